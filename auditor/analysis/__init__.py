@@ -1,0 +1,1 @@
+"""Interprets a job abstractly and produces its timeline."""

@@ -1,0 +1,1 @@
+"""Runs a job from outside: launches, supervises, protects files and samples memory."""

@@ -1,0 +1,1 @@
+"""What the calls of torch and the training frameworks do, by version."""

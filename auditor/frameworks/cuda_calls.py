@@ -1,0 +1,68 @@
+"""What each torch call does to the CUDA driver, by version. The scan and the probe share this table.
+
+It was read from torch's sources (`torch/cuda`, `torch/accelerator`, `c10/cuda`), releases 1.13 to 2.13, and assumes a
+CUDA 12 build. Which runtime calls create a context rests on CUDA's documented behaviour, not on measurement.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from packaging.version import Version
+
+# `driver` freezes CUDA_VISIBLE_DEVICES and breaks fork, but takes no GPU memory. `context` takes hundreds of MiB.
+Effect = Literal["nothing", "driver", "context"]
+
+
+@dataclass(frozen=True)
+class CudaCall:
+    name: str
+    effect: Effect
+    # Whether the first argument names the device. Without one, the call acts on the thread's current device.
+    takes_device: bool = False
+    selects_device: bool = False
+    # The first torch release that the row holds for. A later row for the same name replaces it.
+    since: str = "0"
+    # Set when the effect occurs on some cards or in some states only: a clause that says when.
+    only: str | None = None
+
+
+CUDA_CALLS = (
+    CudaCall("torch.cuda.is_available", "driver"),
+    CudaCall("torch.cuda.device_count", "driver"),
+    CudaCall("torch.cuda.device_count", "nothing", since="1.13"),
+    CudaCall("torch.cuda.init", "driver"),
+    CudaCall("torch.cuda.current_device", "driver"),
+    CudaCall("torch.cuda.get_device_name", "driver", takes_device=True),
+    CudaCall("torch.cuda.get_device_properties", "driver", takes_device=True),
+    CudaCall("torch.cuda.get_device_capability", "driver", takes_device=True),
+    CudaCall("torch.cuda.get_rng_state", "driver", takes_device=True),
+    CudaCall("torch.cuda.get_rng_state_all", "driver"),
+    CudaCall("torch.cuda.current_stream", "driver", takes_device=True),
+    CudaCall("torch.cuda.default_stream", "driver", takes_device=True),
+    CudaCall("torch.cuda.is_bf16_supported", "driver"),
+    CudaCall("torch.cuda.is_bf16_supported", "context", since="2.3", only="on GPUs older than Ampere (V100, T4)"),
+    CudaCall("torch.cuda.set_device", "context", takes_device=True, selects_device=True),
+    CudaCall("torch.cuda.synchronize", "context", takes_device=True),
+    CudaCall("torch.cuda.mem_get_info", "context", takes_device=True),
+    CudaCall("torch.cuda.Stream", "context", takes_device=True),
+    CudaCall("torch.cuda.Event.record", "context"),
+    CudaCall("torch.cuda.empty_cache", "nothing"),
+    CudaCall("torch.cuda.manual_seed", "nothing"),
+    CudaCall("torch.cuda.manual_seed_all", "nothing"),
+    CudaCall("torch.cuda.memory_allocated", "nothing", takes_device=True),
+    CudaCall("torch.cuda.memory_reserved", "nothing", takes_device=True),
+    CudaCall("torch.cuda.memory_stats", "nothing", takes_device=True),
+    CudaCall("torch.accelerator.is_available", "driver"),
+    CudaCall("torch.accelerator.device_count", "nothing"),
+    CudaCall("torch.accelerator.current_device_index", "driver"),
+    CudaCall("torch.accelerator.set_device_index", "context", takes_device=True, selects_device=True),
+    CudaCall("torch.accelerator.synchronize", "context", takes_device=True),
+    CudaCall("torch.accelerator.get_memory_info", "context", takes_device=True),
+    CudaCall("torch.Tensor.pin_memory", "context", only="if the process has no CUDA context yet"),
+)
+
+
+def cuda_calls(torch_version: str) -> dict[str, CudaCall]:
+    """The rows that hold for one torch release, by name."""
+    release = Version(Version(torch_version).base_version)
+    return {call.name: call for call in CUDA_CALLS if Version(call.since) <= release}

@@ -1,0 +1,1 @@
+"""The values that the stages exchange, and their JSON format."""

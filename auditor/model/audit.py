@@ -1,0 +1,80 @@
+"""The audit: everything that a report needs, and its JSON format."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from auditor import __version__
+from auditor.model.finding import SEVERITY_ORDER, Finding, Severity
+from auditor.model.job import Job
+from auditor.model.run import Run
+
+SCHEMA = 1
+
+
+class Skipped(Struct, frozen=True):
+    path: str
+    reason: str
+    # The user asked for this file by name, so failing to read it is a usage error.
+    named: bool = False
+
+
+class Files(Struct):
+    scanned: int = 0
+    skipped: list[Skipped] = []
+
+
+class RuleText(Struct, frozen=True, kw_only=True):
+    """A rule's documentation. Prose is plain text with `code` in backticks; a blank line starts a paragraph."""
+
+    id: str
+    family: str
+    summary: str
+    explanation: str
+    silent: str
+    fix: str
+    bad: str
+    good: str
+    confirmation: str
+    sources: tuple[str, ...]
+    run_only: bool = False
+
+
+class Excerpt(Struct, frozen=True):
+    """Consecutive lines of a file, without their line ends."""
+
+    path: str
+    first_line: int
+    lines: list[str]
+
+
+class Audit(Struct, kw_only=True):
+    schema: int = SCHEMA
+    version: str = __version__
+    command: Literal["scan", "dryrun", "gpus"] = "scan"
+    # The name of the root folder, and its git commit if it has one.
+    project: str = ""
+    commit: str | None = None
+    files: Files = msgspec.field(default_factory=Files)
+    findings: list[Finding] = []
+    suppressed: int = 0
+    run: Run | None = None
+    jobs: list[Job] = []
+    # What else went unanalysed (an exhausted budget, a rule that failed), a sentence each.
+    gaps: list[str] = []
+    rules: dict[str, RuleText] = {}
+    excerpts: list[Excerpt] = []
+
+    def exit_status(self, fail_on: Severity | Literal["never"] = "warning") -> int:
+        if any(skipped.named for skipped in self.files.skipped):
+            return 2
+        if self.command == "scan" and not self.files.scanned:
+            return 2
+        failing = () if fail_on == "never" else SEVERITY_ORDER[: SEVERITY_ORDER.index(fail_on) + 1]
+        if any(finding.severity in failing for finding in self.findings):
+            return 1
+        return 3 if self.run and self.run.outcome != "completed" else 0
+
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self), indent=2).decode() + "\n"

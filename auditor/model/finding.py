@@ -1,0 +1,84 @@
+"""A finding and its parts."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Severity = Literal["error", "warning", "note"]
+Confidence = Literal["high", "medium", "low"]
+Verdict = Literal["confirmed", "not-reproduced", "not-exercised"]
+
+SEVERITY_ORDER: tuple[Severity, ...] = ("error", "warning", "note")
+CONFIDENCE_ORDER: tuple[Confidence, ...] = ("high", "medium", "low")
+
+
+class Location(Struct, frozen=True, order=True):
+    """A range of source text. Lines and columns start at 1; `end_column` is one past the end.
+
+    `path` is relative to the root, with forward slashes. It is empty when there is no source to point at.
+    """
+
+    path: str
+    line: int = 1
+    column: int = 1
+    end_line: int = 1
+    end_column: int = 1
+
+
+class Related(Struct, frozen=True):
+    """One link in a chain of evidence. Without columns it stands for whole lines."""
+
+    path: str
+    line: int
+    end_line: int
+    message: str
+    column: int | None = None
+    end_column: int | None = None
+
+    @classmethod
+    def at(cls, location: Location, message: str) -> "Related":
+        return cls(location.path, location.line, location.end_line, message, location.column, location.end_column)
+
+
+class Evidence(Struct, frozen=True, omit_defaults=True):
+    """Something that a run observed, or the reason that it could not."""
+
+    text: str
+    rank: int | None = None
+    device: int | None = None
+    bytes: int | None = None
+    bytes_per_step: int | None = None
+
+
+class Finding(Struct, kw_only=True):
+    rule: str
+    severity: Severity
+    confidence: Confidence
+    message: str
+    fingerprint: str = ""
+    path: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    # In execution order. The link at the finding's own location labels that line.
+    related: list[Related] = []
+    origin: Literal["scan", "run"] = "scan"
+    verdict: Verdict | None = None
+    evidence: list[Evidence] = []
+    cost: str = ""
+    fix: str = ""
+    # Flags and versions that the finding depends on, each a clause: "when `--resume` is given".
+    conditions: list[str] = []
+    # The container, variable or model at fault: `Model.losses`, `total`.
+    subject: str | None = None
+    # Other lines at which a run may see this fault: where the kept tensor is made, later uses of the device.
+    witnesses: list[Location] = []
+
+    @property
+    def location(self) -> Location:
+        return Location(self.path, self.line, self.column, self.end_line, self.end_column)
+
+    def covers(self, path: str, line: int) -> bool:
+        """Whether a line that a run reports is this finding's own or one of its witnesses."""
+        return any(at.path == path and at.line <= line <= at.end_line for at in (self.location, *self.witnesses))

@@ -1,0 +1,74 @@
+"""What an audit says about a run. Whatever was not measured is None."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Backend = Literal["nvml", "virtual", "cpu", "estimate"]
+Outcome = Literal["completed", "crashed", "timed-out", "hung", "unsupported"]
+Role = Literal["launcher", "rank", "worker", "other"]
+
+
+class DeviceUse(Struct, kw_only=True):
+    """One process's context on one GPU. `index` is the driver's, as `nvidia-smi` shows it."""
+
+    index: int
+    own: bool
+    peak_allocated_bytes: int | None = None
+    driver_bytes: int | None = None
+
+
+class StepMemory(Struct, kw_only=True):
+    """A rank's memory after one optimizer step."""
+
+    step: int
+    tensor_bytes: int | None = None
+    pss_bytes: int | None = None
+
+
+class Process(Struct, kw_only=True):
+    pid: int
+    role: Role
+    rank: int | None = None
+    pss_bytes: int | None = None
+    devices: list[DeviceUse] = []
+    parent_pid: int | None = None
+    command: str = ""
+    steps: list[StepMemory] = []
+    # PSS after the first step: the interpreter, libraries and model, before anything could grow.
+    fixed_pss_bytes: int | None = None
+    # Steady growth of live tensor bytes.
+    growth_bytes_per_step: int | None = None
+
+
+class Gpu(Struct, kw_only=True):
+    index: int
+    name: str | None = None
+    uuid: str | None = None
+    total_bytes: int | None = None
+
+
+class Run(Struct, kw_only=True):
+    backend: Backend
+    outcome: Outcome
+    steps: int
+    total_pss_bytes: int | None = None
+    processes: list[Process] = []
+    gpus: list[Gpu] = []
+    # Empty for `audit gpus`, which starts nothing.
+    command: list[str] = []
+    script: str | None = None
+    launcher: str | None = None
+    devices: int | None = None
+    requested_steps: int | None = None
+    seconds: float | None = None
+    # Why the run did not complete, in one sentence.
+    reason: str | None = None
+    # The job's own traceback, or the end of its output.
+    error: str | None = None
+    # The layers that guarded the user's files: "redirection", "landlock".
+    protection: list[str] = []
+    # The job's real package versions.
+    versions: dict[str, str] = {}
+    # What the auditor changed or could not measure, a sentence each.
+    notes: list[str] = []

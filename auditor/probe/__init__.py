@@ -1,0 +1,1 @@
+"""Runs inside the audited job and records what it does."""

@@ -1,0 +1,1 @@
+"""One module per output format. Each is a pure function of an audit."""

@@ -1,0 +1,106 @@
+"""What a rule is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from inspect import cleandoc
+from typing import TYPE_CHECKING
+
+from auditor.model.audit import RuleText
+from auditor.model.finding import Confidence, Evidence, Finding, Location, Related, Severity, Verdict
+
+if TYPE_CHECKING:
+    from auditor.analysis.timeline import Timeline
+    from auditor.model.recording import Recording
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    """What a rule reports. Severity and confidence have no defaults, so that an author must choose them."""
+
+    at: Location
+    severity: Severity
+    confidence: Confidence
+    message: str
+    cost: str
+    # Advice for this case. Without it the rule's general advice is shown.
+    fix: str | None = None
+    chain: Iterable[Related] = ()
+    conditions: Iterable[str] = ()
+    subject: str | None = None
+    witnesses: Iterable[Location] = ()
+    # What a run saw, for the faults that `observe` reports.
+    evidence: Iterable[Evidence] = ()
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A run's verdict on one finding. The evidence says what was seen, or why nothing could be."""
+
+    verdict: Verdict
+    evidence: list[Evidence]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    id: str
+    family: str
+    summary: str
+    explanation: str
+    # The look-alikes that the rule leaves alone.
+    silent: str
+    fix: str
+    bad: str
+    good: str
+    # How a dry run confirms it, or why it cannot.
+    confirmation: str
+    sources: tuple[str, ...]
+    check: Callable[[Timeline], Iterable[Fault]] | None = None
+    confirm: Callable[[Finding, Recording], Judgement] | None = None
+    # Reports what a run saw and the scan's findings, which already carry their verdicts, do not explain.
+    observe: Callable[[Recording, list[Finding]], Iterable[Fault]] | None = None
+
+    @property
+    def text(self) -> RuleText:
+        return RuleText(
+            id=self.id,
+            family=self.family,
+            summary=self.summary,
+            explanation=_unwrap(self.explanation),
+            silent=_unwrap(self.silent),
+            fix=_unwrap(self.fix),
+            bad=cleandoc(self.bad),
+            good=cleandoc(self.good),
+            confirmation=_unwrap(self.confirmation),
+            sources=self.sources,
+            run_only=self.check is None,
+        )
+
+    def finding(self, fault: Fault) -> Finding:
+        """A finding of the scan, or of the run if the fault carries a run's evidence."""
+        evidence = list(fault.evidence)
+        return Finding(
+            rule=self.id,
+            severity=fault.severity,
+            confidence=fault.confidence,
+            message=fault.message,
+            path=fault.at.path,
+            line=fault.at.line,
+            column=fault.at.column,
+            end_line=fault.at.end_line,
+            end_column=fault.at.end_column,
+            related=list(dict.fromkeys(fault.chain)),
+            origin="run" if evidence else "scan",
+            verdict="confirmed" if evidence else None,
+            evidence=evidence,
+            cost=fault.cost,
+            fix=fault.fix or _unwrap(self.fix),
+            conditions=list(dict.fromkeys(fault.conditions)),
+            subject=fault.subject,
+            witnesses=sorted(set(fault.witnesses) - {fault.at}),
+        )
+
+
+def _unwrap(prose: str) -> str:
+    return "\n\n".join(" ".join(paragraph.split()) for paragraph in cleandoc(prose).split("\n\n"))

@@ -1,0 +1,1 @@
+"""Files in, our own representation out."""

@@ -1,0 +1,1 @@
+"""The Python front end: each file is parsed and lowered once."""

@@ -1,0 +1,1 @@
+"""Rules on which GPU a rank uses."""

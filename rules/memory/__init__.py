@@ -1,0 +1,1 @@
+"""Rules on memory that grows from step to step."""

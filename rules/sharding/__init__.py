@@ -1,0 +1,1 @@
+"""Rules on sharding and memory-saving strategies."""
