@@ -202,7 +202,7 @@ class With(Node):
 
 
 class Handler(Node):
-    type: Expr | None
+    exception: Expr | None
     name: str | None
     body: list[Stmt]
 
