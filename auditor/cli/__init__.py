@@ -1,1 +1,31 @@
 """The `audit` command: one module per subcommand."""
+
+import os
+import sys
+
+from auditor.cli.streams import complain, prepare_streams
+from auditor.model.errors import UsageError
+
+EXIT_UNUSABLE = 2
+EXIT_INTERRUPTED = 130
+
+
+def main() -> None:
+    prepare_streams()
+    try:
+        from auditor.cli.app import app
+
+        app(prog_name="audit")
+    except UsageError as error:
+        complain(str(error))
+        sys.exit(EXIT_UNUSABLE)
+    except KeyboardInterrupt:
+        sys.exit(EXIT_INTERRUPTED)
+    except Exception as error:
+        if os.environ.get("AUDIT_DEBUG") == "1":
+            sys.__excepthook__(type(error), error, error.__traceback__)
+        complain(
+            f"internal error: {type(error).__name__}: {error}\n"
+            "This is a bug in training-auditor, and the audit is not complete. AUDIT_DEBUG=1 shows the traceback."
+        )
+        sys.exit(EXIT_UNUSABLE)

@@ -1,0 +1,77 @@
+"""Standard output and standard error, whatever they are connected to."""
+
+import io
+import os
+import shutil
+import sys
+from typing import TextIO
+
+from auditor.model.errors import UsageError
+from auditor.report.inert import inert
+
+WIDTH_WITHOUT_TERMINAL = 100
+WIDEST = 120
+NARROWEST = 40
+
+
+def prepare_streams() -> None:
+    """Make printing safe when a stream was closed, or its encoding lacks a character."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: PTH123, SIM115
+        elif isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return is_terminal(stream) and not os.environ.get("NO_COLOR")
+
+
+def width_of(stream: TextIO) -> int:
+    if not stream.isatty():
+        return WIDTH_WITHOUT_TERMINAL
+    return max(NARROWEST, min(WIDEST, shutil.get_terminal_size().columns))
+
+
+def show(text: str, *, document: bool = False) -> None:
+    """Print a result. A document (JSON, HTML, Markdown) is UTF-8 in every locale."""
+    if document and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except OSError as error:
+        _discard(sys.stdout)
+        # A reader that has seen enough, such as `head`, must not change the exit status.
+        if not isinstance(error, BrokenPipeError):
+            raise UsageError(f"cannot write to standard output: {error.strerror}") from error
+
+
+def tell(message: str) -> None:
+    """Say something that is not a result."""
+    _to_stderr(inert(message) + "\n")
+
+
+def complain(message: str) -> None:
+    label = "\x1b[1;31merror\x1b[0m" if wants_colour(sys.stderr) else "error"
+    _to_stderr(f"{label}: {inert(message)}\n")
+
+
+def _to_stderr(text: str) -> None:
+    try:
+        sys.stderr.write(text)
+        sys.stderr.flush()
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes again at exit, and would report the same failure with a status of its own."""
+    null = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null, stream.fileno())
+    os.close(null)
