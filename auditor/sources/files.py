@@ -1,0 +1,59 @@
+"""Reads files that may turn out to be anything: a pipe, a folder, a gigabyte of data."""
+
+import os
+import stat
+from pathlib import Path
+
+from msgspec import Struct
+
+DEFAULT_MAX_FILE_BYTES = 1_000_000
+
+
+class Unreadable(Struct, frozen=True):
+    """Why a file could not be used, as a phrase to follow its name."""
+
+    reason: str
+
+
+def read_bytes(path: Path, limit: int = DEFAULT_MAX_FILE_BYTES) -> bytes | Unreadable:
+    """The content of a regular file of at most `limit` bytes."""
+    try:
+        status = path.stat()
+        if stat.S_ISDIR(status.st_mode):
+            return Unreadable("a folder, not a file")
+        # Opening a pipe would wait for a writer.
+        if not stat.S_ISREG(status.st_mode):
+            return Unreadable("not a regular file")
+        if status.st_size > limit:
+            return Unreadable(f"too large: {status.st_size:,} bytes, and the limit is {limit:,}")
+        return path.read_bytes()
+    except OSError as error:
+        return Unreadable(describe_os_error(error))
+
+
+def read_text(path: Path, limit: int = DEFAULT_MAX_FILE_BYTES) -> str:
+    """A file that is only context: empty if it cannot be read, and with every line end made a newline."""
+    data = read_bytes(path, limit)
+    if isinstance(data, Unreadable):
+        return ""
+    # PowerShell's `pip freeze > requirements.txt` writes UTF-16.
+    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    return unify_line_ends(data.decode(encoding, errors="replace"))
+
+
+def unify_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def describe_os_error(error: OSError) -> str:
+    return (error.strerror or type(error).__name__).lower()
+
+
+def absolute(path: Path) -> Path:
+    """`path` without `..`, and with its symbolic links kept, since they are the names that the user knows."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def is_file(path: Path) -> bool:
+    """`Path.is_file` raises on a name that is too long and inside a folder that may not be entered."""
+    return os.path.isfile(path)  # noqa: PTH113
