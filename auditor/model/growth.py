@@ -1,0 +1,149 @@
+"""Reads growth out of a rank's snapshots."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median_low
+
+from auditor.model.recording import Holder, LineMemory, RankRecording, Snapshot, SourceLine
+
+# Two increases are the least that can be called a trend.
+FEWEST_STEPS = 3
+
+
+def settled(snapshots: Sequence[Snapshot]) -> Sequence[Snapshot]:
+    """The snapshots without the first, in which caches and optimizer state appear, if it can be spared."""
+    return snapshots[1:] if len(snapshots) > FEWEST_STEPS else snapshots
+
+
+@dataclass(frozen=True)
+class Series:
+    """One quantity at consecutive steps."""
+
+    values: tuple[int, ...]
+
+    @property
+    def changes(self) -> list[int]:
+        return [after - before for before, after in pairwise(self.values)]
+
+    @property
+    def rises(self) -> bool:
+        """It went up at least twice and never came down."""
+        return sum(change > 0 for change in self.changes) >= FEWEST_STEPS - 1 and not self.falls
+
+    @property
+    def rises_every_step(self) -> bool:
+        return self.rises and min(self.changes) > 0
+
+    @property
+    def falls(self) -> bool:
+        return any(change < 0 for change in self.changes)
+
+    @property
+    def per_step(self) -> int:
+        """The typical rise. The median ignores a one-off jump; what rises only now and then is averaged."""
+        if not self.rises:
+            return 0
+        return median_low(self.changes) if self.rises_every_step else round(sum(self.changes) / len(self.changes))
+
+
+@dataclass(frozen=True)
+class HolderHistory:
+    """One holder over the settled steps. It counts as empty at a step where it was not found."""
+
+    latest: Holder
+    instances: Series
+    length: Series
+    items: Series
+    bytes: Series
+    graph_nodes: Series
+    most_graph_steps: int
+
+    @property
+    def collects_tensors(self) -> bool:
+        """It gains entries and bytes. A list of callbacks, one of which collects tensors, gains only bytes."""
+        return self.items.rises and self.bytes.rises
+
+    @property
+    def chains_graphs(self) -> bool:
+        # Two steps are not enough: a value that was computed once may be part of every later graph.
+        return self.most_graph_steps >= FEWEST_STEPS
+
+
+@dataclass(frozen=True)
+class LineHistory:
+    at: SourceLine
+    bytes: Series
+    tensors: Series
+    extends_itself: bool
+
+    @property
+    def grows(self) -> bool:
+        """More bytes alone could be longer batches, so it takes more tensors too, or one that is extended."""
+        return self.bytes.rises and (self.tensors.rises or self.extends_itself)
+
+
+def holder_histories(rank: RankRecording) -> list[HolderHistory]:
+    steps = [{holder.key: holder for holder in snapshot.holders} for snapshot in settled(rank.snapshots)]
+    latest = {key: holder for step in steps for key, holder in step.items()}
+    return [_holder_history(holder, [step.get(key) for step in steps]) for key, holder in latest.items()]
+
+
+def _holder_history(latest: Holder, states: list[Holder | None]) -> HolderHistory:
+    def series(field: str) -> Series:
+        return Series(tuple(getattr(state, field) if state else 0 for state in states))
+
+    return HolderHistory(
+        latest,
+        instances=series("instances"),
+        length=series("length"),
+        items=series("items"),
+        bytes=series("bytes"),
+        graph_nodes=series("graph_nodes"),
+        most_graph_steps=max(series("graph_steps").values),
+    )
+
+
+def growing_lines(rank: RankRecording) -> list[LineHistory]:
+    """The lines whose live tensors grew, fastest first."""
+    steps = [{line.at: line for line in snapshot.lines} for snapshot in settled(rank.snapshots)]
+    histories = []
+    for at, last in steps[-1].items() if steps else ():
+        states = [step.get(at) or LineMemory(at=at, bytes=0, tensors=0) for step in steps]
+        sizes, counts = Series(tuple(s.bytes for s in states)), Series(tuple(s.tensors for s in states))
+        histories.append(LineHistory(at, sizes, counts, last.extends_itself))
+    return sorted((line for line in histories if line.grows), key=lambda line: -line.bytes.per_step)
+
+
+def growing_holders(rank: RankRecording) -> list[HolderHistory]:
+    """The holders that gained tensors or graphs, each under its most lasting name, fastest first."""
+    extended = {line.at for line in growing_lines(rank) if line.extends_itself}
+    growing = [
+        history
+        for history in holder_histories(rank)
+        # An attribute of ever more instances is a symptom: whatever collects the instances is the holder.
+        if not history.instances.rises
+        if history.collects_tensors
+        or (history.chains_graphs and history.graph_nodes.rises)
+        or (history.bytes.rises and extended.intersection(history.latest.made_at))
+    ]
+    growing.sort(key=lambda history: (not history.latest.in_project, history.latest.scope == "local"))
+    by_identity: dict[int, HolderHistory] = {}
+    for history in growing:
+        by_identity.setdefault(history.latest.identity, history)
+    return sorted(by_identity.values(), key=lambda history: -history.bytes.per_step)
+
+
+def unheld_lines(rank: RankRecording) -> list[LineHistory]:
+    """Growing lines whose tensors are in no growing holder: an autograd graph or native code keeps them."""
+    held = {at for history in growing_holders(rank) if history.bytes.rises for at in history.latest.made_at}
+    return [line for line in growing_lines(rank) if line.at not in held]
+
+
+def total_growth(rank: RankRecording) -> int | None:
+    """Steady growth of all the rank's live tensor bytes per step, or None if there were too few steps to tell."""
+    if len(rank.snapshots) < FEWEST_STEPS or rank.snapshots[-1].tensor_bytes is None:
+        return None
+    by_line = sum(line.bytes.per_step for line in growing_lines(rank))
+    # Batches from a DataLoader's workers were made in another process, so only their holder shows them.
+    return by_line or sum(history.bytes.per_step for history in growing_holders(rank))

@@ -1,0 +1,153 @@
+"""What a dry run saw, in the detail that rules need. The audit keeps only its summary, the `Run`."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from auditor.model.gpu_recording import GpuRecording
+from auditor.model.run import Backend, Outcome
+
+
+class SourceLine(Struct, frozen=True, order=True):
+    """`path` is relative to the root for the project's code, and absolute for a library's."""
+
+    path: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+class LineRun(Struct, frozen=True):
+    """A watched line ran after `step` optimizer steps had ended, and before the next one did."""
+
+    path: str
+    line: int
+    step: int
+
+
+class LineMemory(Struct, frozen=True, kw_only=True):
+    """The live tensors that one line made. Views count once, at the size of their storage."""
+
+    at: SourceLine
+    bytes: int
+    tensors: int
+    # The line concatenated onto what it had made in an earlier step.
+    extends_itself: bool = False
+
+
+class Holder(Struct, frozen=True, kw_only=True):
+    """A variable or attribute, and the tensors that it keeps alive. Instances of one class are added up."""
+
+    # `Model.losses` for an attribute, else the variable's bare name.
+    name: str
+    scope: Literal["attribute", "global", "local"]
+    kind: Literal["list", "tuple", "deque", "dict", "set", "tensor", "other"]
+    # The file that defines the variable or the attribute's class, and a local variable's function.
+    path: str = ""
+    function: str = ""
+    # The class of an attribute's owner, then its bases.
+    classes: tuple[str, ...] = ()
+    in_project: bool = True
+    optimizer_state: bool = False
+    # Two names for one object have the same identity within a snapshot.
+    identity: int = 0
+    instances: int = 1
+    # Its own length, and the number of entries with nested containers included.
+    length: int = 0
+    items: int = 0
+    # The most items that it will take, as a deque's `maxlen`.
+    limit: int | None = None
+    tensors: int = 0
+    bytes: int = 0
+    # The autograd nodes that its tensors keep, and the number of different steps that made them.
+    graph_nodes: int = 0
+    graph_steps: int = 0
+    # The lines that made its tensors, most bytes first.
+    made_at: tuple[SourceLine, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """What identifies it from one snapshot to the next."""
+        return self.name, self.path, self.function
+
+    @property
+    def bare_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    """A rank's memory at the end of an optimizer step. Steps count from 1."""
+
+    step: int
+    tensor_bytes: int | None = None
+    pss_bytes: int | None = None
+    lines: list[LineMemory] = []
+    holders: list[Holder] = []
+    # False if the search for holders ran out of budget.
+    searched_all: bool = True
+
+
+class ShardedModel(Struct, frozen=True, kw_only=True):
+    """A model under FSDP. Each unit is gathered as a whole."""
+
+    api: Literal["FSDP", "fully_shard"]
+    model: str
+    # The project's frames when the root was wrapped, outermost first.
+    stack: tuple[SourceLine, ...]
+    unit_parameters: tuple[int, ...]
+    unit_bytes: tuple[int, ...]
+    # The number of ranks that the parameters are split over.
+    shards: int
+
+
+class CheckpointedModel(Struct, frozen=True, kw_only=True):
+    """The layers on which one call turned gradient checkpointing on, and what they did afterwards."""
+
+    layer_class: str
+    # The project's frames at that call, outermost first.
+    stack: tuple[SourceLine, ...]
+    layers: int
+    # How many of them ran forward for a training step, how many of those were in eval mode throughout,
+    # and how many ran again during backward.
+    ran: int
+    in_eval_mode: int
+    recomputed: int
+
+
+class RankRecording(Struct, kw_only=True):
+    rank: int
+    pid: int
+    snapshots: list[Snapshot] = []
+    # Includes the lines that the rank's workers ran.
+    lines_run: set[LineRun] = set()
+    sharded: list[ShardedModel] = []
+    checkpointed: list[CheckpointedModel] = []
+
+    def steps_that_ran(self, path: str, line: int, end_line: int) -> set[int]:
+        return {run.step for run in self.lines_run if run.path == path and line <= run.line <= end_line}
+
+
+class Recording(Struct, kw_only=True):
+    root: Path
+    backend: Backend
+    outcome: Outcome
+    by_rank: dict[int, RankRecording] = {}
+    # None on the cpu backend.
+    gpu: GpuRecording | None = None
+    # For holders that grew, by `Holder.key`: a statement in the source that empties, replaces or caps them.
+    released_at: dict[tuple[str, str, str], SourceLine] = msgspec.field(default_factory=dict)
+
+    @property
+    def completed(self) -> bool:
+        return self.outcome == "completed"
+
+    @property
+    def ranks(self) -> list[int]:
+        return sorted(self.by_rank)
+
+    def executed(self, path: str, line: int, end_line: int) -> set[int]:
+        """The ranks that ran one of these lines. Only the lines that findings name are watched."""
+        return {rank for rank, seen in self.by_rank.items() if seen.steps_that_ran(path, line, end_line)}

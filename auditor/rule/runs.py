@@ -1,0 +1,30 @@
+"""What a rule may read from a dry run's recording."""
+
+from auditor.model.growth import (
+    FEWEST_STEPS,
+    HolderHistory,
+    LineHistory,
+    growing_holders,
+    growing_lines,
+    holder_histories,
+    settled,
+    unheld_lines,
+)
+from auditor.model.recording import CheckpointedModel, Holder, RankRecording, Recording, ShardedModel, SourceLine
+
+__all__ = [
+    "FEWEST_STEPS",
+    "CheckpointedModel",
+    "Holder",
+    "HolderHistory",
+    "LineHistory",
+    "RankRecording",
+    "Recording",
+    "ShardedModel",
+    "SourceLine",
+    "growing_holders",
+    "growing_lines",
+    "holder_histories",
+    "settled",
+    "unheld_lines",
+]
