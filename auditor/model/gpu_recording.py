@@ -1,0 +1,124 @@
+"""What the driver says about each GPU, and which of a job's CUDA contexts are strays. Unknown figures are None."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from auditor.model.run import DeviceUse, Gpu
+
+MIB = 1 << 20
+# An unused card shows a few MiB for the driver and a display server. Any CUDA context takes more than this.
+IDLE_BYTES = 128 * MIB
+
+ComputeMode = Literal["default", "exclusive", "prohibited"]
+
+
+class Holder(Struct, frozen=True):
+    """One row of a GPU's process list. In a container `pid` may be the host's number."""
+
+    pid: int
+    bytes: int | None
+    name: str = ""
+    # False for a process that only draws.
+    computes: bool = True
+
+
+class GpuState(Struct, kw_only=True):
+    """One GPU, or one MIG slice of it, at one moment."""
+
+    index: int
+    name: str | None = None
+    uuid: str | None = None
+    bus_id: str | None = None
+    total_bytes: int | None = None
+    used_bytes: int | None = None
+    compute_mode: ComputeMode | None = None
+    mig_slice: bool = False
+    holders: list[Holder] = []
+    # Why `holders` cannot be taken as complete, as a clause.
+    unreadable: str | None = None
+
+    @property
+    def gpu(self) -> Gpu:
+        return Gpu(index=self.index, name=self.name, uuid=self.uuid, total_bytes=self.total_bytes)
+
+
+class RankIdentity(NamedTuple):
+    rank: int
+    local_rank: int | None = None
+
+
+class StackFrame(Struct, frozen=True):
+    path: str
+    line: int
+    function: str
+    # Whether the file is the project's, and not an installed library's.
+    user: bool
+
+
+class Opening(Struct, frozen=True, kw_only=True):
+    """The call during which a context appeared."""
+
+    thread: str
+    main_thread: bool
+    # Outermost first.
+    stack: tuple[StackFrame, ...]
+    call: str | None = None
+    # For another thread: the stack that started it.
+    started_at: tuple[StackFrame, ...] = ()
+
+
+class Context(Struct, frozen=True, kw_only=True):
+    """One process's CUDA context on one GPU. `device` is the driver's index."""
+
+    pid: int
+    device: int
+    own: bool
+    driver_bytes: int | None = None
+    peak_allocated_bytes: int | None = None
+    # A worker carries the rank that started it.
+    rank: int | None = None
+    role: Literal["rank", "worker", "other"] = "rank"
+    opening: Opening | None = None
+    # Tells the jobs on one machine apart.
+    job: int = 0
+
+
+class RankPlacement(Struct, frozen=True, kw_only=True):
+    """Where one rank belongs, and how well it could be watched."""
+
+    pid: int
+    rank: int | None
+    own_device: int | None
+    # The first GPU that the rank can see: where CUDA work without an index lands until a device is selected.
+    default_device: int | None
+    # Why a stray context of this rank could have gone unseen, as a clause.
+    unwatched: str | None = None
+    # True when only the pattern of memory use says that this process is a rank.
+    inferred: bool = False
+    job: int = 0
+
+
+class GpuRecording(Struct, kw_only=True):
+    gpus: list[Gpu] = []
+    placements: list[RankPlacement] = []
+    contexts: list[Context] = []
+    # GPUs in exclusive-process mode, where a second context fails to open.
+    exclusive: list[int] = []
+    notes: list[str] = []
+
+    @property
+    def strays(self) -> list[Context]:
+        return [context for context in self.contexts if not context.own]
+
+    def device_uses(self, pid: int) -> list[DeviceUse]:
+        return [
+            DeviceUse(
+                index=context.device,
+                own=context.own,
+                peak_allocated_bytes=context.peak_allocated_bytes,
+                driver_bytes=context.driver_bytes,
+            )
+            for context in self.contexts
+            if context.pid == pid
+        ]
