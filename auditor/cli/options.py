@@ -29,7 +29,7 @@ def split_commas(values: list[str] | None) -> list[str]:
 PathsArgument = Annotated[
     list[Path] | None,
     typer.Argument(
-        metavar="[PATH]...", readable=False, help="Files and folders to report on. Default: the current folder."
+        metavar="PATH", readable=False, help="Files and folders to report on. Default: the current folder."
     ),
 ]
 RootOption = Annotated[

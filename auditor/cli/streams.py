@@ -9,7 +9,6 @@ from typing import TextIO
 from auditor.model.errors import UsageError
 from auditor.report.inert import inert
 
-WIDTH_WITHOUT_TERMINAL = 100
 WIDEST = 120
 NARROWEST = 40
 
@@ -32,9 +31,9 @@ def wants_colour(stream: TextIO) -> bool:
     return is_terminal(stream) and not os.environ.get("NO_COLOR")
 
 
-def width_of(stream: TextIO) -> int:
+def width_of(stream: TextIO) -> int | None:
     if not stream.isatty():
-        return WIDTH_WITHOUT_TERMINAL
+        return None
     return max(NARROWEST, min(WIDEST, shutil.get_terminal_size().columns))
 
 

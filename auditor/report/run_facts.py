@@ -1,0 +1,101 @@
+"""What every format says about a run: how it went, what guarded it, and its process tree."""
+
+import shlex
+from collections import defaultdict
+from dataclasses import dataclass
+
+from auditor.model.run import Process, Run
+from auditor.report.wording import count, listing
+
+BACKENDS = {
+    "cpu": "on the CPU",
+    "nvml": "on real GPUs (NVML)",
+    "virtual": "on simulated GPUs",
+    "estimate": "as an estimate",
+}
+ENDINGS = {
+    "completed": "completed",
+    "crashed": "crashed",
+    "timed-out": "timed out",
+    "hung": "hung",
+    "unsupported": "could not be carried out",
+}
+_LAYERS = {"redirection": "write redirection", "landlock": "Landlock"}
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A process and its place in the tree."""
+
+    process: Process
+    # For each level below a root, whether more siblings follow at that level.
+    continues: tuple[bool, ...]
+
+
+def name_of(process: Process) -> str:
+    if process.role == "rank" and process.rank is not None:
+        return f"rank {process.rank}"
+    role = "process" if process.role == "other" else process.role
+    return role if process.rank is None else f"{role} of rank {process.rank}"
+
+
+def outcome_of(run: Run) -> str:
+    """`completed 5 steps`, `crashed after 2 of 5 steps`."""
+    steps = count(run.steps, "step")
+    if run.requested_steps and run.requested_steps > run.steps:
+        steps = f"{run.steps:,} of {count(run.requested_steps, 'step')}"
+    if run.outcome == "completed":
+        return f"completed {steps}" if run.steps else "ended without an optimizer step"
+    if run.outcome == "unsupported":
+        return ENDINGS[run.outcome]
+    return f"{ENDINGS[run.outcome]} " + (f"after {steps}" if run.steps else "before its first step")
+
+
+def setting_of(run: Run) -> list[tuple[str, str]]:
+    """How the job was run, as labelled lines of prose."""
+    ran = [BACKENDS[run.backend]]
+    if run.devices is not None:
+        ran.append(count(run.devices, "device"))
+    if run.launcher:
+        ran.append(f"launcher `{run.launcher}`")
+    if run.seconds is not None:
+        ran.append(f"{run.seconds:,.1f} s")
+    facts = [
+        ("ran", ", ".join(ran)),
+        ("versions", ", ".join(f"{name} {version}" for name, version in run.versions.items())),
+        ("protection", _protection(run)),
+    ]
+    return [(label, text) for label, text in facts if text]
+
+
+def command_of(run: Run) -> str:
+    return shlex.join(run.command)
+
+
+def _protection(run: Run) -> str:
+    if not run.protection:
+        return "none was reported: the job may have written to your files"
+    return f"your files were guarded by {listing(_LAYERS.get(layer, layer) for layer in run.protection)}"
+
+
+def tree_of(run: Run) -> list[Branch]:
+    """Every process once, parents before their children."""
+    ordered = sorted(run.processes, key=lambda p: (p.role == "rank", p.rank or 0, p.pid))
+    children: defaultdict[int | None, list[Process]] = defaultdict(list)
+    for process in ordered:
+        children[process.parent_pid].append(process)
+    pids = {process.pid for process in ordered}
+    branches: list[Branch] = []
+    placed: set[int] = set()
+    # Reused PIDs can close a cycle that no root leads to, so every process is tried as a root in the end.
+    for root in sorted(ordered, key=lambda process: process.parent_pid in pids):
+        pending = [Branch(root, ())]
+        while pending:
+            branch = pending.pop()
+            if id(branch.process) in placed:
+                continue
+            placed.add(id(branch.process))
+            branches.append(branch)
+            below = [child for child in children[branch.process.pid] if id(child) not in placed]
+            pending += [Branch(child, (*branch.continues, child is not below[-1])) for child in reversed(below)]
+    return branches

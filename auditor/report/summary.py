@@ -1,0 +1,96 @@
+"""The bottom line of an audit. Whatever went unread or unrun keeps it from reading as clean."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from auditor.model.audit import Audit
+from auditor.model.finding import SEVERITY_ORDER, Severity, Verdict
+from auditor.report.run_facts import outcome_of
+from auditor.report.wording import count, listing, spoken
+
+VERDICT_ORDER: tuple[Verdict, ...] = get_args(Verdict)
+
+Tone = Severity | Literal["incomplete", "clean"]
+
+
+@dataclass(frozen=True)
+class Summary:
+    tone: Tone
+    headline: str
+    # What was looked at, and what the run made of the findings.
+    scope: str
+    # Why the audit is incomplete, a sentence each.
+    caveats: list[str]
+
+
+def summarise(audit: Audit) -> Summary:
+    caveats = caveats_of(audit)
+    severities = Counter(finding.severity for finding in audit.findings)
+    found = [severity for severity in SEVERITY_ORDER if severities[severity]]
+    tone: Tone
+    if found:
+        tone, headline = found[0], f"Found {listing(count(severities[severity], severity) for severity in found)}"
+    elif audit.command == "scan" and not audit.files.scanned:
+        tone, headline = "incomplete", "Nothing was scanned"
+    elif caveats:
+        tone, headline = "incomplete", "No findings, but the audit is incomplete"
+    else:
+        tone, headline = "clean", "No findings"
+    return Summary(tone, headline, " ".join(_scope(audit)), caveats)
+
+
+def gaps_of(audit: Audit) -> list[str]:
+    """The audit's gaps, and the jobs' exhausted budgets that they do not already name."""
+    limits = [
+        f"{job.path}: {limit}"
+        for job in audit.jobs
+        for limit in job.limits
+        if not any(job.path in gap and limit in gap for gap in audit.gaps)
+    ]
+    return list(dict.fromkeys([*audit.gaps, *limits]))
+
+
+def caveats_of(audit: Audit) -> list[str]:
+    caveats = []
+    run = audit.run
+    if run and audit.command == "gpus":
+        if run.outcome != "completed":
+            caveats.append("The GPUs could not be read in full.")
+    elif run and (run.outcome != "completed" or not run.steps):
+        caveats.append(f"The dry run {outcome_of(run)}; whatever it did not reach is unchecked.")
+    if audit.files.skipped:
+        caveats.append(f"{count(len(audit.files.skipped), 'file was', 'files were')} skipped.")
+    if gaps := gaps_of(audit):
+        caveats.append(f"The analysis has {count(len(gaps), 'gap')}.")
+    if audit.command == "scan" and not audit.files.scanned:
+        caveats.append("No Python file was read.")
+    elif audit.command == "scan" and not any(job.trains for job in audit.jobs):
+        caveats.append(
+            "No training job was found, so checks that follow a job's order of events had little to go on. "
+            "`audit jobs` shows what was seen."
+        )
+    return caveats
+
+
+def _scope(audit: Audit) -> list[str]:
+    sentences = []
+    run = audit.run
+    if audit.files.scanned:
+        jobs = sum(job.trains for job in audit.jobs)
+        sentences.append(
+            f"Scanned {count(audit.files.scanned, 'file')}" + (f" with {count(jobs, 'training job')}." if jobs else ".")
+        )
+    if run and audit.command == "gpus":
+        gpus = {gpu.index for gpu in run.gpus} | {use.index for process in run.processes for use in process.devices}
+        sentences.append(f"Saw {count(len(run.processes), 'process', 'processes')} and {count(len(gpus), 'GPU')}.")
+    elif run:
+        if run.outcome == "completed" and run.steps:
+            where = {"cpu": " on the CPU", "virtual": " on simulated GPUs"}.get(run.backend, "")
+            sentences.append(f"The dry run {outcome_of(run)}{where}.")
+        verdicts = Counter(finding.verdict for finding in audit.findings)
+        if judged := [f"{verdicts[verdict]:,} {spoken(verdict)}" for verdict in VERDICT_ORDER if verdicts[verdict]]:
+            sentences.append(f"Verdicts: {', '.join(judged)}.")
+    if audit.suppressed:
+        sentences.append(f"{count(audit.suppressed, 'finding was', 'findings were')} suppressed.")
+    return sentences

@@ -1,0 +1,23 @@
+"""The report for a terminal or a log."""
+
+from auditor.model.audit import Audit
+from auditor.report.chain import sources_of
+from auditor.report.text.closing import write_omissions, write_summary
+from auditor.report.text.findings import write_finding
+from auditor.report.text.page import Page
+from auditor.report.text.run import write_run
+
+
+def render(audit: Audit, *, colour: bool = False, width: int | None = None) -> str:
+    page = Page(colour=colour, width=width)
+    sources = sources_of(audit)
+    for finding in audit.findings:
+        write_finding(page, finding, sources)
+        page.blank()
+    if audit.run:
+        write_run(page, audit.run, launched=audit.command != "gpus")
+        page.blank()
+    write_omissions(page, audit)
+    page.blank()
+    write_summary(page, audit)
+    return page.text()

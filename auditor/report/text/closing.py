@@ -1,0 +1,26 @@
+"""The last lines of a report: what was left out, and the bottom line."""
+
+from auditor.model.audit import Audit
+from auditor.report.summary import gaps_of, summarise
+from auditor.report.text.page import STYLES, Page
+from auditor.report.wording import count
+
+
+def write_omissions(page: Page, audit: Audit) -> None:
+    for skipped in audit.files.skipped:
+        label, style = ("error: cannot read", "error") if skipped.named else ("skipped:", "incomplete")
+        lead = [(label, STYLES[style]), (f" {skipped.path}: ", "")]
+        page.prose(skipped.reason, lead=lead, hang=["    "])
+    for gap in gaps_of(audit):
+        page.prose(gap, lead=[("gap:", STYLES["incomplete"]), " "])
+
+
+def write_summary(page: Page, audit: Audit) -> None:
+    summary = summarise(audit)
+    page.prose(summary.scope, lead=[(f"{summary.headline}.", STYLES[summary.tone]), " "], hang=[])
+    for caveat in summary.caveats:
+        page.prose(caveat, lead=[("incomplete:", STYLES["incomplete"]), " "])
+    if audit.findings:
+        page.prose(f"For the background, run `audit explain {audit.findings[0].rule}`.", style="dim")
+    elif unresolved := sum(len(job.unresolved) for job in audit.jobs):
+        page.prose(f"The scan could not follow {count(unresolved, 'call')}; `audit jobs` has the details.", style="dim")

@@ -1,0 +1,49 @@
+"""One finding, laid out as a compiler's diagnostic."""
+
+from auditor.model.finding import Finding
+from auditor.report.chain import Sources, frames_of, place_of
+from auditor.report.text.frames import FrameWriter
+from auditor.report.text.page import GUTTER, STYLES, Page, Piece, width_of
+from auditor.report.wording import spoken
+
+
+def write_finding(page: Page, finding: Finding, sources: Sources) -> None:
+    style = STYLES[finding.severity]
+    title: list[Piece] = [(f"{finding.severity}[{finding.rule}]", style), (":", "bold"), " "]
+    page.prose(finding.message, lead=title, hang=["    "], style="bold")
+
+    frames = frames_of(finding, sources, context=1 if len(finding.related) <= 1 else 0)
+    digits = max([2, *(len(str(number)) for frame in frames for number in frame.lines)])
+    writer = FrameWriter(page, digits=digits, primary_style=style)
+    if finding.path:
+        writer.place("-->", place_of(finding))
+    for index, frame in enumerate(frames):
+        if index or not frame.anchor.primary:
+            writer.rule()
+            if frame.path:
+                writer.place(":::", frame.anchor.place)
+        elif frame.lines:
+            writer.rule()
+        if frame.lines or frame.anchor.message:
+            writer.write(frame)
+    if frames:
+        writer.rule()
+    _write_notes(page, finding, " " * (digits + 1))
+
+
+def _write_notes(page: Page, finding: Finding, indent: str) -> None:
+    def lead(label: str) -> list[Piece]:
+        return [indent, ("=", GUTTER), " ", (f"{label}:", "bold"), " "]
+
+    for condition in finding.conditions:
+        page.prose(condition, lead=lead("applies"))
+    if finding.confidence != "high":
+        page.prose(finding.confidence, lead=lead("confidence"))
+    if finding.cost:
+        page.prose(finding.cost, lead=lead("cost"))
+    if finding.verdict:
+        page.line(*lead("verdict"), (spoken(finding.verdict), STYLES[finding.verdict]))
+    for evidence in finding.evidence:
+        page.prose(evidence.text, lead=[" " * width_of(lead("")), "- "])
+    if finding.fix:
+        page.prose(finding.fix, lead=lead("fix"))
