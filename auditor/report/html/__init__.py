@@ -1,0 +1,38 @@
+"""The HTML audit: one file that needs no network and no script."""
+
+from auditor.model.audit import Audit
+from auditor.report import grid, job_facts, run_facts, summary, wording
+from auditor.report.chain import frames_of, place_of, sources_of
+from auditor.report.html import charts, code, overview
+from auditor.report.html.environment import asset, environment, source_hash
+
+CONTEXT_LINES = 2
+
+
+def render(audit: Audit) -> str:
+    sources = sources_of(audit)
+    filters = overview.filters_of(audit)
+    templates = environment()
+    style = asset("page.css", "findings.css", "run.css") + overview.filter_style(filters)
+    script = asset("page.js")
+    return templates.get_template("audit/page.html.j2").render(
+        audit=audit,
+        run=audit.run,
+        summary=summary.summarise(audit),
+        gaps=summary.gaps_of(audit),
+        figures=overview.figures_of(audit),
+        filters=filters,
+        frames=[frames_of(finding, sources, context=CONTEXT_LINES) for finding in audit.findings],
+        rule_ids=list(audit.rules),
+        style=style,
+        script=script,
+        style_hash=source_hash(style),
+        script_hash=source_hash(script),
+        place_of=place_of,
+        charts=charts,
+        code=code,
+        grids=grid,
+        job_facts=job_facts,
+        run_facts=run_facts,
+        wording=wording,
+    )
