@@ -1,7 +1,9 @@
 """Reads files that may turn out to be anything: a pipe, a folder, a gigabyte of data."""
 
+import operator
 import os
 import stat
+from itertools import takewhile
 from pathlib import Path
 
 from msgspec import Struct
@@ -57,3 +59,13 @@ def absolute(path: Path) -> Path:
 def is_file(path: Path) -> bool:
     """`Path.is_file` raises on a name that is too long and inside a folder that may not be entered."""
     return os.path.isfile(path)  # noqa: PTH113
+
+
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112
+
+
+def folders_apart(first: Path, second: Path) -> int:
+    """How many steps, up and then down, lead from one folder to the other."""
+    shared = sum(takewhile(bool, map(operator.eq, first.parts, second.parts)))
+    return len(first.parts) + len(second.parts) - 2 * shared

@@ -1,0 +1,82 @@
+"""Which files of a project are left out: by .gitignore, by the `exclude` setting, or as not its own code."""
+
+import re
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from auditor.model.errors import UsageError
+from auditor.sources.files import is_file, read_text
+
+_FOREIGN_FOLDERS = frozenset({"site-packages", "dist-packages", "node_modules", "__pycache__", "__pypackages__"})
+# Environments are known by their content, since `env` is also a usual name for a package of simulators.
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta/history")
+
+
+def is_foreign(folder: Path) -> bool:
+    """Whether a folder is hidden, or holds installed packages."""
+    if folder.name.startswith(".") or folder.name in _FOREIGN_FOLDERS:
+        return True
+    return any(is_file(folder / mark) for mark in _ENVIRONMENT_MARKS)
+
+
+class Ignores:
+    """The patterns in force in one folder, each set with the folder that it is relative to. The first match decides."""
+
+    def __init__(self, excluded: tuple["_Patterns", ...] = (), ignored: tuple["_Patterns", ...] = ()) -> None:
+        self._excluded = excluded
+        self._ignored = ignored
+
+    @classmethod
+    def excluding(cls, root: Path, patterns: tuple[str, ...]) -> "Ignores":
+        if invalid := [pattern for pattern in patterns if not _is_valid(pattern)]:
+            raise UsageError(f"`exclude` holds an invalid pattern: {invalid[0]!r}")
+        return cls((_Patterns(root, list(patterns)),) if patterns else ())
+
+    def entering(self, folder: Path) -> "Ignores":
+        lines = read_text(folder / ".git/info/exclude").split("\n") + read_text(folder / ".gitignore").split("\n")
+        # Git passes over a pattern that it cannot parse.
+        patterns = [line for line in lines if line and _is_valid(line)]
+        return Ignores(self._excluded, (_Patterns(folder, patterns), *self._ignored)) if patterns else self
+
+    def overruled_for(self, folder: Path) -> "Ignores":
+        """Without the patterns that hide `folder` whole, since they would hide each file of a folder asked for."""
+        excluded, ignored = (
+            tuple(patterns.without_matches_of(folder) for patterns in group)
+            for group in (self._excluded, self._ignored)
+        )
+        return Ignores(excluded, ignored)
+
+    def hide(self, path: Path, *, is_folder: bool) -> bool:
+        for group in (self._excluded, self._ignored):
+            verdicts = (patterns.verdict(path, is_folder=is_folder) for patterns in group)
+            if next((verdict for verdict in verdicts if verdict is not None), False):
+                return True
+        return False
+
+
+class _Patterns:
+    def __init__(self, folder: Path, lines: list[str]) -> None:
+        self._folder = folder
+        self._prefix = folder.as_posix().rstrip("/") + "/"
+        self._lines = lines
+        self._spec = GitIgnoreSpec.from_lines(lines)
+
+    def verdict(self, path: Path, *, is_folder: bool) -> bool | None:
+        """True if hidden, False if brought back by `!`, None if no pattern applies."""
+        name = path.as_posix()
+        if not name.startswith(self._prefix):
+            return None
+        return self._spec.check_file(name.removeprefix(self._prefix) + "/" * is_folder).include
+
+    def without_matches_of(self, folder: Path) -> "_Patterns":
+        kept = [line for line in self._lines if not _Patterns(self._folder, [line]).verdict(folder, is_folder=True)]
+        return _Patterns(self._folder, kept)
+
+
+def _is_valid(pattern: str) -> bool:
+    try:
+        GitIgnoreSpec.from_lines([pattern])
+    except (ValueError, re.error):
+        return False
+    return True

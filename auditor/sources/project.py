@@ -1,0 +1,122 @@
+"""The root of a project, and the files in it."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from auditor.model.errors import UsageError
+from auditor.sources.files import absolute, describe_os_error, is_folder
+from auditor.sources.ignores import Ignores, is_foreign
+from auditor.sources.importers import ImportIndex
+from auditor.sources.settings import Settings
+
+_ROOT_MARKS = (".git", "pyproject.toml")
+
+
+def find_root(paths: Sequence[Path], root: Path | None = None) -> Path:
+    """`root`, else the nearest marked folder at or above all of `paths`, else the folder that they share."""
+    if root is not None:
+        if not is_folder(root):
+            problem = "is not a folder" if os.path.lexists(root) else "does not exist"
+            raise UsageError(f"the root {root} {problem}")
+        return absolute(root)
+    named = [absolute(path) for path in paths or [Path()]]
+    # A mistyped path must not move the root of the others.
+    present = [path for path in named if os.path.lexists(path)] or named
+    folders = [next(filter(is_folder, (path, *path.parents)), path.parent) for path in present]
+    try:
+        shared = Path(os.path.commonpath(folders))
+    except ValueError:
+        raise UsageError("the paths are on different drives; scan them one at a time") from None
+    for folder in (shared, *shared.parents):
+        if any(os.path.lexists(folder / mark) for mark in _ROOT_MARKS):
+            return folder
+    return shared
+
+
+class Project:
+    def __init__(self, root: Path, settings: Settings) -> None:
+        self.root = absolute(root)
+        self.settings = settings
+        # Folders that `python_files` could not read, and why. The rest of the root is only context, so it adds none.
+        self.unlisted: list[tuple[Path, str]] = []
+        self._excluded = Ignores.excluding(self.root, settings.exclude)
+        self._listings: dict[Path, tuple[list[Path], list[tuple[Path, str]]]] = {}
+
+    def python_files(self, paths: Iterable[Path]) -> list[Path]:
+        """Each path that is not a folder, whatever its name or state, and the Python files under each that is.
+
+        No paths stand for the current folder, or for the root when that is elsewhere.
+        """
+        default = Path.cwd() if Path.cwd().is_relative_to(self.root) else self.root
+        found: set[Path] = set()
+        for path in [absolute(path) for path in paths] or [default]:
+            if not is_folder(path):
+                found.add(path)
+                continue
+            files, unlisted = self._listing(path)
+            found.update(file for file in files if file.suffix == ".py")
+            self.unlisted += [entry for entry in unlisted if entry not in self.unlisted]
+        return sorted(found)
+
+    def all_files(self) -> list[Path]:
+        """Every file of the root that is not left out, of any kind, sorted."""
+        return self._listing(self.root)[0]
+
+    def relative(self, path: Path) -> str:
+        """The name of `path` in reports. One outside the root starts with `..`."""
+        try:
+            name = os.path.relpath(path, self.root)
+        except ValueError:  # on another drive
+            name = str(path)
+        # JSON cannot hold the stand-ins for the bytes of a name that is not UTF-8.
+        return os.fsencode(Path(name).as_posix()).decode(errors="backslashreplace")
+
+    def importers(self, files: Iterable[Path], limit: int = 200) -> list[Path]:
+        """Other files of the root that may import these, directly or not, nearest first. Nothing is parsed."""
+        wanted = [absolute(file) for file in files]
+        return self._imports.importers(wanted, limit)
+
+    @cached_property
+    def _imports(self) -> ImportIndex:
+        return ImportIndex([file for file in self.all_files() if file.suffix == ".py"], self.settings.max_file_bytes)
+
+    def _listing(self, folder: Path) -> tuple[list[Path], list[tuple[Path, str]]]:
+        if folder not in self._listings:
+            unlisted: list[tuple[Path, str]] = []
+            self._listings[folder] = sorted(self._walk(folder, unlisted)), sorted(unlisted)
+        return self._listings[folder]
+
+    def _walk(self, start: Path, unlisted: list[tuple[Path, str]]) -> Iterator[Path]:
+        pending = [(start, self._inherited_ignores(start))]
+        while pending:
+            folder, ignores = pending.pop()
+            try:
+                with os.scandir(folder) as listing:
+                    entries = list(listing)
+            except OSError as error:
+                unlisted.append((folder, describe_os_error(error)))
+                continue
+            if any(entry.name in (".gitignore", ".git") for entry in entries):
+                ignores = ignores.entering(folder)
+            for entry in entries:
+                path = folder / entry.name
+                # Like git, we follow no link to a folder: it leads to a loop, a duplicate, or a data set.
+                if entry.is_dir(follow_symlinks=False):
+                    if not ignores.hide(path, is_folder=True) and not is_foreign(path):
+                        pending.append((path, ignores))
+                elif _is_visible_file(entry) and not ignores.hide(path, is_folder=False):
+                    yield path
+
+    def _inherited_ignores(self, folder: Path) -> Ignores:
+        ignores = self._excluded
+        for above in reversed(folder.parents):
+            if above.is_relative_to(self.root):
+                ignores = ignores.entering(above)
+        return ignores.overruled_for(folder)
+
+
+def _is_visible_file(entry: os.DirEntry[str]) -> bool:
+    # A broken link counts, so that reading it says what is wrong.
+    return not entry.name.startswith(".") and not (entry.is_symlink() and is_folder(Path(entry.path)))
