@@ -56,6 +56,16 @@ def absolute(path: Path) -> Path:
     return Path(os.path.normpath(path.absolute()))
 
 
+def relative_name(path: Path, root: Path) -> str:
+    """The name of `path` in reports. One outside the root starts with `..`."""
+    try:
+        name = os.path.relpath(path, root)
+    except ValueError:  # on another drive
+        name = str(path)
+    # JSON cannot hold the stand-ins for the bytes of a name that is not UTF-8.
+    return os.fsencode(Path(name).as_posix()).decode(errors="backslashreplace")
+
+
 def is_file(path: Path) -> bool:
     """`Path.is_file` raises on a name that is too long and inside a folder that may not be entered."""
     return os.path.isfile(path)  # noqa: PTH113

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from auditor.model.errors import UsageError
-from auditor.sources.files import absolute, describe_os_error, is_folder
+from auditor.sources.files import absolute, describe_os_error, is_folder, relative_name
 from auditor.sources.ignores import Ignores, is_foreign
 from auditor.sources.importers import ImportIndex
 from auditor.sources.settings import Settings
@@ -65,13 +65,7 @@ class Project:
         return self._listing(self.root)[0]
 
     def relative(self, path: Path) -> str:
-        """The name of `path` in reports. One outside the root starts with `..`."""
-        try:
-            name = os.path.relpath(path, self.root)
-        except ValueError:  # on another drive
-            name = str(path)
-        # JSON cannot hold the stand-ins for the bytes of a name that is not UTF-8.
-        return os.fsencode(Path(name).as_posix()).decode(errors="backslashreplace")
+        return relative_name(path, self.root)
 
     def importers(self, files: Iterable[Path], limit: int = 200) -> list[Path]:
         """Other files of the root that may import these, directly or not, nearest first. Nothing is parsed."""
