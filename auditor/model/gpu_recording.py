@@ -67,6 +67,11 @@ class Opening(Struct, frozen=True, kw_only=True):
     # For another thread: the stack that started it.
     started_at: tuple[StackFrame, ...] = ()
 
+    @property
+    def user_frames(self) -> list[StackFrame]:
+        """The project's lines that led to the call. For a library's thread, those that started it."""
+        return [frame for frame in self.stack if frame.user] or [frame for frame in self.started_at if frame.user]
+
 
 class Context(Struct, frozen=True, kw_only=True):
     """One process's CUDA context on one GPU. `device` is the driver's index."""
@@ -92,6 +97,8 @@ class RankPlacement(Struct, frozen=True, kw_only=True):
     own_device: int | None
     # The first GPU that the rank can see: where CUDA work without an index lands until a device is selected.
     default_device: int | None
+    # The main thread's current device when it was last asked.
+    selected_device: int | None = None
     # Why a stray context of this rank could have gone unseen, as a clause.
     unwatched: str | None = None
     # True when only the pattern of memory use says that this process is a rank.
@@ -110,6 +117,14 @@ class GpuRecording(Struct, kw_only=True):
     @property
     def strays(self) -> list[Context]:
         return [context for context in self.contexts if not context.own]
+
+    def placement_of(self, context: Context) -> RankPlacement | None:
+        """The rank that holds a context, or that started the worker which holds it."""
+        for placement in self.placements:
+            same_rank = context.rank is not None and (placement.job, placement.rank) == (context.job, context.rank)
+            if placement.pid == context.pid or same_rank:
+                return placement
+        return None
 
     def device_uses(self, pid: int) -> list[DeviceUse]:
         return [

@@ -13,7 +13,7 @@ _COMPUTE_MODES: dict[int | None, ComputeMode] = {0: "default", 1: "exclusive", 2
 _REASONS = {
     "NVMLError_LibraryNotFound": "no NVIDIA driver is installed (libnvidia-ml.so.1 was not found)",
     "NVMLError_DriverNotLoaded": "the NVIDIA driver is not loaded",
-    "NVMLError_LibRmVersionMismatch": "the NVIDIA library and kernel module differ in version; a reboot usually mends it",
+    "NVMLError_LibRmVersionMismatch": "the NVIDIA library and the kernel module differ in version",
     "NVMLError_Uninitialized": "NVML is not initialised",
     "NVMLError_NotSupported": "the driver does not support the query",
     "NVMLError_NoPermission": "the driver denied permission",

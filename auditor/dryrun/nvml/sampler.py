@@ -105,6 +105,7 @@ class GpuSampler:
                 rank=ranks[pid].rank,
                 own_device=own,
                 default_device=next(iter(views[pid].visible), None),
+                selected_device=views[pid].selected,
                 unwatched=self._unwatched(matches.get(pid)),
             )
             for pid, own in zip(pids, own_devices(footprints), strict=True)

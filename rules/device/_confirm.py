@@ -1,0 +1,131 @@
+"""A dry run's verdict on the findings whose harm is a stray context."""
+
+from collections.abc import Sequence
+
+from auditor.rule import Context, Evidence, Finding, GpuRecording, Judgement, RankPlacement, Recording
+
+from ._strays import evidence_of, numbered
+
+# Lightning's functions that place a tensor on GPU after GPU: 1.x, then 2.x.
+_PROBERS = ("pick_single_gpu", "pick_multiple_gpus", "find_usable_cuda_devices")
+
+
+def confirm_stray(finding: Finding, recording: Recording) -> Judgement:
+    """For a line that puts CUDA work on a GPU that is not the rank's own."""
+    gpu = recording.gpu
+    if gpu is None or len(gpu.placements) < 2:
+        return _too_small(recording)
+    ran = _ranks_that_ran(finding, recording)
+    traced = [stray for stray in gpu.strays if _opened_by(finding, stray)]
+    if not traced and finding.rule == "import-time-cuda" and finding.severity == "note":
+        return _not_exercised("The harm of starting the driver early falls on other importers, which did not run.")
+    reachable = [stray for stray in gpu.strays if stray.rank in ran and _within_reach(finding, stray, gpu)]
+    if blamed := traced + [stray for stray in reachable if stray not in traced and _fits(finding, stray, gpu)]:
+        return _confirmed(blamed, gpu)
+    if reachable:
+        return _masked(reachable)
+    # On a rank whose own GPU is the default one, the faulty line and its fix do the same.
+    exposed = [rank for rank in gpu.placements if rank.rank in ran and rank.own_device != rank.default_device]
+    if ran and not exposed:
+        return _not_exercised(f"This line ran only on {numbered('rank', ran)}, where the default GPU is the right one.")
+    return _nothing_seen(exposed, recording, gpu)
+
+
+def confirm_probing(finding: Finding, recording: Recording) -> Judgement:
+    """For a line that tries out every GPU, and so leaves a context on each."""
+    gpu = recording.gpu
+    if gpu is None or len(gpu.placements) < 2:
+        return _too_small(recording)
+    ran = _ranks_that_ran(finding, recording)
+    traced = [stray for stray in gpu.strays if _opened_by(finding, stray) or _opened_by_prober(stray)]
+    untraced = [stray for stray in gpu.strays if stray.rank in ran and stray.opening is None]
+    # Strays on the default GPU alone are another fault's shape.
+    if traced or any(not _on_default(stray, gpu) for stray in untraced):
+        return _confirmed(traced + untraced, gpu)
+    if elsewhere := [stray for stray in gpu.strays if stray.rank in ran and not _on_default(stray, gpu)]:
+        return _masked(elsewhere)
+    return _nothing_seen([rank for rank in gpu.placements if rank.rank in ran], recording, gpu)
+
+
+def _ranks_that_ran(finding: Finding, recording: Recording) -> set[int]:
+    places = (finding.location, *finding.witnesses)
+    return {rank for at in places for rank in recording.executed(at.path, at.line, at.end_line)}
+
+
+def _opened_by(finding: Finding, stray: Context) -> bool:
+    return stray.opening is not None and any(finding.covers(at.path, at.line) for at in stray.opening.user_frames)
+
+
+def _opened_by_prober(stray: Context) -> bool:
+    return stray.opening is not None and any(at.function in _PROBERS and not at.user for at in stray.opening.stack)
+
+
+def _on_default(stray: Context, gpu: GpuRecording) -> bool:
+    placement = gpu.placement_of(stray)
+    return placement is not None and stray.device == placement.default_device
+
+
+def _within_reach(finding: Finding, stray: Context, gpu: GpuRecording) -> bool:
+    """A map or a checkpoint can name any GPU. Work without an index lands on the default one."""
+    return finding.rule in ("device-map", "load-without-map-location") or _on_default(stray, gpu)
+
+
+def _fits(finding: Finding, stray: Context, gpu: GpuRecording) -> bool:
+    """Whether a stray that was not traced to the finding's lines is its harm all the same."""
+    if stray.opening is None:
+        # A note is too unsure to take the blame, and would hide the stray from `--fail-on`.
+        return finding.severity != "note"
+    # When no device is ever selected, whichever call comes first opens the context.
+    placement = gpu.placement_of(stray)
+    never_selected = placement is not None and placement.selected_device == stray.device
+    return finding.rule == "cuda-before-set-device" and stray.opening.main_thread and never_selected
+
+
+def _confirmed(strays: Sequence[Context], gpu: GpuRecording) -> Judgement:
+    evidence = [evidence_of(stray, gpu) for stray in strays]
+    if untraced := [stray.rank for stray in strays if stray.opening is None]:
+        ranks = numbered("rank", untraced)
+        evidence.append(Evidence(f"This line ran on {ranks}; the call that opened the context was not seen."))
+    return Judgement("confirmed", evidence)
+
+
+def _masked(strays: Sequence[Context]) -> Judgement:
+    reason = (
+        f"This line ran, but the stray context of {numbered('rank', (stray.rank for stray in strays))} was not traced "
+        "to it. A process opens only one context on a GPU: fix that stray, then run again."
+    )
+    return Judgement("not-exercised", [Evidence(reason)])
+
+
+def _nothing_seen(exposed: Sequence[RankPlacement], recording: Recording, gpu: GpuRecording) -> Judgement:
+    """`exposed` are the ranks that ran the line and on which it could have done harm."""
+    if not exposed:
+        return _not_exercised("This line did not run." if recording.completed else "The run ended before this line.")
+    if not recording.completed:
+        refused = f" On {numbered('GPU', gpu.exclusive)}, in exclusive mode, it would have failed to open."
+        return _not_exercised(
+            "This line ran, but the run did not complete, so a stray context could have gone unseen."
+            + (refused if gpu.exclusive else "")
+        )
+    if unwatched := next((rank for rank in exposed if rank.unwatched), None):
+        return _not_exercised(
+            f"A stray context of rank {unwatched.rank} could have gone unseen: {unwatched.unwatched}."
+        )
+    evidence = []
+    for rank in exposed:
+        devices = [context.device for context in gpu.contexts if context.pid == rank.pid]
+        text = f"Rank {rank.rank} (PID {rank.pid}) ran this line and holds memory on {numbered('GPU', devices)} only."
+        evidence.append(Evidence(text, rank=rank.rank, device=rank.own_device))
+    return Judgement("not-reproduced", evidence)
+
+
+def _too_small(recording: Recording) -> Judgement:
+    if recording.gpu is None:
+        return _not_exercised("The job ran on the CPU, which cannot show a stray context. That takes two GPUs.")
+    if not recording.completed:
+        return _not_exercised("The run ended before a second rank started.")
+    return _not_exercised("Only one rank ran, and a stray context takes two. Run with `--devices 2`.")
+
+
+def _not_exercised(reason: str) -> Judgement:
+    return Judgement("not-exercised", [Evidence(reason)])
