@@ -99,7 +99,8 @@ def _setup_cfg(text: str) -> Iterator[Constraint | None]:
 
 
 def _environment(text: str) -> Iterator[Constraint | None]:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -1,0 +1,120 @@
+"""Finds the launcher commands in a text, and reads from each its script and its number of processes."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from auditor.model.job import Launcher
+from auditor.sources.shell import UNKNOWN, Word, words_from
+
+_GAP = r"(?:[ \t]|\\[ \t]*\n)++"
+_LAUNCHER = re.compile(
+    rf"""(?<![\w.-])(?:
+        (?P<torchrun>torchrun|-m{_GAP}torch\.distributed\.(?:launch|run))
+      | (?P<accelerate>accelerate(?:{_GAP}|-)launch|-m{_GAP}accelerate\.commands\.launch)
+      | (?P<deepspeed>(?:-m{_GAP})?deepspeed(?:\.launcher\.runner)?)
+    )(?=[ \t\\])""",
+    re.X,
+)
+_NAMES = ("torchrun", "torch.distributed.", "accelerate", "deepspeed")
+_LAUNCHERS: tuple[Launcher, ...] = ("torchrun", "accelerate", "deepspeed")
+_INTERPRETER = re.compile(r"python[\d.]*(?: +-u)? +$")
+_VISIBLE_DEVICES = re.compile(r"CUDA_VISIBLE_DEVICES=[\"']?(\d+(?:,\d+)*)[\"']?\s[^;&|`]*$")
+_LONGEST_LEAD = 1000
+
+# Options that take no value, so that the word after them can be the script.
+SWITCHES: dict[Launcher, frozenset[str]] = {
+    "torchrun": frozenset({"m", "module", "no_python", "run_path", "standalone", "use_env", "virtual_local_rank"}),
+    "accelerate": frozenset({
+        "m", "module", "no_python", "q", "quiet", "cpu", "debug", "multi_gpu", "fp16", "same_network", "use_deepspeed",
+        "use_fsdp", "use_megatron_lm", "use_parallelism_config", "enable_cpu_affinity", "downcast_bf16", "tpu",
+        "tpu_cluster", "no_tpu_cluster", "tpu_use_sudo", "dynamo_use_dynamic", "dynamo_use_fullgraph",
+        "dynamo_use_regional_compilation", "fp8_use_autocast_during_eval",
+    }),
+    "deepspeed": frozenset({
+        "module", "no_python", "q", "quiet", "no_local_rank", "no_ssh", "no_ssh_check", "force_multi", "save_pid",
+        "elastic_training", "bind_cores_to_rank",
+    }),
+}  # fmt: skip
+
+
+class Command(NamedTuple):
+    launcher: Launcher
+    # A path as written, which may hold UNKNOWN. A module's dots have become slashes.
+    script: str
+    is_module: bool
+    processes: int | None
+    start: int
+    end: int
+    # What precedes the command on its line.
+    lead: str
+
+
+def commands_in(text: str) -> Iterator[Command]:
+    if not any(name in text for name in _NAMES):
+        return
+    for found in _LAUNCHER.finditer(text):
+        launcher = next(name for name in _LAUNCHERS if found[name])
+        lead = text[max(0, found.start() - _LONGEST_LEAD) : found.start()].replace("\\\n", "  ").rpartition("\n")[2]
+        # In `python run.py --strategy deepspeed`, it is the value of another program's option.
+        if found[0] == "deepspeed" and re.search(r"\.py\s[^;&|`]*--?[\w-]+[\s=]+$", lead):
+            continue
+        words = words_from(text, found.end())
+        options, script = _split(launcher, words)
+        if script is None:
+            continue
+        is_module = "m" in options or "module" in options
+        if is_module:
+            script = script.replace(".", "/") + ".py"
+        elif not script.endswith(".py"):
+            continue
+        interpreter = _INTERPRETER.search(lead) if found[0].startswith("-m") else None
+        start = found.start() - len(interpreter[0] if interpreter else "")
+        yield Command(launcher, script, is_module, _processes(launcher, options, lead), start, words[-1].end, lead)
+
+
+def _split(launcher: Launcher, words: list[Word]) -> tuple[dict[str, str], str | None]:
+    """The launcher's options, and the word after them. A variable that may hold more options is the option UNKNOWN."""
+    options: dict[str, str] = {}
+    awaiting = None
+    for word, _ in words:
+        if word.startswith("-") and not word[1:].isdigit():
+            name, equals, value = word.lstrip("-").partition("=")
+            name = name.replace("-", "_")
+            options[name] = value
+            awaiting = name if name and not equals and name not in SWITCHES[launcher] else None
+        elif awaiting:
+            options[awaiting], awaiting = word, None
+        elif not word.strip(UNKNOWN + "$"):
+            options[UNKNOWN] = ""
+        else:
+            return options, word.rstrip(".,:")  # the end of a sentence
+    return options, None
+
+
+def _processes(launcher: Launcher, options: dict[str, str], lead: str) -> int | None:
+    if launcher == "accelerate":
+        if "num_processes" in options:
+            return _count(options["num_processes"])
+        one_node = not options.keys() & {"num_machines", "config_file", UNKNOWN}
+        return _visible_devices(lead) if one_node else None
+    if launcher == "torchrun":
+        per_node = _count(options.get("nproc_per_node") or options.get("nproc", ""))
+        nodes = _count(options.get("nnodes") or options.get("nnode") or ("" if UNKNOWN in options else "1"))
+    elif include := options.get("include") or options.get("i"):
+        slots = [re.fullmatch(r"[^:]+:(\d+(?:,\d+)*)", node) for node in include.split("@")]
+        return sum(found[1].count(",") + 1 for found in slots if found) if all(slots) else None
+    else:
+        written = options.get("num_gpus") or options.get("num_accelerators")
+        per_node = _count(written) if written else _visible_devices(lead)
+        nodes = _count(options.get("num_nodes") or ("" if options.keys() & {"hostfile", "H", UNKNOWN} else "1"))
+    return per_node * nodes if per_node and nodes else None
+
+
+def _count(written: str) -> int | None:
+    return int(written) if re.fullmatch(r"[1-9][0-9]{0,6}", written) else None
+
+
+def _visible_devices(lead: str) -> int | None:
+    found = _VISIBLE_DEVICES.search(lead)
+    return found[1].count(",") + 1 if found else None
