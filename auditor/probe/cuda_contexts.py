@@ -51,6 +51,9 @@ class _Watcher:
     def checkpoint(self) -> None:
         if self._initialised_in != os.getpid():
             return
+        if sys.getprofile() != self._profile:
+            # Unwatched calls have run since CUDA was initialised, and any of them may have opened a context.
+            self._thread.before_init = None
         self._attach()
         self._settle_init(last_chance=True)
         self._poll()
