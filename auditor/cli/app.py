@@ -6,6 +6,7 @@ import typer
 
 from auditor import __version__
 from auditor.cli.explain import explain
+from auditor.cli.gpus import gpus
 from auditor.cli.jobs import jobs
 from auditor.cli.rules import rules
 from auditor.cli.scan import scan
@@ -39,5 +40,5 @@ def audit(
     """Finds the memory and process mistakes that cost PyTorch training jobs GPU-days."""
 
 
-for command in (scan, jobs, rules, explain):
+for command in (scan, gpus, jobs, rules, explain):
     app.command()(command)

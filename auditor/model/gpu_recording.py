@@ -2,13 +2,13 @@
 
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from auditor.model.run import DeviceUse, Gpu
+from auditor.model.units import MIB
 
-MIB = 1 << 20
-# An unused card shows a few MiB for the driver and a display server. Any CUDA context takes more than this.
-IDLE_BYTES = 128 * MIB
+# An unused card shows a few MiB for the driver and a display server. A CUDA context takes more than this.
+IDLE_BYTES = 64 * MIB
 
 ComputeMode = Literal["default", "exclusive", "prohibited"]
 
@@ -41,6 +41,25 @@ class GpuState(Struct, kw_only=True):
     @property
     def gpu(self) -> Gpu:
         return Gpu(index=self.index, name=self.name, uuid=self.uuid, total_bytes=self.total_bytes)
+
+
+class GpuListing(Struct):
+    """A machine's GPUs at one moment, and what a reader should know about the source, a sentence each."""
+
+    gpus: list[GpuState]
+    notes: list[str] = []
+
+
+def settle_empty_rows(gpus: list[GpuState]) -> list[GpuState]:
+    """No context is empty, so a row of 0 bytes is either no context or a size that the driver withholds.
+
+    It is the first when the same process has a size on another GPU. Drivers do the second in containers.
+    """
+    sized = {holder.pid for gpu in gpus for holder in gpu.holders if holder.bytes}
+    for gpu in gpus:
+        kept = [holder for holder in gpu.holders if holder.bytes != 0 or holder.pid not in sized]
+        gpu.holders = [structs.replace(holder, bytes=holder.bytes or None) for holder in kept]
+    return gpus
 
 
 class RankIdentity(NamedTuple):

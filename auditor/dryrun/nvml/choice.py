@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from auditor.dryrun.nvml.gateway import Nvml, NvmlUnavailable
 from auditor.dryrun.nvml.visibility import BY_BUS, ORDER, VISIBLE, in_bus_order, visible_gpus
-from auditor.model.gpu_recording import IDLE_BYTES, MIB, GpuState
+from auditor.model.gpu_recording import IDLE_BYTES, GpuState
+from auditor.model.units import MIB
 
 
 @dataclass(frozen=True)

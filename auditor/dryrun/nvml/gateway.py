@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from auditor.dryrun.nvml.process_lists import ListKind, running_processes
-from auditor.model.gpu_recording import ComputeMode, GpuState, Holder
+from auditor.model.gpu_recording import ComputeMode, GpuState, Holder, settle_empty_rows
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class Nvml:
             count = self._count()
         except self._errors as error:
             raise NvmlUnavailable(_reason(error)) from error
-        return [state for index in range(count) for state in self._card(index)]
+        return settle_empty_rows([state for index in range(count) for state in self._card(index)])
 
     def _count(self) -> int:
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from auditor.model.gpu_recording import MIB
+from auditor.model.units import MIB
 
 # Contexts of 300 MiB to about 1 GiB have been reported. Above this a process is keeping data on the GPU.
 LARGEST_BARE_CONTEXT = 1536 * MIB

@@ -33,8 +33,7 @@ def running_processes(pynvml: Any, handle: object, kind: ListKind) -> list[tuple
         entries, count = (layout * capacity)(), ctypes.c_uint(capacity)
         status = function(handle, ctypes.byref(count), entries)
         if status == pynvml.NVML_SUCCESS:
-            # No context is empty: some drivers write 0 for a process in a container.
-            return [(e.pid, None if e.memory in (0, NOT_AVAILABLE) else e.memory) for e in entries[: count.value]]
+            return [(e.pid, None if e.memory == NOT_AVAILABLE else e.memory) for e in entries[: count.value]]
         if status != pynvml.NVML_ERROR_INSUFFICIENT_SIZE:
             break
         capacity = 2 * max(capacity, count.value)
