@@ -15,7 +15,7 @@ def confirm_stray(finding: Finding, recording: Recording) -> Judgement:
     gpu = recording.gpu
     if gpu is None or len(gpu.placements) < 2:
         return _too_small(recording)
-    ran = _ranks_that_ran(finding, recording)
+    ran = recording.executed(finding.path, finding.line, finding.end_line)
     traced = [stray for stray in gpu.strays if _opened_by(finding, stray)]
     if not traced and finding.rule == "import-time-cuda" and finding.severity == "note":
         return _not_exercised("The harm of starting the driver early falls on other importers, which did not run.")
@@ -36,20 +36,15 @@ def confirm_probing(finding: Finding, recording: Recording) -> Judgement:
     gpu = recording.gpu
     if gpu is None or len(gpu.placements) < 2:
         return _too_small(recording)
-    ran = _ranks_that_ran(finding, recording)
+    ran = recording.executed(finding.path, finding.line, finding.end_line)
     traced = [stray for stray in gpu.strays if _opened_by(finding, stray) or _opened_by_prober(stray)]
     untraced = [stray for stray in gpu.strays if stray.rank in ran and stray.opening is None]
     # Strays on the default GPU alone are another fault's shape.
     if traced or any(not _on_default(stray, gpu) for stray in untraced):
         return _confirmed(traced + untraced, gpu)
-    if elsewhere := [stray for stray in gpu.strays if stray.rank in ran and not _on_default(stray, gpu)]:
-        return _masked(elsewhere)
-    return _nothing_seen([rank for rank in gpu.placements if rank.rank in ran], recording, gpu)
-
-
-def _ranks_that_ran(finding: Finding, recording: Recording) -> set[int]:
-    places = (finding.location, *finding.witnesses)
-    return {rank for at in places for rank in recording.executed(at.path, at.line, at.end_line)}
+    others = [stray for stray in gpu.strays if stray.rank in ran]
+    clean = [rank for rank in gpu.placements if rank.rank in ran - {stray.rank for stray in others}]
+    return _masked(others) if others and not clean else _nothing_seen(clean, recording, gpu)
 
 
 def _opened_by(finding: Finding, stray: Context) -> bool:
@@ -102,11 +97,10 @@ def _nothing_seen(exposed: Sequence[RankPlacement], recording: Recording, gpu: G
     if not exposed:
         return _not_exercised("This line did not run." if recording.completed else "The run ended before this line.")
     if not recording.completed:
-        refused = f" On {numbered('GPU', gpu.exclusive)}, in exclusive mode, it would have failed to open."
-        return _not_exercised(
-            "This line ran, but the run did not complete, so a stray context could have gone unseen."
-            + (refused if gpu.exclusive else "")
-        )
+        reason = "This line ran, but the run did not complete, so a stray context could have gone unseen."
+        if gpu.exclusive:
+            reason += f" On {numbered('GPU', gpu.exclusive)}, in exclusive mode, it would have failed to open."
+        return _not_exercised(reason)
     if unwatched := next((rank for rank in exposed if rank.unwatched), None):
         return _not_exercised(
             f"A stray context of rank {unwatched.rank} could have gone unseen: {unwatched.unwatched}."

@@ -1,9 +1,13 @@
 """Puts stray contexts into words."""
 
+import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from auditor.rule import Context, Evidence, GpuRecording, Opening, StackFrame, format_bytes
+
+# Torch and the standard library only carry out their caller's call.
+_PLUMBING = re.compile(r"^torch/|^<|/lib(64)?/python3\.\d+/")
 
 
 def evidence_of(stray: Context, gpu: GpuRecording) -> Evidence:
@@ -39,7 +43,7 @@ def origin_of(opening: Opening) -> str:
 
 def library_frame(opening: Opening) -> StackFrame | None:
     """The library line that made the call, unless the project called torch itself."""
-    callers = [frame for frame in opening.stack if frame.user or not _short_path(frame).startswith("torch/")]
+    callers = [frame for frame in opening.stack if frame.user or not _PLUMBING.search(_short_path(frame))]
     return callers[-1] if callers and not callers[-1].user else None
 
 

@@ -82,12 +82,13 @@ def _cost(strays: Sequence[Context], devices: str, gpu: GpuRecording) -> str:
 
 
 def _fix(strays: Sequence[Context], opening: Opening | None, *, watched: bool) -> str:
-    if opening and not opening.main_thread:
+    on_one_gpu = len({stray.device for stray in strays}) == 1
+    if opening and not opening.main_thread and on_one_gpu:
         advice = "A new thread starts on the first visible GPU: call `torch.cuda.set_device` at the top of the thread."
         if library_frame(opening):
             advice += " If the library gives no way to, upgrade it or show each rank only its own GPU."
         return advice
-    shape = _PROBING_FIX if len({stray.device for stray in strays}) > 1 else _DEFAULT_DEVICE_FIX
+    shape = _DEFAULT_DEVICE_FIX if on_one_gpu else _PROBING_FIX
     if opening:
         return f"Select the rank's device before this call, or name that device in it. {shape}"
     return shape if watched else f"{shape} `audit scan` and `audit dryrun` on the job's script look for the line."
