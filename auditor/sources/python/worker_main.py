@@ -29,6 +29,7 @@ def main(cpu_seconds: int, memory_bytes: int) -> None:
 
 
 def _serve(cpu_seconds: int, memory_bytes: int) -> None:
+    threading.stack_size(0)  # or the watchdog thread would take as large a stack out of the memory limit
     # Never a traceback: formatting an exception that holds tree nodes can take minutes.
     try:
         with open(0, "rb", buffering=0) as requests, open(1, "wb", buffering=0) as replies:
