@@ -21,7 +21,7 @@ def is_foreign(folder: Path) -> bool:
 
 
 class Ignores:
-    """The patterns in force in one folder, each set with the folder that it is relative to. The first match decides."""
+    """The patterns in force in one folder. Of the .gitignore files above it, the nearest that matches decides."""
 
     def __init__(self, excluded: tuple["_Patterns", ...] = (), ignored: tuple["_Patterns", ...] = ()) -> None:
         self._excluded = excluded
@@ -60,14 +60,17 @@ class _Patterns:
         self._folder = folder
         self._prefix = folder.as_posix().rstrip("/") + "/"
         self._lines = lines
-        self._spec = GitIgnoreSpec.from_lines(lines)
+        # A spec takes every path for a file's, so folders get one of their own, in which `build/` is `build`.
+        self._for_files = GitIgnoreSpec.from_lines(line for line in lines if not line.rstrip().endswith("/"))
+        self._for_folders = GitIgnoreSpec.from_lines(re.sub(r"(?<=[^!\\])/\s*$", "", line) for line in lines)
 
     def verdict(self, path: Path, *, is_folder: bool) -> bool | None:
         """True if hidden, False if brought back by `!`, None if no pattern applies."""
         name = path.as_posix()
         if not name.startswith(self._prefix):
             return None
-        return self._spec.check_file(name.removeprefix(self._prefix) + "/" * is_folder).include
+        spec = self._for_folders if is_folder else self._for_files
+        return spec.check_file(name.removeprefix(self._prefix)).include
 
     def without_matches_of(self, folder: Path) -> "_Patterns":
         kept = [line for line in self._lines if not _Patterns(self._folder, [line]).verdict(folder, is_folder=True)]

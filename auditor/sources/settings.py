@@ -36,10 +36,11 @@ def load_settings(root: Path) -> Settings:
     if os.path.lexists(own := root / "audit.toml"):
         document = _read_toml(own)
         # A table that was moved here from pyproject.toml may keep its header.
-        table = _audit_table(document) if list(document) == ["tool"] else document
-        return _checked(table, str(own))
+        table = _audit_table(document) if len(document) == 1 else None
+        return _checked(document if table is None else table, str(own))
     if os.path.lexists(shared := root / "pyproject.toml"):
-        return _checked(_audit_table(_read_toml(shared)), f"[tool.audit] of {shared}")
+        table = _audit_table(_read_toml(shared))
+        return _checked({} if table is None else table, f"[tool.audit] of {shared}")
     return Settings()
 
 
@@ -59,7 +60,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 def _audit_table(document: dict[str, Any]) -> object:
     tools = document.get("tool")
-    return tools.get("audit", {}) if isinstance(tools, dict) else {}
+    return tools.get("audit") if isinstance(tools, dict) else None
 
 
 def _checked(table: object, where: str) -> Settings:

@@ -13,7 +13,7 @@ UNKNOWN = "\ufffc"
 _LONGEST_COMMAND = 8000
 # Docstrings double the backslash, comments repeat their `#`, and prose leaves blanks after it.
 _CONTINUATION = re.compile(r"\\{1,2}[ \t]*\n(?:[ \t]*(?:#|>>>|\.\.\.(?= )))?")
-_PLACEHOLDER = re.compile(r"<[\w-][\w /.-]*>|(?<!\$)\{\{?[\w .]+\}\}?|(?<= )(?:\[[^\[\]]*\]|\(\.\.\.[^()]*\)|\.\.\.)")
+_PLACEHOLDER = re.compile(r"<[\w-][\w /.-]*>|(?<!\$)\{\{?[\w .]+\}\}?|(?<= )(?:\[[^\[\]]+\]|\(\.\.\.[^()]*\)|\.\.\.)")
 # A quote that cannot open a word closes the string or the code span that the command is written in.
 _BEFORE_CLOSING_QUOTE = re.compile(
     r"""(?:\$\([^()]*\)|(?<=[\s=/:])(?:"(?:\$\([^()]*\)|[^"])*+"|'[^']*'|`[^`]+`)|[^"'`])*+"""
@@ -42,7 +42,7 @@ def words_from(text: str, start: int) -> list[Word]:
     while node.type != "command" and node.children:
         node = node.children[0]
     return [
-        Word(_text(word, source), start + len(source[2 : word.end_byte].rstrip().decode(errors="ignore")))
+        Word(_text(word, source), start + len(source[2 : word.end_byte].rstrip(b"\n").decode(errors="ignore")))
         for word in node.children_by_field_name("argument")
     ]
 
