@@ -137,4 +137,4 @@ def test_ranks_that_share_a_gpu_get_a_note(machine, start_rank):
     machine.with_cards(2).hold((0, start_rank(0), 9000), (0, start_rank(1), 9000))
     audit = gpus()
     assert audit.findings == []
-    assert "Ranks 0, 1 share GPU 0" in audit.run.notes[0]
+    assert "Ranks 0, 1 share GPU 0" in audit.run.notes[-1]

@@ -61,6 +61,10 @@ def test_a_table_gives_each_cards_facts():
     ]
 
 
+def test_each_process_is_named(diagnose):
+    assert "Programs: Xorg (PID 870); python (PIDs 4101, 4102)." in diagnose(TABLE).run.notes
+
+
 def test_the_mig_section_is_not_mistaken_for_cards_or_processes():
     card = parse_listing(SAVED["driver-580.txt"]).gpus[2]
     assert (card.name, card.used_bytes, [each.pid for each in card.holders]) == ("NVIDIA H100 80GB HBM3", None, [5000])
@@ -115,8 +119,9 @@ def test_a_query_without_gpu_numbers_says_how_it_numbered_them(diagnose, query):
         (TABLE.replace(" 799MiB", " lots"), "was not understood"),
         (TABLE.replace(" 799MiB", " N/A").replace("9000MiB", "N/A"), "no sizes"),
         (TABLE[: TABLE.index("|    0       870")] + "|    0     Not Supported    |", "Not Supported"),
+        ("gpu_uuid, pid, used_gpu_memory [MiB]\n", "a container hides"),
     ],
-    ids=["cut short", "container", "odd row", "windows", "unsupported"],
+    ids=["cut short", "container", "odd row", "windows", "unsupported", "empty query"],
 )
 def test_what_cannot_be_read_is_not_clean(diagnose, text, reason):
     audit = diagnose(text)

@@ -52,12 +52,14 @@ def diagnose(gpus: Sequence[GpuState], declared: Mapping[int, DeclaredRank]) -> 
         placements=list(placements.values()),
         contexts=contexts,
         exclusive=[gpu.index for gpu in gpus if gpu.compute_mode == "exclusive"],
-        notes=list(_notes(held, list(placements.values()))),
+        notes=[*_programs(names), *_notes(held, list(placements.values()))],
     )
 
 
 def blind_spots(gpus: Sequence[GpuState]) -> list[str]:
     """Where a stray could have gone unseen, a sentence each."""
+    if not gpus:
+        return ["Neither a process nor a GPU is listed: the GPUs are idle, or a container hides their processes."]
     unread: defaultdict[str, list[int]] = defaultdict(list)
     for gpu in gpus:
         if reason := gpu.unreadable or _hidden(gpu):
@@ -140,6 +142,15 @@ def _own_devices(
     # A job can pick other GPUs than its launcher's numbers suggest, so those count only where the sizes do not tell.
     expected = [declared[pid].device if pid in declared and declared[pid].device in held[pid] else None for pid in pids]
     return next((devices for devices in (mains, expected) if len(set(devices) - {None}) == len(pids)), mains)
+
+
+def _programs(names: Mapping[int, str]) -> Iterator[str]:
+    pids_of: defaultdict[str, list[int]] = defaultdict(list)
+    for pid, name in names.items():
+        if name:
+            pids_of[name].append(pid)
+    if pids_of:
+        yield "Programs: " + "; ".join(f"{name} ({_listed('PID', pids)})" for name, pids in pids_of.items()) + "."
 
 
 def _notes(held: Mapping[int, Footprint], placements: Sequence[RankPlacement]) -> Iterator[str]:
