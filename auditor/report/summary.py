@@ -40,6 +40,17 @@ def summarise(audit: Audit) -> Summary:
     return Summary(tone, headline, " ".join(_scope(audit)), caveats)
 
 
+def failures_of(audit: Audit) -> list[str]:
+    """What kept the command from doing its job, a phrase each."""
+    failures = [f"cannot read {skipped.path}: {skipped.reason}" for skipped in audit.files.skipped if skipped.named]
+    if audit.command == "scan" and not audit.files.scanned and not failures:
+        failures.append("nothing was scanned: no Python file could be read")
+    if (run := audit.run) and run.outcome != "completed":
+        what = "the GPUs could not be read in full" if audit.command == "gpus" else f"the dry run {outcome_of(run)}"
+        failures.append(f"{what}: {run.reason}" if run.reason else what)
+    return failures
+
+
 def gaps_of(audit: Audit) -> list[str]:
     """The audit's gaps, and the jobs' exhausted budgets that they do not already name."""
     limits = [

@@ -9,6 +9,7 @@ from auditor.model.units import format_bytes
 NOT_MEASURED = "not measured"
 
 _CODE = re.compile(r"`([^`\n]+)`")
+_PLAIN_WORD = re.compile(r"[a-z][a-z'-]*[,.:;]?(\s|$)")
 
 
 def split_code(prose: str) -> Iterator[tuple[str, bool]]:
@@ -42,7 +43,8 @@ def change(n: int | None) -> str:
 
 
 def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    """Only a plain word changes: `train.py` and `cuda:0` are names, and keep their case."""
+    return text[:1].upper() + text[1:] if _PLAIN_WORD.match(text) else text
 
 
 def spoken(identifier: str) -> str:

@@ -81,7 +81,7 @@ class FrameWriter:
             inside = next((link for link in frame.links if link.line < number <= link.end_line), None)
             margin: Piece = ("| ", self._style(inside)) if inside else blank
             if previous is not None and number > previous + 1:
-                self._page.line((CUT.ljust(self._digits + 3), GUTTER), margin)
+                self._page.line((CUT, GUTTER), " " * self._digits, margin)
             self._source_line(number, text, [link for link in frame.links if number in _ends(link)], margin)
             previous = number
 
