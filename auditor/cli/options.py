@@ -8,6 +8,8 @@ import typer
 
 from auditor.model.errors import UsageError
 
+SOURCE_SUFFIXES = (".py", ".pyi", ".ipynb", ".sh")
+
 
 def one_of(flag: str, choices: Iterable[str], help: str) -> typer.models.OptionInfo:
     """An option with a fixed set of values, checked before any work starts."""
@@ -22,15 +24,25 @@ def one_of(flag: str, choices: Iterable[str], help: str) -> typer.models.OptionI
     return make(flag, metavar="|".join(allowed), callback=check, help=help)
 
 
+def result_file(flag: str, help: str) -> typer.models.OptionInfo:
+    """An option that names a file to write. `audit scan --html train.py` must not replace the script."""
+
+    def check(path: Path | None) -> Path | None:
+        if path is not None and path.suffix.lower() in SOURCE_SUFFIXES:
+            raise UsageError(f"`{flag}` takes the name of a file to write, and `{path}` is the name of source code")
+        return path
+
+    make: Callable[..., typer.models.OptionInfo] = typer.Option
+    return make(flag, metavar="FILE", readable=False, callback=check, help=help)
+
+
 def split_commas(values: list[str] | None) -> list[str]:
     return [part.strip() for value in values or () for part in value.split(",") if part.strip()]
 
 
 PathsArgument = Annotated[
     list[Path] | None,
-    typer.Argument(
-        metavar="PATH", readable=False, help="Files and folders to report on. Default: the current folder."
-    ),
+    typer.Argument(metavar="PATH", readable=False, help="Files and folders to report on. Default: the current folder."),
 ]
 RootOption = Annotated[
     Path | None,

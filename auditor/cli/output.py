@@ -1,6 +1,7 @@
 """The options of every command that produces an audit, and the audit's delivery."""
 
 import importlib
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Literal, NoReturn, cast
@@ -8,10 +9,11 @@ from typing import Annotated, Literal, NoReturn, cast
 import typer
 
 from auditor.cli.files import write_atomically
-from auditor.cli.options import one_of
+from auditor.cli.options import one_of, result_file
 from auditor.cli.streams import complain, show, tell, wants_colour, width_of
 from auditor.model.audit import Audit
 from auditor.model.finding import SEVERITY_ORDER, Severity
+from auditor.report.summary import failures_of
 
 # Each module has `render(audit) -> str`, and is imported only when its format is asked for.
 FORMATS = {
@@ -21,10 +23,8 @@ FORMATS = {
 }
 
 FormatOption = Annotated[str, one_of("--format", FORMATS, "The format of the result.")]
-OutputOption = Annotated[
-    Path | None, typer.Option("--output", metavar="FILE", help="Write the result here, not to standard output.")
-]
-HtmlOption = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write the HTML audit here.")]
+OutputOption = Annotated[Path | None, result_file("--output", "Write the result here, not to standard output.")]
+HtmlOption = Annotated[Path | None, result_file("--html", "Also write the HTML audit here.")]
 FailOnOption = Annotated[
     str | None,
     one_of(
@@ -39,22 +39,28 @@ def deliver(
     audit: Audit, *, format: str, output: Path | None, html: Path | None, fail_on: str | None = None
 ) -> NoReturn:
     """Show or write the audit, and exit with its status: 2 if a file could not be written."""
-    failures = []
+    html_failure = output_failure = None
     if html is not None:
-        failures.append(_write(audit, "html", html))
-    output_failure = None if output is None else _write(audit, format, output)
-    failures.append(output_failure)
-    if output is None or output_failure:
+        html_failure = _write(audit, "html", html)
+    if output is not None:
+        shared = html is not None and os.path.realpath(html) == os.path.realpath(output)
+        if shared and format != "html":
+            output_failure = f"cannot write {output}: the HTML audit goes to the same file"
+        else:
+            output_failure = _write(audit, format, output)
+    on_screen = output is None or output_failure is not None
+    if on_screen:
         _show(audit, format)
 
-    for failure in filter(None, failures):
+    # Whoever does not see the text report must still learn why the audit failed.
+    explanations = [] if on_screen and format == "text" else failures_of(audit)
+    for failure in filter(None, (*explanations, html_failure, output_failure)):
         complain(failure)
-    if html is not None and not failures[0]:
-        tell(f"HTML audit: {html.absolute()}")
-    if output is not None and format == "html" and not output_failure and output != html:
-        tell(f"HTML audit: {output.absolute()}")
+    pages = (None if html_failure else html, output if format == "html" and not output_failure else None)
+    for page in dict.fromkeys(page.absolute() for page in pages if page):
+        tell(f"HTML audit: {page}")
     threshold = cast('Severity | Literal["never"]', fail_on or "warning")
-    raise typer.Exit(2 if any(failures) else audit.exit_status(threshold))
+    raise typer.Exit(2 if html_failure or output_failure else audit.exit_status(threshold))
 
 
 def _render(audit: Audit, format: str, **options: object) -> str:
