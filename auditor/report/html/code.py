@@ -5,7 +5,7 @@ from itertools import groupby
 
 from markupsafe import Markup, escape
 from pygments.lexers.python import PythonLexer
-from pygments.token import Comment, Keyword, Name, Number, Operator, String
+from pygments.token import Comment, Keyword, Name, Number, Operator, String, is_token_subtype
 
 from auditor.report.chain import Frame, Link
 from auditor.report.inert import inert_line
@@ -89,7 +89,7 @@ def _lex(lines: list[str]) -> list[list[str]]:
     lines = [line[:LONGEST_LEXED] for line in lines]
     flat: list[str] = []
     for _, kind, text in PythonLexer().get_tokens_unprocessed("\n".join(lines) + "\n"):
-        flat += [next((name for parent, name in _CLASSES if kind in parent), "")] * len(text)
+        flat += [next((name for parent, name in _CLASSES if is_token_subtype(kind, parent)), "")] * len(text)
     classes, offset = [], 0
     for line in lines:
         classes.append(flat[offset : offset + len(line)])
