@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from auditor import __version__
+from auditor.cli.dryrun import DryRunCommand, dryrun
 from auditor.cli.explain import explain
 from auditor.cli.gpus import gpus
 from auditor.cli.jobs import jobs
@@ -40,5 +41,7 @@ def audit(
     """Finds the memory and process mistakes that cost PyTorch training jobs GPU-days."""
 
 
-for command in (scan, gpus, jobs, rules, explain):
+app.command()(scan)
+app.command(cls=DryRunCommand)(dryrun)
+for command in (gpus, jobs, rules, explain):
     app.command()(command)

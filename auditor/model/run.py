@@ -64,6 +64,8 @@ class Run(Struct, kw_only=True):
     seconds: float | None = None
     # Why the run did not complete, in one sentence.
     reason: str | None = None
+    # Set when the auditor ended the run early. An interrupt counts as `timed-out`, and the RAM cap as `crashed`.
+    stopped_by: Literal["timeout", "interrupt", "ram-cap"] | None = None
     # The job's own traceback, or the end of its output.
     error: str | None = None
     # The layers that guarded the user's files: "redirection", "landlock".

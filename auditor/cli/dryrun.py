@@ -1,0 +1,165 @@
+"""`audit dryrun`."""
+
+import itertools
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from auditor.cli.options import RootOption, one_of
+from auditor.cli.output import FailOnOption, FormatOption, OutputOption, deliver
+from auditor.cli.streams import is_terminal
+from auditor.model.errors import UsageError
+from auditor.model.units import format_bytes
+from auditor.report.inert import inert_line
+from auditor.report.wording import count
+
+if TYPE_CHECKING:
+    from auditor.pipeline.dry_running import Progress
+
+_SCRIPT_ARGUMENTS = "script_arguments"
+_OUR_MARK = b'<meta name="generator" content="training-auditor'
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) *([KMGT])(i?)B?", re.IGNORECASE)
+_ERASE_LINE = "\r\x1b[K"
+
+
+class DryRunCommand(TyperCommand):
+    """Sets aside what follows `--`, so that its first word is not taken for a SCRIPT that was left out."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta[_SCRIPT_ARGUMENTS] = args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- SCRIPT ARGS]"]
+
+
+def dryrun(
+    context: typer.Context,
+    script: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="SCRIPT", readable=False, help="Default: the script last scanned here, else the only entry point."
+        ),
+    ] = None,
+    devices: Annotated[
+        int | None, typer.Option("--devices", metavar="N", help="The number of ranks, in place of the script's own.")
+    ] = None,
+    steps: Annotated[int, typer.Option("--steps", metavar="N", help="Stop after this many optimizer steps.")] = 5,
+    backend: Annotated[
+        str,
+        one_of(
+            "--backend",
+            ("auto", "nvml", "virtual", "cpu"),
+            "`auto` takes real GPUs if the job uses CUDA and enough are idle, else the CPU.",
+        ),
+    ] = "auto",
+    python: Annotated[
+        str | None,
+        typer.Option("--python", metavar="EXE", help="The job's interpreter. Default: your environment with torch."),
+    ] = None,
+    timeout: Annotated[float, typer.Option("--timeout", metavar="S", help="End the job after this long.")] = 300,
+    command: Annotated[
+        str | None, typer.Option("--command", metavar="TEXT", help="Start the job with this command line.")
+    ] = None,
+    max_ram: Annotated[
+        str | None,
+        typer.Option(
+            "--max-ram", metavar="SIZE", help="End the job above this, such as 8GiB. Default: 90% of what is free."
+        ),
+    ] = None,
+    writable: Annotated[
+        list[Path] | None,
+        typer.Option("--writable", metavar="DIR", help="Let the job really write to this folder. Can be repeated."),
+    ] = None,
+    root: RootOption = None,
+    format: FormatOption = "text",
+    output: OutputOption = None,
+    html: Annotated[
+        Path | None, typer.Option("--html", metavar="FILE", help="Where the HTML audit goes. Default: audit.html.")
+    ] = None,
+    fail_on: FailOnOption = None,
+) -> None:
+    """Run a training script for a few steps, and confirm or refute what the scan finds.
+
+    This runs your code. It guards your files against accidents, but is no security sandbox.
+    """
+    from auditor.pipeline import dry_running
+    from auditor.sources.project import find_root
+    from auditor.sources.settings import load_settings
+
+    cap = None if max_ram is None else _parse_size(max_ram)
+    script = dry_running.choose_script(script, command=command, root=root)
+    with _live_progress(script.name) as on_progress:
+        audit = dry_running.dryrun(
+            script,
+            context.meta[_SCRIPT_ARGUMENTS],
+            root=root,
+            devices=devices,
+            steps=steps,
+            backend=backend,
+            python=python,
+            timeout=timeout,
+            command=command,
+            max_ram=cap,
+            writable=writable or (),
+            on_progress=on_progress,
+        )
+    if html is None and format != "html":
+        html = _default_html(output)
+    fail_on = fail_on or load_settings(find_root([script], root)).fail_on
+    deliver(audit, format=format, output=output, html=html, fail_on=fail_on)
+
+
+def _parse_size(text: str) -> int:
+    size = _SIZE.fullmatch(text.strip())
+    if size is None:
+        raise UsageError(f"`--max-ram` takes a size with a unit, such as 8GiB or 500MB, not `{text}`")
+    # `8G` is binary, as it is to Slurm and Docker.
+    base = 1000 if text.strip().upper().endswith("B") and not size[3] else 1024
+    return int(float(size[1]) * base ** ("KMGT".index(size[2].upper()) + 1))
+
+
+def _default_html(output: Path | None) -> Path:
+    """`audit.html`, or the next name that neither `--output` nor someone else's file has taken."""
+    names = (Path("audit.html" if number == 1 else f"audit-{number}.html") for number in itertools.count(1))
+    taken = output and output.absolute()
+    return next(name for name in names if name.absolute() != taken and (not os.path.lexists(name) or _is_ours(name)))
+
+
+def _is_ours(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return _OUR_MARK in file.read(1024)
+    return False
+
+
+@contextmanager
+def _live_progress(script: str) -> Iterator[Callable[["Progress"], None] | None]:
+    if not is_terminal(sys.stderr):
+        yield None
+        return
+
+    def draw(line: str) -> None:
+        # The terminal may have gone, and the job must still be ended and reported.
+        with suppress(OSError):
+            print(_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)
+
+    def update(now: "Progress") -> None:
+        stage = f"{count(now.ranks, 'rank')}, step {now.step} of {now.steps}" if now.ranks else "starting"
+        draw(f"Running {inert_line(script)}: {stage}, {format_bytes(now.memory_bytes)}, {now.seconds:.0f} s")
+
+    draw(f"Scanning {inert_line(script)}")
+    try:
+        yield update
+    finally:
+        draw("")

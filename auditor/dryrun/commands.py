@@ -1,0 +1,80 @@
+"""The command line that starts a job."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+from auditor.dryrun.plan import Plan
+from auditor.model.errors import UsageError
+from auditor.sources.files import is_file, relative_name
+
+LOOPBACK = "127.0.0.1"
+_NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*\w+=|^\s*(cd|exec|source|\.)\s")
+
+
+def command_for(plan: Plan, port: int, scratch: Path) -> list[str]:
+    arguments = list(plan.request.arguments)
+    if (text := plan.request.command) is not None:
+        if _NEEDS_SHELL.search(text):
+            return ["sh", "-c", f"{text.rstrip()} {shlex.join(arguments)}".rstrip()]
+        return [*words_of(text), *arguments]
+    script = relative_name(plan.root / plan.job.path, plan.cwd)
+    script = f"./{script}" if script.startswith("-") else script
+    return [plan.interpreter.executable, *_launcher_arguments(plan, port, scratch), script, *arguments]
+
+
+def words_of(command: str) -> list[str]:
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise UsageError(f"cannot read `--command`: {str(error).lower()}") from None
+    if not words:
+        raise UsageError("`--command` is empty")
+    return words
+
+
+def script_in(command: str, cwd: Path) -> Path | None:
+    """The first Python file that a command names, by path or as a module."""
+    words = words_of(command)
+    for before, word in zip(["", *words], words, strict=False):
+        path = cwd / (f"{word.replace('.', '/')}.py" if before in ("-m", "--module") else word.rstrip(";"))
+        if path.suffix == ".py" and is_file(path):
+            return path
+    return None
+
+
+def _launcher_arguments(plan: Plan, port: int, scratch: Path) -> list[str]:
+    """Launchers run as modules, so that they are the interpreter's own."""
+    match plan.launcher:
+        case "torchrun":
+            rendezvous = [f"--master_addr={LOOPBACK}", f"--master_port={port}"]
+            return ["-m", "torch.distributed.run", f"--nproc_per_node={plan.devices}", *rendezvous]
+        case "deepspeed":
+            # With `--num_gpus` it would take the machine's first GPUs, and not the chosen ones.
+            count = [] if plan.gpus else [f"--num_gpus={plan.devices}"]
+            # The default host file would send the job to a cluster.
+            return ["-m", "deepspeed.launcher.runner", "--hostfile=", *count, f"--master_port={port}"]
+        case "accelerate":
+            return ["-m", "accelerate.commands.launch", f"--config_file={_accelerate_config(plan, port, scratch)}"]
+        case _:
+            return []
+
+
+def _accelerate_config(plan: Plan, port: int, scratch: Path) -> Path:
+    """The user's default configuration may name other machines, or a cloud."""
+    config = {
+        "compute_environment": "LOCAL_MACHINE",
+        # On the CPU too: for `MULTI_CPU` it leaves the starting of ranks to MPI.
+        "distributed_type": "MULTI_GPU" if plan.devices > 1 else "NO",
+        "num_processes": plan.devices,
+        "num_machines": 1,
+        "main_process_ip": LOOPBACK,
+        "main_process_port": port,
+        "mixed_precision": "no",
+        "use_cpu": plan.devices == 1 and plan.backend == "cpu",
+        "debug": False,
+    }
+    path = scratch / "accelerate.json"
+    path.write_text(json.dumps(config), encoding="utf-8")
+    return path

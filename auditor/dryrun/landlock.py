@@ -1,0 +1,66 @@
+"""Has the Linux kernel deny writes outside a few folders, to a process and all that it starts."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+
+# The same on every architecture.
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_VERSION = 1
+_PATH_BENEATH = 1
+_NO_NEW_PRIVILEGES = 38
+
+_WRITE_FILE = 1 << 1
+# Bits 4 to 12: removing files and folders, and making each kind of file.
+_CHANGE_FOLDER = (1 << 13) - (1 << 4)
+_REPARENT = 1 << 13  # from version 2
+_TRUNCATE = 1 << 14  # from version 3
+
+
+def version() -> int:
+    """0 where there is no Landlock."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return _system_call(_CREATE_RULESET, None, 0, _ASK_VERSION)
+    return 0
+
+
+def restrict_writes(writable: Iterable[str]) -> None:
+    """It cannot be undone."""
+    abi = version()
+    contents = _WRITE_FILE | (_TRUNCATE if abi >= 3 else 0)
+    everything = contents | _CHANGE_FOLDER | (_REPARENT if abi >= 2 else 0)
+    handled = everything.to_bytes(8, sys.byteorder)
+    ruleset = _system_call(_CREATE_RULESET, handled, len(handled), 0)
+    # Ranks share memory through /dev/shm, and the CUDA driver names its threads through /proc.
+    rights = {"/dev": contents, "/proc": contents, "/dev/shm": everything, **dict.fromkeys(writable, everything)}
+    for path, allowed in rights.items():
+        with suppress(FileNotFoundError):
+            folder = os.open(path, os.O_PATH | os.O_CLOEXEC)
+            rule = allowed.to_bytes(8, sys.byteorder) + folder.to_bytes(4, sys.byteorder)
+            _system_call(_ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+            os.close(folder)
+    set_process_option(_NO_NEW_PRIVILEGES)
+    _system_call(_RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+
+
+def set_process_option(option: int) -> None:
+    _checked(_libc().prctl(option, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+
+
+def _system_call(number: int, *arguments: int | bytes | None) -> int:
+    values = [ctypes.c_long(value) if isinstance(value, int) else value for value in (number, *arguments)]
+    return _checked(_libc().syscall(*values))
+
+
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result

@@ -1,0 +1,109 @@
+"""Decides how a job is to be run: its launcher, its number of ranks and its backend."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from auditor.dryrun.interpreter import Interpreter, find_interpreter
+from auditor.dryrun.nvml import GpuChoice, NvmlUnavailable, choose_gpus
+from auditor.model.errors import UsageError
+from auditor.model.job import Job, Launcher
+from auditor.model.run import Backend
+
+BACKENDS = ("auto", "nvml", "virtual", "cpu")
+DEFAULT_DEVICES = 2
+DEFAULT_STEPS = 5
+DEFAULT_TIMEOUT = 300.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What the user asked for. None leaves the choice to the auditor."""
+
+    arguments: Sequence[str] = ()
+    devices: int | None = None
+    steps: int = DEFAULT_STEPS
+    backend: str = "auto"
+    python: str | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    command: str | None = None
+    max_ram: int | None = None
+    writable: Sequence[Path] = ()
+
+    def __post_init__(self) -> None:
+        if self.backend == "virtual":
+            raise UsageError("the `virtual` backend is not available in this version; use `cpu` or `nvml`")
+        if self.backend not in BACKENDS:
+            raise UsageError(f"there is no backend `{self.backend}`; the choices are {', '.join(BACKENDS)}")
+        limits = {"devices": self.devices, "steps": self.steps, "timeout": self.timeout, "max-ram": self.max_ram}
+        for flag, value in limits.items():
+            if value is not None and not value > 0:
+                raise UsageError(f"`--{flag}` must be more than 0, not {value:g}")
+        for folder in self.writable:
+            if not folder.is_dir():
+                raise UsageError(f"`--writable {folder}` is not a folder")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    request: Request
+    job: Job
+    root: Path
+    cwd: Path
+    environ: Mapping[str, str]
+    interpreter: Interpreter
+    launcher: Launcher | Literal["command"]
+    # The number of ranks to start, where the auditor starts them, and of GPUs to use.
+    devices: int
+    # Whether a script that starts its own ranks is made to start `devices` of them.
+    forces_devices: bool
+    backend: Backend
+    gpus: GpuChoice | None
+    notes: list[str] = field(default_factory=list)
+
+
+def make_plan(job: Job, request: Request, *, root: Path, cwd: Path, environ: Mapping[str, str]) -> Plan:
+    notes = []
+    launcher = _launcher(job, request)
+    distributes = job.multi_process != "none" or job.launcher != "plain"
+    devices = request.devices or job.devices or (DEFAULT_DEVICES if distributes else 1)
+    if launcher == "plain" and devices > 1:
+        notes.append(f"The script neither starts ranks nor joins any, so it ran as one process and not on {devices}.")
+    elif launcher in ("torchrun", "accelerate", "deepspeed") and job.devices not in (None, devices):
+        notes.append(f"The project's own count of {job.devices} ranks was overridden with {devices}.")
+    gpus = None
+    if request.backend == "nvml" or (request.backend == "auto" and job.uses_cuda):
+        try:
+            gpus = choose_gpus(devices, environ)
+        except NvmlUnavailable as error:
+            if request.backend == "nvml":
+                raise UsageError(f"`--backend nvml` cannot be used: {error.reason}") from None
+            notes.append(f"The job uses CUDA, but it ran on the CPU: {error.reason}.")
+    # Left alone, a script would count on more GPUs than were chosen, or spawn one rank for each of none.
+    counts_gpus = gpus is not None or (launcher == "spawn" and job.uses_cuda and job.devices is None)
+    started_by_us = launcher in ("torchrun", "accelerate", "deepspeed")
+    return Plan(
+        request=request,
+        job=job,
+        root=root,
+        cwd=cwd,
+        environ=environ,
+        interpreter=find_interpreter(request.python, root, environ),
+        launcher=launcher,
+        devices=devices,
+        forces_devices=request.devices is not None or started_by_us or (counts_gpus and launcher != "command"),
+        backend="nvml" if gpus else "cpu",
+        gpus=gpus,
+        notes=notes,
+    )
+
+
+def _launcher(job: Job, request: Request) -> Launcher | Literal["command"]:
+    if request.command is not None:
+        return "command"
+    if job.launcher != "plain":
+        return job.launcher
+    if any("lightning" in framework.lower() for framework in job.frameworks):
+        return "lightning"
+    return "plain" if job.multi_process == "none" else "torchrun"

@@ -1,0 +1,114 @@
+"""A started job, as the auditor holds it: through its guardian."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+import auditor
+from auditor.dryrun.guardian import end_all, is_alive
+from auditor.model.errors import UsageError
+
+KEPT_OUTPUT_BYTES = 16_384
+# Isolated from the current folder and the environment, either of which may shadow a module.
+_BOOTSTRAP = "import sys; sys.path += sys.argv[1:]; from auditor.dryrun.guardian import main; main()"
+
+
+class RunningJob:
+    """Leaving the `with` block ends every process of the job."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        cwd: Path,
+        environment: Mapping[str, str],
+        scratch: Path,
+        writable: Sequence[Path],
+        landlock: bool = True,
+    ) -> None:
+        libraries = [str(Path(package.__file__ or "").parent.parent) for package in (auditor, psutil)]
+        self._guardian = subprocess.Popen(
+            [sys.executable, "-I", "-c", _BOOTSTRAP, *libraries],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            # Ctrl-C is the auditor's to handle.
+            start_new_session=True,
+        )
+        self._known: set[psutil.Process] = set()
+        self._output = b""
+        # The first process's exit status, negative for a signal.
+        self.status: int | None = None
+        self._readers = [threading.Thread(target=self._keep_output, daemon=True)]
+        self._readers[0].start()
+        orders = {
+            "command": list(command),
+            "cwd": str(cwd),
+            "environment": dict(environment),
+            "scratch": str(scratch),
+            "writable": [str(folder) for folder in writable],
+            "landlock": landlock,
+        }
+        assert self._guardian.stdin and self._guardian.stdout
+        with suppress(OSError):
+            self._guardian.stdin.write(json.dumps(orders).encode() + b"\n")
+            self._guardian.stdin.flush()
+        answer = json.loads(self._guardian.stdout.readline() or "{}")
+        if "pid" not in answer:
+            self.end()
+            raise UsageError(f"cannot start `{command[0]}`: {answer.get('failure', '').lower() or self.output}")
+        self.pid: int = answer["pid"]
+        self.landlocked: bool = answer["landlock"]
+        self._readers.append(threading.Thread(target=self._await_status, daemon=True))
+        self._readers[1].start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.end()
+
+    @property
+    def output(self) -> str:
+        """The end of what the job has printed."""
+        return self._output.decode(errors="replace")
+
+    def processes(self) -> list[psutil.Process]:
+        if self._guardian.poll() is None:
+            with suppress(psutil.Error):
+                self._known.update(psutil.Process(self._guardian.pid).children(recursive=True))
+        self._known = set(filter(is_alive, self._known))
+        return sorted(self._known, key=lambda process: process.pid)
+
+    def end(self) -> None:
+        guardian = self._guardian
+        assert guardian.stdin
+        if guardian.stdin.closed:
+            return
+        with suppress(OSError), guardian.stdin:
+            guardian.stdin.write(b"\n")
+        guardian.wait()
+        # There is something left only if the guardian itself was killed.
+        end_all(self.processes)
+        for reader in self._readers:
+            reader.join(timeout=2)
+
+    def _keep_output(self) -> None:
+        assert self._guardian.stderr
+        with self._guardian.stderr as stream:
+            while block := os.read(stream.fileno(), 1 << 16):
+                self._output = (self._output + block)[-KEPT_OUTPUT_BYTES:]
+
+    def _await_status(self) -> None:
+        assert self._guardian.stdout
+        with self._guardian.stdout as stream:
+            line = stream.readline()
+        self.status = json.loads(line)["status"] if line else self._guardian.wait() or 1

@@ -1,0 +1,117 @@
+"""Watches a running job until there is a reason to end it."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from auditor.dryrun.host_memory import TreeMemory
+from auditor.dryrun.journals import Journals
+from auditor.dryrun.nvml import GpuSampler
+from auditor.dryrun.running import RunningJob
+from auditor.model.probe_events import Failed
+
+POLL_SECONDS = 0.1
+GPU_SAMPLE_SECONDS = 0.25
+# How long a launcher gets to notice a rank's crash by itself.
+CRASH_GRACE_SECONDS = 3.0
+# How long the other ranks get to take a step after one has finished. A parameter server never takes any.
+STRAGGLER_SECONDS = 60.0
+
+Ending = Literal["finished", "stragglers", "exited", "rank-failed", "timeout", "interrupt", "ram-cap"]
+
+
+@dataclass(frozen=True)
+class Progress:
+    seconds: float
+    ranks: int
+    # The steps that every rank has ended, and the steps asked for.
+    step: int
+    steps: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Limits:
+    steps: int
+    seconds: float
+    memory_bytes: int
+
+
+class Supervisor:
+    def __init__(self, job: RunningJob, journals: Journals, limits: Limits, gpus: GpuSampler | None) -> None:
+        self._job = job
+        self._journals = journals
+        self._limits = limits
+        self._gpus = gpus
+        self._started = time.monotonic()
+        self._first_seen: dict[object, float] = {}
+        self._gpus_due = 0.0
+        self.memory = TreeMemory()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def watch(self, signals: list[int], on_progress: Callable[[Progress], None] | None) -> Ending:
+        while True:
+            # In this order, the journals are complete for every process that is seen to have ended.
+            status = self._job.status
+            processes = self._job.processes()
+            self._journals.refresh()
+            pids = {process.pid for process in processes}
+            ending = self._ending(status, pids)
+            if ending in ("finished", "stragglers"):
+                self.memory.settle(self._job.processes())
+            elif self.memory.exceeds(self._limits.memory_bytes, processes):
+                ending = ending or "ram-cap"
+            if self._gpus and pids and (ending or self.seconds >= self._gpus_due):
+                self._gpus.sample(pids)
+                self._gpus_due = self.seconds + GPU_SAMPLE_SECONDS
+            if on_progress:
+                on_progress(self._progress())
+            if ending or signals:
+                return ending or "interrupt"
+            time.sleep(POLL_SECONDS)
+
+    def _ending(self, status: int | None, alive: set[int]) -> Ending | None:
+        ranks = [self._journals.by_pid[pid] for pid in self._journals.ranks()]
+        finished = [rank for rank in ranks if rank.steps >= self._limits.steps]
+        working = [rank for rank in ranks if rank.pid in alive and rank not in finished]
+        # A shell script may leave its ranks running in the background.
+        if status is not None and (status != 0 or not (working or finished)):
+            return "exited"
+        if any(rank.last(Failed) for rank in ranks):
+            return "rank-failed" if self._has_lasted("failure", CRASH_GRACE_SECONDS) else None
+        if finished and not working and len(ranks) >= self._journals.expected_ranks():
+            return "finished"
+        if finished and self._has_lasted(sum(rank.steps for rank in ranks), STRAGGLER_SECONDS):
+            return "stragglers"
+        return "timeout" if self.seconds >= self._limits.seconds else None
+
+    def _has_lasted(self, state: object, seconds: float) -> bool:
+        return self.seconds - self._first_seen.setdefault(state, self.seconds) >= seconds
+
+    def _progress(self) -> Progress:
+        steps = [self._journals.by_pid[pid].steps for pid in self._journals.ranks()]
+        return Progress(self.seconds, len(steps), min(steps, default=0), self._limits.steps, self.memory.latest_bytes)
+
+
+@contextmanager
+def catching_interrupts() -> Iterator[list[int]]:
+    """Collects Ctrl-C and requests to terminate in a list, so that the job is ended and what it did is reported."""
+    signals: list[int] = []
+    previous = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # Under `nohup`, a hang-up is meant to be ignored.
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                previous[number] = signal.signal(number, lambda caught, _: signals.append(caught))
+    try:
+        yield signals
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,108 @@
+"""What passes between the supervisor and the probe: one file of orders in, and JSON lines out."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from auditor.model.recording import CheckpointedModel, ShardedModel, Snapshot, SourceLine
+from auditor.model.run import Backend
+
+FORMAT = 1
+# Lines of these kinds are read by the GPU backend, as they were written.
+GPU_KIND_PREFIX = "cuda-"
+
+
+class Orders(Struct, frozen=True, kw_only=True):
+    root: str
+    backend: Backend
+    steps: int
+    # The count to force on a script that starts its own ranks. None leaves it its own.
+    devices: int | None
+    # Whether the processes that `torch.multiprocessing` starts are the ranks.
+    spawns_ranks: bool
+    port: int
+    journals: str
+    shadow: str
+    # Real paths of the folders in which writes are not redirected.
+    writable: list[str]
+    # The lines whose running is to be recorded, by path.
+    watch: dict[str, list[int]]
+    cuda_calls: list[dict[str, Any]]
+
+
+class _Event(Struct, kw_only=True, tag_field="kind", forbid_unknown_fields=True):
+    time: float
+
+
+class Started(_Event, tag="start"):
+    format: int
+    parent: int
+    command: list[str]
+    forked: bool
+    redirected: bool
+
+
+class PackageLoaded(_Event, tag="package"):
+    name: str
+    version: str
+
+
+class RankKnown(_Event, tag="rank"):
+    """A later one replaces an earlier one: the process group knows better than the environment."""
+
+    rank: int
+    local_rank: int | None
+    world_size: int | None
+
+
+class Spawning(_Event, tag="spawn"):
+    ranks: int
+
+
+class LineRan(_Event, tag="line"):
+    path: str
+    line: int
+    step: int
+
+
+class MemoryMeasured(_Event, tag="memory"):
+    snapshot: Snapshot
+    project_files: list[str]
+
+
+class Sharded(_Event, tag="sharded"):
+    """A module became an FSDP unit. `inner` are the earlier units inside it, which `model` includes."""
+
+    unit: int
+    inner: list[int]
+    model: ShardedModel
+
+
+class Checkpointed(_Event, tag="checkpointed"):
+    """Replaces the previous one."""
+
+    models: list[CheckpointedModel]
+
+
+class StepEnded(_Event, tag="step"):
+    """Written after everything that was measured at this step."""
+
+    step: int
+
+
+class Failed(_Event, tag="error"):
+    exception: str
+    message: str
+    traceback: str
+    # The project's innermost line.
+    at: SourceLine | None
+
+
+class Note(_Event, tag="note"):
+    text: str
+
+
+Event = (
+    Started | PackageLoaded | RankKnown | Spawning | LineRan | MemoryMeasured | Sharded | Checkpointed | StepEnded
+    | Failed | Note
+)  # fmt: skip

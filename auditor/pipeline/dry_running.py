@@ -1,0 +1,94 @@
+"""A dry run: scan a script, run it for a few steps, and judge the findings by what happened."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from auditor.dryrun.commands import script_in
+from auditor.dryrun.execution import execute
+from auditor.dryrun.plan import DEFAULT_STEPS, DEFAULT_TIMEOUT, Request, make_plan
+from auditor.dryrun.supervisor import Progress
+from auditor.model.audit import Audit
+from auditor.model.errors import UsageError
+from auditor.model.job import Job
+from auditor.pipeline.assembly import complete
+from auditor.pipeline.last_scan import last_scanned
+from auditor.pipeline.scanning import apply_suppressions, scan
+from auditor.pipeline.verdicts import judge, lines_to_watch
+from auditor.rule.registry import choose_rules
+from auditor.sources.files import absolute, is_folder, relative_name
+from auditor.sources.project import find_root
+from auditor.sources.settings import load_settings
+
+__all__ = ["Progress", "choose_script", "dryrun"]
+
+_MOST_LISTED = 20
+
+
+def dryrun(
+    script: Path | None = None,
+    arguments: Sequence[str] = (),
+    *,
+    root: Path | None = None,
+    devices: int | None = None,
+    steps: int = DEFAULT_STEPS,
+    backend: str = "auto",
+    python: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    command: str | None = None,
+    max_ram: int | None = None,
+    writable: Sequence[Path] = (),
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Audit:
+    """Runs the user's code, from the current folder. The parameters are the options of `audit dryrun`."""
+    request = Request(
+        arguments=arguments,
+        devices=devices,
+        steps=steps,
+        backend=backend,
+        python=python,
+        timeout=timeout,
+        command=command,
+        max_ram=max_ram,
+        writable=writable,
+    )
+    script = choose_script(script, command=command, root=root)
+    root = find_root([script], root)
+    settings = load_settings(root)
+    audit = scan([script], root=root)
+    name = relative_name(script, root)
+    if unread := next((skipped for skipped in audit.files.skipped if skipped.named), None):
+        raise UsageError(f"cannot run {unread.path}: {unread.reason}")
+    job = next((job for job in audit.jobs if job.path == name), Job(path=name))
+
+    plan = make_plan(job, request, root=root, cwd=Path.cwd(), environ=os.environ)
+    audit.command = "dryrun"
+    audit.run, recording = execute(plan, lines_to_watch(audit.findings), on_progress)
+    judge(audit, recording, choose_rules(settings.select, settings.ignore))
+    apply_suppressions(audit, root)
+    return complete(audit, root)
+
+
+def choose_script(script: Path | None, *, command: str | None = None, root: Path | None = None) -> Path:
+    """The one named, else the one in `command`, else the one last scanned from here, else the only entry point."""
+    cwd = Path.cwd()
+    if script is None and command is not None:
+        script = script_in(command, cwd)
+    if script is not None and not is_folder(script):
+        return absolute(script)
+    folder = absolute(script or cwd)
+    candidates = (last_scanned(cwd) if script is None else []) or _entry_points(folder, root)
+    if not candidates:
+        raise UsageError(f"there is no training script in {folder}; name the one to run: `audit dryrun SCRIPT`")
+    if len(candidates) > 1:
+        names = sorted(relative_name(candidate, cwd) for candidate in candidates)
+        more = [f"and {len(names) - _MOST_LISTED} more"] if len(names) > _MOST_LISTED else []
+        listing = "".join(f"\n  {name}" for name in names[:_MOST_LISTED] + more)
+        raise UsageError(f"there are {len(names)} scripts to choose from; name one: `audit dryrun SCRIPT`{listing}")
+    return candidates[0]
+
+
+def _entry_points(folder: Path, root: Path | None) -> list[Path]:
+    root = find_root([folder], root)
+    jobs = [job for job in scan([folder], root=root).jobs if (root / job.path).is_relative_to(folder)]
+    return [root / job.path for job in [job for job in jobs if job.trains] or jobs]

@@ -1,0 +1,36 @@
+"""Joins a run's recording to the scan's findings."""
+
+from collections.abc import Iterable, Iterator
+
+from auditor.model.audit import Audit
+from auditor.model.finding import Evidence, Finding, Location
+from auditor.model.recording import Recording
+from auditor.rule.definition import Judgement, Rule
+from auditor.rule.registry import all_rules
+
+
+def lines_to_watch(findings: Iterable[Finding]) -> Iterator[Location]:
+    return (at for finding in findings for at in (finding.location, *finding.witnesses))
+
+
+def judge(audit: Audit, recording: Recording, rules: Iterable[Rule]) -> None:
+    """Give each finding its verdict, then add what `rules` observe that no finding explains."""
+    for finding in audit.findings:
+        judgement = _judgement(finding, recording)
+        finding.verdict, finding.evidence = judgement.verdict, judgement.evidence
+    predicted = list(audit.findings)
+    for rule in rules:
+        try:
+            audit.findings += map(rule.finding, list(rule.observe(recording, predicted)) if rule.observe else ())
+        except Exception as error:
+            audit.gaps.append(f"The rule `{rule.id}` failed on the run's recording: {error!r}")
+
+
+def _judgement(finding: Finding, recording: Recording) -> Judgement:
+    confirm = all_rules()[finding.rule].confirm
+    if confirm is None:
+        return Judgement("not-exercised", [Evidence("A dry run cannot check this rule.")])
+    try:
+        return confirm(finding, recording)
+    except Exception as error:
+        return Judgement("not-exercised", [Evidence(f"The rule failed on the run's recording: {error!r}")])

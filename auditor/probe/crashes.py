@@ -1,0 +1,59 @@
+"""Records the exception that ends a process. Launchers bury it under their own."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+from . import cuda_contexts
+from .frames import PROBE_FOLDER
+from .patching import edit_arguments
+from .state import Probe
+
+LONGEST_TRACEBACK = 20_000
+
+
+def install(probe: Probe) -> None:
+    previous = sys.excepthook
+
+    def excepthook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        _record(probe, error)
+        previous(kind, error, trace)
+
+    def watch_entry_point(arguments: dict[str, Any]) -> None:
+        entry_point: Callable[..., Any] = arguments["fn"]
+
+        def watched(*args: Any) -> Any:
+            try:
+                return entry_point(*args)
+            except Exception as error:
+                _record(probe, error)
+                raise
+
+        arguments["fn"] = watched
+
+    sys.excepthook = excepthook
+    # A spawned rank hands its exception to the parent, and never reaches the hook.
+    probe.imports.after("torch.multiprocessing.spawn", lambda spawn: edit_arguments(spawn, "_wrap", watch_entry_point))
+
+
+def _record(probe: Probe, error: BaseException) -> None:
+    import traceback
+
+    with probe.journal.attempt("record the job's error"):
+        summary = traceback.TracebackException.from_exception(error)
+        link: traceback.TracebackException | None = summary
+        while link:
+            link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(PROBE_FOLDER)]
+            link = link.__cause__ or link.__context__
+        own = [(path, frame.lineno) for frame in summary.stack if (path := probe.files.path_of(frame.filename))]
+        probe.journal.write(
+            "error",
+            exception=type(error).__name__,
+            message=str(error)[:LONGEST_TRACEBACK],
+            traceback="".join(summary.format())[-LONGEST_TRACEBACK:],
+            at={"path": own[-1][0], "line": own[-1][1] or 1} if own else None,
+        )
+        cuda_contexts.checkpoint()

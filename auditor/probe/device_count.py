@@ -1,0 +1,88 @@
+"""Makes a script that starts its own ranks start as many as `--devices` says."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from typing import Any
+
+from .patching import edit_arguments
+from .ranks import CLAIMED
+from .state import Probe
+
+# Tells spawned ranks the count that the script still believes in.
+SCRIPT_COUNT = "AUDIT_PROBE_SCRIPT_COUNT"
+CONNECTORS = {
+    "lightning.pytorch.trainer.connectors.accelerator_connector": "Trainer",
+    "pytorch_lightning.trainer.connectors.accelerator_connector": "Trainer",
+    "lightning.fabric.connector": "Fabric",
+    "lightning_fabric.connector": "Fabric",
+}
+_CONNECTOR_CLASSES = ("_AcceleratorConnector", "AcceleratorConnector", "_Connector")
+
+
+def install(probe: Probe) -> None:
+    if probe.orders.spawns_ranks:
+        probe.imports.after("torch.multiprocessing.spawn", partial(_patch_spawn, probe))
+    if probe.orders.devices is None:
+        return
+    for module, owner in CONNECTORS.items():
+        probe.imports.after(module, partial(_patch_connector, probe, owner))
+    if probe.orders.spawns_ranks:
+        for module, patch in (
+            ("distributed.distributed_c10d", _patch_group),
+            ("utils.data.distributed", _patch_sampler),
+        ):
+            probe.imports.after(f"torch.{module}", partial(patch, probe.orders.devices))
+
+
+def _patch_connector(probe: Probe, owner: str, module: Any) -> None:
+    devices = probe.orders.devices
+
+    def override(arguments: dict[str, Any]) -> None:
+        # Lightning 1.x has three names for the count.
+        for name in ("devices", "gpus", "num_processes"):
+            asked = arguments.get(name)
+            if asked is not None and asked != devices:
+                probe.journal.note(f"The script's `{owner}({name}={asked!r})` was overridden with `devices={devices}`.")
+            if name in arguments:
+                arguments[name] = devices if name == "devices" else None
+        if arguments.get("num_nodes", 1) != 1:
+            probe.journal.note(f"The script's `num_nodes={arguments['num_nodes']!r}` was overridden with 1.")
+            arguments["num_nodes"] = 1
+
+    connector = next(getattr(module, name) for name in _CONNECTOR_CLASSES if hasattr(module, name))
+    edit_arguments(connector, "_check_device_config_and_set_final_flags", override)
+
+
+def _patch_spawn(probe: Probe, spawn: Any) -> None:
+    def override(arguments: dict[str, Any]) -> None:
+        if CLAIMED in os.environ:
+            return
+        asked, devices = arguments["nprocs"], probe.orders.devices
+        if devices is not None and asked != devices:
+            probe.journal.note(
+                f"The script's `spawn(nprocs={asked})` was overridden with {devices}, as were the sizes given to "
+                "`init_process_group` and `DistributedSampler`. Its own variables keep their values."
+            )
+            os.environ[SCRIPT_COUNT] = str(asked)
+            arguments["nprocs"] = devices
+        probe.journal.write("spawn", ranks=arguments["nprocs"])
+
+    edit_arguments(spawn, "start_processes", override)
+
+
+def _patch_group(devices: int, c10d: Any) -> None:
+    def override(arguments: dict[str, Any]) -> None:
+        if SCRIPT_COUNT in os.environ:
+            arguments["world_size"] = devices
+
+    edit_arguments(c10d, "init_process_group", override)
+
+
+def _patch_sampler(devices: int, module: Any) -> None:
+    def override(arguments: dict[str, Any]) -> None:
+        if str(arguments["num_replicas"]) == os.environ.get(SCRIPT_COUNT):
+            arguments["num_replicas"] = devices
+
+    edit_arguments(module.DistributedSampler, "__init__", override)

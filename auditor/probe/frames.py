@@ -1,0 +1,90 @@
+"""Tells the project's code from libraries', and reads stacks."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+PROBE_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
+_INSTALLED = {"site-packages", "dist-packages"}
+
+Line = tuple[str, int]
+
+
+def frames_above(frame: FrameType | None) -> Iterator[FrameType]:
+    """`frame` and its callers, innermost first."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def as_source_line(line: Line) -> dict[str, Any]:
+    return {"path": line[0], "line": line[1]}
+
+
+class ProjectFiles:
+    def __init__(self, root: str) -> None:
+        self._roots = [os.path.join(folder, "") for folder in (root, os.path.realpath(root))]
+        # An environment inside the project is not its code. A project inside an environment is.
+        prefixes = [os.path.join(prefix, "lib", "python") for prefix in (sys.prefix, sys.base_prefix)]
+        self._foreign = (PROBE_FOLDER, *prefixes)
+        self._paths: dict[str, str | None] = {}
+
+    def path_of(self, filename: str) -> str | None:
+        """Relative to the root, or None if the file is not the project's."""
+        try:
+            return self._paths[filename]
+        except KeyError:
+            return self._paths.setdefault(filename, self._classify(filename))
+
+    def _classify(self, filename: str) -> str | None:
+        # Generated code has names such as `<string>`, and Cython's frames are relative to where they were built.
+        if not os.path.isabs(filename) and not os.path.isfile(filename):
+            return None
+        if filename.startswith(self._foreign):
+            return None
+        for absolute in (os.path.abspath(filename), os.path.realpath(filename)):
+            for root in self._roots:
+                if absolute.startswith(root):
+                    parts = absolute[len(root) :].split(os.sep)
+                    return None if _INSTALLED.intersection(parts) else "/".join(parts)
+        return None
+
+    def stack(self) -> list[dict[str, Any]]:
+        """The calling thread's frames, outermost first, without the probe's own."""
+        stack = []
+        for frame in frames_above(sys._getframe()):
+            code = frame.f_code
+            if not code.co_filename.startswith(PROBE_FOLDER):
+                path = self.path_of(code.co_filename)
+                line = frame.f_lineno or code.co_firstlineno
+                stack.append(
+                    {"path": path or code.co_filename, "line": line, "function": code.co_name, "user": bool(path)}
+                )
+        return stack[::-1]
+
+    def project_stack(self) -> list[dict[str, Any]]:
+        return [as_source_line((frame["path"], frame["line"])) for frame in self.stack() if frame["user"]]
+
+    def loaded_modules(self) -> dict[str, dict[str, Any]]:
+        """The globals of each of the project's modules that is imported, by path."""
+        found = {}
+        for module in list(sys.modules.values()):
+            # Lazy modules import on attribute access, so only the dictionary is read.
+            namespace = instance_dict(module)
+            filename = namespace.get("__file__")
+            if isinstance(filename, str) and (path := self.path_of(filename)):
+                found[path] = namespace
+        return found
+
+
+def instance_dict(value: object) -> dict[str, Any]:
+    """An object's own attributes, read without running its `__getattr__` or `__getattribute__`."""
+    try:
+        attributes = object.__getattribute__(value, "__dict__")
+    except Exception:
+        return {}
+    return attributes if issubclass(type(attributes), dict) else {}

@@ -1,0 +1,50 @@
+"""One append-only file of JSON lines per process, written as things happen: processes die without warning."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from os import open as unredirected_open
+
+from .frames import ProjectFiles
+
+FORMAT = 1
+
+
+class Journal:
+    def __init__(self, folder: str, files: ProjectFiles) -> None:
+        self._folder = folder
+        self._files = files
+        self._said: set[str] = set()
+
+    def write(self, kind: str, **fields: object) -> None:
+        line = json.dumps({"kind": kind, "time": time.time(), **fields}) + "\n"
+        # Opened each time, so that a fork or a job that closes every descriptor needs no care.
+        with suppress(OSError):
+            path = os.path.join(self._folder, f"{os.getpid()}.jsonl")
+            descriptor = unredirected_open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            try:
+                os.write(descriptor, line.encode())
+            finally:
+                os.close(descriptor)
+
+    def write_with_stack(self, kind: str, **fields: object) -> None:
+        self.write(kind, thread=threading.current_thread().name, stack=self._files.stack(), **fields)
+
+    def note(self, text: str) -> None:
+        """A sentence for the report on something that the probe changed or could not see."""
+        if text not in self._said:
+            self._said.add(text)
+            self.write("note", text=text)
+
+    @contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        """A failure of the probe costs one measurement and is reported. It must never become the job's."""
+        try:
+            yield
+        except Exception as error:
+            self.note(f"The probe could not {what}: {type(error).__name__}: {error}")

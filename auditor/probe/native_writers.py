@@ -1,0 +1,47 @@
+"""Redirects the common library calls that hand a path to native code, which never calls Python's `open`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+from .patching import wrap
+from .state import Probe
+
+Use = Literal["read", "write", "update"]
+
+# By module: the function, the position and name of its path argument, and what it does with the file.
+CALLS: dict[str, tuple[tuple[str, int, str, Use], ...]] = {
+    "torch.serialization": (("save", 1, "f", "write"), ("load", 0, "f", "read")),
+    "torch.jit._serialization": (("load", 0, "f", "read"),),
+    "torch.jit._script": (("RecursiveScriptModule.save", 1, "f", "write"),),
+    "safetensors": (("serialize_file", 1, "filename", "write"), ("safe_open", 0, "filename", "read")),
+    "sqlite3.dbapi2": (("connect", 0, "database", "update"),),
+}
+
+
+def install(probe: Probe, to_read: Callable[..., Any], to_write: Callable[..., Any]) -> None:
+    def redirect(position: int, keyword: str, use: Use, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        def redirected(path: Any) -> Any:
+            # SQLite's special names.
+            if not isinstance(path, (str, os.PathLike)) or str(path).startswith((":memory:", "file:")):
+                return path
+            return to_read(path) if use == "read" else to_write(path, keep_content=use == "update")
+
+        if len(args) > position:
+            args = (*args[:position], redirected(args[position]), *args[position + 1 :])
+        elif keyword in kwargs:
+            kwargs[keyword] = redirected(kwargs[keyword])
+        return call(*args, **kwargs)
+
+    def patch(name: str, module: Any) -> None:
+        for function, position, keyword, use in CALLS[name]:
+            class_name, _, attribute = function.rpartition(".")
+            owner = getattr(module, class_name, None) if class_name else module
+            if hasattr(owner, attribute):
+                wrap(owner, attribute, partial(redirect, position, keyword, use))
+
+    for name in CALLS:
+        probe.imports.after(name, partial(patch, name))

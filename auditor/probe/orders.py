@@ -1,0 +1,27 @@
+"""What the supervisor asks of the probe. `model.probe_events.Orders` is the other side."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+VARIABLE = "AUDIT_PROBE"
+
+
+class Orders:
+    root: str
+    backend: str
+    steps: int
+    devices: int | None
+    spawns_ranks: bool
+    port: int
+    journals: str
+    shadow: str
+    writable: list[str]
+    watch: dict[str, list[int]]
+    cuda_calls: list[dict[str, Any]]
+
+    def __init__(self) -> None:
+        with open(os.environ[VARIABLE], encoding="utf-8") as file:
+            vars(self).update(json.load(file))

@@ -1,0 +1,190 @@
+"""A copy-on-write view of the file system, shared by the job's processes through a shadow folder.
+
+What the job writes goes to `files/` in the shadow, under its full path. What it deletes gets a marker in `removed/`.
+Everything here uses the functions that `os` had before they were redirected.
+"""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from os import chmod, getcwd, listdir, lstat, mkdir, readlink, rename, rmdir, symlink, unlink, utime
+from os import open as os_open
+
+_KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/")
+_MOST_LINKS = 40
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return lstat(path)
+    except (OSError, ValueError):
+        return None
+
+
+def _is_folder(path: str) -> bool:
+    status = _status(path)
+    return status is not None and stat.S_ISDIR(status.st_mode)
+
+
+def _failure(code: int, path: str) -> OSError:
+    return OSError(code, os.strerror(code), path)
+
+
+def _make_folders(path: str) -> None:
+    if not _status(path):
+        _make_folders(os.path.dirname(path))
+        with suppress(FileExistsError):
+            mkdir(path)
+
+
+class Overlay:
+    """Apart from `resolve`, its methods take resolved paths, and return paths to give to the system."""
+
+    def __init__(self, shadow: str, writable: Iterable[str]) -> None:
+        self._files = os.path.join(shadow, "files")
+        self._removed = os.path.join(shadow, "removed")
+        self._writable = tuple(os.path.join(folder, "") for folder in writable)
+
+    @property
+    def untouched(self) -> bool:
+        return _status(self._files) is None
+
+    def as_seen(self, path: str) -> str:
+        """The job's name for a path that may be in the shadow."""
+        return (path[len(self._files) :] or "/") if (path + "/").startswith(self._files + "/") else path
+
+    def resolve(self, path: str, *, follow: bool, folder: int | None = None) -> str:
+        """Absolute and free of symbolic links, so that a file has one name and no link leads out of the shadow."""
+        if not path.startswith("/"):
+            path = f"{getcwd() if folder is None else readlink(f'/proc/self/fd/{folder}')}/{path}"
+        pending = [part for part in reversed(self.as_seen(path).split("/")) if part]
+        resolved, links = "/", 0
+        while pending:
+            resolved = os.path.normpath(os.path.join(resolved, pending.pop()))
+            target = self._link_target(resolved) if (pending or follow) and not self._is_kernels(resolved) else None
+            if target is not None:
+                if (links := links + 1) > _MOST_LINKS:
+                    raise _failure(errno.ELOOP, path)
+                resolved = "/" if target.startswith("/") else os.path.dirname(resolved)
+                pending += [part for part in reversed(self.as_seen(target).split("/")) if part]
+        return resolved
+
+    def is_guarded(self, path: str) -> bool:
+        return not (path + "/").startswith(self._writable) and not self._is_kernels(path)
+
+    def for_reading(self, path: str) -> str:
+        if not self.is_guarded(path):
+            return path
+        copy = self._files + path
+        if status := _status(copy):
+            # A folder's copy holds only what has changed.
+            return path if stat.S_ISDIR(status.st_mode) and _is_folder(path) else copy
+        return copy if self._is_removed(path) else path
+
+    def for_writing(self, path: str, *, keep_content: bool) -> str:
+        if not self.is_guarded(path):
+            return path
+        current = self.for_reading(path)
+        status = _status(current)
+        if status and stat.S_IFMT(status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+            return current  # a pipe or a device has no content to lose
+        parent = os.path.dirname(path)
+        if not _is_folder(self.for_reading(parent)):
+            raise _failure(errno.ENOENT, path)
+        _make_folders(self._files + parent.rstrip("/"))
+        if status and current == path:
+            self._copy(path, self._files + path, status, keep_content=keep_content)
+        return self._files + path
+
+    def exists(self, path: str) -> bool:
+        return _status(self.for_reading(path)) is not None
+
+    def has_changes(self, folder: str) -> bool:
+        return self.is_guarded(folder) and _is_folder(self._files + folder)
+
+    def names_in(self, folder: str) -> list[str]:
+        if not self.has_changes(folder):
+            return listdir(self.for_reading(folder))
+        originals = listdir(folder) if _is_folder(folder) else []
+        kept = [name for name in originals if not self._is_removed(os.path.join(folder, name))]
+        return list(dict.fromkeys(kept + listdir(self._files + folder)))
+
+    def remove(self, path: str, *, folder: bool) -> None:
+        if not self.exists(path):
+            raise _failure(errno.ENOENT, path)
+        if _is_folder(self.for_reading(path)) != folder:
+            raise _failure(errno.ENOTDIR if folder else errno.EISDIR, path)
+        if folder and self.names_in(path):
+            raise _failure(errno.ENOTEMPTY, path)
+        self._hide_original(path)
+        with suppress(FileNotFoundError):
+            (rmdir if folder else unlink)(self._files + path)
+
+    def move(self, source: str, destination: str) -> None:
+        if not self.exists(source):
+            raise _failure(errno.ENOENT, source)
+        if source == destination:
+            return
+        if _is_folder(self.for_reading(source)) and _is_folder(self.for_reading(destination)):  # noqa: SIM102
+            if self.names_in(destination):
+                raise _failure(errno.ENOTEMPTY, destination)
+        moved = self._copy_tree(source)
+        rename(self.for_writing(source, keep_content=True), self.for_writing(destination, keep_content=False))
+        for path in moved:
+            self._hide_original(path)
+
+    def _copy_tree(self, path: str) -> list[str]:
+        if not self.is_guarded(path):
+            return []
+        self.for_writing(path, keep_content=True)
+        names = self.names_in(path) if _is_folder(self._files + path) else []
+        return [path, *(inner for name in names for inner in self._copy_tree(os.path.join(path, name)))]
+
+    def _copy(self, original: str, copy: str, status: os.stat_result, *, keep_content: bool) -> None:
+        # Another rank may be copying the same file.
+        with suppress(FileExistsError):
+            if stat.S_ISDIR(status.st_mode):
+                mkdir(copy)
+            elif stat.S_ISLNK(status.st_mode):
+                symlink(readlink(original), copy)
+            else:
+                with open(copy, "xb", opener=os_open) as target:
+                    if keep_content:
+                        with open(original, "rb", opener=os_open) as source:
+                            while block := source.read(1 << 20):
+                                target.write(block)
+                chmod(copy, stat.S_IMODE(status.st_mode))
+                utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    def _hide_original(self, path: str) -> None:
+        if _status(path):
+            # The parent's copy is what tells a listing that the folder has changed.
+            parent = os.path.dirname(path)
+            if not self._is_removed(parent):
+                _make_folders(self._files + parent.rstrip("/"))
+            _make_folders(self._removed)
+            os.close(os_open(self._marker(path), os.O_WRONLY | os.O_CREAT, 0o600))
+
+    def _is_removed(self, path: str) -> bool:
+        return _status(self._marker(path)) is not None
+
+    def _marker(self, path: str) -> str:
+        return os.path.join(self._removed, hashlib.sha256(os.fsencode(path)).hexdigest())
+
+    def _link_target(self, path: str) -> str | None:
+        copy = self._files + path
+        status = _status(copy)
+        if status is None:
+            status, copy = _status(path), path
+        if status is None or not stat.S_ISLNK(status.st_mode) or (copy == path and self._is_removed(path)):
+            return None
+        return readlink(copy)
+
+    @staticmethod
+    def _is_kernels(path: str) -> bool:
+        return (path + "/").startswith(_KERNEL_FOLDERS) and not path.startswith("/dev/shm/")

@@ -1,0 +1,58 @@
+"""Finds out which rank a process is, and has the ranks meet on the run's own loopback port."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from .patching import call_edited, edit_arguments, wrap
+from .state import Probe
+
+# A rank's children inherit its variables. This one tells them that the rank is taken.
+CLAIMED = "AUDIT_PROBE_LOCAL_RANK"
+LOOPBACK = "127.0.0.1"
+
+
+def install(probe: Probe) -> None:
+    local_rank = _number("LOCAL_RANK")
+    if local_rank is not None and local_rank != _number(CLAIMED):
+        rank = _number("RANK")
+        _claim(probe, local_rank if rank is None else rank, _number("WORLD_SIZE"))
+
+    def spawned(arguments: dict[str, Any]) -> None:
+        if CLAIMED not in os.environ:
+            _claim(probe, arguments["i"], None)
+
+    def join_group(init: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        import torch.distributed as dist
+
+        result = call_edited(init, lambda arguments: _meet_on_loopback(probe, arguments), args, kwargs)
+        _claim(probe, dist.get_rank(), dist.get_world_size())
+        return result
+
+    probe.imports.after("torch.multiprocessing.spawn", lambda spawn: edit_arguments(spawn, "_wrap", spawned))
+    probe.imports.after("torch.distributed.distributed_c10d", lambda c10d: wrap(c10d, "init_process_group", join_group))
+
+
+def _claim(probe: Probe, rank: int, world_size: int | None) -> None:
+    local_rank = _number("LOCAL_RANK")
+    os.environ[CLAIMED] = str(rank if local_rank is None else local_rank)
+    probe.journal.write("rank", rank=rank, local_rank=local_rank, world_size=world_size)
+
+
+def _meet_on_loopback(probe: Probe, arguments: dict[str, Any]) -> None:
+    """A script's own address may be a cluster's, and its own port may belong to the real job, running now."""
+    # Under torchrun the launcher holds the store, at an address that it chose.
+    if arguments.get("store") is not None or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        return
+    os.environ.update(MASTER_ADDR=LOOPBACK, MASTER_PORT=str(probe.orders.port))
+    method = arguments.get("init_method") or ""
+    if method.startswith(("tcp://", "file://")):
+        _, mark, query = method.partition("?")
+        arguments["init_method"] = f"tcp://{LOOPBACK}:{probe.orders.port}{mark}{query}"
+
+
+def _number(variable: str) -> int | None:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdecimal() else None

@@ -1,0 +1,66 @@
+"""Writes a rank's memory at the end of each step: live tensors by line, their holders, and PSS."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from .frames import Line, as_source_line
+from .holders import find_holders
+from .patching import wrap
+from .state import Probe
+from .storages import StorageLedger, track_storages
+
+
+def install(probe: Probe) -> None:
+    def start(torch: Any) -> None:
+        ledger = track_storages(probe, torch)
+        probe.after_step["measure memory"] = lambda: _snapshot(probe, torch, ledger)
+        wrap(torch, "compile", compile_eagerly)
+
+    def compile_eagerly(compile: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        # Torch and the frameworks decorate functions of their own as they are imported.
+        if probe.files.path_of(sys._getframe(2).f_code.co_filename):
+            probe.journal.note("`torch.compile` was turned off, so that tensors could be traced to their lines.")
+        return compile(*args, **kwargs)
+
+    probe.imports.after("torch", start)
+
+
+def _snapshot(probe: Probe, torch: Any, ledger: StorageLedger) -> None:
+    # Tensors in a dead cycle are not a leak, unless the job has turned the collector off.
+    if gc.isenabled():
+        gc.collect()
+    sizes: Counter[Line] = Counter()
+    counts: Counter[Line] = Counter()
+    for origin, size in ledger.live():
+        sizes[origin.at] += size
+        counts[origin.at] += 1
+    holders: list[dict[str, Any]] = []
+    searched_all = False
+    with probe.journal.attempt("search for the holders of tensors"):
+        holders, searched_all = find_holders(probe, torch, ledger)
+    lines = [
+        {"at": as_source_line(at), "bytes": size, "tensors": counts[at], "extends_itself": at in ledger.self_extending}
+        for at, size in sizes.items()
+    ]
+    memory = {
+        "step": probe.step,
+        "tensor_bytes": sum(sizes.values()),
+        "pss_bytes": _own_pss(),
+        "lines": lines,
+        "holders": holders,
+        "searched_all": searched_all,
+    }
+    probe.journal.write("memory", snapshot=memory, project_files=sorted(probe.files.loaded_modules()))
+
+
+def _own_pss() -> int | None:
+    try:
+        with open("/proc/self/smaps_rollup", encoding="ascii", errors="replace") as rollup:
+            return next((int(line.split()[1]) * 1024 for line in rollup if line.startswith("Pss:")), None)
+    except OSError:
+        return None

@@ -1,0 +1,63 @@
+"""Puts the probe's parts in place, before the job's first line runs."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from typing import Any
+
+from . import (
+    checkpointing,
+    cpu_only,
+    crashes,
+    cuda_contexts,
+    device_count,
+    lines,
+    ranks,
+    redirection,
+    sharding,
+    snapshots,
+    steps,
+    trackers,
+)
+from .journal import FORMAT
+from .orders import Orders
+from .state import Probe
+
+PARTS = (trackers, cpu_only, crashes, ranks, device_count, steps, snapshots, sharding, checkpointing, lines)
+FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "deepspeed", "transformers", "accelerate", "peft")
+
+
+def start() -> None:
+    probe = Probe(Orders())
+    redirected = False
+    with probe.journal.attempt("redirect writes"):
+        redirection.install(probe)
+        redirected = True
+
+    def announce(*, forked: bool) -> None:
+        probe.journal.write(
+            "start", format=FORMAT, parent=os.getppid(), command=sys.orig_argv, forked=forked, redirected=redirected
+        )
+
+    announce(forked=False)
+    os.register_at_fork(after_in_child=lambda: announce(forked=True))
+    for name in FRAMEWORKS:
+        probe.imports.after(name, lambda module: _report_version(probe, module))
+    if probe.orders.backend == "nvml":
+        probe.imports.after("torch", lambda torch: _watch_contexts(probe, torch))
+    for part in PARTS:
+        with probe.journal.attempt(f"set up `{part.__name__.rpartition('.')[2]}`"):
+            part.install(probe)
+
+
+def _report_version(probe: Probe, module: Any) -> None:
+    if hasattr(module, "__version__"):
+        probe.journal.write("package", name=module.__name__, version=str(module.__version__))
+
+
+def _watch_contexts(probe: Probe, torch: Any) -> None:
+    cuda_contexts.install(torch, probe.journal.write_with_stack, probe.orders.cuda_calls)
+    probe.after_step["read the CUDA contexts"] = cuda_contexts.checkpoint
+    atexit.register(cuda_contexts.checkpoint)

@@ -1,0 +1,22 @@
+"""What every part of the probe in one process shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .frames import ProjectFiles
+from .imports import ImportHooks
+from .journal import Journal
+from .orders import Orders
+
+
+class Probe:
+    def __init__(self, orders: Orders) -> None:
+        self.orders = orders
+        self.files = ProjectFiles(orders.root)
+        self.journal = Journal(orders.journals, self.files)
+        self.imports = ImportHooks(self.journal)
+        # The optimizer steps that have ended in this process.
+        self.step = 0
+        # What to do as each of them ends, under a phrase that completes "could not".
+        self.after_step: dict[str, Callable[[], None]] = {}

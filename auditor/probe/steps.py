@@ -1,0 +1,77 @@
+"""Counts optimizer steps, and holds the process still after the last one."""
+
+from __future__ import annotations
+
+import sys
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from .frames import frames_above
+from .patching import wrap
+from .state import Probe
+
+
+class _Counter:
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._stepped: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._inside_engine = False
+
+    def after_optimizer(self, optimizer: Any, args: object, kwargs: object) -> None:
+        # An optimizer that wraps or extends another one fires the hook for both.
+        hook_caller = sys._getframe(1)
+        nested = any(frame.f_code is hook_caller.f_code for frame in frames_above(hook_caller.f_back))
+        if not nested and not self._inside_engine:
+            self._count(optimizer)
+
+    def engine_step(self, step: Callable[..., Any], engine: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """ZeRO steps its optimizer once per parameter group, and has collectives to run afterwards."""
+        self._inside_engine = True
+        try:
+            result = step(engine, *args, **kwargs)
+        finally:
+            self._inside_engine = False
+        self._count(engine)
+        return result
+
+    def _count(self, optimizer: Any) -> None:
+        """With several optimizers, as in a GAN, a step ends each time that one of them comes round again."""
+        if not self._stepped or optimizer in self._stepped:
+            self._stepped.clear()
+            self._end_step()
+        self._stepped.add(optimizer)
+
+    def _end_step(self) -> None:
+        probe = self._probe
+        probe.step += 1
+        for what, measure in probe.after_step.items():
+            with probe.journal.attempt(what):
+                measure()
+        probe.journal.write("step", step=probe.step)
+        if probe.step >= probe.orders.steps:
+            _wait_to_be_killed()
+
+
+def _wait_to_be_killed() -> NoReturn:
+    """The supervisor measures the whole tree while it stands still.
+
+    Exiting would run the script's `finally` blocks, and a launcher would take it for a failure of the rank.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    while True:
+        time.sleep(60)
+
+
+def install(probe: Probe) -> None:
+    counter = _Counter(probe)
+    probe.imports.after(
+        "torch.optim.optimizer", lambda module: module.register_optimizer_step_post_hook(counter.after_optimizer)
+    )
+    probe.imports.after(
+        "deepspeed.runtime.engine", lambda module: wrap(module.DeepSpeedEngine, "_take_model_step", counter.engine_step)
+    )

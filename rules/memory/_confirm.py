@@ -1,0 +1,92 @@
+"""A dry run's verdict on the findings whose harm is memory that grows with each step."""
+
+from collections.abc import Callable
+
+from auditor.rule import (
+    FEWEST_STEPS,
+    Evidence,
+    Finding,
+    HolderHistory,
+    Judgement,
+    RankRecording,
+    Recording,
+    format_bytes,
+    settled,
+    unheld_lines,
+)
+
+from ._growth import graph_evidence, histories_of, holder_evidence, line_evidence
+
+
+def confirm_growth(finding: Finding, recording: Recording) -> Judgement:
+    """For a container that gains tensors and is never emptied."""
+    evidence = []
+    for rank in _ranks_that_ran(finding, recording):
+        histories = histories_of(finding, rank)
+        growing = [history for history in histories if history.bytes.rises and history.latest.limit is None]
+        evidence += [holder_evidence(history, rank) for history in growing[:1]]
+        if not histories:
+            lines = [line for line in unheld_lines(rank) if finding.covers(line.at.path, line.at.line)]
+            evidence += [line_evidence(line, rank) for line in lines[:1]]
+    return Judgement("confirmed", evidence) if evidence else _no_harm_seen(finding, recording, _why_it_is_bounded)
+
+
+def confirm_retained_graph(finding: Finding, recording: Recording) -> Judgement:
+    """For a value that outlives the step together with its autograd history."""
+    evidence = []
+    for rank in _ranks_that_ran(finding, recording):
+        chained = [h for h in histories_of(finding, rank) if h.chains_graphs and h.latest.limit is None]
+        evidence += [graph_evidence(history, rank) for history in chained[:1]]
+    return Judgement("confirmed", evidence) if evidence else _no_harm_seen(finding, recording, _why_no_graph_is_kept)
+
+
+def _why_it_is_bounded(history: HolderHistory) -> str | None:
+    holder = history.latest
+    if holder.limit is not None:
+        return f"stops at {holder.limit:,} entries"
+    if not any(history.bytes.values):
+        return "held no tensors"
+    if history.bytes.falls:
+        return "let go of its tensors during the run"
+    return None if any(history.bytes.changes) else f"stayed at {format_bytes(holder.bytes)}"
+
+
+def _why_no_graph_is_kept(history: HolderHistory) -> str | None:
+    if history.latest.limit is not None:
+        return f"stops at {history.latest.limit:,} entries"
+    return {0: "held no autograd graph", 1: "never held more than one step's graph"}.get(history.most_graph_steps)
+
+
+def _ranks_that_ran(finding: Finding, recording: Recording) -> list[RankRecording]:
+    return [
+        recording.by_rank[rank] for rank in sorted(recording.executed(finding.path, finding.line, finding.end_line))
+    ]
+
+
+def _no_harm_seen(finding: Finding, recording: Recording, explain: Callable[[HolderHistory], str | None]) -> Judgement:
+    """It is a pass only if every rank that ran the line did so often enough, with the holder in view."""
+    ranks = _ranks_that_ran(finding, recording)
+    if not ranks:
+        return _not_exercised("This line did not run." if recording.completed else "The run ended before this line.")
+    evidence = []
+    for rank in ranks:
+        steps = [snapshot.step for snapshot in settled(rank.snapshots)]
+        if len(steps) < FEWEST_STEPS:
+            advice = " Raise `--steps`." if recording.completed else ""
+            return _not_exercised(f"Growth takes {FEWEST_STEPS} steps to show, and the run had {len(steps)}.{advice}")
+        ran = rank.steps_that_ran(finding.path, finding.line, finding.end_line).intersection(steps[:-1])
+        if len(ran) < FEWEST_STEPS - 1:
+            return _not_exercised("This line ran too seldom in these steps to show a trend. Raise `--steps`.")
+        histories = histories_of(finding, rank)
+        if not histories:
+            return _not_exercised(f"This line ran, but `{finding.subject}` was not in reach when a step ended.")
+        reasons = [explain(history) for history in histories]
+        if None in reasons:
+            return _not_exercised(f"`{finding.subject}` changed too little to show a trend. Raise `--steps`.")
+        text = f"Rank {rank.rank}: this line ran in {len(ran)} of the steps compared, and"
+        evidence.append(Evidence(f"{text} `{histories[0].latest.name}` {reasons[0]}.", rank=rank.rank))
+    return Judgement("not-reproduced", evidence)
+
+
+def _not_exercised(reason: str) -> Judgement:
+    return Judgement("not-exercised", [Evidence(reason)])

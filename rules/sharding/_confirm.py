@@ -1,0 +1,86 @@
+"""A dry run's verdict on the findings about FSDP's units and gradient checkpointing."""
+
+from collections.abc import Sequence
+
+from auditor.rule import (
+    CheckpointedModel,
+    Evidence,
+    Finding,
+    Judgement,
+    Recording,
+    ShardedModel,
+    SourceLine,
+    format_bytes,
+)
+
+
+def confirm_single_unit(finding: Finding, recording: Recording) -> Judgement:
+    """For a model that FSDP wraps with no policy."""
+    models = [
+        (number, model)
+        for number, rank in sorted(recording.by_rank.items())
+        for model in rank.sharded
+        if model.unit_parameters and _set_up_by(finding, model.stack)
+    ]
+    if not models:
+        return _not_seen(finding, recording, "no model was wrapped in FSDP")
+    sharded = [(number, model) for number, model in models if model.shards > 1]
+    if not sharded:
+        return _not_exercised("The model was on one rank or replicated, so nothing was sharded. Try `--devices 2`.")
+    single = [(number, model) for number, model in sharded if len(model.unit_parameters) == 1]
+    evidence = [_units(number, model) for number, model in single or sharded]
+    return Judgement("confirmed" if single else "not-reproduced", evidence)
+
+
+def _units(rank: int, model: ShardedModel) -> Evidence:
+    total, largest = sum(model.unit_parameters), max(model.unit_bytes)
+    if len(model.unit_parameters) == 1:
+        text = (
+            f"Rank {rank}: one unit holds all {total:,} parameters of `{model.model}`, so {format_bytes(largest)} are "
+            f"gathered at once, against {format_bytes(largest / model.shards)} for the rank's shard."
+        )
+    else:
+        text = (
+            f"Rank {rank}: `{model.model}` is split into {len(model.unit_parameters):,} units, and the largest holds "
+            f"{max(model.unit_parameters) / total:.0%} of its {total:,} parameters."
+        )
+    return Evidence(text, rank=rank, bytes=largest)
+
+
+def confirm_checkpointing_skipped(finding: Finding, recording: Recording) -> Judgement:
+    """For gradient checkpointing on layers that stay in eval mode."""
+    models = [
+        (number, model)
+        for number, rank in sorted(recording.by_rank.items())
+        for model in rank.checkpointed
+        if model.ran and _set_up_by(finding, model.stack)
+    ]
+    if not models:
+        return _not_seen(finding, recording, "no checkpointed layer took part in an optimizer step")
+    if skipped := [(number, model) for number, model in models if model.in_eval_mode and not model.recomputed]:
+        return Judgement("confirmed", [_recomputation(number, model) for number, model in skipped])
+    if all(model.recomputed for _, model in models):
+        return Judgement("not-reproduced", [_recomputation(number, model) for number, model in models])
+    return _not_exercised("The layers ran in training mode, but no backward pass went through them.")
+
+
+def _recomputation(rank: int, model: CheckpointedModel) -> Evidence:
+    text = f"Rank {rank}: checkpointing is on for {model.layers} `{model.layer_class}` layers"
+    if model.recomputed:
+        return Evidence(f"{text}, and {model.recomputed} were recomputed during backward.", rank=rank)
+    return Evidence(f"{text}; {model.in_eval_mode} ran in eval mode, and no layer was recomputed.", rank=rank)
+
+
+def _set_up_by(finding: Finding, stack: Sequence[SourceLine]) -> bool:
+    # A rank that Lightning spawns has none of the project's frames.
+    return not stack or any(finding.covers(at.path, at.line) for at in stack)
+
+
+def _not_seen(finding: Finding, recording: Recording, absence: str) -> Judgement:
+    if recording.executed(finding.path, finding.line, finding.end_line):
+        return _not_exercised(f"This line ran, but {absence}{'' if recording.completed else ' before the run ended'}.")
+    return _not_exercised("This line did not run." if recording.completed else "The run ended before this line.")
+
+
+def _not_exercised(reason: str) -> Judgement:
+    return Judgement("not-exercised", [Evidence(reason)])
