@@ -24,6 +24,11 @@ class Location(Struct, frozen=True, order=True):
     end_line: int = 1
     end_column: int = 1
 
+    def contains(self, other: "Location") -> bool:
+        starts_within = (self.line, self.column) <= (other.line, other.column)
+        ends_within = (other.end_line, other.end_column) <= (self.end_line, self.end_column)
+        return self.path == other.path and starts_within and ends_within
+
 
 class Related(Struct, frozen=True):
     """One link in a chain of evidence. Without columns it stands for whole lines."""

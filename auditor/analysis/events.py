@@ -1,0 +1,250 @@
+"""What a job does, as the interpreter records it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from auditor.analysis.conditions import Condition
+from auditor.analysis.values import Container, Unknown, Value
+from auditor.model.finding import Location
+from auditor.model.job import Launcher
+from auditor.sources.python import ir
+
+ContextKind = Literal[
+    "script", "library", "main", "import", "class", "default", "call", "forward", "loop", "branch", "thread", "process",
+    "version",
+]  # fmt: skip
+
+
+class Site(NamedTuple):
+    """The project's own expression or statement that is being run, even while a framework's stub does the work."""
+
+    path: str
+    node: ir.Node
+
+    @property
+    def location(self) -> Location:
+        return Location(self.path, *self.node.span)
+
+    def argument(self, keyword: str) -> Location | None:
+        if isinstance(self.node, ir.Call):
+            for argument in self.node.arguments:
+                if argument.keyword == keyword:
+                    return Location(self.path, *argument.span)
+        return None
+
+
+@dataclass(eq=False, slots=True)
+class Context:
+    """One level of what encloses an event. Events share these nodes, so together they form the job's call tree.
+
+    A `branch` is an `if` on something that the scan cannot know. A `version` holds for some releases only.
+    """
+
+    kind: ContextKind
+    site: Site
+    parent: Context | None
+    # The function or module that is entered, or a clause about the version.
+    name: str = ""
+    # For a loop: when it began, on the clock that dates containers, and whether it reads batches.
+    age: int = 0
+    over_batches: bool = False
+
+    def outwards(self) -> Iterator[Context]:
+        context: Context | None = self
+        while context:
+            yield context
+            context = context.parent
+
+    def nearest(self, *kinds: ContextKind) -> Context | None:
+        return next((context for context in self.outwards() if context.kind in kinds), None)
+
+
+class Moment(NamedTuple):
+    """The interpreter's state when an event happened."""
+
+    order: int
+    site: Site
+    context: Context
+    guard: Condition
+    # The thread's current device had been selected; or code that the scan cannot see may have selected it.
+    selected: Condition
+    unsure: Condition
+
+
+@dataclass(eq=False)
+class Event:
+    moment: Moment
+
+    @property
+    def at(self) -> Location:
+        return self.moment.site.location
+
+    @property
+    def guard(self) -> Condition:
+        return self.moment.guard
+
+    @property
+    def context(self) -> Context:
+        return self.moment.context
+
+    @property
+    def unselected(self) -> Condition:
+        return self.moment.guard & ~self.moment.selected
+
+    def precedes(self, other: Event) -> bool:
+        return self.moment.order < other.moment.order
+
+    def argument(self, keyword: str) -> Location:
+        """Where the call passes this keyword, else the whole call."""
+        return self.moment.site.argument(keyword) or self.at
+
+    def within(self, context: Context) -> bool:
+        return context in self.context.outwards()
+
+
+@dataclass(eq=False)
+class MultiProcess(Event):
+    """Evidence that the job runs as several ranks."""
+
+    reason: str
+    firm: bool
+    launcher: Launcher
+    devices: int | None = None
+    on_cpu: bool = False
+
+
+@dataclass(eq=False)
+class GroupStarted(Event):
+    nccl: Condition
+
+
+@dataclass(eq=False)
+class DeviceSelected(Event):
+    by: str
+    # The process sees one GPU only, so every thread and every saved index lands on it.
+    isolates: bool = False
+    # It lasts for one `with` block.
+    temporary: bool = False
+
+
+@dataclass(eq=False)
+class CudaUsed(Event):
+    what: str
+    effect: Literal["driver", "context"]
+    device: Value
+    # A clause, if the effect occurs on some cards or in some states only.
+    only: str | None = None
+
+
+@dataclass(eq=False)
+class GpusProbed(Event):
+    """`auto_select_gpus` was passed, or `find_usable_cuda_devices` was called."""
+
+    by: Literal["auto_select_gpus", "find_usable_cuda_devices"]
+    enabled: Condition
+    count: Value
+
+
+@dataclass(eq=False)
+class CheckpointLoaded(Event):
+    what: str
+    path: Value
+    map_location: Value
+    result: Value
+
+
+@dataclass(eq=False)
+class CheckpointSaved(Event):
+    path: Value
+
+
+@dataclass(eq=False)
+class StateRestored(Event):
+    state: Value
+
+
+@dataclass(eq=False)
+class ModelLoaded(Event):
+    model: Value
+    device_map: Value
+    # No map was given, and quantised weights go to the current device.
+    implied: Condition
+
+
+@dataclass(eq=False)
+class Zero3Enabled(Event):
+    """From here on Transformers partitions the models that it loads."""
+
+
+@dataclass(eq=False)
+class Sharded(Event):
+    api: str
+    model: Value
+    # When nothing tells it where to split the model, and it does shard.
+    without_policy: Condition
+    # The strategy object or name that asked for it, if this is a framework's call.
+    asked_at: Location | None = None
+
+
+@dataclass(eq=False)
+class CheckpointingEnabled(Event):
+    model: Value
+
+
+@dataclass(eq=False)
+class Forward(Event):
+    """A forward pass of a model that has gradient checkpointing on."""
+
+    model: Value
+    enabled: CheckpointingEnabled
+    in_eval_mode: Condition
+    output: Unknown
+
+
+@dataclass(eq=False)
+class Backward(Event):
+    root: Value
+
+
+@dataclass(eq=False)
+class OptimizerStep(Event):
+    pass
+
+
+@dataclass(eq=False)
+class Stored(Event):
+    """A container that is older than an enclosing loop got one more item."""
+
+    container: Container
+    value: Value
+
+
+@dataclass(eq=False)
+class Emptied(Event):
+    """A container lost items, or was replaced."""
+
+    container: Container
+
+
+@dataclass(eq=False)
+class Assigned(Event):
+    value: Value
+
+
+@dataclass(eq=False)
+class Carried(Event):
+    """A variable or attribute that a loop changed in two successive iterations."""
+
+    loop: Context
+    holder: str
+    before: Value
+    after: Value
+    writes: list[Assigned] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Unresolved(Event):
+    name: str

@@ -1,0 +1,107 @@
+"""Questions about the autograd graph. They are asked after the job has run, when every backward pass is known."""
+
+from collections.abc import Callable, Iterable
+
+from auditor.analysis.conditions import ALWAYS, NEVER, Condition
+from auditor.analysis.values import Container, Unknown, Value, is_tensor, options
+from auditor.model.finding import Location
+
+
+class Graphs:
+    def __init__(self, roots: Iterable[Value]) -> None:
+        starts = list(roots)
+        self._backpropagated = ancestors(starts, lambda node: bool(node.tracked))
+        # A loss has a graph even if the scan did not see where it came from, and so has its only operand.
+        losses = ancestors(starts, lambda node: not node.needs_proof and len(_operands(node)) == 1)
+        self._losses = {node for node in losses if not node.input}
+        self._attached: dict[Unknown, Condition] = {}
+
+    def is_backpropagated(self, value: Value) -> bool:
+        return any(node in self._backpropagated for _, node in unknowns_in(value))
+
+    def is_freed(self, value: Value) -> bool:
+        """Whether a backward pass released the activations behind it."""
+        behind = ancestors([value], lambda node: bool(node.tracked))
+        return any(node in self._backpropagated and (node.origin or node in self._losses) for node in behind)
+
+    def holds_tensor(self, value: Value) -> bool:
+        return any(is_tensor(node) or self.attached(node) for _, node in unknowns_in(value))
+
+    def attached(self, value: Value) -> Condition:
+        """When it has autograd history."""
+        result = NEVER
+        for when, node in unknowns_in(value):
+            if node not in self._attached:
+                self._attached[node] = self._is_attached(node)
+            result |= when & self._attached[node]
+        return result
+
+    def depends_on(self, value: Value, earlier: Value, *, computed: bool) -> Condition:
+        """When its graph includes `earlier`. With `computed`, being `earlier` itself does not count."""
+        targets = {node for _, node in unknowns_in(earlier)}
+        known: dict[tuple[Unknown, bool], Condition] = {}
+
+        def search(start: Value, counts: bool) -> Condition:
+            found = NEVER
+            for when, node in unknowns_in(start):
+                if (node, counts) not in known:
+                    known[node, counts] = visit(node, counts)
+                found |= when & known[node, counts]
+            return found
+
+        def visit(node: Unknown, counts: bool) -> Condition:
+            if node in targets:
+                return ALWAYS if counts else NEVER
+            found = NEVER
+            # A function that the scan cannot see may be the very one that detaches.
+            if node.tracked and (not node.needs_proof or (node.owner and node in self._backpropagated)):
+                for source in node.sources:
+                    found |= search(source, counts or not node.selects)
+            return found & node.tracked
+
+        return search(value, not computed)
+
+    def forward_behind(self, value: Value) -> Location | None:
+        """The last call of a model that its graph comes from."""
+        behind = ancestors([value], lambda node: bool(node.tracked))
+        starts = [node for node in behind if node.origin and self.attached(node)]
+        return max(starts, key=lambda node: node.slots.age).origin if starts else None
+
+    def _is_attached(self, node: Unknown) -> Condition:
+        if node in self._losses and not node.selects:
+            return node.tracked if node.sources else ALWAYS
+        if not node.tracked or (node.needs_proof and node not in self._backpropagated):
+            return NEVER
+        found = ALWAYS if node.origin else NEVER
+        for source in node.sources:
+            found |= self.attached(source)
+        return found & node.tracked
+
+
+def unknowns_in(value: Value, depth: int = 3) -> list[tuple[Condition, Unknown]]:
+    found: list[tuple[Condition, Unknown]] = []
+    for when, option in options(value):
+        if isinstance(option, Unknown):
+            found.append((when, option))
+        elif isinstance(option, Container) and depth:
+            found += [
+                (when & inner, node) for held in option.contents() for inner, node in unknowns_in(held, depth - 1)
+            ]
+    return found
+
+
+def ancestors(values: Iterable[Value], follow: Callable[[Unknown], bool] = lambda _: True) -> dict[Unknown, None]:
+    """These values and all that they were computed from, nearest first."""
+    found = dict.fromkeys(node for value in values for _, node in unknowns_in(value))
+    pending = list(found)
+    for node in pending:
+        for source in node.sources if follow(node) else ():
+            for _, parent in unknowns_in(source):
+                if parent not in found:
+                    found[parent] = None
+                    pending.append(parent)
+    return found
+
+
+def _operands(node: Unknown) -> list[Value]:
+    return [source for source in node.sources if not (isinstance(source, Unknown) and source.input)]

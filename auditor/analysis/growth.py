@@ -1,0 +1,115 @@
+"""What outlives a training step: containers that gain tensors, and values that chain one step's graph to the next."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from auditor.analysis.conditions import Condition, any_of
+from auditor.analysis.events import Assigned, Backward, Carried, Context, Emptied, Event, OptimizerStep, Stored
+from auditor.analysis.graphs import ancestors
+from auditor.analysis.timeline import Timeline
+from auditor.analysis.values import Container, Value, is_tensor
+from auditor.model.finding import Location
+
+MOST_MAKERS = 3
+
+
+@dataclass(frozen=True)
+class Accumulation:
+    """A container that gains a tensor on each step."""
+
+    store: Stored
+    step_loop: Context
+    # It lives through a whole training run, and nothing empties it meanwhile.
+    unbounded: bool
+    # The run is one pass over a loader.
+    single_pass: bool
+    # It is stored under a test whose outcome the scan cannot know, so perhaps on few steps.
+    occasional: bool
+    # Code that the scan could not follow may empty it.
+    may_be_emptied: bool
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A place whose new value on each step is computed from its old one, graph and all."""
+
+    carried: Carried
+    write: Assigned
+    when: Condition
+    # On some steps it is set afresh.
+    sometimes_reset: bool
+
+
+def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
+    loops = _Loops(timeline)
+    for store in timeline.of(Stored):
+        container = store.container
+        outlived = [loop for loop in _loops_around(store) if container.age < loop.age]
+        step_loop = next(filter(loops.is_step, outlived), None)
+        if container.bounded or not step_loop or not timeline.graphs.holds_tensor(store.value):
+            continue
+        run = next((loop for loop in reversed(_loops_around(store)) if loop in loops.training), None)
+        unbounded = run is not None and run in outlived and not _is_emptied(timeline, store, run)
+        inside = _contexts_inside(store, step_loop)
+        yield Accumulation(
+            store,
+            step_loop,
+            unbounded,
+            single_pass=run is not None and run.over_batches,
+            occasional=any(context.kind == "branch" for context in inside),
+            may_be_emptied=unbounded and (container.escaped or timeline.may_be_emptied_elsewhere(container.holder)),
+        )
+
+
+def chains(timeline: Timeline) -> Iterator[Chain]:
+    loops, graphs = _Loops(timeline), timeline.graphs
+    for carried in timeline.of(Carried):
+        if not loops.is_step(carried.loop) or not (attached := graphs.attached(carried.before)):
+            continue
+        if carried.loop not in loops.training and graphs.is_backpropagated(carried.before):
+            continue
+        for write in carried.writes:
+            when = write.guard & attached & graphs.depends_on(write.value, carried.before, computed=True)
+            kept = graphs.depends_on(carried.after, write.value, computed=False)
+            if when & kept and not graphs.is_backpropagated(write.value):
+                yield Chain(carried, write, when & kept, sometimes_reset=bool(when & carried.guard & ~kept))
+                break
+
+
+def makers(value: Value) -> list[Location]:
+    """The lines that made this tensor, nearest first. A run sees those, not the line that keeps it."""
+    places = (node.made_at for node in ancestors([value]) if node.made_at and (is_tensor(node) or node.sources))
+    return list(dict.fromkeys(places))[:MOST_MAKERS]
+
+
+class _Loops:
+    def __init__(self, timeline: Timeline) -> None:
+        stepping = {loop for step in timeline.of(OptimizerStep) for loop in _loops_around(step)}
+        self.training = set(stepping)
+        self._steps: set[Context] = set()
+        for backward in timeline.of(Backward):
+            around = _loops_around(backward)
+            self.training.update(around)
+            # A loop that accumulates gradients is part of one step.
+            self._steps.update([loop for loop in around if loop in stepping][:1] or around[:1])
+
+    def is_step(self, loop: Context) -> bool:
+        return (loop.over_batches or loop in self._steps) and loop.nearest("forward") is None
+
+
+def _loops_around(event: Event) -> list[Context]:
+    """Innermost first."""
+    return [context for context in event.context.outwards() if context.kind == "loop"]
+
+
+def _contexts_inside(event: Event, outer: Context) -> list[Context]:
+    contexts = list(event.context.outwards())
+    return contexts[: contexts.index(outer)]
+
+
+def _is_emptied(timeline: Timeline, store: Stored, run: Context) -> bool:
+    holders: list[Container] = [store.container]
+    while holders[-1].parent and holders[-1].parent not in holders:
+        holders.append(holders[-1].parent)
+    emptied = any_of(event.guard for event in timeline.of(Emptied) if event.container in holders and event.within(run))
+    return bool(emptied & store.guard)

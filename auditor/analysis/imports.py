@@ -1,0 +1,71 @@
+"""Finds the project's file for an import."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+
+from auditor.frameworks.libraries import is_never_vendored
+
+
+class Importer:
+    """Looks where Python would for a script, then where projects usually put themselves on the path."""
+
+    def __init__(self, root: Path, script: Path) -> None:
+        self._root = root
+        above = [folder for folder in script.parents if folder.is_relative_to(root)] or [script.parent]
+        outside_package = next((folder for folder in above if "__init__.py" not in _listing(folder)), root.parent)
+        self._folders = list(dict.fromkeys([script.parent, outside_package, root, root / "src", *above]))
+        self._outside_package = outside_package
+
+    def add_folder(self, folder: Path) -> None:
+        if folder.is_relative_to(self._root) and folder not in self._folders:
+            self._folders.append(folder)
+
+    def top_level(self, name: str, rest: list[str], importing: Path) -> Path | None:
+        """The file or folder of `import name`, which goes on to the submodules `rest`."""
+        if is_never_vendored(name):
+            return None
+        bare_folders = []
+        for folder in dict.fromkeys([*self._folders, importing.parent]):
+            found = submodule(folder, name)
+            # A file that imports its own name means the installed package.
+            if found is None or (found == importing and found.name != "__init__.py"):
+                continue
+            if found.suffix == ".py":
+                if folder in self._folders or "__init__.py" not in _listing(folder):
+                    return found if found.is_relative_to(self._root) or folder in self._folders[:1] else None
+            elif any(submodule(found, part) for part in rest):
+                bare_folders.append(found)
+        # A folder of data called `datasets` or `wandb` does not hide the installed package.
+        return bare_folders[0] if bare_folders else None
+
+    def dotted_name(self, file: Path) -> str:
+        base = self._outside_package if file.is_relative_to(self._outside_package) else file.parent
+        return ".".join(part for part in file.relative_to(base).with_suffix("").parts if part != "__init__")
+
+
+def submodule(folder: Path, name: str) -> Path | None:
+    """A package's `__init__.py`, a module's file, or the folder of a namespace package."""
+    names = _listing(folder)
+    if name in names and "__init__.py" in _listing(folder / name):
+        return folder / name / "__init__.py"
+    if f"{name}.py" in names:
+        return folder / f"{name}.py"
+    return folder / name if name in names and _listing(folder / name) else None
+
+
+def package_folder(path: Path) -> Path | None:
+    """The folder that holds the submodules of the module at `path`."""
+    return path.parent if path.name == "__init__.py" else None if path.suffix == ".py" else path
+
+
+def forget_listings() -> None:
+    _listing.cache_clear()
+
+
+@lru_cache(maxsize=4096)
+def _listing(folder: Path) -> frozenset[str]:
+    try:
+        return frozenset(os.listdir(folder))  # noqa: PTH208
+    except OSError:
+        return frozenset()

@@ -1,0 +1,241 @@
+"""Calls. The project's functions and the frameworks' stubs are run in place."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from auditor.analysis.conditions import NEVER, any_of
+from auditor.analysis.events import Backward, Carried, Site
+from auditor.analysis.interpreter import (
+    attributes,
+    classes,
+    containers,
+    expressions,
+    externals,
+    methods,
+    models,
+    statements,
+    stubs,
+    tensors,
+    unknowns,
+)
+from auditor.analysis.interpreter.machine import STATEMENT_BUDGET, Frame, Machine, Profile
+from auditor.analysis.interpreter.natives.inputs import free_input
+from auditor.analysis.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Bound,
+    Choice,
+    Class,
+    Container,
+    Decorated,
+    External,
+    Function,
+    Instance,
+    Method,
+    PendingContext,
+    Scope,
+    Slots,
+    Unknown,
+    Value,
+    choose,
+    may_be_missing,
+    narrow,
+    options,
+    or_else,
+)
+from auditor.sources.python import ir
+
+DEEPEST_CALLS = 120
+# A function that has cost this many statements over several calls, to no effect, is not entered again.
+QUIET_STATEMENTS = 3000
+CHEAP_STATEMENTS = 12
+
+
+def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
+    match callee:
+        case Function():
+            return call_function(m, callee, arguments)
+        case Bound():
+            return call(m, callee.function, arguments.prepend(callee.receiver))
+        case External():
+            return externals.call(m, callee, arguments)
+        case Unknown():
+            return unknowns.call(m, callee, arguments)
+        case Method():
+            return methods.call_method(m, callee.receiver, callee.name, arguments)
+        case Class():
+            return classes.instantiate(m, callee, arguments)
+        case Choice():
+            return m.each(callee, lambda one: call(m, one, arguments))
+        case Decorated("contextmanager"):
+            return PendingContext(callee.function, arguments)
+        case Decorated():
+            return call(m, callee.function, arguments)
+        case Instance() if method := attributes.defined(m, callee, "__call__"):
+            return call(m, method, arguments)
+        case Instance() if attributes.defined(m, callee, "forward"):
+            return models.run(m, callee, arguments)
+    return tensors.opaque_result(m, arguments)
+
+
+def define(m: Machine, node: ir.FunctionDef) -> Function:
+    defaults = {}
+    for parameter in node.parameters:
+        if parameter.default:
+            with m.inside("default", node.name) if isinstance(parameter.default, ir.Call) else nullcontext():
+                defaults[parameter.name] = expressions.evaluate(m, parameter.default)
+    function = Function(node, m.frame.scope, defaults)
+    if m.frame.scope.module.shown:
+        m.functions.setdefault(id(node), function)
+    return function
+
+
+def decorate(m: Machine, value: Value, decorators: list[ir.Expr]) -> Value:
+    """A decorator that the scan cannot follow is taken to keep what it decorates."""
+    for expression in reversed(decorators):
+        if isinstance(expression, ir.Attribute) and expression.name in ("setter", "deleter"):
+            return expressions.evaluate(m, expression.value)
+        decorator = expressions.evaluate(m, expression)
+        if m.frame.scope.module.shown:
+            m.site = Site(m.frame.scope.module.shown, expression)
+        if isinstance(stubs.resolve(m, decorator), Unknown) or externals.is_opaque(m, decorator):
+            continue
+        decorated = call(m, decorator, Arguments([value]))
+        kept = value
+        value = choose(
+            (when, kept if isinstance(option, Unknown) or option == NONE else option)
+            for when, option in options(decorated)
+        )
+    return value
+
+
+def call_function(
+    m: Machine, function: Function, arguments: Arguments, on_yield: Callable[[Value], None] | None = None
+) -> Value:
+    definition, in_project = function.definition, bool(function.scope.module.shown)
+    if in_project and (declared := externals.declared_in_settings(m, definition.name)):
+        return declared
+    profile = m.profiles.setdefault(id(definition), Profile())
+    if not _may_enter(m, function, profile):
+        return tensors.opaque_result(m, arguments)
+
+    scope = Scope(Slots(m.path), function.scope.module, function.scope, definition)
+    _bind_arguments(m, function, arguments, scope.slots)
+    frame = Frame(scope, m.path, arguments.positional[0] if arguments.positional else None, on_yield=on_yield)
+    produced = _collect_yields(m, frame) if definition.is_generator and not on_yield else None
+
+    outer, site, entry, statements_before, events_before = m.frame, m.site, m.path, m.statements, len(m.events)
+    m.frame = frame
+    m.depth += 1
+    profile.active += 1
+    try:
+        with m.inside("call", _qualified(function)) if in_project else nullcontext():
+            statements.run_outermost(m, definition.body)
+    finally:
+        m.frame, m.site = outer, site
+        m.depth -= 1
+        profile.active -= 1
+    profile.calls += 1
+    profile.statements += m.statements - statements_before
+    if not profile.eventful:
+        profile.eventful = any(not isinstance(event, Carried | Backward) for event in m.events[events_before:])
+
+    frame.returns.append((m.path, Unknown() if frame.ignored_raise else NONE))
+    m.path = any_of(when for when, _ in frame.returns) or entry
+    return produced or narrow(choose(frame.returns), m.path)
+
+
+def run_as_context(m: Machine, pending: PendingContext, body: Callable[[Value], None]) -> None:
+    """Runs a `@contextmanager` function, with the `with` block in place of its `yield`."""
+    frame, context = m.frame, m.context
+    entered = left = NEVER
+
+    def on_yield(value: Value) -> None:
+        nonlocal entered, left
+        inner, entry = (m.frame, m.context, m.site), m.path
+        m.frame, m.context = frame, context
+        body(value)
+        entered, left = entered | entry, left | (entry & ~m.path)
+        (m.frame, m.context, m.site), m.path = inner, entry
+
+    if isinstance(pending.function, Function):
+        call_function(m, pending.function, pending.arguments, on_yield)
+    if not entered:
+        body(Unknown())
+    m.path &= ~left
+
+
+def _qualified(function: Function) -> str:
+    owner = function.scope.defines
+    return f"{owner.name}.{function.definition.name}" if owner else function.definition.name
+
+
+def _may_enter(m: Machine, function: Function, profile: Profile) -> bool:
+    if m.depth >= DEEPEST_CALLS:
+        m.cut_short(f"calls nested more than {DEEPEST_CALLS} deep were not followed")
+        return False
+    if not function.scope.module.shown:
+        return profile.active < 8
+    if m.statements > STATEMENT_BUDGET:
+        m.cut_short(f"calls made after the first {STATEMENT_BUDGET:,} statements were not followed")
+        return False
+    # A decorator's wrapper may be on the stack for several functions; other recursion adds nothing new.
+    if profile.active >= (4 if function.scope.definition else 2 if function.scope.is_class else 1):
+        return False
+    costly = profile.statements > max(QUIET_STATEMENTS, CHEAP_STATEMENTS * profile.calls)
+    return profile.eventful or profile.calls < 4 or not costly
+
+
+def _collect_yields(m: Machine, frame: Frame) -> Container:
+    """A generator runs at once, and what it yields is gathered."""
+    produced = containers.new(m, "list")
+    enclosing = len(m.loops)
+
+    def on_yield(value: Value) -> None:
+        produced.items.append((m.path, value))
+        produced.exact &= len(m.loops) == enclosing
+        produced.of_batches |= any(loop.context.over_batches for loop in m.loops[enclosing:])
+
+    frame.on_yield = on_yield
+    return produced
+
+
+def _bind_arguments(m: Machine, function: Function, arguments: Arguments, slots: Slots) -> None:
+    """Never fails: what is left over is dropped, and what is not given is a free input."""
+    keywords = dict(arguments.keywords)
+    position = 0
+    for parameter in function.definition.parameters:
+        name = parameter.name
+        value: Value
+        if parameter.kind == "*":
+            value = containers.new(m, "tuple")
+            value.items = [(m.path, item) for item in arguments.positional[position:]]
+            if arguments.rest is not None:
+                value.items.append((m.path, arguments.rest))
+                value.exact = False
+        elif parameter.kind == "**":
+            value = containers.new(m, "dict")
+            value.entries.values.update(keywords.items())
+            value.exact = not arguments.more_keywords
+        elif parameter.kind == "positional" and position < len(arguments.positional):
+            value = arguments.positional[position]
+            position += 1
+        else:
+            value = keywords.pop(name, MISSING)
+            if value is MISSING and parameter.kind == "positional" and name not in function.defaults:
+                value = arguments.rest or MISSING
+            if may_be_missing(value):
+                value = or_else(value, _not_given(m, function, name, arguments))
+        if isinstance(value, Unknown) and not value.name:
+            value.name = name
+        slots.values[name] = value
+
+
+def _not_given(m: Machine, function: Function, name: str, arguments: Arguments) -> Value:
+    default = function.defaults.get(name, MISSING)
+    if default is not MISSING and not arguments.more_keywords:
+        return default
+    if not function.scope.module.shown:
+        return Unknown(name)
+    return free_input(m, name, name, default)

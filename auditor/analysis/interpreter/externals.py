@@ -1,0 +1,62 @@
+"""Calls of things outside the project."""
+
+from auditor.analysis.events import Unresolved
+from auditor.analysis.interpreter import calls, models, natives, stubs, tensors, unknowns
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import cuda
+from auditor.analysis.structure import is_model
+from auditor.analysis.values import NONE, Arguments, Container, External, Unknown, Value, options
+from auditor.frameworks.libraries import is_understood
+from auditor.frameworks.tensors import FUNCTION_MODULES
+
+_MODEL_FACTORIES = ("torchvision.models.", "timm.create_model", "timm.models.create_model", "torch.hub.load")
+
+
+def call(m: Machine, callee: External, arguments: Arguments) -> Value:
+    name = callee.name
+    if native := natives.find(name):
+        return native(m, arguments)
+    if name in m.cuda_calls:
+        return cuda.call_from_table(m, name, arguments)
+    described = stubs.resolve(m, callee)
+    if described is not callee:
+        return calls.call(m, described, arguments)
+    module, _, last = name.rpartition(".")
+    if module in FUNCTION_MODULES:
+        return tensors.call_function(m, last, arguments)
+    if known := declared_in_settings(m, last) or unknowns.rank_by_name(m, last, arguments):
+        return known
+    if name.startswith(_MODEL_FACTORIES):
+        return Unknown(role="model")
+    if module == "torch.optim" or (".optim" in module and "scheduler" not in name.lower() and last[:1].isupper()):
+        return Unknown(role="optimizer")
+    if not is_understood(name.partition(".")[0]):
+        note_unresolved(m, name, arguments)
+    return tensors.opaque_result(m, arguments)
+
+
+def is_opaque(m: Machine, callee: Value) -> bool:
+    return isinstance(callee, External) and not natives.find(callee.name) and stubs.resolve(m, callee) is callee
+
+
+def declared_in_settings(m: Machine, function_name: str) -> Value | None:
+    """The result of one of the user's own rank guards or device selectors."""
+    settings = m.project.settings
+    if any(function_name == name.rpartition(".")[2] for name in settings.device_selectors):
+        cuda.select(m, f"`{function_name}`")
+        return Unknown()
+    if any(function_name == name.rpartition(".")[2] for name in settings.rank_guards):
+        return unknowns.first_rank("global")
+    return None
+
+
+def note_unresolved(m: Machine, name: str, arguments: Arguments) -> Value:
+    """It may have selected the device, and done anything to what it was given."""
+    m.emit(Unresolved(m.now(), name))
+    m.unsure |= m.path
+    for _, value in (option for argument in arguments.values() for option in options(argument)):
+        if isinstance(value, Container):
+            value.escaped, value.exact = True, False
+        elif is_model(value):
+            models.set_mode(m, value, Unknown())
+    return NONE

@@ -1,0 +1,244 @@
+"""The interpreter's state.
+
+Both sides of a branch run one after the other on the same objects. `path` says under which condition the current code
+runs, a write holds only under the path on which it was made, and a read drops what the path rules out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from auditor.analysis.conditions import ALWAYS, NEVER, Condition, work_done
+from auditor.analysis.events import Assigned, Context, ContextKind, Emptied, Event, Moment, Site
+from auditor.analysis.imports import Importer
+from auditor.analysis.values import (
+    MISSING,
+    Choice,
+    Class,
+    Container,
+    Function,
+    Module,
+    Scope,
+    Slots,
+    Unknown,
+    Value,
+    choose,
+    narrow,
+    options,
+)
+from auditor.frameworks.cuda_calls import cuda_calls
+from auditor.model.job import Launcher
+from auditor.sources.project import Project
+from auditor.sources.python import ir
+from auditor.sources.python.store import ModuleStore
+from auditor.sources.versions import Resolved
+
+E = TypeVar("E", bound=Event)
+
+# Past the first limit no more of the project's functions are entered; past the second the job is abandoned.
+STATEMENT_BUDGET = 400_000
+WORK_BUDGET = 6_000_000
+
+
+class OutOfBudget(Exception):
+    pass
+
+
+@dataclass(slots=True)
+class LoopExits:
+    broke: Condition = NEVER
+    continued: Condition = NEVER
+
+
+@dataclass(slots=True)
+class Frame:
+    scope: Scope
+    # The path at the start of its current outermost statement.
+    floor: Condition
+    receiver: Value | None = None
+    returns: list[tuple[Condition, Value]] = field(default_factory=list)
+    exits: list[LoopExits] = field(default_factory=list)
+    on_yield: Callable[[Value], None] | None = None
+    ignored_raise: bool = False
+
+
+@dataclass(slots=True)
+class Change:
+    """What one pass of a loop did to a place that is older than the loop."""
+
+    before: Value
+    writes: list[Assigned] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Loop:
+    context: Context
+    in_model: bool
+    repeating: bool = False
+    changes: dict[tuple[Slots, Hashable], Change] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Profile:
+    """What the calls of one function have cost, and whether any of them mattered."""
+
+    calls: int = 0
+    statements: int = 0
+    eventful: bool = False
+    active: int = 0
+
+
+class Machine:
+    def __init__(
+        self, project: Project, store: ModuleStore, script: Path, versions: Mapping[str, Resolved], *, library: bool
+    ) -> None:
+        self.project = project
+        self.store = store
+        self.versions = versions
+        # Library code has unknown callers, so its device and grad mode are unknown too.
+        self.library = library
+        self.importer = Importer(project.root, script)
+        self.cuda_calls = cuda_calls(versions["torch"].version)
+
+        self.main = Module(self.importer.dotted_name(script), script, project.relative(script))
+        self.path = ALWAYS
+        self.site = Site(self.main.shown, ir.Opaque((1, 1, 1, 1)))
+        self.context = Context("library" if library else "script", self.site, None)
+        self.frame = Frame(Scope(self.main.slots, self.main), ALWAYS)
+        self.loops: list[Loop] = []
+        self.raised = NEVER
+        self.depth = 0
+
+        self.selected = NEVER
+        self.isolated = NEVER
+        self.unsure = NEVER
+        self.grad = ALWAYS
+        self.in_group = NEVER
+        self.nccl = NEVER
+        self.environment = Slots()
+
+        self.modules: dict[Path, Module] = {}
+        self.stubs: dict[str, list[tuple[Callable[[str], object], Value]]] = {}
+        self.described: dict[str, Value | None] = {}
+        self.shared: dict[Hashable, Unknown] = {}
+        self.functions: dict[int, Function] = {}
+        self.classes: list[tuple[Module, ir.ClassDef, Class]] = []
+        self.profiles: dict[int, Profile] = {}
+        self.repeated_loops: set[int] = set()
+
+        self.events: list[Event] = []
+        self.own_launcher: Launcher | None = None
+        self.selection_hidden = NEVER
+        self.frameworks: set[str] = set()
+        self.tested_inputs: dict[str, None] = {}
+        self.unreadable: dict[str, str] = {}
+        self.limits: dict[str, None] = {}
+        self.statements = 0
+        self._started = work_done()
+
+    def refill_budget(self) -> None:
+        self.statements = 0
+        self._started = work_done()
+
+    def check_budget(self) -> None:
+        if work_done() - self._started > WORK_BUDGET or self.statements > 2 * STATEMENT_BUDGET:
+            raise OutOfBudget
+
+    def cut_short(self, reason: str) -> None:
+        self.limits[reason] = None
+        self.unsure |= self.path
+
+    def now(self, only: Condition = ALWAYS) -> Moment:
+        selected = self.selected | self.isolated
+        return Moment(len(self.events), self.site, self.context, self.path & only, selected, self.unsure)
+
+    def emit(self, event: E) -> E:
+        if event.guard:
+            self.events.append(event)
+        return event
+
+    @contextmanager
+    def inside(self, kind: ContextKind, name: str = "") -> Iterator[Context]:
+        outer = self.context
+        self.context = Context(kind, self.site, outer, name)
+        try:
+            yield self.context
+        finally:
+            self.context = outer
+
+    def on_path(self, new: Condition, old: Condition) -> Condition:
+        """A piece of state after it is set to `new` on the current path."""
+        return (self.path & new) | (~self.path & old)
+
+    @contextmanager
+    def assuming(self, condition: Condition) -> Iterator[bool]:
+        """Narrows the path for a block, and says whether any of it is left."""
+        entry = self.path
+        self.path = entry & condition
+        yield bool(self.path)
+        self.path |= entry & ~condition
+
+    def only_if(self, condition: Condition, action: Callable[[], Value]) -> Value:
+        with self.assuming(condition) as possible:
+            return action() if possible else Unknown()
+
+    def each(self, value: Value, action: Callable[[Value], Value]) -> Value:
+        """Applies `action` to every option of `value`, each on its own part of the path."""
+        if not isinstance(value, Choice):
+            return action(value)
+        entry = self.path
+        ended = NEVER
+        results = []
+        for when, option in value.options:
+            start = self.path = entry & when
+            if start:
+                results.append((when, action(option)))
+                if self.path is not start:
+                    ended |= start & ~self.path
+        self.path = entry & ~ended
+        return choose(results)
+
+    def read(self, slots: Slots, key: Hashable) -> Value:
+        return narrow(slots.values.get(key, MISSING), self.path)
+
+    def write(
+        self, slots: Slots, key: Hashable, value: Value, *, variable: bool = False, joined: Value | None = None
+    ) -> None:
+        """Reading a variable that is not bound fails, so its first value holds on every path.
+
+        A place that stands for many keeps `joined`: the value together with those that it held.
+        """
+        old = slots.values.get(key, MISSING)
+        if self.loops and slots.age < self.loops[-1].context.age:
+            self._note_change(slots, key, old, value)
+        value = joined or value
+        if self.path is slots.born or (variable and old is MISSING):
+            slots.values[key] = value
+        else:
+            slots.values[key] = choose([(self.path, value), (slots.born & ~self.path, old)])
+
+    def outlives_a_loop(self, container: Container) -> bool:
+        return any(container.age < loop.context.age and not loop.in_model for loop in self.loops)
+
+    def note_emptied(self, container: Container, only: Condition = ALWAYS) -> None:
+        if self.outlives_a_loop(container):
+            self.emit(Emptied(self.now(only), container))
+
+    def symbol(self, key: Hashable, name: str = "") -> Unknown:
+        """The one unknown that stands for `key` throughout the job."""
+        if key not in self.shared:
+            self.shared[key] = Unknown(name)
+        return self.shared[key]
+
+    def _note_change(self, slots: Slots, key: Hashable, old: Value, value: Value) -> None:
+        for when, option in options(old):
+            if isinstance(option, Container) and option is not value:
+                self.note_emptied(option, when)
+        write = Assigned(self.now(), value)
+        for loop in self.loops:
+            if slots.age < loop.context.age:
+                loop.changes.setdefault((slots, key), Change(old)).writes.append(write)

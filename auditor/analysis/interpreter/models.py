@@ -1,0 +1,104 @@
+"""Models: forward passes, train and eval mode, freezing and gradient checkpointing."""
+
+from auditor.analysis.events import CheckpointingEnabled, Forward, StateRestored
+from auditor.analysis.interpreter import attributes, calls, tensors
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.predicates import truth
+from auditor.analysis.structure import is_model, parts_of, whole_of
+from auditor.analysis.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    Arguments,
+    Instance,
+    Marker,
+    Unknown,
+    Value,
+    boolean,
+    options,
+    or_else,
+    sequence,
+    when_equal,
+)
+from auditor.frameworks.tensors import MODEL_METHODS
+
+# Hidden attributes. Only a model that was loaded in eval mode has the first.
+TRAINING, FROZEN, CHECKPOINTING = "<training>", "<frozen>", "<checkpointing>"
+
+_RETURN_THE_MODEL = frozenset({"cpu", "half", "float", "double", "bfloat16", "type", "to_empty", "apply"})
+_ENABLE = frozenset({"gradient_checkpointing_enable", "activation_checkpointing_enable"})
+_DISABLE = frozenset({"gradient_checkpointing_disable", "activation_checkpointing_disable"})
+
+
+def is_model_method(name: str) -> bool:
+    return name in MODEL_METHODS or name in _RETURN_THE_MODEL or name in ("to", "cuda")
+
+
+def run(m: Machine, model: Instance | Unknown, arguments: Arguments) -> Value:
+    with m.inside("forward"):
+        visible = isinstance(model, Instance) and TRAINING not in model.slots.values
+        forward = attributes.defined(m, model, "forward") if visible and isinstance(model, Instance) else None
+        if forward:
+            return calls.call(m, forward, arguments)
+        output = opaque_output(m, model, arguments)
+        for when, marker in options(m.read(model.slots, CHECKPOINTING)):
+            if isinstance(marker, Marker) and isinstance(marker.event, CheckpointingEnabled):
+                in_eval_mode = when_equal(m.read(model.slots, TRAINING), FALSE)
+                m.emit(Forward(m.now(when & m.grad), model, marker.event, in_eval_mode, output))
+        return output
+
+
+def opaque_output(m: Machine, model: Instance | Unknown, arguments: Arguments, *, needs_proof: bool = False) -> Unknown:
+    weights = tensors.weights(m, needs_proof=needs_proof)
+    weights.tracked = ~when_equal(m.read(model.slots, FROZEN), TRUE)
+    output = tensors.derive(m, [weights, *arguments.values()])
+    output.role = "output"
+    return output
+
+
+def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Value | None:
+    """None if it is not one of a model's methods."""
+    if name == "load_state_dict":
+        m.emit(StateRestored(m.now(), arguments.get(0, "state_dict")))
+        return Unknown()
+    if not isinstance(owner, Unknown | Instance):
+        return None
+    if name in MODEL_METHODS and isinstance(owner, Unknown) and not owner.role:
+        owner.role = "model"
+    if name in ("train", "eval"):
+        set_mode(m, owner, FALSE if name == "eval" else or_else(arguments.get(0, "mode"), TRUE))
+        return owner
+    if name in MODEL_METHODS:
+        item = Unknown(role="parameter" if "parameters" in name else "model", owner=owner)
+        return sequence("list", [sequence("tuple", [Unknown(), item]) if "named" in name else item], exact=False)
+    if name in ("requires_grad_", "freeze", "unfreeze") and (isinstance(owner, Instance) or owner.role):
+        set_trainable(m, owner, or_else(arguments.get(0, "requires_grad"), FALSE if name == "freeze" else TRUE))
+        return owner
+    if name in _ENABLE or name in _DISABLE:
+        _set_checkpointing(m, owner, name in _ENABLE)
+        return NONE
+    if name == "forward" and is_model(owner):
+        return opaque_output(m, owner, arguments)
+    return owner if name in _RETURN_THE_MODEL and is_model(owner) else None
+
+
+def set_mode(m: Machine, model: Value, training: Value) -> None:
+    """The mode of one part is not followed apart from the whole's, so setting it leaves the whole's unknown."""
+    whole = whole_of(model)
+    for part in parts_of(whole if isinstance(model, Unknown) and model.name != "module" else model):
+        if TRAINING in part.slots.values and (whole is model or training != FALSE):
+            m.write(part.slots, TRAINING, training if whole is model else Unknown())
+
+
+def set_trainable(m: Machine, owner: Unknown | Instance, trainable: Value) -> None:
+    model = owner.owner if isinstance(owner, Unknown) and owner.role == "parameter" else owner
+    frozen = boolean(~truth(m, trainable))
+    for part in parts_of(model or owner):
+        m.write(part.slots, FROZEN, frozen)
+
+
+def _set_checkpointing(m: Machine, model: Value, on: bool) -> None:
+    marker = Marker(m.emit(CheckpointingEnabled(m.now(), model))) if on else NONE
+    for part in parts_of(model):
+        if TRAINING in part.slots.values:
+            m.write(part.slots, CHECKPOINTING, marker)

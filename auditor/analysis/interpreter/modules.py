@@ -1,0 +1,162 @@
+"""Imports, and the lookup of names."""
+
+import builtins
+from pathlib import Path
+
+from auditor.analysis.imports import package_folder, submodule
+from auditor.analysis.interpreter import attributes, statements
+from auditor.analysis.interpreter.machine import Frame, Machine
+from auditor.analysis.values import MISSING, Const, External, Imported, Module, Scope, Unknown, Value, narrow
+from auditor.frameworks.libraries import FRAMEWORK_OF
+from auditor.sources.files import Unreadable
+from auditor.sources.python import ir
+
+
+def run_module(m: Machine, module: Module) -> None:
+    """Runs a module's top level, once."""
+    if module.started:
+        return
+    module.started = True
+    if module.path.is_dir():
+        return
+    lowered = m.store.load(module.path)
+    if isinstance(lowered, Unreadable):
+        m.unreadable[module.shown] = lowered.reason
+        m.unsure |= m.path
+        return
+    module.slots.born = entry = m.path
+    frame, site, loops = m.frame, m.site, m.loops
+    m.frame, m.loops = Frame(Scope(module.slots, module), m.path), []
+    try:
+        statements.run_outermost(m, lowered.body)
+    finally:
+        m.frame, m.site, m.loops = frame, site, loops
+        m.path = m.path or entry
+
+
+def run_import(m: Machine, node: ir.Import) -> None:
+    chain = _find(m, node.module, [])
+    name = node.alias or node.module.partition(".")[0]
+    m.write(m.frame.scope.slots, name, chain[-1] if node.alias else chain[0], variable=True)
+
+
+def run_import_from(m: Machine, node: ir.ImportFrom) -> None:
+    names = [name for name, _ in node.names]
+    source = (_find_relative(m, node) if node.level else _find(m, node.module, names))[-1]
+    for name, alias in node.names:
+        if name == "*":
+            m.frame.scope.module.star_imports.append(source)
+            continue
+        lazily = m.library and isinstance(source, Module)
+        value = Imported(source, name) if lazily and isinstance(source, Module) else attributes.get(m, source, name)
+        m.write(m.frame.scope.slots, alias or name, value, variable=True)
+
+
+def import_by_name(m: Machine, dotted: str) -> Value:
+    return _find(m, dotted, [])[-1]
+
+
+def lookup(m: Machine, name: str) -> Value:
+    scope: Scope | None = m.frame.scope
+    while scope:
+        if name in scope.slots.values and (scope is m.frame.scope or not scope.is_class):
+            return _resolved(m, narrow(scope.slots.values[name], m.path))
+        scope = scope.parent
+    module = m.frame.scope.module
+    if name in _BUILTINS:
+        return External(f"builtins.{name}")
+    found = _from_star_imports(m, module, name, {module})
+    if found is not MISSING:
+        return found
+    outside = [source for source in module.star_imports if isinstance(source, External)]
+    return External(f"{outside[-1].name}.{name}") if outside else m.symbol((module, name), name)
+
+
+def member(m: Machine, module: Module, name: str) -> Value:
+    folder = package_folder(module.path)
+    path = submodule(folder, name) if folder else None
+    _start(m, module)
+    value = module.slots.values.get(name, MISSING)
+    if value is not MISSING and value != Imported(module, name):
+        return _resolved(m, narrow(value, m.path))
+    if path:
+        return _module_at(m, path, f"{module.name}.{name}")
+    found = _from_star_imports(m, module, name, {module})
+    return m.symbol((module, name), name) if found is MISSING else found
+
+
+def _resolved(m: Machine, value: Value) -> Value:
+    if not m.library:
+        return value
+    if m.depth > 200:  # two modules import one name from each other
+        return Unknown()
+    m.depth += 1
+    try:
+        return m.each(value, lambda one: member(m, one.module, one.name) if isinstance(one, Imported) else one)
+    finally:
+        m.depth -= 1
+
+
+def _from_star_imports(m: Machine, module: Module, name: str, seen: set[Module]) -> Value:
+    for source in reversed(module.star_imports):
+        if isinstance(source, Module) and source not in seen:
+            seen.add(source)
+            _start(m, source)
+            if name in source.slots.values:
+                return member(m, source, name)
+            if (found := _from_star_imports(m, source, name, seen)) is not MISSING:
+                return found
+    return MISSING
+
+
+def _find(m: Machine, dotted: str, names: list[str]) -> list[Value]:
+    """The modules from the top-level package down to `dotted`."""
+    top, *rest = dotted.split(".")
+    importing = m.frame.scope.module
+    path = m.importer.top_level(top, rest or names, importing.path) if importing.shown else None
+    if path is None:
+        if importing.shown and top in FRAMEWORK_OF:
+            m.frameworks.add(FRAMEWORK_OF[top])
+        return [External(top), External(dotted)]
+    return _descend(m, _module_at(m, path, top), rest)
+
+
+def _find_relative(m: Machine, node: ir.ImportFrom) -> list[Value]:
+    importing = m.frame.scope.module
+    folder = importing.path.parents[min(node.level, len(importing.path.parents)) - 1]
+    package = _module_at(m, submodule(folder.parent, folder.name) or folder, folder.name)
+    return _descend(m, package, node.module.split(".") if node.module else [])
+
+
+def _descend(m: Machine, module: Module, parts: list[str]) -> list[Value]:
+    chain: list[Value] = [module]
+    for depth, part in enumerate(parts):
+        folder = package_folder(module.path)
+        path = submodule(folder, part) if folder else None
+        if path is None:
+            return [*chain, External(".".join([module.name, *parts[depth:]]))]
+        module = _module_at(m, path, f"{module.name}.{part}")
+        chain.append(module)
+    return chain
+
+
+def _module_at(m: Machine, path: Path, name: str) -> Module:
+    if path not in m.modules:
+        m.modules[path] = Module(name, path, m.project.relative(path))
+    if not m.library:
+        _start(m, m.modules[path])
+    return m.modules[path]
+
+
+def _start(m: Machine, module: Module) -> None:
+    if not module.started:
+        set_name(module, module.name)
+        with m.inside("import", module.name):
+            run_module(m, module)
+
+
+def set_name(module: Module, name: str) -> None:
+    module.slots.values.update({"__name__": Const(name), "__file__": Const(str(module.path))})
+
+
+_BUILTINS = frozenset(dir(builtins)) | {"exit", "quit"}

@@ -1,0 +1,32 @@
+"""Functions that the interpreter carries out itself: builtins, the core of torch, and the `fx` effects of stubs."""
+
+import importlib
+from collections.abc import Callable
+from functools import cache
+
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.values import Arguments, Value
+
+Native = Callable[[Machine, Arguments], Value]
+
+_FAMILIES = ("python", "iteration", "environment", "inputs", "cuda", "processes", "training", "stub_support")
+_registry: dict[str, Native] = {}
+
+
+def native(*names: str) -> Callable[[Native], Native]:
+    def register(function: Native) -> Native:
+        _registry.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def find(name: str) -> Native | None:
+    _import_families()
+    return _registry.get(name)
+
+
+@cache
+def _import_families() -> None:
+    for family in _FAMILIES:
+        importlib.import_module(f"{__name__}.{family}")

@@ -1,0 +1,212 @@
+"""Devices, their selection, and the calls that touch CUDA. The machine is taken to have several NVIDIA GPUs."""
+
+from auditor.analysis.conditions import ALWAYS, Condition, any_of, new_condition
+from auditor.analysis.devices import depends_on_rank, placements
+from auditor.analysis.events import CudaUsed, DeviceSelected
+from auditor.analysis.interpreter import operators, tensors
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import native
+from auditor.analysis.interpreter.predicates import compare, truth
+from auditor.analysis.values import (
+    FALSE,
+    MISSING,
+    NONE,
+    TRUE,
+    Arguments,
+    Const,
+    Count,
+    DefaultIndex,
+    Device,
+    External,
+    Rank,
+    Text,
+    Unknown,
+    Value,
+    boolean,
+    choose,
+    options,
+    or_else,
+    string_of,
+)
+from auditor.frameworks.tensors import FACTORIES
+
+CURRENT = Device("cuda")
+_KINDS = ("cuda", "cpu", "meta", "mps", "xpu", "npu", "xla", "hpu")
+
+
+def as_device(m: Machine, value: Value) -> Value:
+    """A `Device` for each option of `value` that names one. Other options are kept as they are."""
+    return choose((when, _as_device(m, option)) for when, option in options(value))
+
+
+def _as_device(m: Machine, value: Value) -> Value:
+    if (name := string_of(value)) is not None:
+        kind, _, index = name.partition(":")
+        return Device(kind, Const(int(index)) if index.isdecimal() else None) if kind in _KINDS else value
+    if isinstance(value, Text) and len(value.parts) > 1:
+        return _from_text(m, value)
+    if isinstance(value, Const):
+        return Device("cuda", value) if type(value.value) is int and value.value >= 0 else value
+    if isinstance(value, Rank | DefaultIndex) or (isinstance(value, Unknown) and depends_on_rank(value, depth=0)):
+        return Device("cuda", value)
+    if isinstance(value, Unknown) and value.input and value.input.default:
+        default = as_device(m, value.input.default)
+        if any(isinstance(option, Device) for _, option in options(default)):
+            left = left_at_default(m, value)
+            return choose([(left, default), (~left, value)])
+    return value
+
+
+def _from_text(m: Machine, text: Text) -> Value:
+    first, *rest = text.parts
+    if not isinstance(first, Const):
+        # `f"{kind}:{rank}"`
+        kinds = [(when, one) for when, one in options(as_device(m, first))]
+        named = [(when, operators.text([one, *rest])) for when, one in kinds if isinstance(one, Device)]
+        return choose([*((when, as_device(m, one)) for when, one in named), (~any_of(w for w, _ in named), text)])
+    if first.value != "cuda:":
+        return text
+    return choose((when, Device("cuda", index)) for when, index in options(rest[0]))
+
+
+def left_at_default(m: Machine, value: Unknown) -> Condition:
+    assert value.input and value.input.default
+    key = ("default", None)
+    if key not in value.slots.values:
+        said = new_condition(("", f"when `{value.input.label}` is left at its default"), default=False)
+        default = value.input.default
+        value.slots.values[key] = boolean(
+            said & (compare(m, value, "==", default) if isinstance(default, Const) else ALWAYS)
+        )
+    return truth(m, value.slots.values[key])
+
+
+def place(m: Machine, what: str, target: Value, only: str | None = None) -> None:
+    """Records an allocation, if the target may be a GPU."""
+    device = as_device(m, target)
+    on_gpu = any_of(when for when, one in options(device) if isinstance(one, Device) and one.kind == "cuda")
+    m.emit(CudaUsed(m.now(on_gpu), what, "context", device, only))
+
+
+def move(m: Machine, method: str, arguments: Arguments) -> None:
+    target = arguments.get(0, "device")
+    if method == "pin_memory":
+        place(m, "`.pin_memory()`", CURRENT, m.cuda_calls["torch.Tensor.pin_memory"].only)
+    else:
+        place(m, f"`.{method}()`", _or_current(target) if method == "cuda" else target)
+
+
+def select(m: Machine, by: str, *, isolates: bool = False, only: Condition = ALWAYS) -> None:
+    event = m.emit(DeviceSelected(m.now(only), by, isolates))
+    m.selected |= event.guard
+    if isolates:
+        m.isolated |= event.guard
+
+
+def call_from_table(m: Machine, name: str, arguments: Arguments) -> Value:
+    row, last = m.cuda_calls[name], name.rpartition(".")[2]
+    target = _or_current(arguments.get(0, "device")) if row.takes_device else CURRENT
+    if row.selects_device:
+        # Without an index it selects the device that is already current.
+        found = placements(as_device(m, target))
+        select(m, f"`{last}`", only=~found["current"] & ~found["stale"] & ~found["host"])
+        return NONE
+    if row.effect == "nothing":
+        return Count("gpus") if last == "device_count" else Unknown()
+    effect = "driver" if arguments.get(None, "including_emulation") == FALSE else row.effect
+    event = m.emit(CudaUsed(m.now(), f"`{last}()`", effect, as_device(m, target), row.only))
+    if last in ("current_device", "current_device_index"):
+        return current_index(m, event)
+    if last in ("current_stream", "default_stream"):
+        stream = Unknown(last)
+        stream.slots.values["device"] = choose([(event.unselected, event.device), (~event.unselected, Unknown())])
+        return stream
+    return TRUE if last == "is_available" else Count("gpus") if last == "device_count" else Unknown()
+
+
+def current_index(m: Machine, read: CudaUsed) -> Value:
+    return choose([(read.moment.selected, Rank("local")), (~read.moment.selected, DefaultIndex(read))])
+
+
+def _or_current(target: Value) -> Value:
+    return choose((when, CURRENT if one in (MISSING, NONE) else one) for when, one in options(target))
+
+
+@native("torch.device")
+def _device(m: Machine, arguments: Arguments) -> Value:
+    def build(device: Value, index: Value) -> Value:
+        if not isinstance(device, Device):
+            return Device("cuda", index) if depends_on_rank(index) else device
+        return device if index == NONE else Device(device.kind, index)
+
+    indices = or_else(arguments.get(1, "index"), NONE)
+    devices = as_device(m, or_else(arguments.get(0, "type"), arguments.get(None, "device")))
+    return m.each(devices, lambda device: m.each(indices, lambda index: build(device, index)))
+
+
+@native("torch.accelerator.current_accelerator")
+def _current_accelerator(m: Machine, arguments: Arguments) -> Value:
+    return CURRENT
+
+
+@native("torch.get_device_module")
+def _device_module(m: Machine, arguments: Arguments) -> Value:
+    return External("torch.cuda")
+
+
+@native("torch.accelerator.set_device_idx")
+def _set_device_idx(m: Machine, arguments: Arguments) -> Value:
+    return call_from_table(m, "torch.accelerator.set_device_index", arguments)
+
+
+@native(*(f"torch.{module}.is_available" for module in ("backends.mps", "mps", "xpu", "npu", "mlu", "mtia")))
+def _other_accelerator(m: Machine, arguments: Arguments) -> Value:
+    return FALSE
+
+
+@native(*(f"torch.cuda.{name}" for name in FACTORIES if name.endswith("Tensor")))
+def _legacy_tensor(m: Machine, arguments: Arguments) -> Value:
+    place(m, "this tensor type", _or_current(arguments.get(None, "device")))
+    return tensors.fresh(m)
+
+
+@native("fx.use_cuda")
+def _use_cuda(m: Machine, arguments: Arguments) -> Value:
+    """(what, device=the current one, only=None)"""
+    place(m, string_of(arguments.get(0)) or "", _or_current(arguments.get(1)), string_of(arguments.get(None, "only")))
+    return NONE
+
+
+@native("fx.select_device")
+def _select_device(m: Machine, arguments: Arguments) -> Value:
+    select(m, string_of(arguments.get(0)) or "")
+    return NONE
+
+
+@native("fx.swap_selected")
+def _swap_selected(m: Machine, arguments: Arguments) -> Value:
+    """(selected, by=None): sets whether the current device is the rank's, and returns whether it was."""
+    before = boolean(m.selected)
+    wanted = truth(m, arguments.get(0))
+    if by := string_of(arguments.get(1)):
+        m.emit(DeviceSelected(m.now(wanted), by, temporary=True))
+    m.selected = m.on_path(wanted, m.selected)
+    return before
+
+
+@native("fx.names_a_gpu")
+def _names_a_gpu(m: Machine, arguments: Arguments) -> Value:
+    found = placements(as_device(m, arguments.get(0)))
+    return boolean(found["own"] | found["fixed"] | found["unknown"])
+
+
+@native("fx.own_device")
+def _own_device(m: Machine, arguments: Arguments) -> Value:
+    return Device("cuda", Rank("local"))
+
+
+@native("fx.may_have_selected")
+def _may_have_selected(m: Machine, arguments: Arguments) -> Value:
+    """The framework selects the device somewhere that the scan did not see."""
+    m.selection_hidden |= m.path
+    return NONE

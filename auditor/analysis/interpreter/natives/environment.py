@@ -1,0 +1,73 @@
+"""Environment variables."""
+
+from auditor.analysis.conditions import LAUNCHED
+from auditor.analysis.devices import depends_on_rank
+from auditor.analysis.events import MultiProcess
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import cuda, native
+from auditor.analysis.interpreter.predicates import truth
+from auditor.analysis.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Const,
+    Count,
+    External,
+    Input,
+    Rank,
+    Unknown,
+    Value,
+    choose,
+    may_be_missing,
+    or_else,
+    string_of,
+)
+from auditor.frameworks.ranks import RANK_VARIABLES, SIZE_VARIABLES, TORCHRUN_VARIABLES
+
+ENVIRON = External("os.environ")
+
+
+def read(m: Machine, key: Value, default: Value) -> Value:
+    """With `default` missing, the variable is taken to be set."""
+    return m.each(key, lambda one: read_variable(m, name, default) if (name := string_of(one)) else Unknown())
+
+
+def read_variable(m: Machine, name: str, default: Value) -> Value:
+    value = m.read(m.environment, name)
+    return or_else(value, _inherited(m, name, default)) if may_be_missing(value) else value
+
+
+def write(m: Machine, key: Value, value: Value) -> None:
+    name = string_of(key)
+    if name:
+        m.write(m.environment, name, value)
+    if name == "CUDA_VISIBLE_DEVICES" and depends_on_rank(value):
+        cuda.select(m, "`CUDA_VISIBLE_DEVICES`", isolates=True)
+
+
+def _inherited(m: Machine, name: str, default: Value) -> Value:
+    if name not in RANK_VARIABLES and name not in SIZE_VARIABLES:
+        variable = m.symbol((ENVIRON, name, default if isinstance(default, Const) else None), name)
+        variable.input = Input(f"${name}", default if isinstance(default, Const) else None)
+        return variable
+    value = Rank(RANK_VARIABLES[name]) if name in RANK_VARIABLES else Count("ranks")
+    is_set = LAUNCHED
+    if name not in TORCHRUN_VARIABLES:
+        cluster = m.symbol((ENVIRON, name.partition("_")[0]))
+        cluster.input = cluster.input or Input(f"${name}", NONE)
+        is_set &= truth(m, cluster)
+    elif m.frame.scope.module.shown:
+        m.emit(MultiProcess(m.now(LAUNCHED), f"reads `{name}`, which a launcher sets", False, "torchrun"))
+    return value if default is MISSING else choose([(is_set, value), (~is_set, default)])
+
+
+@native("os.getenv", "os.environ.get")
+def _get(m: Machine, arguments: Arguments) -> Value:
+    return read(m, arguments.get(0, "key"), or_else(arguments.get(1, "default"), NONE))
+
+
+@native("os.environ.setdefault")
+def _setdefault(m: Machine, arguments: Arguments) -> Value:
+    value = _get(m, arguments)
+    write(m, arguments.get(0), value)
+    return value

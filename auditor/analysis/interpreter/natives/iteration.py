@@ -1,0 +1,146 @@
+"""Builtins and library functions that make or consume sequences."""
+
+from typing import Literal
+
+from auditor.analysis.interpreter import attributes, calls, containers, methods, tensors
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import Native, native
+from auditor.analysis.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Const,
+    Container,
+    Count,
+    Instance,
+    Unknown,
+    Value,
+    either,
+    sequence,
+)
+
+
+def _collector(kind: Literal["list", "tuple", "set"], *, ordered: bool = True) -> Native:
+    def collect(m: Machine, arguments: Arguments) -> Value:
+        made = containers.new(m, kind)
+        if arguments.positional:
+            containers.extend(m, made, arguments.positional[0])
+        made.exact &= ordered or len(made.items) < 2
+        return made
+
+    return collect
+
+
+native("builtins.list")(_collector("list"))
+native("builtins.tuple")(_collector("tuple"))
+native("builtins.set", "builtins.frozenset")(_collector("set"))
+native("builtins.sorted", "builtins.reversed")(_collector("list", ordered=False))
+
+
+@native("collections.deque")
+def _deque(m: Machine, arguments: Arguments) -> Value:
+    made = _collector("list")(m, arguments)
+    assert isinstance(made, Container)
+    made.bounded = arguments.get(1, "maxlen") not in (MISSING, NONE)
+    return made
+
+
+@native("builtins.dict", "collections.OrderedDict")
+def _dict(m: Machine, arguments: Arguments) -> Value:
+    made = containers.new(m, "dict")
+    first = arguments.get(0)
+    if isinstance(first, Container) and first.kind != "dict":
+        for _, pair in first.items:
+            containers.set_item(m, made, containers.unpacked(m, pair, 0), containers.unpacked(m, pair, 1))
+        made.exact &= first.exact
+        arguments = arguments.skip(1)
+    methods.fill_dict(m, made, arguments)
+    return made
+
+
+@native("collections.defaultdict")
+def _defaultdict(m: Machine, arguments: Arguments) -> Value:
+    made = containers.new(m, "dict")
+    made.factory = arguments.get(0)
+    return made
+
+
+@native("builtins.range", "itertools.count", "tqdm.trange", "tqdm.auto.trange")
+def _range(m: Machine, arguments: Arguments) -> Value:
+    over_gpus = arguments.positional == [Count("gpus")]
+    return sequence("list", [Unknown("gpu" if over_gpus else "")], exact=False)
+
+
+@native("builtins.enumerate")
+def _enumerate(m: Machine, arguments: Arguments) -> Value:
+    items = containers.as_sequence(m, arguments.get(0, "iterable"))
+    numbered = items.exact and len(arguments.values()) == 1 and containers.length(m, items) == Const(len(items.items))
+    made = Container("list", exact=items.exact, of_batches=items.of_batches)
+    for index, (when, item) in enumerate(items.items if items.exact else [(m.path, containers.element(m, items))]):
+        made.items.append((when, sequence("tuple", [Const(index) if numbered else Unknown(), item])))
+    return made
+
+
+@native("builtins.zip", "itertools.product", "itertools.zip_longest")
+def _zip(m: Machine, arguments: Arguments) -> Value:
+    if arguments.rest is not None:
+        return sequence("list", [tensors.opaque_result(m, arguments)], exact=False)
+    columns = [containers.as_sequence(m, column) for column in arguments.positional]
+    made = sequence("list", [sequence("tuple", [containers.element(m, column) for column in columns])], exact=False)
+    made.of_batches = any(column.of_batches for column in columns)
+    return made
+
+
+@native("builtins.iter")
+def _iter(m: Machine, arguments: Arguments) -> Value:
+    return containers.as_sequence(m, arguments.get(0))
+
+
+@native("itertools.islice", "itertools.cycle", "rich.progress.track", "fx.passing_through")
+def _passing_through(m: Machine, arguments: Arguments) -> Value:
+    items = containers.as_sequence(m, arguments.get(0))
+    return Container("list", list(items.items), exact=False, of_batches=items.of_batches)
+
+
+@native(*(f"tqdm{module}.tqdm" for module in ("", ".auto", ".autonotebook", ".notebook", ".rich")))
+def _progress_bar(m: Machine, arguments: Arguments) -> Value:
+    iterable = arguments.get(0, "iterable")
+    return Unknown() if iterable is MISSING else _passing_through(m, Arguments([iterable]))
+
+
+@native("builtins.filter")
+def _filter(m: Machine, arguments: Arguments) -> Value:
+    return _passing_through(m, arguments.skip(1))
+
+
+@native("builtins.map")
+def _map(m: Machine, arguments: Arguments) -> Value:
+    items = [containers.element(m, containers.as_sequence(m, column)) for column in arguments.positional[1:]]
+    return sequence("list", [calls.call(m, arguments.get(0), Arguments(items))], exact=False)
+
+
+@native("itertools.chain")
+def _chain(m: Machine, arguments: Arguments) -> Value:
+    made = containers.new(m, "list")
+    for iterable in arguments.values():
+        containers.extend(m, made, iterable)
+    return made
+
+
+@native("builtins.next")
+def _next(m: Machine, arguments: Arguments) -> Value:
+    iterator = arguments.get(0)
+    if isinstance(iterator, Instance) and (following := attributes.defined(m, iterator, "__next__")):
+        return calls.call(m, following, Arguments())
+    return containers.element(m, containers.as_sequence(m, iterator))
+
+
+@native("builtins.sum", "builtins.abs")
+def _sum(m: Machine, arguments: Arguments) -> Value:
+    return tensors.derive(m, arguments.values())
+
+
+@native("builtins.min", "builtins.max")
+def _extreme(m: Machine, arguments: Arguments) -> Value:
+    candidates = tensors.leaves(arguments.positional)
+    return either([*candidates, Unknown()]) if len(candidates) != 1 else tensors.alias(candidates[0])

@@ -1,0 +1,154 @@
+"""Ranks, process groups, threads and child processes."""
+
+from typing import Literal, cast
+
+from auditor.analysis.conditions import ALWAYS, LAUNCHED, NEVER, Condition, any_of, certain
+from auditor.analysis.events import GroupStarted, MultiProcess
+from auditor.analysis.interpreter import calls, containers, unknowns
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import cuda, native
+from auditor.analysis.interpreter.predicates import compare, passes, truth
+from auditor.analysis.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    Arguments,
+    Const,
+    Container,
+    Count,
+    External,
+    Rank,
+    Unknown,
+    Value,
+    boolean,
+    choose,
+    options,
+    string_of,
+)
+from auditor.model.job import Launcher
+
+
+@native("fx.launched")
+def _launched(m: Machine, arguments: Arguments) -> Value:
+    """Whether this process is one of several ranks."""
+    return boolean(LAUNCHED) if m.context.nearest("process") is None else TRUE
+
+
+@native("fx.rank")
+def _rank(m: Machine, arguments: Arguments) -> Value:
+    return Rank("local" if string_of(arguments.get(0)) == "local" else "global")
+
+
+@native("fx.is_first_rank")
+def _is_first_rank(m: Machine, arguments: Arguments) -> Value:
+    return unknowns.first_rank("local" if string_of(arguments.get(0)) == "local" else "global")
+
+
+@native("fx.world_size", "torch.distributed.get_world_size")
+def _world_size(m: Machine, arguments: Arguments) -> Value:
+    return Count("ranks")
+
+
+@native("fx.multi_process")
+def _multi_process(m: Machine, arguments: Arguments) -> Value:
+    """(reason, launcher, firm=False, devices=None, on_cpu=False)"""
+    devices = arguments.get(None, "devices")
+    count = containers.length(m, devices) if isinstance(devices, Container) else devices
+    event = MultiProcess(
+        m.now(),
+        string_of(arguments.get(0)) or "",
+        arguments.get(None, "firm") == TRUE,
+        cast(Launcher, string_of(arguments.get(1))),
+        count.value if isinstance(count, Const) and type(count.value) is int and count.value > 0 else None,
+        arguments.get(None, "on_cpu") == TRUE,
+    )
+    m.emit(event)
+    return NONE
+
+
+@native("fx.start_group")
+def _start_group(m: Machine, arguments: Arguments) -> Value:
+    """(backend). A framework that starts the group for the script passes no backend."""
+    if arguments.positional:
+        nccl = any_of(when & _is_nccl(m, backend) for when, backend in options(arguments.positional[0]))
+        m.emit(GroupStarted(m.now(), nccl))
+        m.nccl |= m.path & nccl
+    m.in_group |= m.path
+    return NONE
+
+
+def _is_nccl(m: Machine, backend: Value) -> Condition:
+    if isinstance(backend, Const):
+        return certain(backend.value is None or "nccl" in str(backend.value).lower())
+    if isinstance(backend, Unknown) and backend.input and backend.input.default:
+        return cuda.left_at_default(m, backend) & any_of(w & _is_nccl(m, d) for w, d in options(backend.input.default))
+    return certain(isinstance(backend, External) and backend.name.endswith("NCCL"))
+
+
+@native("torch.distributed.is_initialized")
+def _is_initialized(m: Machine, arguments: Arguments) -> Value:
+    return boolean(m.in_group | (m.unsure & LAUNCHED))
+
+
+@native("fx.uses_nccl")
+def _uses_nccl(m: Machine, arguments: Arguments) -> Value:
+    return boolean(m.nccl)
+
+
+@native("fx.in_thread")
+def _in_thread(m: Machine, arguments: Arguments) -> Value:
+    """(function, *arguments). The current device and the grad mode belong to a thread, so both start afresh."""
+    return _elsewhere(m, "thread", arguments)
+
+
+@native("fx.in_process")
+def _in_process(m: Machine, arguments: Arguments) -> Value:
+    """(function, *arguments)"""
+    return _elsewhere(m, "process", arguments)
+
+
+def _elsewhere(m: Machine, kind: Literal["thread", "process"], arguments: Arguments) -> Value:
+    saved = m.path, m.selected, m.unsure, m.grad, m.loops
+    of_process = m.isolated, m.in_group, m.nccl, dict(m.environment.values)
+    m.selected, m.grad, m.loops = NEVER, ALWAYS, []
+    if kind == "thread":
+        m.unsure = NEVER
+    try:
+        with m.inside(kind):
+            return calls.call(m, arguments.get(0), arguments.skip(1))
+    finally:
+        m.path, m.selected, m.unsure, m.grad, m.loops = saved
+        if kind == "process":
+            m.isolated, m.in_group, m.nccl, m.environment.values = of_process
+
+
+@native("fx.is_several")
+def _is_several(m: Machine, arguments: Arguments) -> Value:
+    """Whether a `devices` or `nprocs` value is known to ask for more than one. None where that is not known."""
+
+    def one(count: Value) -> Value:
+        if isinstance(count, Container):
+            count = containers.length(m, count)
+        if isinstance(count, Unknown) and count.input and isinstance(count.input.default, Const):
+            several = ~compare(m, count, "==", Const(1)) & truth(m, count) & ~compare(m, count, "==", Const("auto"))
+            return choose([(several, TRUE), (~several, FALSE if count.input.default == Const(1) else NONE)])
+        if isinstance(count, Const) and isinstance(count.value, str) and count.value != "auto":
+            listed = [index for index in count.value.split(",") if index.strip()]
+            return Const(len(listed) > 1 if "," in count.value else count.value not in ("0", "1"))
+        if isinstance(count, Count) or (isinstance(count, Const) and type(count.value) is int):
+            return boolean(passes(m, count, (">", 1)) | passes(m, count, ("==", -1)))
+        return NONE
+
+    return m.each(arguments.get(0), one)
+
+
+@native("fx.varies")
+def _varies(m: Machine, arguments: Arguments) -> Value:
+    """Whether the value may differ from one process to the next."""
+    return boolean(any_of(when for when, value in options(arguments.get(0)) if not isinstance(value, Const)))
+
+
+@native("fx.starts_its_own_ranks")
+def _starts_its_own_ranks(m: Machine, arguments: Arguments) -> Value:
+    m.own_launcher = cast(Launcher, string_of(arguments.get(0)))
+    return NONE

@@ -1,0 +1,187 @@
+"""The effects with which stubs describe models, checkpoints and training."""
+
+from auditor.analysis.events import (
+    CheckpointLoaded,
+    CheckpointSaved,
+    GpusProbed,
+    ModelLoaded,
+    OptimizerStep,
+    Sharded,
+    Zero3Enabled,
+)
+from auditor.analysis.interpreter import classes, containers, models, tensors
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import cuda, native
+from auditor.analysis.interpreter.predicates import truth
+from auditor.analysis.values import (
+    FALSE,
+    MISSING,
+    NONE,
+    TRUE,
+    Arguments,
+    Class,
+    Const,
+    Container,
+    External,
+    Instance,
+    Unknown,
+    Value,
+    boolean,
+    choose,
+    options,
+    string_of,
+    when_equal,
+)
+from auditor.sources.deepspeed_config import zero_stage
+
+
+@native("fx.swap_grad")
+def _swap_grad(m: Machine, arguments: Arguments) -> Value:
+    """Sets the grad mode, and returns what it was."""
+    before = boolean(m.grad)
+    m.grad = m.on_path(truth(m, arguments.get(0)), m.grad)
+    return before
+
+
+@native("torch.is_grad_enabled")
+def _is_grad_enabled(m: Machine, arguments: Arguments) -> Value:
+    return boolean(m.grad)
+
+
+@native("torch.is_tensor")
+def _is_tensor(m: Machine, arguments: Arguments) -> Value:
+    def one(value: Value) -> Value:
+        return FALSE if not isinstance(value, Unknown) else TRUE if value.role == "tensor" else Unknown()
+
+    return m.each(arguments.get(0), one)
+
+
+@native("fx.run_model")
+def _run_model(m: Machine, arguments: Arguments) -> Value:
+    """(model, *inputs)"""
+    rest = arguments.skip(1)
+    return m.each(
+        arguments.get(0), lambda one: models.run(m, one, rest) if isinstance(one, Instance | Unknown) else one
+    )
+
+
+@native("fx.through_layer")
+def _through_layer(m: Machine, arguments: Arguments) -> Value:
+    """(layer, *inputs): the output of one of torch's own layers, which has weights."""
+    layer = arguments.get(0)
+    assert isinstance(layer, Instance)
+    output = models.opaque_output(m, layer, arguments.skip(1))
+    output.role = "tensor"
+    return output
+
+
+@native("fx.derived")
+def _derived(m: Machine, arguments: Arguments) -> Value:
+    return tensors.derive(m, arguments.values(), tensor=True)
+
+
+@native("torch.nn.Parameter", "torch.nn.parameter.Parameter")
+def _parameter(m: Machine, arguments: Arguments) -> Value:
+    return tensors.fresh(m) if arguments.get(1, "requires_grad") == FALSE else tensors.weights(m)
+
+
+@native("fx.as_model")
+def _as_model(m: Machine, arguments: Arguments) -> Value:
+    for _, value in options(arguments.get(0)):
+        if isinstance(value, Unknown) and not value.role:
+            value.role = "model"
+    return arguments.get(0)
+
+
+@native("fx.step")
+def _step(m: Machine, arguments: Arguments) -> Value:
+    m.emit(OptimizerStep(m.now()))
+    return NONE
+
+
+@native("fx.batches")
+def _batches(m: Machine, arguments: Arguments) -> Value:
+    return containers.batches()
+
+
+@native("fx.load_checkpoint")
+def _load_checkpoint(m: Machine, arguments: Arguments) -> Value:
+    """(what, path, map_location)"""
+    result = Unknown()
+    m.emit(CheckpointLoaded(m.now(), string_of(arguments.get(0)) or "", arguments.get(1), arguments.get(2), result))
+    cuda.place(m, "`map_location`", arguments.get(2))
+    return result
+
+
+@native("torch.save")
+def _save(m: Machine, arguments: Arguments) -> Value:
+    m.emit(CheckpointSaved(m.now(), arguments.get(1, "f")))
+    return NONE
+
+
+@native("fx.load_pretrained")
+def _load_pretrained(m: Machine, arguments: Arguments) -> Value:
+    """(cls, device_map, implied): a model that cannot be seen into, in eval mode."""
+    cls = arguments.get(0)
+    model = classes.blank(m, cls) if isinstance(cls, Class) else Unknown(role="model")
+    model.slots.values[models.TRAINING] = FALSE
+    device_map = choose((when, _device_map(m, one)) for when, one in options(arguments.get(1)))
+    m.emit(ModelLoaded(m.now(), model, device_map, truth(m, arguments.get(2))))
+    return model
+
+
+def _device_map(m: Machine, value: Value) -> Value:
+    """A strategy's name, or the one device that the whole model goes to."""
+    if isinstance(value, Container) and value.kind == "dict":
+        whole = m.read(value.entries, "")
+        return Unknown() if whole is MISSING else cuda.as_device(m, whole)
+    if isinstance(value, Unknown) and value.input and isinstance(value.input.default, Const):
+        left = cuda.left_at_default(m, value)
+        return choose([(left, cuda.as_device(m, value.input.default)), (~left, Unknown())])
+    return cuda.as_device(m, value)
+
+
+@native("fx.zero_stage")
+def _zero_stage(m: Machine, arguments: Arguments) -> Value:
+    """The stage in a DeepSpeed config, given as a dict or as a path."""
+
+    def stage(config: Value) -> Value:
+        if isinstance(config, Container):
+            section = containers.lookup(m, config, Const("zero_optimization"), NONE)
+            return containers.lookup(m, section, Const("stage"), NONE) if isinstance(section, Container) else NONE
+        name = string_of(config)
+        return Const(zero_stage(name, (m.main.path.parent, m.project.root))) if name else NONE
+
+    return m.each(arguments.get(0), stage)
+
+
+@native("fx.enable_zero3")
+def _enable_zero3(m: Machine, arguments: Arguments) -> Value:
+    m.emit(Zero3Enabled(m.now()))
+    return NONE
+
+
+@native("fx.shard")
+def _shard(m: Machine, arguments: Arguments) -> Value:
+    """(api, model, policy, strategy, asked_at=None)"""
+    unsharded = when_equal(arguments.get(3), Const("NO_SHARD"))
+    for when, strategy in options(arguments.get(3)):
+        if isinstance(strategy, External) and strategy.name.endswith("NO_SHARD"):
+            unsharded |= when
+    asked_at = arguments.get(None, "asked_at")
+    without_policy = when_equal(arguments.get(2), NONE) & ~unsharded
+    place = asked_at.at if isinstance(asked_at, Const) else None
+    m.emit(Sharded(m.now(), string_of(arguments.get(0)) or "", arguments.get(1), without_policy, place))
+    return NONE
+
+
+@native("fx.probe_gpus")
+def _probe_gpus(m: Machine, arguments: Arguments) -> Value:
+    """(count, auto_select=<the argument, if that is how it was asked for>)"""
+    if "auto_select" in arguments.keywords:
+        asked = arguments.keywords["auto_select"]
+        given = ~when_equal(asked, Const("not given"))
+        m.emit(GpusProbed(m.now(given), "auto_select_gpus", truth(m, asked), arguments.get(0)))
+    else:
+        m.emit(GpusProbed(m.now(), "find_usable_cuda_devices", m.path, arguments.get(0)))
+    return NONE

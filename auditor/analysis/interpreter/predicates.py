@@ -1,0 +1,228 @@
+"""Turns tests of values into conditions. Tests of one value agree with each other."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from auditor.analysis.conditions import (
+    ALWAYS,
+    LOCAL_RANK_ZERO,
+    NEVER,
+    RANK_ZERO,
+    Condition,
+    any_of,
+    certain,
+    new_condition,
+)
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.values import (
+    MISSING,
+    NONE,
+    Const,
+    Container,
+    Count,
+    DefaultIndex,
+    Device,
+    External,
+    Input,
+    Instance,
+    Rank,
+    Text,
+    Unknown,
+    Value,
+    is_tensor,
+    options,
+    string_of,
+    when_equal,
+)
+from auditor.frameworks.ranks import rank_scope
+
+# An operator, and the constant on its right.
+Test = tuple[str, Any]
+
+TRUTHY: Test = ("bool", None)
+MOST_RELATED_TESTS = 10
+
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "bool": lambda value, _: value,
+    "==": operator.eq,
+    "<": operator.lt,
+    ">": operator.gt,
+    "contains": operator.contains,
+    "startswith": str.startswith,
+    "endswith": str.endswith,
+}
+_NEGATIONS = {"!=": "==", "is not": "is", "not in": "in", ">=": "<", "<=": ">"}
+_MIRRORS = {"==": "==", "<": ">", ">": "<"}
+_VERBS = {
+    "==": ("is not", "is"),
+    "<": ("is at least", "is below"),
+    ">": ("is at most", "is above"),
+    "contains": ("does not contain", "contains"),
+    "startswith": ("does not start with", "starts with"),
+    "endswith": ("does not end with", "ends with"),
+}
+
+
+def truth(m: Machine, value: Value) -> Condition:
+    return passes(m, value, TRUTHY)
+
+
+def passes(m: Machine, value: Value, test: Test) -> Condition:
+    return any_of(when & _passes(m, option, test) for when, option in options(value))
+
+
+def compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
+    if operator in _NEGATIONS:
+        return ~compare(m, left, _NEGATIONS[operator], right)
+    return any_of(
+        when & _compare(m, one, "==" if operator == "is" else operator, other)
+        for first, one in options(left)
+        for second, other in options(right)
+        if (when := first & second)
+    )
+
+
+def _compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
+    if operator == "in":
+        return _contains(m, right, left)
+    if isinstance(right, Const):
+        return _passes(m, left, (operator, right.value))
+    if isinstance(left, Const):
+        return _passes(m, right, (_MIRRORS[operator], left.value))
+    if operator == "==" and left == right:
+        return ALWAYS
+    if operator == "==" and isinstance(left, Device) and isinstance(right, Device) and left.kind != right.kind:
+        return NEVER
+    return truth(m, m.symbol((left, operator, right)))
+
+
+def _contains(m: Machine, container: Value, item: Value) -> Condition:
+    if container == External("os.environ") and (name := string_of(item)):
+        from auditor.analysis.interpreter.natives.environment import read_variable
+
+        return ~compare(m, read_variable(m, name, NONE), "==", NONE)
+    if not isinstance(container, Container):
+        if isinstance(item, Const):
+            return _passes(m, container, ("contains", item.value))
+        return truth(m, m.symbol((item, "in", container)))
+    if container.kind != "dict":
+        found = any_of(when & compare(m, item, "==", member) for when, member in container.items[:32])
+        return found if container.exact and len(container.items) <= 32 else new_condition()
+    if not isinstance(item, Const):
+        return new_condition() if container.entries.values or not container.exact else NEVER
+    found = ~when_equal(container.entries.values.get(item.value, MISSING), MISSING)
+    return found if container.exact else found | truth(m, m.symbol((item, "in", container)))
+
+
+def _passes(m: Machine, value: Value, test: Test) -> Condition:
+    match value:
+        case Const():
+            return certain(_outcome(test, value.value))
+        case Unknown():
+            return _unknown_passes(m, value, test)
+        case Rank():
+            return _rank_passes(m, value, test)
+        case Count():
+            outcomes = {_outcome(test, sample) for sample in (2, 1 << 20, *_numbers_near(test)) if sample >= 2}
+            return certain(outcomes.pop()) if len(outcomes) == 1 else _related(m, m.symbol(value), test)
+        case DefaultIndex():
+            return certain(_outcome(test, 0))
+        case Container() if test == TRUTHY:
+            return _has_items(value)
+        case Text() if test[0] in ("contains", "startswith") and _outcome(test, string_of(value.parts[0])):
+            return ALWAYS
+        case Text() if test[0] == "==" and not str(test[1]).startswith(string_of(value.parts[0]) or ""):
+            return NEVER
+        case Text() | External() if test == ("==", None):
+            return NEVER
+        case External() if test == TRUTHY and "." not in value.name:
+            return ALWAYS
+        case Text() | External():
+            return _related(m, m.symbol(value), test)
+        case Instance() if test[0] != "==" and test != TRUTHY:
+            return _related(m, m.symbol(value), test)
+    return certain(test == TRUTHY and value is not MISSING)
+
+
+def _has_items(container: Container) -> Condition:
+    if not container.exact:
+        return new_condition()
+    present = (~when_equal(entry, MISSING) for entry in container.entries.values.values())
+    return any_of(when for when, _ in container.items) | any_of(present)
+
+
+def _rank_passes(m: Machine, rank: Rank, test: Test) -> Condition:
+    """Rank 0 is told apart from the others, which all behave alike unless the test picks among them."""
+    zero = LOCAL_RANK_ZERO if rank.scope == "local" else RANK_ZERO
+    if isinstance(test[1], str) and test[1].isdigit():
+        test = (test[0], int(test[1]))
+    outcomes = {_outcome(test, sample) for sample in (1, 1 << 20, *_numbers_near(test)) if sample >= 1}
+    others = certain(outcomes.pop()) if len(outcomes) == 1 else _related(m, m.symbol(rank), test)
+    return (zero & certain(_outcome(test, 0))) | (~zero & others)
+
+
+def _unknown_passes(m: Machine, value: Unknown, test: Test) -> Condition:
+    if test == ("==", None) and (is_tensor(value) or value.role in ("model", "optimizer")):
+        return NEVER
+    scope = rank_scope(value.name)
+    if scope and _outcome(test, 0) != _outcome(test, 1) == _outcome(test, 2):
+        return _rank_passes(m, Rank(scope), test)
+    return _related(m, value, test)
+
+
+def _related(m: Machine, value: Unknown, test: Test) -> Condition:
+    """A new atom decides only where the earlier tests leave this one open, which sample values show."""
+    if test in value.tests:
+        return value.tests[test]
+    if value.input:
+        m.tested_inputs[value.input.label] = None
+    fresh = new_condition(*_describe(value.input, test)) if value.input else new_condition()
+    earlier = list(value.tests)[:MOST_RELATED_TESTS]
+    outcomes: dict[tuple[bool, ...], set[bool]] = {}
+    for sample in _samples([*earlier, test]) if earlier else ():
+        outcomes.setdefault(tuple(_outcome(old, sample) for old in earlier), set()).add(_outcome(test, sample))
+    result = fresh
+    for signature, possible in outcomes.items():
+        if len(possible) == 1:
+            region = ALWAYS
+            for old, passed in zip(earlier, signature, strict=True):
+                region &= value.tests[old] if passed else ~value.tests[old]
+            result = result | region if True in possible else result & ~region
+    value.tests[test] = result
+    return result
+
+
+def _samples(tests: list[Test]) -> list[object]:
+    texts = [constant for _, constant in tests if isinstance(constant, str)]
+    numbers = [number for test in tests for number in _numbers_near(test)]
+    decorated = [form for text in texts for form in (text, f"{text}\0", f"\0{text}", f"\0{text}\0")]
+    return [None, 0, "", "\0", 1e18, -1e18, *numbers, *decorated, *(one + other for one in texts for other in texts)]
+
+
+def _numbers_near(test: Test) -> tuple[float, ...]:
+    constant = test[1]
+    step = 1 if isinstance(constant, int) else 1e-9
+    return (constant - step, constant, constant + step) if isinstance(constant, int | float) else ()
+
+
+def _outcome(test: Test, sample: object) -> bool:
+    try:
+        return bool(_OPERATORS[test[0]](sample, test[1]))
+    except TypeError:
+        return False
+
+
+def _describe(input: Input, test: Test) -> tuple[tuple[str, str], bool | None]:
+    default = _outcome(test, input.default.value) if isinstance(input.default, Const) else None
+    given = "given" if input.label.startswith("-") else "set"
+    if test == ("==", None):
+        endings = (f"is {given}", f"is not {given}")
+    elif test == TRUTHY and isinstance(input.default, Const) and not default:
+        endings = (f"is not {given}", f"is {given}")
+    elif test == TRUTHY:
+        endings = ("is off", "is on")
+    else:
+        no, yes = _VERBS[test[0]]
+        endings = (f"{no} `{test[1]!r}`", f"{yes} `{test[1]!r}`")
+    return (f"when `{input.label}` {endings[0]}", f"when `{input.label}` {endings[1]}"), default

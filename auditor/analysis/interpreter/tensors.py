@@ -1,0 +1,109 @@
+"""Tensors, and the autograd graph between them."""
+
+from collections.abc import Iterable
+
+from auditor.analysis.conditions import ALWAYS
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import cuda
+from auditor.analysis.interpreter.predicates import truth
+from auditor.analysis.values import (
+    MISSING,
+    Arguments,
+    Choice,
+    Const,
+    Container,
+    Rank,
+    Unknown,
+    Value,
+    choose,
+    is_tensor,
+    options,
+    sequence,
+)
+from auditor.frameworks import tensors as table
+
+MOST_SOURCES = 32
+
+
+def leaves(values: Iterable[Value], depth: int = 3) -> tuple[Value, ...]:
+    """What these values hold now that a graph or a rank could come from."""
+    found: list[Value] = []
+    for value in values:
+        if isinstance(value, Unknown | Rank):
+            found.append(value)
+        elif isinstance(value, Container) and depth:
+            found += leaves(value.contents(), depth - 1)
+        elif isinstance(value, Choice):
+            if any(isinstance(option, Container) for _, option in value.options):
+                found += leaves((option for _, option in value.options), depth)
+            elif any(isinstance(option, Unknown | Rank) for _, option in value.options):
+                found.append(value)
+    return tuple(found[-MOST_SOURCES:])
+
+
+def fresh(m: Machine) -> Unknown:
+    """A tensor with no graph."""
+    return Unknown(role="tensor", made_at=m.site.location)
+
+
+def derive(m: Machine, operands: Iterable[Value], *, tensor: bool = False) -> Unknown:
+    """The result of a differentiable operation. It is a tensor if an operand is."""
+    sources = leaves(operands)
+    tensor = tensor or any(is_tensor(option) for source in sources for _, option in options(source))
+    return Unknown(role="tensor" if tensor else "", sources=sources, tracked=m.grad, made_at=m.site.location)
+
+
+def weights(m: Machine, *, needs_proof: bool = False) -> Unknown:
+    """Where a graph starts. In library code the caller may have turned autograd off."""
+    return Unknown(role="tensor", origin=m.site.location, tracked=ALWAYS, needs_proof=needs_proof or m.library)
+
+
+def alias(value: Value) -> Value:
+    return choose(
+        (when, Unknown(one.name, one.role, sources=(one,), tracked=ALWAYS, selects=True, made_at=one.made_at))
+        if isinstance(one, Unknown) and one.role not in ("model", "optimizer") and not one.input
+        else (when, one)
+        for when, one in options(value)
+    )
+
+
+def part(whole: Value, name: str = "") -> Unknown:
+    """An item or attribute. Only a tensor's parts, and a model's usual outputs, are sure to share its graph."""
+    if not isinstance(whole, Unknown):
+        return Unknown(name, owner=whole)
+    sure = whole.role == "tensor" or (whole.role == "output" and name in table.MODEL_OUTPUTS)
+    role = "tensor" if sure else whole.role if whole.role in ("output", "batch") else ""
+    return Unknown(name, role, None, (whole,), ALWAYS, needs_proof=not sure, made_at=whole.made_at, owner=whole)
+
+
+def opaque_result(m: Machine, arguments: Arguments, receiver: Value = MISSING) -> Unknown:
+    """What a function that the scan cannot see returns."""
+    sources = leaves([receiver, *arguments.values()])
+    return Unknown(sources=sources, tracked=m.grad, needs_proof=True, made_at=m.site.location)
+
+
+def changes_in_place(method: str) -> bool:
+    return method.endswith("_") and not method.startswith("_")
+
+
+def call_function(m: Machine, name: str, arguments: Arguments) -> Value:
+    """A function of `torch` or `torch.nn.functional`, or a tensor's method with the tensor first."""
+    if "device" in arguments.keywords:
+        cuda.place(m, f"`{name}`", arguments.keywords["device"])
+    if name in table.NOT_TENSORS:
+        return Unknown()
+    if name in table.FACTORIES or name == "requires_grad_":
+        wanted = arguments.get(1 if name == "requires_grad_" else None, "requires_grad")
+        wanted = Const(name == "requires_grad_") if wanted is MISSING or isinstance(wanted, Unknown) else wanted
+        leaf = weights(m)
+        leaf.tracked, leaf.made_at = truth(m, wanted), m.site.location
+        return leaf
+    if name in table.WITHOUT_GRAPH:
+        return fresh(m)
+    operands = arguments.values()[:1] if name.endswith("_as") else arguments.values()
+    result = derive(m, operands, tensor=True)
+    dimension = arguments.keywords.get("dim") or arguments.get(1)
+    along = "dim" in arguments.keywords or isinstance(dimension, Const)
+    if name in table.ALWAYS_PAIRS or (name in table.PAIRS_ALONG_A_DIMENSION and along):
+        return sequence("tuple", [result, fresh(m)])
+    return result

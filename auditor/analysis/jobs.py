@@ -1,0 +1,104 @@
+"""Interprets one entry point, or the code of one file that no entry point reaches."""
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from auditor.analysis.conditions import ALWAYS, LAUNCHED, any_of
+from auditor.analysis.events import MultiProcess, Site, Unresolved
+from auditor.analysis.interpreter import library, modules
+from auditor.analysis.interpreter.machine import Machine, OutOfBudget
+from auditor.analysis.summary import summarise
+from auditor.analysis.timeline import Timeline
+from auditor.model.job import Job, Launch
+from auditor.sources.files import is_file
+from auditor.sources.project import Project
+from auditor.sources.python import ir
+from auditor.sources.python.store import ModuleStore
+from auditor.sources.versions import Resolved
+
+RECURSION_LIMIT = 30_000
+
+# A function's file, and the line and column of its name.
+FunctionKey = tuple[str, int, int]
+
+
+@dataclass
+class Analysis:
+    timeline: Timeline
+    job: Job
+    # The project's files that were run, the functions that were entered, and the files that could not be read.
+    files: set[str]
+    entered: set[FunctionKey]
+    unreadable: dict[str, str]
+
+
+def analyse_job(
+    project: Project, store: ModuleStore, script: Path, versions: Mapping[str, Resolved], launches: Sequence[Launch]
+) -> Analysis:
+    m = Machine(project, store, script, versions, library=False)
+    for launch in launches:
+        if launch.processes != 1:
+            at = launch.location
+            site = Site(at.path, ir.Opaque((at.line, at.column, at.end_line, at.end_column)))
+            moment = m.now(LAUNCHED)._replace(site=site)
+            m.emit(MultiProcess(moment, "starts the script as several ranks", True, launch.launcher, launch.processes))
+    modules.set_name(m.main, "__main__")
+    _within_budget(m, lambda: modules.run_module(m, m.main))
+    return _conclude(m, launches)
+
+
+def analyse_library(
+    project: Project, store: ModuleStore, file: Path, versions: Mapping[str, Resolved], entered: Collection[FunctionKey]
+) -> Analysis:
+    """`entered` are the functions that jobs have reached."""
+    m = Machine(project, store, file, versions, library=True)
+    m.modules[file] = m.main
+    modules.set_name(m.main, m.main.name)
+    _within_budget(m, lambda: library.import_alone(m))
+    for run in library.roots(m, lambda node: (m.main.shown, *node.span[:2]) in entered):
+        _within_budget(m, run)
+    return _conclude(m, ())
+
+
+@contextmanager
+def deep_recursion() -> Iterator[None]:
+    """The interpreter nests several Python calls for each of the job's, and a condition one for each test."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _within_budget(m: Machine, action: Callable[[], object]) -> None:
+    m.refill_budget()
+    try:
+        action()
+    except (OutOfBudget, RecursionError):
+        m.limits["the code has too many paths, so the analysis stopped before its end"] = None
+        m.selection_hidden = ALWAYS
+
+
+def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
+    called = {key for key, profile in m.profiles.items() if profile.calls}
+    ran = [module for module in (m.main, *m.modules.values()) if module.started and module.path.suffix == ".py"]
+    timeline = Timeline(
+        m.events,
+        m.versions,
+        m.library,
+        frozenset(module.shown for module in ran if is_file(module.path.with_name("__init__.py"))),
+        m.selection_hidden,
+        m.selection_hidden | m.unsure | any_of(call.guard for call in m.events if isinstance(call, Unresolved)),
+        tuple(function.definition for key, function in m.functions.items() if key not in called),
+    )
+    entered = {
+        (function.scope.module.shown, *function.definition.span[:2])
+        for key, function in m.functions.items()
+        if key in called
+    }
+    files = {m.main.shown, *(module.shown for module in ran)} - m.unreadable.keys()
+    return Analysis(timeline, summarise(m, timeline, launches), files, entered, m.unreadable)

@@ -1,0 +1,185 @@
+"""One job's events, and the questions that rules ask about them."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar, cast
+
+from packaging.version import Version
+
+from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of
+from auditor.analysis.devices import placements
+from auditor.analysis.events import (
+    Backward,
+    Context,
+    CudaUsed,
+    DeviceSelected,
+    Event,
+    MultiProcess,
+    OptimizerStep,
+)
+from auditor.analysis.graphs import Graphs
+from auditor.analysis.walking import may_empty
+from auditor.model.finding import Location, Related
+from auditor.sources.python import ir
+from auditor.sources.versions import Resolved
+
+E = TypeVar("E", bound=Event)
+
+# Of a longer call chain, the first link and the last ones are shown.
+MOST_CALLS_SHOWN = 4
+
+
+class Link(NamedTuple):
+    """One event in a chain of evidence. A `traced` link brings the imports and calls that lead to it."""
+
+    event: Event
+    message: str
+    at: Location | None = None
+    traced: bool = False
+    # It stands for something that happened before all else in the chain.
+    first: bool = False
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A way to run the job as several ranks in which something happens."""
+
+    when: Condition
+    evidence: MultiProcess
+    firm: bool
+
+    @property
+    def link(self) -> Link:
+        return Link(self.evidence, self.evidence.reason)
+
+
+@dataclass
+class Timeline:
+    events: list[Event]
+    versions: Mapping[str, Resolved]
+    # The code was reached by no job, so its callers are unknown.
+    library: bool = False
+    # Of the files that were run, those that are part of a package.
+    packaged: frozenset[str] = frozenset()
+    # When a framework selects the device in a place that the scan did not see.
+    selection_hidden: Condition = NEVER
+    # When code that the scan could not follow may have selected it by the end of the job.
+    may_have_selected: Condition = NEVER
+    # The project's functions that were defined and never called.
+    uncalled: tuple[ir.FunctionDef, ...] = ()
+
+    def of(self, kind: type[E]) -> list[E]:
+        return cast(list[E], self._by_kind[kind])
+
+    @cached_property
+    def graphs(self) -> Graphs:
+        return Graphs(event.root for event in self.of(Backward))
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.of(Backward) or self.of(OptimizerStep))
+
+    def on_several_ranks(self, event: Event, when: Condition = ALWAYS) -> Scenario | None:
+        """The firmest scenario in which the event happens under `when`, or None in a single process."""
+        when &= event.guard
+        scenarios = [
+            Scenario(both, evidence, evidence.firm and not self.library)
+            for evidence in self.of(MultiProcess)
+            if not evidence.on_cpu and self.share_a_process(event, evidence) and (both := when & evidence.guard)
+        ]
+        return min(scenarios, key=lambda one: (not one.firm, len(one.when.clauses())), default=None)
+
+    def share_a_process(self, event: Event, other: Event) -> bool:
+        """A spawned process repeats what its parent did on import."""
+        own, theirs = event.context.nearest("process"), other.context.nearest("process")
+        return own is theirs or (own is None and runs_on_import(event))
+
+    def selections(self, event: Event, when: Condition = ALWAYS) -> list[DeviceSelected]:
+        """The lasting selections, before or after, that the event's process can make under `when`."""
+        return [
+            selection
+            for selection in self.of(DeviceSelected)
+            if not selection.temporary
+            and selection.context.nearest("thread") is None
+            and selection.guard & when
+            and self.share_a_process(event, selection)
+        ]
+
+    def owns_a_gpu(self, event: Event) -> Condition:
+        """When the event's process works on one GPU of its own, among others that it can see."""
+        selections = self.selections(event)
+        selected = any_of(selection.guard for selection in selections)
+        placed = any_of(
+            use.guard & placements(use.device)["own"] for use in self.of(CudaUsed) if self.share_a_process(event, use)
+        )
+        isolated = any_of(selection.guard for selection in selections if selection.isolates)
+        return ALWAYS if self.library else (selected | placed | self.selection_hidden) & ~isolated
+
+    def may_be_emptied_elsewhere(self, holder: str) -> bool:
+        """Whether a function that the scan saw no call of would empty it. Only a framework could be calling it."""
+        name = holder.rpartition(".")[2]
+        return any(function.name != "__init__" and may_empty(function, name) for function in self.uncalled)
+
+    def conditions(self, when: Condition, *events: Event) -> list[str]:
+        """The flags and versions that a finding depends on."""
+        packages = [
+            context.name for event in events for context in event.context.outwards() if context.kind == "version"
+        ]
+        return [*when.clauses(), *map(self.version_clause, dict.fromkeys(packages))]
+
+    def at_least(self, package: str, release: str) -> bool:
+        return Version(self.versions[package].version) >= Version(release)
+
+    def version_clause(self, package: str) -> str:
+        resolved = self.versions[package]
+        origin = {
+            "assumed": "as assumed",
+            "pinned": f"the newest that {resolved.source} allows",
+            "newest": "the newest known release, since none is pinned",
+        }[resolved.origin]
+        return f"with {package} {resolved.version}, {origin}"
+
+    def chain(self, *links: Link | None) -> list[Related]:
+        """The links in execution order."""
+        related: list[Related] = []
+        for link in sorted(filter(None, links), key=lambda link: -1 if link.first else link.event.moment.order):
+            related += _way_to(link.event) if link.traced else []
+            related.append(Related.at(link.at or link.event.at, link.message))
+        return related
+
+    @cached_property
+    def _by_kind(self) -> defaultdict[type, list[Event]]:
+        by_kind: defaultdict[type, list[Event]] = defaultdict(list)
+        for event in self.events:
+            by_kind[type(event)].append(event)
+        return by_kind
+
+
+def runs_on_import(event: Event) -> bool:
+    """Whether importing a file causes it: a module's top level, a class body or a default argument."""
+    kinds = [context.kind for context in event.context.outwards() if context.kind not in ("loop", "branch")]
+    if "thread" in kinds or "process" in kinds:
+        return False
+    return "import" in kinds or len(kinds) == 1 or kinds[-2] in ("class", "default")
+
+
+def _way_to(event: Event) -> list[Related]:
+    links: dict[Location, Related] = {}
+    for context in reversed(list(event.context.outwards())):
+        message = _describe(context)
+        # A function that no job calls is entered from its own definition.
+        if message and not isinstance(context.site.node, ir.FunctionDef | ir.ClassDef | ir.Opaque):
+            links.setdefault(context.site.location, Related.at(context.site.location, message))
+    links.pop(event.at, None)
+    way = list(links.values())
+    return way if len(way) <= MOST_CALLS_SHOWN else [way[0], *way[1 - MOST_CALLS_SHOWN :]]
+
+
+def _describe(context: Context) -> str:
+    return {
+        "import": f"`{context.name}` is imported here",
+        "call": f"`{context.name}` is called from here",
+        "thread": "a new thread starts here, with GPU 0 as its current device",
+    }.get(context.kind, "")

@@ -1,0 +1,417 @@
+"""Abstract values: what the interpreter knows about the objects of a job."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of, new_condition, work_done
+from auditor.model.finding import Location
+from auditor.sources.python import ir
+
+if TYPE_CHECKING:
+    from auditor.analysis.events import Context, Event
+
+MOST_OPTIONS = 8
+
+
+class Value:
+    __slots__ = ()
+
+
+Options = tuple[tuple[Condition, Value], ...]
+
+
+@dataclass(eq=False, slots=True)
+class Slots:
+    """Named places that hold values: a scope's variables, an object's attributes, a dict's entries."""
+
+    # The path on which they came to be. A write on that same path replaces the old value outright.
+    born: Condition = ALWAYS
+    # What a name is prefixed with in a message: `Model.` for an instance.
+    prefix: str = ""
+    # The name of the container whose entries these are.
+    whole: str = ""
+    values: dict[Hashable, Value] = field(default_factory=dict)
+    age: int = field(default_factory=work_done)
+
+
+@dataclass(frozen=True, slots=True)
+class Const(Value):
+    value: bool | int | float | str | None
+    at: Location | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Missing(Value):
+    """No such attribute, key or argument."""
+
+
+NONE, TRUE, FALSE, MISSING = Const(None), Const(True), Const(False), Missing()
+
+
+@dataclass(frozen=True, slots=True)
+class Choice(Value):
+    """One of several values, each under its own condition. The conditions exclude each other."""
+
+    options: Options
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """A flag, environment variable or config value. Its default is a hint, never a constant."""
+
+    label: str
+    default: Value | None = None
+
+
+Role = Literal["", "tensor", "output", "batch", "model", "parameter", "optimizer"]
+
+
+@dataclass(eq=False, slots=True)
+class Unknown(Value):
+    """A value known only by its identity and its history. Tensors are of this kind.
+
+    The role `output` is what a model that cannot be seen into returns: a tensor, or a structure that has some.
+    """
+
+    name: str = ""
+    role: Role = ""
+    input: Input | None = None
+    # What it was computed from, and when autograd recorded that computation.
+    sources: tuple[Value, ...] = ()
+    tracked: Condition = NEVER
+    # It is one of its sources, not something computed from them.
+    selects: bool = False
+    # It stands for the weights of the model that is called there, from which a graph starts.
+    origin: Location | None = None
+    # Only a backward pass through it proves that autograd recorded it.
+    needs_proof: bool = False
+    made_at: Location | None = None
+    # The object that it is an attribute or item of.
+    owner: Value | None = None
+    slots: Slots = field(default_factory=Slots)
+    # The tests made of it so far, and when each passes.
+    tests: dict[tuple[str, object], Condition] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Rank(Value):
+    """The process's own number, or its text."""
+
+    scope: Literal["local", "global"]
+
+
+@dataclass(frozen=True, slots=True)
+class Count(Value):
+    """A number that is at least 2."""
+
+    of: Literal["ranks", "gpus"]
+
+
+@dataclass(frozen=True, slots=True)
+class DefaultIndex(Value):
+    """What `current_device()` returned before the device was selected: 0, on every rank."""
+
+    read: Event
+
+
+@dataclass(frozen=True, slots=True)
+class Marker(Value):
+    """Ties an object to the event that changed it."""
+
+    event: Event
+
+
+@dataclass(frozen=True, slots=True)
+class Text(Value):
+    """A string or path with parts that are not constant."""
+
+    parts: tuple[Value, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Slice(Value):
+    lower: Value
+    upper: Value
+    step: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Device(Value):
+    kind: str
+    index: Value | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class External(Value):
+    """Something outside the project, by its dotted name."""
+
+    name: str
+
+
+@dataclass(eq=False, slots=True)
+class Container(Value):
+    kind: Literal["list", "tuple", "set", "dict"]
+    # Each item, with the condition under which it is present. A dict's are in `entries`.
+    items: list[tuple[Condition, Value]] = field(default_factory=list)
+    entries: Slots = field(default_factory=Slots)
+    # Whether the items are all there is, in order. Otherwise each stands for any number like it.
+    exact: bool = True
+    made_at: Location | None = None
+    parent: Container | None = None
+    # A defaultdict's factory.
+    factory: Value | None = None
+    bounded: bool = False
+    # It was handed to code that the scan cannot see.
+    escaped: bool = False
+    of_batches: bool = False
+
+    @property
+    def age(self) -> int:
+        return self.entries.age
+
+    @property
+    def holder(self) -> str:
+        """The variable or attribute that it was put in."""
+        return self.entries.whole or (self.parent.holder if self.parent else "")
+
+    def contents(self) -> Iterator[Value]:
+        yield from (item for _, item in self.items)
+        yield from self.entries.values.values()
+
+
+@dataclass(eq=False, slots=True)
+class Module(Value):
+    name: str
+    # A file, or the folder of a namespace package.
+    path: Path
+    # As findings name it. Empty for a framework's stub.
+    shown: str
+    slots: Slots = field(default_factory=Slots)
+    star_imports: list[Value] = field(default_factory=list)
+    started: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Imported(Value):
+    """A name from a module that is run only if the name is used."""
+
+    module: Module
+    name: str
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    slots: Slots
+    module: Module
+    parent: Scope | None = None
+    definition: ir.FunctionDef | None = None
+    # Set on the scope of a class body, once the class exists.
+    defines: Class | None = None
+    is_class: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Function(Value):
+    definition: ir.FunctionDef
+    scope: Scope
+    defaults: dict[str, Value]
+    slots: Slots = field(default_factory=Slots)
+
+
+@dataclass(frozen=True, slots=True)
+class Decorated(Value):
+    """A function under a decorator that changes how the language treats it."""
+
+    kind: Literal["staticmethod", "classmethod", "property", "contextmanager", "default_factory"]
+    function: Value
+
+
+@dataclass(eq=False, slots=True)
+class PendingContext(Value):
+    """A call of a `@contextmanager` function, which runs when a `with` enters it."""
+
+    function: Value
+    arguments: Arguments
+
+
+@dataclass(frozen=True, slots=True)
+class Bound(Value):
+    function: Value
+    receiver: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Method(Value):
+    """A method of a value whose class is not interpreted: a list, a string, a tensor."""
+
+    receiver: Value
+    name: str
+
+
+@dataclass(eq=False, slots=True)
+class Class(Value):
+    name: str
+    slots: Slots
+    # Its bases, in the order in which attributes are looked up.
+    ancestors: list[Class]
+    in_project: bool
+    # It has a base that the scan cannot see.
+    open: bool = False
+    annotated: list[str] = field(default_factory=list)
+    is_dataclass: bool = False
+
+    @property
+    def lineage(self) -> list[Class]:
+        return [self, *self.ancestors]
+
+
+@dataclass(eq=False, slots=True)
+class Instance(Value):
+    cls: Class
+    slots: Slots
+    made_in: Context
+
+
+@dataclass(frozen=True, slots=True)
+class Super(Value):
+    after: Class
+    receiver: Value
+
+
+@dataclass(slots=True)
+class Arguments:
+    positional: list[Value] = field(default_factory=list)
+    keywords: dict[str, Value] = field(default_factory=dict)
+    # What a `*` of unknown length holds, and whether a `**` may hold keys that the scan cannot see.
+    rest: Value | None = None
+    more_keywords: bool = False
+
+    def get(self, index: int | None, name: str = "") -> Value:
+        if index is not None and index < len(self.positional):
+            return self.positional[index]
+        if name in self.keywords:
+            return self.keywords[name]
+        if index is not None and self.rest is not None:
+            return self.rest
+        return Unknown() if name and self.more_keywords else MISSING
+
+    def prepend(self, first: Value) -> Arguments:
+        return Arguments([first, *self.positional], self.keywords, self.rest, self.more_keywords)
+
+    def skip(self, count: int) -> Arguments:
+        return Arguments(self.positional[count:], self.keywords, self.rest, self.more_keywords)
+
+    def values(self) -> tuple[Value, ...]:
+        return (*self.positional, *self.keywords.values(), *([self.rest] if self.rest else ()))
+
+
+def options(value: Value) -> Options:
+    return value.options if isinstance(value, Choice) else ((ALWAYS, value),)
+
+
+def when_equal(value: Value, *wanted: Value) -> Condition:
+    return any_of(when for when, option in options(value) if option in wanted)
+
+
+def is_tensor(value: Value) -> bool:
+    return isinstance(value, Unknown) and value.role in ("tensor", "output")
+
+
+def string_of(value: Value) -> str | None:
+    return value.value if isinstance(value, Const) and isinstance(value.value, str) else None
+
+
+def boolean(condition: Condition) -> Value:
+    return choose([(condition, TRUE), (~condition, FALSE)])
+
+
+def choose(alternatives: Iterable[tuple[Condition, Value]]) -> Value:
+    """Joins values whose conditions exclude each other."""
+    grouped: dict[Value, Condition] = {}
+    for outer, value in alternatives:
+        for inner, option in options(value):
+            if when := outer & inner:
+                grouped[option] = grouped[option] | when if option in grouped else when
+    if len(grouped) > 1:
+        _merge(grouped, [option for option in grouped if is_tensor(option)])
+    if len(grouped) > MOST_OPTIONS:
+        _merge(grouped, [option for option in grouped if isinstance(option, Unknown | Text)][1:])
+    if len(grouped) > MOST_OPTIONS:
+        _merge(grouped, [option for option in grouped if option is not MISSING][MOST_OPTIONS - 2 :])
+    if len(grouped) > 1:
+        return Choice(tuple((when, option) for option, when in grouped.items()))
+    return next(iter(grouped)) if grouped else Unknown()
+
+
+def _merge(grouped: dict[Value, Condition], merged: Sequence[Value]) -> None:
+    if len(merged) > 1:
+        choice = Choice(tuple((grouped.pop(option), option) for option in merged))
+        one = Unknown(role=_common_role(merged), sources=(choice,), tracked=ALWAYS, selects=True)
+        grouped[one] = any_of(when for when, _ in choice.options)
+
+
+def _common_role(values: Sequence[Value]) -> Role:
+    roles = {value.role if isinstance(value, Unknown) else "" for value in values}
+    return "output" if roles == {"tensor", "output"} else roles.pop() if len(roles) == 1 else ""
+
+
+def either(values: Iterable[Value]) -> Value:
+    """Any one of these, for reasons that the scan cannot know."""
+    distinct = list(dict.fromkeys(values))
+    if not distinct:
+        return Unknown()
+    unknowns = [value for value in distinct if isinstance(value, Unknown) and value.role != "model"]
+    plain = len(unknowns) + sum(isinstance(value, Const) for value in distinct) == len(distinct)
+    if len(distinct) > MOST_OPTIONS or (plain and len(distinct) > 1):
+        role = _common_role(unknowns) if plain else ""
+        return Unknown(role=role, sources=tuple(distinct), tracked=ALWAYS, selects=True)
+    result = distinct[0]
+    for value in distinct[1:]:
+        this = new_condition()
+        result = choose([(~this, result), (this, value)])
+    return result
+
+
+def narrow(value: Value, path: Condition) -> Value:
+    """Drops the options that cannot hold on this path."""
+    if not isinstance(value, Choice):
+        return value
+    possible = tuple(option for option in value.options if option[0] & path)
+    if len(possible) == len(value.options):
+        return value
+    return Choice(possible) if len(possible) > 1 else possible[0][1] if possible else Unknown()
+
+
+def or_else(value: Value, fallback: Value) -> Value:
+    """`value`, with `fallback` wherever it is missing."""
+    if not isinstance(value, Choice):
+        return fallback if value is MISSING else value
+    return choose((when, fallback if option is MISSING else option) for when, option in value.options)
+
+
+def may_be_missing(value: Value) -> bool:
+    return value is MISSING or (isinstance(value, Choice) and any(option is MISSING for _, option in value.options))
+
+
+def sequence(kind: Literal["list", "tuple", "set"], items: Iterable[Value], *, exact: bool = True) -> Container:
+    return Container(kind, [(ALWAYS, item) for item in items], exact=exact)
+
+
+def words_in(value: Value, depth: int = 4) -> str:
+    """All the literal text and names that went into a string or path."""
+    words = []
+    for _, option in options(value):
+        if isinstance(option, Text) and depth:
+            words += [words_in(part, depth - 1) for part in option.parts]
+        elif isinstance(option, Unknown):
+            words += [
+                option.name,
+                words_in(option.input.default, depth) if option.input and option.input.default else "",
+            ]
+        else:
+            words.append(string_of(option) or "")
+    return " ".join(words)

@@ -1,0 +1,49 @@
+"""Searches lowered code without running it."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import astuple
+
+from auditor.sources.python import ir
+
+
+def walk(nodes: Iterable[object]) -> Iterator[ir.Node]:
+    """These nodes and all that are inside them."""
+    pending = list(nodes)
+    while pending:
+        item = pending.pop()
+        if isinstance(item, ir.Node):
+            yield item
+            pending += astuple(item)[1:]
+        elif isinstance(item, list):
+            pending += item
+
+
+def last_name(node: ir.Node) -> str:
+    """`c` for `a.b.c` and for `a.b.c[i]`."""
+    while isinstance(node, ir.Subscript):
+        node = node.value
+    return node.name if isinstance(node, ir.Name | ir.Attribute) else ""
+
+
+def is_main_guard(statement: ir.Node) -> bool:
+    return isinstance(statement, ir.If) and any(
+        isinstance(node, ir.Constant) and node.value == "__main__" for node in walk([statement.test])
+    )
+
+
+def may_empty(function: ir.FunctionDef, name: str) -> bool:
+    """Whether the function rebinds, shrinks or deletes something of this name."""
+    for node in walk(function.body):
+        if isinstance(node, ir.Assign | ir.Delete):
+            targets = [target.items if isinstance(target, ir.Collection) else [target] for target in node.targets]
+            for target in (target for group in targets for target in group):
+                is_local = isinstance(target, ir.Name) and name not in function.globals
+                if last_name(target) == name and not is_local:
+                    return True
+        elif isinstance(node, ir.Attribute) and node.name in SHRINKING_METHODS and last_name(node.value) == name:
+            return True
+    return False
+
+
+SHRINKING_METHODS = frozenset({"clear", "pop", "popleft", "popitem", "remove", "discard"})

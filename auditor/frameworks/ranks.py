@@ -1,0 +1,51 @@
+"""The names under which launchers, frameworks and projects expose a process's rank."""
+
+from typing import Literal
+
+RankScope = Literal["local", "global"]
+
+RANK_VARIABLES: dict[str, RankScope] = {
+    "LOCAL_RANK": "local",
+    "SLURM_LOCALID": "local",
+    "OMPI_COMM_WORLD_LOCAL_RANK": "local",
+    "MPI_LOCALRANKID": "local",
+    "RANK": "global",
+    "SLURM_PROCID": "global",
+    "OMPI_COMM_WORLD_RANK": "global",
+    "PMI_RANK": "global",
+}
+SIZE_VARIABLES = frozenset({"WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"})
+# Of those, the ones that torch's own launchers set. A cluster's may be set or not in any scenario.
+TORCHRUN_VARIABLES = frozenset({"LOCAL_RANK", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"})
+
+_RANKS: dict[str, RankScope] = {
+    "local_rank": "local",
+    "local_process_index": "local",
+    "rank": "global",
+    "global_rank": "global",
+    "world_rank": "global",
+    "process_index": "global",
+}
+
+# Attributes and functions that are true on the first rank only.
+RANK_GUARDS: dict[str, RankScope] = {
+    "is_main_process": "global",
+    "is_global_zero": "global",
+    "is_world_process_zero": "global",
+    "is_master": "global",
+    "is_primary": "global",
+    "is_rank_zero": "global",
+    "is_local_main_process": "local",
+    "is_local_process_zero": "local",
+}
+
+# A file that uses one of these is written to run as several ranks.
+DISTRIBUTED_NAMES = frozenset(
+    {"local_rank", "global_rank", "world_size", "get_rank", "get_world_size", "init_process_group", "all_reduce"}
+    | {"all_gather", "barrier", "DistributedDataParallel", "DistributedSampler", *RANK_GUARDS}
+)
+
+
+def rank_scope(name: str) -> RankScope | None:
+    """Which rank a value of this name holds, when nothing else is known about it."""
+    return _RANKS.get(name.lower().lstrip("_").removeprefix("get_"))

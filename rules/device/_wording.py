@@ -1,0 +1,10 @@
+"""What the device rules say alike."""
+
+STRAY_CONTEXT = (
+    "Every rank but the first opens a CUDA context on GPU 0, which takes 300 MiB to 1 GiB each until the job ends. On "
+    "GPUs in exclusive mode the job fails instead."
+)
+SEEN_BY_NVML = (
+    "A dry run on two or more GPUs confirms it when NVML lists a rank on a GPU that is not its own, and this line ran "
+    "on that rank."
+)

@@ -1,0 +1,124 @@
+"""CUDA work with no device index, before the rank's device is selected or in a job that never selects it."""
+
+from collections.abc import Iterator
+
+from auditor.rule import (
+    CudaUsed,
+    EarlyUse,
+    Fault,
+    GroupStarted,
+    Link,
+    Rule,
+    Timeline,
+    early_uses,
+    runs_on_import,
+)
+
+from ._confirm import confirm_stray
+from ._wording import SEEN_BY_NVML, STRAY_CONTEXT
+
+_UNSURE = " A call that the scan could not follow may select it; `audit jobs` lists those."
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    if timeline.library:
+        return
+    uses = list(early_uses(timeline))
+    yield from (_too_early(timeline, early) for early in uses if early.selection and not runs_on_import(early.use))
+    never = [early for early in uses if not early.selection and not early.use.context.nearest("import")]
+    certain = [early for early in never if isinstance(early.use, CudaUsed) and not early.use.only]
+    if certain:
+        yield _never_selected(timeline, certain[0], never)
+    else:
+        yield from _group_without_selection(timeline, never)
+
+
+def _too_early(timeline: Timeline, early: EarlyUse) -> Fault:
+    use = early.use
+    assert isinstance(use, CudaUsed)
+    return Fault(
+        at=use.at,
+        severity="note" if early.unsure or (use.only and "GPUs" in use.only) else "warning",
+        confidence="low" if early.unsure else "high" if early.scenario.firm and not use.only else "medium",
+        message=f"{use.what} uses GPU 0 on every rank, because the rank's device is not selected yet"
+        if not early.stale_read
+        else f"{use.what} uses GPU 0 on every rank, because the current device was read before it was selected",
+        cost=STRAY_CONTEXT + (_UNSURE if early.unsure else ""),
+        chain=timeline.chain(*early.links, Link(use, "runs on every rank, and lands on GPU 0", traced=True)),
+        conditions=[*timeline.conditions(early.scenario.when, use), *filter(None, [use.only])],
+    )
+
+
+def _never_selected(timeline: Timeline, first: EarlyUse, every: list[EarlyUse]) -> Fault:
+    use = first.use
+    assert isinstance(use, CudaUsed)
+    return Fault(
+        at=use.at,
+        severity="note" if first.unsure else "warning",
+        confidence="low" if first.unsure else "high" if first.scenario.firm else "medium",
+        message=f"{use.what} uses GPU 0 on every rank, because the job never selects a device",
+        cost=STRAY_CONTEXT + (_UNSURE if first.unsure else ""),
+        chain=timeline.chain(*first.links, Link(use, "names no GPU, so it lands on GPU 0", traced=True)),
+        conditions=timeline.conditions(first.scenario.when, use),
+        witnesses=[early.use.at for early in every],
+    )
+
+
+def _group_without_selection(timeline: Timeline, possible_uses: list[EarlyUse]) -> Iterator[Fault]:
+    for group in timeline.of(GroupStarted):
+        scenario = timeline.on_several_ranks(group, group.nccl)
+        selects = any(timeline.on_several_ranks(selection) for selection in timeline.selections(group))
+        if not scenario or selects:
+            continue
+        unsure = scenario.when.implies(timeline.may_have_selected)
+        examples = [Link(early.use, "for example, this names no GPU") for early in possible_uses[:1]]
+        yield Fault(
+            at=group.at,
+            severity="note" if unsure else "warning",
+            confidence="low" if unsure else "medium",
+            message="this NCCL job never selects a device, so the current device is GPU 0 on every rank",
+            cost="Any CUDA call without an index, in this code or in a library, lands on GPU 0: pinned memory, a "
+            "barrier, a new stream. Each rank that makes one keeps a context there." + (_UNSURE if unsure else ""),
+            chain=timeline.chain(Link(group, "starts the group, which selects no device", traced=True), *examples),
+            conditions=timeline.conditions(scenario.when, group),
+            witnesses=[early.use.at for early in possible_uses],
+        )
+
+
+RULE = Rule(
+    id="cuda-before-set-device",
+    family="device",
+    summary="CUDA work lands on GPU 0 because the rank's device is not selected",
+    explanation="""
+        Every process starts with GPU 0 as its current device. `.cuda()`, `device="cuda"`, a new stream,
+        `synchronize()` and NCCL's barriers and object collectives all use the current device, so until a rank
+        selects its own they land on GPU 0.
+
+        Neither torchrun, `init_process_group` (even with `device_id`), DDP nor `deepspeed.init_distributed` selects
+        it. Lightning does inside `fit`, which is after a module's `__init__`. An NCCL job that never selects a
+        device is reported even if no such call is in sight.
+    """,
+    silent="""
+        After `set_device`, `Accelerator()`, `TrainingArguments`, `deepspeed.initialize` or `fabric.launch()`; in
+        Lightning's hooks from `setup` on; with one visible GPU for each process; on the first rank only; for
+        `is_available()`, `device_count()` and building a `torch.device`; in a single process.
+    """,
+    fix="""
+        Call `torch.cuda.set_device(local_rank)` before any other CUDA work. In Lightning, use `register_buffer` and
+        `self.device` instead of `.cuda()`.
+    """,
+    bad="""
+        weights = torch.ones(10).cuda()
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl")
+    """,
+    good="""
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl")
+        weights = torch.ones(10).cuda()
+    """,
+    confirmation=SEEN_BY_NVML,
+    sources=("https://github.com/NVIDIA/apex/issues/222", "https://github.com/pytorch/pytorch/issues/86849"),
+    check=check,
+    confirm=confirm_stray,
+)

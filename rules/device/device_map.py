@@ -1,0 +1,156 @@
+"""A `device_map` that does not give each rank its own GPU."""
+
+from collections.abc import Iterator
+
+from auditor.rule import (
+    LOCAL_RANK_ZERO,
+    NONE,
+    Condition,
+    Const,
+    Fault,
+    Link,
+    ModelLoaded,
+    Rule,
+    Scenario,
+    Severity,
+    Timeline,
+    Zero3Enabled,
+    any_of,
+    lands_on_gpu_zero,
+    options,
+    placements,
+    when_equal,
+)
+
+from ._confirm import confirm_stray
+from ._wording import SEEN_BY_NVML
+
+_STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
+_PILE = "Every rank puts its copy of the model on the same GPU, which fills while the others stay empty."
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    for load in timeline.of(ModelLoaded):
+        faults = (find(timeline, load) for find in (_under_zero3, _spread, _fixed, _too_early))
+        if fault := next(filter(None, faults), None):
+            yield fault
+
+
+def _under_zero3(timeline: Timeline, load: ModelLoaded) -> Fault | None:
+    found = placements(load.device_map)
+    mapped = found["own"] | found["fixed"] | found["current"] | found["stale"] | _is_strategy(load)
+    for zero3 in timeline.of(Zero3Enabled):
+        when = zero3.guard & mapped & ~load.implied & ~when_equal(load.device_map, NONE)
+        if zero3.precedes(load) and (scenario := timeline.on_several_ranks(load, when)):
+            message = "`device_map` cannot be used while ZeRO-3 is active"
+            cost = "`from_pretrained` raises a `ValueError`, after the wait in the queue."
+            return _fault(timeline, load, scenario, "error", message, cost, Link(zero3, "turns ZeRO-3 on"))
+    return None
+
+
+def _spread(timeline: Timeline, load: ModelLoaded) -> Fault | None:
+    for when, value in options(load.device_map):
+        if (
+            isinstance(value, Const)
+            and value.value in _STRATEGIES
+            and (scenario := timeline.on_several_ranks(load, when))
+        ):
+            # One process that spreads a model over its GPUs is just what the strategies are for.
+            severity: Severity = "warning" if scenario.firm and timeline.trains else "note"
+            message = f'`device_map="{value.value}"` spreads each rank\'s copy of the model over every GPU'
+            cost = "Each GPU holds a part of every rank's model, and a context for every rank. Accelerate then refuses to train it."
+            elsewhere = value.at and not load.at.contains(value.at)
+            origin = Link(load, "the map is set here", value.at, first=True) if elsewhere else None
+            return _fault(timeline, load, scenario, severity, message, cost, origin)
+    return None
+
+
+def _fixed(timeline: Timeline, load: ModelLoaded) -> Fault | None:
+    isolated = any_of(selection.guard for selection in timeline.selections(load) if selection.isolates)
+    scenario = timeline.on_several_ranks(load, placements(load.device_map)["fixed"] & ~LOCAL_RANK_ZERO & ~isolated)
+    if not scenario:
+        return None
+    severity: Severity = "warning" if scenario.firm and timeline.trains else "note"
+    return _fault(timeline, load, scenario, severity, "`device_map` names the same GPU on every rank", _PILE)
+
+
+def _too_early(timeline: Timeline, load: ModelLoaded) -> Fault | None:
+    early = lands_on_gpu_zero(timeline, load, load.device_map)
+    if not early:
+        return None
+    implied = early.scenario.when.implies(load.implied)
+    message = (
+        "a quantised model with no `device_map` goes to the current device, which is still GPU 0 on every rank"
+        if implied
+        else "`device_map` uses the current device before it is selected, so it is GPU 0 on every rank"
+    )
+    severity: Severity = "note" if early.unsure or (implied and not early.scenario.firm) else "warning"
+    links = [link for link in early.links[1:] if not load.argument("device_map").contains(link.event.at)]
+    return _fault(timeline, load, early.scenario, severity, message, _PILE, *links)
+
+
+def _is_strategy(load: ModelLoaded) -> Condition:
+    return when_equal(load.device_map, *map(Const, _STRATEGIES))
+
+
+def _fault(
+    timeline: Timeline,
+    load: ModelLoaded,
+    scenario: Scenario,
+    severity: Severity,
+    message: str,
+    cost: str,
+    *more: Link | None,
+) -> Fault | None:
+    if not timeline.trains and not scenario.firm:
+        return None
+    at = load.argument("device_map")
+    return Fault(
+        at=at,
+        severity=severity,
+        confidence="high" if scenario.firm else "medium",
+        message=message,
+        cost=cost,
+        fix="Remove `device_map`. DeepSpeed places the partitions itself." if severity == "error" else None,
+        chain=timeline.chain(scenario.link, *more, Link(load, "runs on every rank", at, traced=True)),
+        conditions=timeline.conditions(scenario.when, load) + ([] if scenario.firm else ["when run as several ranks"]),
+        witnesses=[load.at],
+    )
+
+
+RULE = Rule(
+    id="device-map",
+    family="device",
+    summary="`device_map` does not give each rank its own GPU",
+    explanation="""
+        In data-parallel training each rank needs a whole copy of the model on its own GPU. `device_map="auto"` and
+        the other strategies spread each copy over every visible GPU. A fixed index puts all copies on one.
+
+        `{"": torch.cuda.current_device()}` is right only once the device is selected. It is not at module level, in
+        a LightningModule's `__init__`, or before `TrainingArguments` or `Accelerator()` is built. A quantised model
+        with no map behaves the same way. Under ZeRO-3 any map raises an error.
+    """,
+    silent="""
+        A single process; no map; a map to the local rank; a strategy that is replaced when the world size exceeds 1;
+        `current_device()` after the selection, as in Lightning's `configure_model`. A strategy or fixed index is only
+        a note when nothing shows that the script is launched as several ranks.
+    """,
+    fix='Remove `device_map`, or map the whole model to the local rank: `{"": PartialState().local_process_index}`.',
+    bad="""
+        arguments = TrainingArguments("out", deepspeed="zero2.json")
+        model = AutoModelForCausalLM.from_pretrained("gpt2", device_map="auto")
+        Trainer(model, arguments).train()
+    """,
+    good="""
+        arguments = TrainingArguments("out", deepspeed="zero2.json")
+        model = AutoModelForCausalLM.from_pretrained("gpt2", device_map={"": arguments.local_process_index})
+        Trainer(model, arguments).train()
+    """,
+    confirmation=SEEN_BY_NVML,
+    sources=(
+        "https://github.com/huggingface/transformers/issues/31557",
+        "https://github.com/locuslab/open-unlearning/issues/38",
+    ),
+    check=check,
+    confirm=confirm_stray,
+)

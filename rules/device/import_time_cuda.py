@@ -1,0 +1,83 @@
+"""CUDA work that importing a file causes."""
+
+from collections.abc import Iterator
+
+from auditor.rule import CudaUsed, EarlyUse, Fault, Link, Rule, Timeline, early_uses, runs_on_import
+
+from ._confirm import confirm_stray
+from ._wording import SEEN_BY_NVML, STRAY_CONTEXT
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    for early in early_uses(timeline):
+        # A flat script that never selects a device has that fault, not this one.
+        if runs_on_import(early.use) and (early.selection or early.use.context.nearest("import")):
+            yield _allocation(timeline, early)
+    for use in timeline.of(CudaUsed):
+        imported = use.context.nearest("import")
+        if use.effect == "driver" and imported and runs_on_import(use) and use.at.path in timeline.packaged:
+            if timeline.on_several_ranks(use, use.unselected):
+                yield _driver_start(timeline, use)
+
+
+def _allocation(timeline: Timeline, early: EarlyUse) -> Fault:
+    use = early.use
+    assert isinstance(use, CudaUsed)
+    doubtful = early.unsure or timeline.library or bool(use.only and "GPUs" in use.only)
+    return Fault(
+        at=use.at,
+        severity="note" if doubtful else "warning",
+        confidence="low" if early.unsure else "high" if early.scenario.firm and not use.only else "medium",
+        message=f"{use.what} runs {_where(use)}, before any rank has selected its device",
+        cost=STRAY_CONTEXT,
+        chain=timeline.chain(*early.links, Link(use, "runs on every rank, and lands on GPU 0", traced=True)),
+        conditions=[*timeline.conditions(early.scenario.when, use), *filter(None, [use.only])],
+    )
+
+
+def _driver_start(timeline: Timeline, use: CudaUsed) -> Fault:
+    return Fault(
+        at=use.at,
+        severity="note",
+        confidence="medium",
+        message=f"{use.what} starts the CUDA driver when this package is imported",
+        cost="It takes no GPU memory. But the importer can no longer set `CUDA_VISIBLE_DEVICES`, and processes that "
+        "it forks cannot use CUDA.",
+        fix="Make the call inside the function that needs the answer.",
+        chain=timeline.chain(Link(use, "runs on import", traced=True)),
+    )
+
+
+def _where(use: CudaUsed) -> str:
+    inner = use.context.nearest("default", "class", "import")
+    places = {"default": "in a default argument", "class": "in a class body", "import": "on import"}
+    return places[inner.kind] if inner else "at module level"
+
+
+RULE = Rule(
+    id="import-time-cuda",
+    family="device",
+    summary="Importing a file allocates on GPU 0",
+    explanation="""
+        Module-level code, class bodies and default arguments run when a file is imported. That is before any rank
+        has selected its device, so a tensor made there on `"cuda"` lands on GPU 0, on every rank and in every
+        spawned worker.
+
+        A call that only starts the driver, such as `is_available()`, is a note when a package makes it on import.
+    """,
+    silent="""
+        A flat script that has already selected its device; code under a main guard; `torch.device(...)` objects;
+        availability checks in a script; a single process.
+    """,
+    fix="Keep the constant on the CPU and move it where it is used, or make it a buffer of the model.",
+    bad="""
+        MEAN = torch.tensor([0.485, 0.456, 0.406]).cuda()
+    """,
+    good="""
+        MEAN = torch.tensor([0.485, 0.456, 0.406])
+    """,
+    confirmation=SEEN_BY_NVML,
+    sources=("https://github.com/EleutherAI/bergson/pull/267", "https://github.com/Dao-AILab/quack/pull/85"),
+    check=check,
+    confirm=confirm_stray,
+)

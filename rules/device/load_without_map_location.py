@@ -1,0 +1,88 @@
+"""A checkpoint that every rank loads onto the GPU that saved it."""
+
+import re
+from collections.abc import Iterator
+
+from auditor.rule import (
+    LOCAL_RANK_ZERO,
+    NONE,
+    CheckpointLoaded,
+    CheckpointSaved,
+    Fault,
+    Link,
+    Rule,
+    StateRestored,
+    Timeline,
+    ancestors,
+    depends_on_rank,
+    when_equal,
+    words_in,
+)
+
+from ._confirm import confirm_stray
+from ._wording import SEEN_BY_NVML
+
+_CHECKPOINT = re.compile(r"ckpt|checkpoint|snapshot|resume", re.IGNORECASE)
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    restores = [(restore, ancestors([restore.state])) for restore in timeline.of(StateRestored)]
+    for load in timeline.of(CheckpointLoaded):
+        restore = next((restore for restore, behind in restores if load.result in behind), None)
+        named_as_one = _CHECKPOINT.search(words_in(load.path)) and not timeline.library
+        # A rank's own file holds tensors of its own GPU.
+        if depends_on_rank(load.path) or not (restore or named_as_one):
+            continue
+        when = when_equal(load.map_location, NONE) & ~LOCAL_RANK_ZERO & timeline.owns_a_gpu(load)
+        scenario = timeline.on_several_ranks(load, when)
+        if not scenario:
+            continue
+        saves_it = bool(timeline.of(CheckpointSaved))
+        yield Fault(
+            at=load.at,
+            severity="note" if timeline.library else "warning",
+            confidence="high" if scenario.firm and restore and saves_it else "medium",
+            message=f"{load.what} has no `map_location`, so every rank loads onto the GPU that saved the file",
+            cost="If the file was saved from GPU 0, each other rank opens a context there (300 MiB to 1 GiB) and puts "
+            "a copy of the checkpoint on it. The job that started well then runs out of memory when it resumes.",
+            chain=timeline.chain(
+                scenario.link,
+                Link(load, "runs on every rank", traced=True),
+                Link(restore, "the result is a model's or an optimizer's state")
+                if restore and restore.at != load.at
+                else None,
+            ),
+            conditions=timeline.conditions(scenario.when, load),
+        )
+
+
+RULE = Rule(
+    id="load-without-map-location",
+    family="device",
+    summary="Every rank loads a checkpoint onto the GPU that saved it",
+    explanation="""
+        `torch.load` puts each tensor back on the device that it was saved from, whatever the current device is.
+        Checkpoints are written by rank 0, so on resume every rank loads onto GPU 0. Lightning's
+        `load_from_checkpoint` does the same from 2.0.2 on.
+    """,
+    silent="""
+        Any `map_location`, positional or a lambda; a load on the first rank only; a file for each rank; a result that
+        is neither restored into a model nor named like a checkpoint; `fit(ckpt_path=...)`; safetensors; a single
+        process, or one that drives several GPUs.
+    """,
+    fix='Pass `map_location="cpu"`. `load_state_dict` then copies the values to the right GPU.',
+    bad="""
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl")
+        model.load_state_dict(torch.load("last.pt"))
+    """,
+    good="""
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl")
+        model.load_state_dict(torch.load("last.pt", map_location="cpu"))
+    """,
+    confirmation=SEEN_BY_NVML,
+    sources=("https://github.com/pytorch/pytorch/issues/23138", "https://github.com/mir-group/nequip/pull/613"),
+    check=check,
+    confirm=confirm_stray,
+)

@@ -1,0 +1,81 @@
+"""CUDA work with no device index in a thread that never selects a device."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from auditor.rule import LOCAL_RANK_ZERO, CudaUsed, Fault, Link, Rule, Scenario, Timeline, placements
+
+from ._confirm import confirm_stray
+from ._wording import SEEN_BY_NVML, STRAY_CONTEXT
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    by_thread: defaultdict[object, list[tuple[CudaUsed, Scenario]]] = defaultdict(list)
+    for use in timeline.of(CudaUsed):
+        thread = use.context.nearest("thread")
+        if thread and _may_open_a_context(use):
+            found = placements(use.device)
+            when = (found["current"] | found["stale"]) & use.unselected & ~LOCAL_RANK_ZERO & timeline.owns_a_gpu(use)
+            if scenario := timeline.on_several_ranks(use, when):
+                by_thread[thread].append((use, scenario))
+    for uses in by_thread.values():
+        use, scenario = next((pair for pair in uses if not pair[0].only), uses[0])
+        unsure = scenario.when.implies(use.moment.unsure)
+        selected = [Link(one, "selects the device, for this thread only") for one in timeline.selections(use)[:1]]
+        yield Fault(
+            at=use.at,
+            severity="note" if unsure or use.only else "warning",
+            confidence="low" if unsure else "high" if scenario.firm and use.effect == "context" else "medium",
+            message=f"{use.what} uses GPU 0 on every rank, because its thread never selects a device",
+            cost=STRAY_CONTEXT,
+            chain=timeline.chain(
+                scenario.link, *selected, Link(use, "names no GPU, so it lands on GPU 0", traced=True)
+            ),
+            conditions=timeline.conditions(scenario.when, use),
+            witnesses=[other.at for other, _ in uses],
+        )
+
+
+def _may_open_a_context(use: CudaUsed) -> bool:
+    """GPU 0's stream opens a context as soon as it is used. Pinning reuses the context that the process has."""
+    return "pin_memory()" not in use.what and (use.effect == "context" or "_stream" in use.what)
+
+
+RULE = Rule(
+    id="thread-device",
+    family="device",
+    summary="A thread uses CUDA without selecting the rank's device",
+    explanation="""
+        The current device belongs to a thread, and every new thread starts on GPU 0, whatever the main thread has
+        selected. A prefetcher, logger or checkpoint writer that makes a stream or calls `.cuda()` there works on
+        GPU 0 on every rank.
+
+        A thread inside an installed library is out of a scan's sight. A dry run reports it as `stray-context`.
+    """,
+    silent="""
+        A thread that calls `set_device` or enters `torch.cuda.device`; an executor whose initializer does; devices
+        with an index; threads that use no CUDA; a single process.
+    """,
+    fix="Pass the device to the thread, and call `torch.cuda.set_device(device)` first thing in it.",
+    bad="""
+        def prefetch():
+            stream = torch.cuda.Stream()
+
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl")
+        threading.Thread(target=prefetch).start()
+    """,
+    good="""
+        def prefetch(device):
+            torch.cuda.set_device(device)
+            stream = torch.cuda.Stream()
+
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl")
+        threading.Thread(target=prefetch, args=(torch.cuda.current_device(),)).start()
+    """,
+    confirmation=SEEN_BY_NVML,
+    sources=("https://github.com/libffcv/ffcv/pull/115", "https://github.com/meta-pytorch/torchrec/pull/1742"),
+    check=check,
+    confirm=confirm_stray,
+)

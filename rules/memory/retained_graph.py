@@ -1,0 +1,107 @@
+"""A value with autograd history that is kept from one step to the next."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Accumulation, Chain, Fault, Link, Rule, Timeline, Value, accumulations, chains, makers
+
+from ._confirm import confirm_retained_graph
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    yield from (_running_value(timeline, chain) for chain in chains(timeline))
+    for kept in accumulations(timeline):
+        value = kept.store.value
+        attached = timeline.graphs.attached(value) & kept.store.guard
+        if attached and not kept.unbounded and not timeline.graphs.is_backpropagated(value):
+            yield _collected(timeline, kept)
+
+
+def _running_value(timeline: Timeline, chain: Chain) -> Fault:
+    write, holder = chain.write, chain.carried.holder
+    freed = timeline.graphs.is_freed(write.value)
+    source = timeline.graphs.forward_behind(write.value)
+    return Fault(
+        at=write.at,
+        severity="note" if chain.sometimes_reset and freed else "warning",
+        confidence="medium" if chain.sometimes_reset or timeline.library else "high",
+        message=f"`{holder}` keeps the autograd graph of every step that is added to it",
+        cost=_cost(timeline, write.value),
+        chain=timeline.chain(
+            Link(write, "autograd records this forward pass", source) if source and source != write.at else None,
+            Link(write, "links this step's graph to the earlier ones", traced=True),
+        ),
+        conditions=chain.when.clauses(),
+        subject=holder,
+        witnesses=makers(write.value),
+    )
+
+
+def _collected(timeline: Timeline, kept: Accumulation) -> Fault:
+    store = kept.store
+    holder = store.container.holder
+    source = timeline.graphs.forward_behind(store.value)
+    mild = kept.occasional or timeline.graphs.is_freed(store.value)
+    return Fault(
+        at=store.at,
+        severity="note" if mild else "warning",
+        confidence="medium" if kept.occasional or timeline.library else "high",
+        message=f"{f'`{holder}`' if holder else 'this container'} keeps tensors together with their autograd graphs",
+        cost=_cost(timeline, store.value),
+        chain=timeline.chain(
+            Link(store, "autograd records this forward pass", source) if source and source != store.at else None,
+            Link(store, "keeps the result, and so its graph, past the step", traced=True),
+        ),
+        conditions=(timeline.graphs.attached(store.value) & store.guard).clauses(),
+        subject=holder or None,
+        witnesses=makers(store.value),
+    )
+
+
+def _cost(timeline: Timeline, value: Value) -> str:
+    if timeline.graphs.is_freed(value):
+        return (
+            "The backward pass frees the activations, but each step's graph nodes stay, so host memory grows steadily."
+        )
+    return "No backward pass frees these graphs, so every step's activations stay in memory."
+
+
+RULE = Rule(
+    id="retained-graph",
+    family="memory",
+    summary="A running total or a list keeps every step's autograd graph",
+    explanation="""
+        A tensor that came from a model holds on to the graph that made it. Adding it to a running sum, a meter, a
+        moving average or a list keeps that graph past the step.
+
+        After a backward pass only the nodes of the graph remain, in host memory.
+        Without one, as in an evaluation loop with autograd on, all activations remain. `.cpu()` and `.clone()` do
+        not detach.
+    """,
+    silent="""
+        `.item()`, `.detach()` and `float()`; values made under `no_grad`; sums that are back-propagated later; the
+        results of `argmax` and comparisons; frozen models. It is a note when the graphs have been back-propagated and
+        the holder is reset now and then.
+    """,
+    fix="Store `.item()` for a number, or `.detach()` for a tensor. In evaluation, use `torch.no_grad()`.",
+    bad="""
+        total = 0
+        for batch in loader:
+            loss = model(batch).mean()
+            loss.backward()
+            total += loss
+    """,
+    good="""
+        total = 0
+        for batch in loader:
+            loss = model(batch).mean()
+            loss.backward()
+            total += loss.item()
+    """,
+    confirmation="A dry run confirms it when the holder's tensors keep graph nodes from more and more steps.",
+    sources=(
+        "https://github.com/MultimediaTechLab/YOLO/pull/83",
+        "https://github.com/alexhernandezgarcia/gflownet/pull/133",
+    ),
+    check=check,
+    confirm=confirm_retained_graph,
+)

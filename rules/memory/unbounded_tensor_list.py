@@ -1,0 +1,83 @@
+"""A container that gains a tensor on every step and is never emptied."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Accumulation, Fault, Link, Rule, Timeline, accumulations, makers
+
+from ._confirm import confirm_growth
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    for kept in accumulations(timeline):
+        if kept.unbounded:
+            yield _fault(timeline, kept)
+
+
+def _fault(timeline: Timeline, kept: Accumulation) -> Fault:
+    store, graphs = kept.store, timeline.graphs
+    container = store.container
+    attached = bool(graphs.attached(store.value) & store.guard)
+    name = f"`{container.holder}`" if container.holder else "this container"
+    cost = "Memory grows with every step, on every rank, until the job ends."
+    if attached and not graphs.is_freed(store.value):
+        cost += " No backward pass frees these tensors' graphs, so each also keeps its step's activations."
+    if kept.may_be_emptied:
+        cost += " Code that the scan saw no call of, or could not follow, may empty it."
+    doubtful = kept.occasional or kept.may_be_emptied or (kept.single_pass and not attached)
+    made = Link(store, "made once, and never emptied", container.made_at, first=True) if container.made_at else None
+    return Fault(
+        at=store.at,
+        severity="note" if doubtful else "warning",
+        confidence="low" if kept.may_be_emptied else "medium" if doubtful or timeline.library else "high",
+        message=f"{name} gains a tensor on {'some steps' if kept.occasional else 'every step'} and is never emptied",
+        cost=cost,
+        chain=timeline.chain(made, Link(store, "keeps one more tensor", traced=True)),
+        conditions=store.guard.clauses(),
+        subject=container.holder or None,
+        witnesses=makers(store.value),
+    )
+
+
+RULE = Rule(
+    id="unbounded-tensor-list",
+    family="memory",
+    summary="A list gains a tensor on every step and is never emptied",
+    explanation="""
+        A list, set or deque that outlives the epoch keeps every tensor that a step puts in it. Memory grows in a
+        straight line on each rank, and metrics computed from the list mix old epochs with new ones.
+
+        `.detach()` makes each item smaller and does not stop the growth.
+    """,
+    silent="""
+        A container that is cleared or replaced during training, in any hook, base class or callback; a deque with
+        `maxlen`; Python numbers; a list gathered in one evaluation pass. It is a note when tensors are kept on some
+        steps only, or when a method that the scan saw no call of would empty it.
+    """,
+    fix="""
+        Empty it when each epoch ends, give it a limit with `deque(maxlen=...)`, or keep numbers with `.item()`.
+        `.detach()` alone is not enough.
+    """,
+    bad="""
+        losses = []
+        for epoch in range(100):
+            for batch in loader:
+                loss = model(batch).mean()
+                loss.backward()
+                losses.append(loss.detach())
+    """,
+    good="""
+        losses = []
+        for epoch in range(100):
+            for batch in loader:
+                loss = model(batch).mean()
+                loss.backward()
+                losses.append(loss.item())
+    """,
+    confirmation="A dry run confirms it when the container gains tensors on every step, and gives the bytes per step.",
+    sources=(
+        "https://github.com/Lightning-AI/pytorch-lightning/issues/14270",
+        "https://github.com/rballester/tntorch/pull/19",
+    ),
+    check=check,
+    confirm=confirm_growth,
+)

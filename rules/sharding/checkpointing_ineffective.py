@@ -1,0 +1,71 @@
+"""Gradient checkpointing on a model that is trained in eval mode."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Fault, Forward, Link, ModelLoaded, Rule, Timeline, any_of
+
+from ._confirm import confirm_checkpointing_skipped
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    trained = [forward for forward in timeline.of(Forward) if timeline.graphs.is_backpropagated(forward.output)]
+    for forward in trained:
+        effective = any_of(other.guard & ~other.in_eval_mode for other in trained if other.enabled is forward.enabled)
+        when = forward.guard & forward.in_eval_mode & ~effective
+        if not when:
+            continue
+        loads = [load for load in timeline.of(ModelLoaded) if load.model is forward.model]
+        yield Fault(
+            at=forward.enabled.at,
+            # Whoever runs library code may call `train()` first.
+            severity="note" if timeline.library else "warning",
+            confidence="medium" if timeline.library else "high",
+            message="gradient checkpointing is skipped, because the model is still in eval mode when it is trained",
+            cost="Every layer keeps its activations for the backward pass, as if checkpointing were off. Nothing "
+            "reports it, and a job that should fit runs out of memory.",
+            chain=timeline.chain(
+                *(Link(load, "`from_pretrained` returns the model in eval mode") for load in loads[:1]),
+                Link(forward.enabled, "takes effect in train mode only"),
+                Link(forward, "runs for training, and nothing has called `train()`", traced=True),
+            ),
+            conditions=timeline.conditions(when, forward),
+        )
+
+
+RULE = Rule(
+    id="checkpointing-ineffective",
+    family="sharding",
+    summary="Gradient checkpointing is on but skipped, because the model is in eval mode",
+    explanation="""
+        `from_pretrained` returns a model in eval mode, and a Transformers layer is checkpointed only in train mode.
+        Lightning called `train()` at the start of `fit` up to 2.1, and stopped in 2.2. Fabric, Accelerate, DeepSpeed
+        and hand-written loops never call it.
+
+        A PEFT wrapper hides the state: it reports `training=True` while the layers inside it stay in eval mode.
+    """,
+    silent="""
+        `train()` reaches the model after it is built; the Transformers Trainer; Lightning before 2.2; a model built
+        from a config; a model in eval mode without checkpointing, such as a frozen encoder.
+    """,
+    fix="Call `.train()` on the model after it is loaded and wrapped. In Lightning, do so where the model is built.",
+    bad="""
+        model = AutoModelForCausalLM.from_pretrained("gpt2")
+        model.gradient_checkpointing_enable()
+        for batch in loader:
+            model(**batch).loss.backward()
+    """,
+    good="""
+        model = AutoModelForCausalLM.from_pretrained("gpt2")
+        model.gradient_checkpointing_enable()
+        model.train()
+        for batch in loader:
+            model(**batch).loss.backward()
+    """,
+    confirmation="A dry run confirms it when checkpointing is on and no layer runs again during the backward pass.",
+    sources=(
+        "https://github.com/Lightning-AI/pytorch-lightning/issues/20299",
+        "https://github.com/Lightning-AI/pytorch-lightning/issues/20105",
+    ),
+    check=check,
+    confirm=confirm_checkpointing_skipped,
+)

@@ -1,0 +1,81 @@
+"""Every fixture gives exactly the findings that its `# expect: rule-id [severity]` comments name."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from auditor.pipeline.scanning import scan
+from auditor.rule.registry import all_rules
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+EXPECTATION = re.compile(r"# expect: ([\w-]+)(?: (error|warning|note))?")
+
+# A file under `rules/<id>/` is a project by itself. A folder is one project.
+CASES = sorted(case for family in ("incidents", "rules") for case in FIXTURES.glob(f"{family}/*/*"))
+CASES = [case for case in CASES if case.is_dir() or case.suffix == ".py"]
+
+
+def expected_in(root):
+    return sorted(
+        (file.relative_to(root).as_posix(), number, rule, severity or "warning")
+        for file in root.rglob("*.py")
+        for number, line in enumerate(file.read_text().splitlines(), 1)
+        for rule, severity in EXPECTATION.findall(line)
+    )
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.relative_to(FIXTURES).as_posix())
+def test_fixture(case, tmp_path):
+    root = case
+    if case.is_file():
+        root = tmp_path
+        (root / case.name).write_bytes(case.read_bytes())
+
+    audit = scan([root], root=root, jobs=1)
+
+    assert (audit.files.skipped, audit.gaps) == ([], [])
+    assert sorted((f.path, f.line, f.rule, f.severity) for f in audit.findings) == expected_in(root)
+
+
+SCAN_RULES = [rule for rule in all_rules().values() if rule.check]
+
+
+@pytest.mark.parametrize("rule", SCAN_RULES, ids=lambda rule: rule.id)
+def test_each_rule_has_hits_and_look_alikes(rule):
+    cases = [case for case in CASES if case.parent.name == rule.id]
+    texts = ["".join(file.read_text() for file in (case.rglob("*.py") if case.is_dir() else [case])) for case in cases]
+
+    assert any(f"expect: {rule.id}" in text for text in texts)
+    assert any("expect:" not in text for text in texts)
+
+
+PRELUDE = """\
+import os, threading, torch
+import torch.distributed as dist
+from lightning import Trainer
+from lightning.pytorch.accelerators import find_usable_cuda_devices
+from torch import nn
+from torch.distributed.fsdp import FullyShardedDataParallel
+from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+from transformers import AutoModelForCausalLM
+model = nn.Linear(2, 2)
+loader = torch.utils.data.DataLoader([])
+"""
+
+
+@pytest.mark.parametrize("rule", SCAN_RULES, ids=lambda rule: rule.id)
+def test_the_documented_examples_are_true(rule, tmp_path):
+    def rules_raised(example):
+        if rule.id == "import-time-cuda":
+            start = "torch.cuda.set_device(int(os.environ['LOCAL_RANK']))\ndist.init_process_group('nccl')"
+            source = f"{PRELUDE}{example}\n{start}\n"
+        else:
+            imports = "from transformers import Trainer, TrainingArguments\n" if "TrainingArguments" in example else ""
+            indented = "".join(f"    {line}\n" for line in example.splitlines())
+            source = f"{PRELUDE}{imports}if __name__ == '__main__':\n{indented}"
+        (tmp_path / "train.py").write_text(source)
+        return [(finding.rule, finding.severity) for finding in scan([tmp_path], root=tmp_path).findings]
+
+    assert rules_raised(rule.text.bad) == [(rule.id, "warning")]
+    assert rules_raised(rule.text.good) == []
