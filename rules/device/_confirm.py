@@ -15,10 +15,13 @@ def confirm_stray(finding: Finding, recording: Recording) -> Judgement:
     gpu = recording.gpu
     if gpu is None or len(gpu.placements) < 2:
         return _too_small(recording)
-    ran = recording.executed(finding.path, finding.line, finding.end_line)
+    ran = _ranks_that_ran(finding, recording)
     traced = [stray for stray in gpu.strays if _opened_by(finding, stray)]
-    if not traced and finding.rule == "import-time-cuda" and finding.severity == "note":
-        return _not_exercised("The harm of starting the driver early falls on other importers, which did not run.")
+    if not traced and finding.severity == "note":
+        return _not_exercised(
+            "No stray context was traced to this line. Its harm depends on other callers or other cards, which one run "
+            "cannot rule out."
+        )
     reachable = [stray for stray in gpu.strays if stray.rank in ran and _within_reach(finding, stray, gpu)]
     if blamed := traced + [stray for stray in reachable if stray not in traced and _fits(finding, stray, gpu)]:
         return _confirmed(blamed, gpu)
@@ -36,7 +39,7 @@ def confirm_probing(finding: Finding, recording: Recording) -> Judgement:
     gpu = recording.gpu
     if gpu is None or len(gpu.placements) < 2:
         return _too_small(recording)
-    ran = recording.executed(finding.path, finding.line, finding.end_line)
+    ran = _ranks_that_ran(finding, recording)
     traced = [stray for stray in gpu.strays if _opened_by(finding, stray) or _opened_by_prober(stray)]
     untraced = [stray for stray in gpu.strays if stray.rank in ran and stray.opening is None]
     # Strays on the default GPU alone are another fault's shape.
@@ -45,6 +48,12 @@ def confirm_probing(finding: Finding, recording: Recording) -> Judgement:
     others = [stray for stray in gpu.strays if stray.rank in ran]
     clean = [rank for rank in gpu.placements if rank.rank in ran - {stray.rank for stray in others}]
     return _masked(others) if others and not clean else _nothing_seen(clean, recording, gpu)
+
+
+def _ranks_that_ran(finding: Finding, recording: Recording) -> set[int]:
+    # These point at an argument, which may be written far from the call that acts on it.
+    calls = finding.witnesses if finding.rule in ("device-map", "auto-select-gpus") else []
+    return {rank for at in calls or [finding.location] for rank in recording.executed(at.path, at.line, at.end_line)}
 
 
 def _opened_by(finding: Finding, stray: Context) -> bool:
@@ -68,8 +77,7 @@ def _within_reach(finding: Finding, stray: Context, gpu: GpuRecording) -> bool:
 def _fits(finding: Finding, stray: Context, gpu: GpuRecording) -> bool:
     """Whether a stray that was not traced to the finding's lines is its harm all the same."""
     if stray.opening is None:
-        # A note is too unsure to take the blame, and would hide the stray from `--fail-on`.
-        return finding.severity != "note"
+        return True
     # When no device is ever selected, whichever call comes first opens the context.
     placement = gpu.placement_of(stray)
     never_selected = placement is not None and placement.selected_device == stray.device

@@ -137,6 +137,15 @@ def test_a_note_does_not_hide_an_untraced_stray(run, rule):
     assert (verdict, added.severity) == ("not-exercised", "warning")
 
 
+def test_a_clean_run_does_not_clear_a_note(run):
+    assert judge(finding("cuda-before-set-device", "note"), run(CLEAN))[0] == "not-exercised"
+
+
+def test_a_map_whose_load_did_not_run_is_not_cleared(run):
+    found = finding("device-map", witnesses=[Location("train.py", 40, 1, 40, 9)])
+    assert judge(found, run(CLEAN))[:2] == ("not-exercised", "This line did not run.")
+
+
 def test_strays_everywhere_confirm_probing(run):
     found = finding("auto-select-gpus")
     verdict, _, added = judge(found, run(PROBED), confirm_probing)

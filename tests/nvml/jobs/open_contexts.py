@@ -9,7 +9,6 @@ import traceback
 
 import stand_in_cuda
 import torch
-import torch._dynamo
 
 from auditor.probe import cuda_contexts
 
