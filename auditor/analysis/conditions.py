@@ -10,6 +10,17 @@ from collections.abc import Iterable
 from itertools import count
 
 _serials = count(1)
+_deadline = float("inf")
+
+
+class OutOfBudget(Exception):
+    pass
+
+
+def allow_work(amount: float) -> None:
+    """After this many more nodes, making one raises `OutOfBudget`."""
+    global _deadline
+    _deadline = work_done() + amount
 
 
 def work_done() -> int:
@@ -33,7 +44,7 @@ class Atom:
 class Condition:
     """True in a boolean context if it can hold."""
 
-    __slots__ = ("atom", "conjunctions", "high", "low", "negation", "order")
+    __slots__ = ("atom", "conjunctions", "high", "low", "negation", "order", "restrictions", "stand_in", "weight")
 
     def __init__(self, atom: Atom, low: Condition | None = None, high: Condition | None = None) -> None:
         self.atom = atom
@@ -42,6 +53,10 @@ class Condition:
         self.high = self if high is None else high
         self.negation: Condition | None = None
         self.conjunctions: dict[Condition, Condition] = {}
+        self.restrictions: dict[Condition, Condition] | None = None
+        self.stand_in: Condition | None = None
+        # Its size if no node were shared.
+        self.weight: int = 0 if low is None or high is None else min(1 + low.weight + high.weight, 1 << 20)
 
     def __bool__(self) -> bool:
         return self is not NEVER
@@ -57,6 +72,29 @@ class Condition:
 
     def implies(self, other: Condition) -> bool:
         return _both(self, _negated(other)) is NEVER
+
+    def given(self, known: Condition) -> Condition:
+        """A condition that is the same wherever `known` holds, and usually much smaller."""
+        return _restricted(self, known) if known else self
+
+    def exceeds(self, size: int) -> bool:
+        if self.weight <= size:
+            return False
+        seen, pending = {ALWAYS, NEVER}, [self]
+        while pending and len(seen) - 2 <= size:
+            if (node := pending.pop()) not in seen:
+                seen.add(node)
+                pending += (node.low, node.high)
+        return len(seen) - 2 > size
+
+    def within(self, size: int) -> Condition:
+        """Itself, or if it is larger, one opaque test that keeps only what it says about the scenario."""
+        if self.stand_in is None:
+            if not self.exceeds(size):
+                return self
+            self.stand_in = _stand_in(self)
+            _negated(self).stand_in = _negated(self.stand_in)
+        return self.stand_in
 
     @property
     def is_opaque(self) -> bool:
@@ -114,7 +152,8 @@ def _node(atom: Atom, low: Condition, high: Condition) -> Condition:
         return low
     node = atom.nodes.get((low, high))
     if node is None:
-        next(_serials)
+        if next(_serials) > _deadline:
+            raise OutOfBudget
         node = atom.nodes[low, high] = Condition(atom, low, high)
     return node
 
@@ -143,6 +182,43 @@ def _both(left: Condition, right: Condition) -> Condition:
             result = _node(left.atom, _both(left.low, right), _both(left.high, right))
         left.conjunctions[right] = result
     return result
+
+
+def _restricted(node: Condition, known: Condition) -> Condition:
+    """Coudert and Madre's `restrict`."""
+    if known is ALWAYS or node.low is node:
+        return node
+    if node is known or node.negation is known:
+        return certain(node is known)
+    if known.restrictions is None:
+        known.restrictions = {}
+    result = known.restrictions.get(node)
+    if result is None:
+        if known.order > node.order:
+            result = _restricted(node, known.low | known.high)
+        elif known.order < node.order:
+            result = _node(node.atom, _restricted(node.low, known), _restricted(node.high, known))
+        elif known.low is NEVER:
+            result = _restricted(node.high, known.high)
+        elif known.high is NEVER:
+            result = _restricted(node.low, known.low)
+        else:
+            result = _node(node.atom, _restricted(node.low, known.low), _restricted(node.high, known.high))
+        known.restrictions[node] = result
+    return result
+
+
+def _stand_in(condition: Condition) -> Condition:
+    possibly, surely = NEVER, ALWAYS
+    seen, pending = set(), [condition]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            if node.order <= RANK_ZERO.order:
+                possibly, surely = possibly | node, surely & node
+            else:
+                pending += (node.low, node.high)
+    return surely | (possibly & new_condition())
 
 
 # The scenarios: a launcher has set RANK, LOCAL_RANK and WORLD_SIZE; the process is first on its node; first of all.

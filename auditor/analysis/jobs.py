@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from auditor.analysis.conditions import ALWAYS, LAUNCHED, any_of
+from auditor.analysis.conditions import ALWAYS, LAUNCHED, OutOfBudget, allow_work, any_of
 from auditor.analysis.events import MultiProcess, Site, Unresolved
 from auditor.analysis.interpreter import library, modules
-from auditor.analysis.interpreter.machine import Machine, OutOfBudget
+from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.summary import summarise
 from auditor.analysis.timeline import Timeline
 from auditor.model.job import Job, Launch
@@ -72,6 +72,7 @@ def deep_recursion() -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(limit)
+        allow_work(float("inf"))
 
 
 def _within_budget(m: Machine, action: Callable[[], object]) -> None:
@@ -84,6 +85,7 @@ def _within_budget(m: Machine, action: Callable[[], object]) -> None:
 
 
 def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
+    m.refill_budget()  # for the rules
     called = {key for key, profile in m.profiles.items() if profile.calls}
     ran = [module for module in (m.main, *m.modules.values()) if module.started and module.path.suffix == ".py"]
     timeline = Timeline(

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from auditor.analysis.events import Context, Event
 
 MOST_OPTIONS = 8
+LARGEST_CONDITION = 96
 
 
 class Value:
@@ -342,9 +343,20 @@ def choose(alternatives: Iterable[tuple[Condition, Value]]) -> Value:
         _merge(grouped, [option for option in grouped if isinstance(option, Unknown | Text)][1:])
     if len(grouped) > MOST_OPTIONS:
         _merge(grouped, [option for option in grouped if option is not MISSING][MOST_OPTIONS - 2 :])
+    if len(grouped) > 1 and any(when.exceeds(LARGEST_CONDITION) for when in grouped.values()):
+        _shrink_conditions(grouped)
     if len(grouped) > 1:
         return Choice(tuple((when, option) for option, when in grouped.items()))
     return next(iter(grouped)) if grouped else Unknown()
+
+
+def _shrink_conditions(grouped: dict[Value, Condition]) -> None:
+    left = ALWAYS
+    *others, last = sorted(grouped, key=lambda option: grouped[option].weight)
+    for option in others:
+        grouped[option] = grouped[option].within(LARGEST_CONDITION // 2) & left
+        left &= ~grouped[option]
+    grouped[last] = left
 
 
 def _merge(grouped: dict[Value, Condition], merged: Sequence[Value]) -> None:

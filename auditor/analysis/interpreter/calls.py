@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from auditor.analysis.conditions import NEVER, any_of
+from auditor.analysis.conditions import ALWAYS, NEVER, any_of
 from auditor.analysis.events import Backward, Carried, Site
 from auditor.analysis.interpreter import (
     attributes,
@@ -50,6 +50,7 @@ DEEPEST_CALLS = 120
 # A function that has cost this many statements over several calls, to no effect, is not entered again.
 QUIET_STATEMENTS = 3000
 CHEAP_STATEMENTS = 12
+LARGEST_EXIT = 2
 
 
 def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
@@ -142,8 +143,10 @@ def call_function(
         profile.eventful = any(not isinstance(event, Carried | Backward) for event in m.events[events_before:])
 
     frame.returns.append((m.path, Unknown() if frame.ignored_raise else NONE))
-    m.path = any_of(when for when, _ in frame.returns) or entry
-    return produced or narrow(choose(frame.returns), m.path)
+    returned = any_of(when for when, _ in frame.returns)
+    # Remembering every way in which a callee raises would make the path grow with each call.
+    m.path = returned if returned and not returned.given(entry).exceeds(LARGEST_EXIT) else entry
+    return produced or narrow(choose((when.given(returned), value) for when, value in frame.returns), m.path)
 
 
 def run_as_context(m: Machine, pending: PendingContext, body: Callable[[Value], None]) -> None:
@@ -193,7 +196,7 @@ def _collect_yields(m: Machine, frame: Frame) -> Container:
     enclosing = len(m.loops)
 
     def on_yield(value: Value) -> None:
-        produced.items.append((m.path, value))
+        produced.items.append((m.path.given(produced.entries.born), value))
         produced.exact &= len(m.loops) == enclosing
         produced.of_batches |= any(loop.context.over_batches for loop in m.loops[enclosing:])
 
@@ -210,9 +213,9 @@ def _bind_arguments(m: Machine, function: Function, arguments: Arguments, slots:
         value: Value
         if parameter.kind == "*":
             value = containers.new(m, "tuple")
-            value.items = [(m.path, item) for item in arguments.positional[position:]]
+            value.items = [(ALWAYS, item) for item in arguments.positional[position:]]
             if arguments.rest is not None:
-                value.items.append((m.path, arguments.rest))
+                value.items.append((ALWAYS, arguments.rest))
                 value.exact = False
         elif parameter.kind == "**":
             value = containers.new(m, "dict")

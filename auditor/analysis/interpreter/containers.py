@@ -55,7 +55,7 @@ def append(m: Machine, container: Container, value: Value) -> None:
     if len(container.items) >= MOST_ITEMS:
         container.exact = False
         container.items[MOST_OPTIONS:] = []
-    container.items.append((ALWAYS if m.path is container.entries.born else m.path, value))
+    container.items.append((m.path.given(container.entries.born), value))
 
 
 def extend(m: Machine, container: Container, iterable: Value) -> None:

@@ -51,7 +51,7 @@ def test(m: Machine, node: ir.Expr) -> Condition:
         right = test(m, node.right) if m.path else NEVER
         m.path |= entry & ~goes_on
         return left & right if node.operator == "and" else left | right
-    return truth(m, evaluate(m, node))
+    return m.simplify(truth(m, evaluate(m, node)))
 
 
 def _locate(m: Machine, node: ir.Node) -> Location | None:
@@ -97,7 +97,7 @@ def _unary(m: Machine, node: ir.Unary) -> Value:
 
 def _boolean(m: Machine, node: ir.Boolean) -> Value:
     left = evaluate(m, node.left)
-    goes_on = truth(m, left) if node.operator == "and" else ~truth(m, left)
+    goes_on = m.simplify(truth(m, left) if node.operator == "and" else ~truth(m, left))
     return choose([(~goes_on, left), (goes_on, m.only_if(goes_on, lambda: evaluate(m, node.right)))])
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from auditor.analysis.conditions import ALWAYS, NEVER, Condition, work_done
+from auditor.analysis.conditions import ALWAYS, NEVER, Condition, OutOfBudget, allow_work
 from auditor.analysis.events import Assigned, Context, ContextKind, Emptied, Event, Moment, Site
 from auditor.analysis.imports import Importer
 from auditor.analysis.values import (
@@ -41,11 +41,9 @@ E = TypeVar("E", bound=Event)
 
 # Past the first limit no more of the project's functions are entered; past the second the job is abandoned.
 STATEMENT_BUDGET = 400_000
-WORK_BUDGET = 6_000_000
-
-
-class OutOfBudget(Exception):
-    pass
+WORK_BUDGET = 3_000_000
+# A larger test is taken as one that the scan cannot know. This is what keeps conditions from growing without bound.
+LARGEST_TEST = 16
 
 
 @dataclass(slots=True)
@@ -138,14 +136,13 @@ class Machine:
         self.unreadable: dict[str, str] = {}
         self.limits: dict[str, None] = {}
         self.statements = 0
-        self._started = work_done()
 
     def refill_budget(self) -> None:
         self.statements = 0
-        self._started = work_done()
+        allow_work(WORK_BUDGET)
 
     def check_budget(self) -> None:
-        if work_done() - self._started > WORK_BUDGET or self.statements > 2 * STATEMENT_BUDGET:
+        if self.statements > 2 * STATEMENT_BUDGET:
             raise OutOfBudget
 
     def cut_short(self, reason: str) -> None:
@@ -170,6 +167,12 @@ class Machine:
         finally:
             self.context = outer
 
+    def simplify(self, test: Condition) -> Condition:
+        """A test, as it stands on the current path."""
+        if not self.path & test or self.path.implies(test):
+            return ALWAYS if self.path & test else NEVER
+        return (test.given(self.path) if test.weight > 2 else test).within(LARGEST_TEST)
+
     def on_path(self, new: Condition, old: Condition) -> Condition:
         """A piece of state after it is set to `new` on the current path."""
         return (self.path & new) | (~self.path & old)
@@ -178,6 +181,7 @@ class Machine:
     def assuming(self, condition: Condition) -> Iterator[bool]:
         """Narrows the path for a block, and says whether any of it is left."""
         entry = self.path
+        condition = self.simplify(condition)
         self.path = entry & condition
         yield bool(self.path)
         self.path |= entry & ~condition
@@ -191,10 +195,13 @@ class Machine:
         if not isinstance(value, Choice):
             return action(value)
         entry = self.path
-        ended = NEVER
+        ended = covered = NEVER
         results = []
         for when, option in value.options:
-            start = self.path = entry & when
+            self.path = entry
+            when = self.simplify(when)
+            start = self.path = entry & when & ~covered
+            when, covered = when & ~covered, covered | when
             if start:
                 results.append((when, action(option)))
                 if self.path is not start:
@@ -219,7 +226,8 @@ class Machine:
         if self.path is slots.born or (variable and old is MISSING):
             slots.values[key] = value
         else:
-            slots.values[key] = choose([(self.path, value), (slots.born & ~self.path, old)])
+            here = self.path.given(slots.born)
+            slots.values[key] = choose([(here, value), (~here, old)])
 
     def outlives_a_loop(self, container: Container) -> bool:
         return any(container.age < loop.context.age and not loop.in_model for loop in self.loops)

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.interpreter import attributes, calls, containers, methods, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import Native, native
@@ -76,7 +77,7 @@ def _enumerate(m: Machine, arguments: Arguments) -> Value:
     items = containers.as_sequence(m, arguments.get(0, "iterable"))
     numbered = items.exact and len(arguments.values()) == 1 and containers.length(m, items) == Const(len(items.items))
     made = Container("list", exact=items.exact, of_batches=items.of_batches)
-    for index, (when, item) in enumerate(items.items if items.exact else [(m.path, containers.element(m, items))]):
+    for index, (when, item) in enumerate(items.items if items.exact else [(ALWAYS, containers.element(m, items))]):
         made.items.append((when, sequence("tuple", [Const(index) if numbered else Unknown(), item])))
     return made
 
