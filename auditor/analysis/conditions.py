@@ -101,6 +101,11 @@ class Condition:
         """Whether its newest test is of something that the scan cannot know."""
         return self.low is not self and self.atom.clauses is None
 
+    @property
+    def is_about_the_scenario(self) -> bool:
+        """Whether it tests nothing but the launcher and the rank."""
+        return self.order <= RANK_ZERO.order
+
     def clauses(self) -> list[str]:
         """Names the way to meet this condition that strays least from the inputs' defaults."""
         costs: dict[Condition, float] = {ALWAYS: 0, NEVER: float("inf")}
@@ -214,7 +219,7 @@ def _stand_in(condition: Condition) -> Condition:
     while pending:
         if (node := pending.pop()) not in seen:
             seen.add(node)
-            if node.order <= RANK_ZERO.order:
+            if node.is_about_the_scenario:
                 possibly, surely = possibly | node, surely & node
             else:
                 pending += (node.low, node.high)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from auditor.analysis.events import Context, Event
 
 MOST_OPTIONS = 8
-LARGEST_CONDITION = 96
+LARGEST_CONDITION = 40
 
 
 class Value:
@@ -339,6 +339,8 @@ def choose(alternatives: Iterable[tuple[Condition, Value]]) -> Value:
                 grouped[option] = grouped[option] | when if option in grouped else when
     if len(grouped) > 1:
         _merge(grouped, [option for option in grouped if is_tensor(option)])
+    if len(grouped) > 3:
+        _merge(grouped, [option for option in grouped if _is_featureless(option)][1:])
     if len(grouped) > MOST_OPTIONS:
         _merge(grouped, [option for option in grouped if isinstance(option, Unknown | Text)][1:])
     if len(grouped) > MOST_OPTIONS:
@@ -348,6 +350,10 @@ def choose(alternatives: Iterable[tuple[Condition, Value]]) -> Value:
     if len(grouped) > 1:
         return Choice(tuple((when, option) for option, when in grouped.items()))
     return next(iter(grouped)) if grouped else Unknown()
+
+
+def _is_featureless(value: Value) -> bool:
+    return isinstance(value, Unknown) and not (value.role or value.input or value.slots.values)
 
 
 def _shrink_conditions(grouped: dict[Value, Condition]) -> None:
@@ -376,13 +382,16 @@ def either(values: Iterable[Value]) -> Value:
     distinct = list(dict.fromkeys(values))
     if not distinct:
         return Unknown()
-    unknowns = [value for value in distinct if isinstance(value, Unknown) and value.role != "model"]
-    plain = len(unknowns) + sum(isinstance(value, Const) for value in distinct) == len(distinct)
-    if len(distinct) > MOST_OPTIONS or (plain and len(distinct) > 1):
+    if len(distinct) == 1:
+        return distinct[0]
+    flat = list(dict.fromkeys(option for value in distinct for _, option in options(value)))
+    unknowns = [value for value in flat if isinstance(value, Unknown) and value.role != "model"]
+    plain = len(unknowns) + sum(isinstance(value, Const) for value in flat) == len(flat)
+    if plain or len(flat) > MOST_OPTIONS:
         role = _common_role(unknowns) if plain else ""
         return Unknown(role=role, sources=tuple(distinct), tracked=ALWAYS, selects=True)
-    result = distinct[0]
-    for value in distinct[1:]:
+    result = flat[0]
+    for value in flat[1:]:
         this = new_condition()
         result = choose([(~this, result), (this, value)])
     return result

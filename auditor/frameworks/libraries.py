@@ -37,7 +37,7 @@ _BYSTANDERS = frozenset(
     einops evaluate fsspec gym gymnasium h5py huggingface_hub hydra imageio joblib kornia librosa lmdb loguru matplotlib
     ml_collections mlflow munch natsort neptune networkx nltk numpy omegaconf packaging pandas PIL psutil pyarrow
     pydantic regex requests rich ruamel safetensors scipy seaborn sentencepiece six skimage sklearn soundfile tabulate
-    tensorboard tensorboardX tensorflow termcolor tiktoken timm tokenizers toml torchaudio torchdata torchinfo
+    tensorboard tensorboardX tensorflow tensorflow_datasets termcolor tiktoken timm tokenizers toml torchaudio torchdata torchinfo
     torchmetrics torchtext torchvision tqdm typing_extensions wandb webdataset yacs yaml
     """.split()  # noqa: SIM905
 )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from auditor.analysis.conditions import ALWAYS, NEVER, any_of
-from auditor.analysis.events import Backward, Carried, Site
+from auditor.analysis.events import Carried, Emptied, Event, Site, Stored, Unresolved
 from auditor.analysis.interpreter import (
     attributes,
     classes,
@@ -39,6 +39,7 @@ from auditor.analysis.values import (
     Unknown,
     Value,
     choose,
+    is_tensor,
     may_be_missing,
     narrow,
     options,
@@ -50,7 +51,6 @@ DEEPEST_CALLS = 120
 # A function that has cost this many statements over several calls, to no effect, is not entered again.
 QUIET_STATEMENTS = 3000
 CHEAP_STATEMENTS = 12
-LARGEST_EXIT = 2
 
 
 def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
@@ -140,12 +140,11 @@ def call_function(
     profile.calls += 1
     profile.statements += m.statements - statements_before
     if not profile.eventful:
-        profile.eventful = any(not isinstance(event, Carried | Backward) for event in m.events[events_before:])
+        profile.eventful = any(_matters(event, scope.slots.age) for event in m.events[events_before:])
 
     frame.returns.append((m.path, Unknown() if frame.ignored_raise else NONE))
     returned = any_of(when for when, _ in frame.returns)
-    # Remembering every way in which a callee raises would make the path grow with each call.
-    m.path = returned if returned and not returned.given(entry).exceeds(LARGEST_EXIT) else entry
+    m.path = returned if returned and statements.is_worth_remembering(returned.given(entry), entry) else entry
     return produced or narrow(choose((when.given(returned), value) for when, value in frame.returns), m.path)
 
 
@@ -167,6 +166,14 @@ def run_as_context(m: Machine, pending: PendingContext, body: Callable[[Value], 
     if not entered:
         body(Unknown())
     m.path &= ~left
+
+
+def _matters(event: Event, call_began: int) -> bool:
+    if isinstance(event, Stored | Emptied):
+        held = [event.value] if isinstance(event, Stored) else []
+        has_tensors = any(is_tensor(one) for leaf in tensors.leaves(held) for _, one in options(leaf))
+        return event.container.age < call_began and (has_tensors or not held)
+    return not isinstance(event, Carried | Unresolved)
 
 
 def _qualified(function: Function) -> str:

@@ -48,7 +48,7 @@ def roots(m: Machine, is_reached: IsReached) -> Iterator[Callable[[], None]]:
 
 def _afresh(m: Machine, function: Function, action: Callable[[], object]) -> None:
     m.path = m.selected = m.grad = ALWAYS
-    m.isolated = m.unsure = m.raised = NEVER
+    m.isolated = m.unsure = NEVER
     m.in_group, m.loops, m.depth = LAUNCHED, [], 0
     m.site = Site(m.main.shown, function.definition)
     action()

@@ -108,7 +108,6 @@ class Machine:
         self.context = Context("library" if library else "script", self.site, None)
         self.frame = Frame(Scope(self.main.slots, self.main), ALWAYS)
         self.loops: list[Loop] = []
-        self.raised = NEVER
         self.depth = 0
 
         self.selected = NEVER

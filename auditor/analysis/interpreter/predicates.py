@@ -75,6 +75,8 @@ def passes(m: Machine, value: Value, test: Test) -> Condition:
 def compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
     if operator in _NEGATIONS:
         return ~compare(m, left, _NEGATIONS[operator], right)
+    if len(options(left)) > 1 and len(options(right)) > 1 and len(options(left)) * len(options(right)) > 6:
+        return new_condition()
     return any_of(
         when & _compare(m, one, "==" if operator == "is" else operator, other)
         for first, one in options(left)

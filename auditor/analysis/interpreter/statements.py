@@ -13,6 +13,8 @@ from auditor.analysis.values import NONE, Arguments, Instance, PendingContext, U
 from auditor.analysis.walking import is_main_guard
 from auditor.sources.python import ir
 
+LONGEST_PATH = 12
+
 
 def run_outermost(m: Machine, body: list[ir.Stmt]) -> None:
     """The body of a module or function."""
@@ -34,14 +36,20 @@ def run(m: Machine, body: list[ir.Stmt]) -> None:
         _HANDLERS[type(statement)](m, statement)
 
 
-def end_path(m: Machine, *, catchable: bool) -> None:
-    """A `raise` or an exit. One that seems certain is more likely the scan's blindness, and would hide what follows."""
-    if m.path is m.frame.floor:
+def end_path(m: Machine) -> None:
+    """A `raise` or an exit. Where it is not worth remembering, the code is taken to go on.
+
+    One that seems certain is more likely the scan's blindness, and would hide all that follows.
+    """
+    if m.path is not m.frame.floor and is_worth_remembering(m.path.given(m.frame.floor), m.frame.floor):
+        m.path = NEVER
+    else:
         m.frame.ignored_raise = True
-        return
-    if catchable:
-        m.raised |= m.path
-    m.path = NEVER
+
+
+def is_worth_remembering(test: Condition, path: Condition) -> bool:
+    """Every check that a script passes would otherwise lengthen the path for good, and slow each later step."""
+    return test.is_about_the_scenario or not (test.is_opaque or test.exceeds(4) or path.exceeds(LONGEST_PATH))
 
 
 def branch(m: Machine, test: Condition, then: Callable[[], object], otherwise: Callable[[], object]) -> None:
@@ -59,8 +67,6 @@ def branch(m: Machine, test: Condition, then: Callable[[], object], otherwise: C
 
 def _if(m: Machine, node: ir.If) -> None:
     test = expressions.test(m, node.test)
-    if test.is_opaque and not node.orelse and len(node.body) == 1 and isinstance(node.body[0], ir.Raise):
-        return  # a check of arguments, which would only lengthen the path
     is_guard = m.frame.scope.module is m.main and not m.frame.scope.definition and is_main_guard(node)
     with m.inside("main") if is_guard else nullcontext():
         branch(m, test, lambda: run(m, node.body), lambda: run(m, node.orelse))
@@ -88,12 +94,12 @@ def _match(m: Machine, node: ir.Match) -> None:
 
 def _assert(m: Machine, node: ir.Assert) -> None:
     test = expressions.test(m, node.test)
-    if not test.is_opaque:
+    if is_worth_remembering(test, m.path):
         m.path = (m.path & test) or m.path
 
 
 def _raise(m: Machine, node: ir.Raise) -> None:
-    end_path(m, catchable=True)
+    end_path(m)
 
 
 def _return(m: Machine, node: ir.Return) -> None:
@@ -104,16 +110,15 @@ def _return(m: Machine, node: ir.Return) -> None:
 
 def _try(m: Machine, node: ir.Try) -> None:
     """The body either runs whole or fails before its first effect."""
-    entry, outer_raised = m.path, m.raised
-    fails = new_condition() if node.handlers else NEVER
-    m.path, m.raised = entry & ~fails, NEVER
+    entry = m.path
+    handlers = [handler for handler in node.handlers if not (handler.body and isinstance(handler.body[-1], ir.Raise))]
+    fails = new_condition() if handlers else NEVER
+    m.path, caught = entry & ~fails, entry & fails
     run(m, node.body)
-    caught = (entry & fails) | m.raised if node.handlers else NEVER
-    m.raised = outer_raised if node.handlers else outer_raised | m.raised
     run(m, node.orelse)
     after = m.path
-    for handler in node.handlers:
-        m.path = caught if handler is node.handlers[-1] else caught & new_condition()
+    for handler in handlers:
+        m.path = caught if handler is handlers[-1] else caught & new_condition()
         caught &= ~m.path
         if handler.name and m.path:
             assignments.bind(m, handler.name, Unknown(handler.name))

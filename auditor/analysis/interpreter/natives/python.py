@@ -109,7 +109,7 @@ def _nothing(m: Machine, arguments: Arguments) -> Value:
 
 @native("builtins.exit", "builtins.quit", "sys.exit", "os._exit")
 def _exit(m: Machine, arguments: Arguments) -> Value:
-    statements.end_path(m, catchable=False)
+    statements.end_path(m)
     return NONE
 
 
