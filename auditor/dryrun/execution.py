@@ -56,7 +56,7 @@ def execute(
             supervisor = Supervisor(job, journals, limits, gpus)
             ending = supervisor.watch(signals, on_progress)
             # Before the job is ended, since what the kill causes is not the job's doing.
-            conclusion = conclude(ending, plan, limits, job, journals)
+            conclusion = conclude(ending, plan, limits, job, journals, wrote_files=any((scratch / "shadow").iterdir()))
             seconds = supervisor.seconds
 
     alone = plan.launcher in ("plain", "lightning", "command") and not journals.all(Spawning)

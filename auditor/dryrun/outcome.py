@@ -32,13 +32,15 @@ _LACK_OF_CUDA = re.compile(
             "Cannot access accelerator device when none is available",
             "with arguments from the 'CUDA' backend",
             "dummy base class",
-            r"assert .*cuda\.(is_available|device_count)\(",
+            "no visible CUDA devices",
+            r"(assert|%|/) .*cuda\.(is_available|device_count)\(",
             r"\b(cuda|gpus?) (is |are )?(not available|not found|unavailable|required)",
             r"\b(requires?|needs?|no) (an? |at least \w+ )?(cuda|gpus?)\b",
         )
     ),
     re.IGNORECASE,
 )
+_NATIVE_NOT_FOUND = re.compile("No such file or directory|Directory nonexistent")
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,9 @@ class Conclusion:
     error: str | None = None
 
 
-def conclude(ending: Ending, plan: Plan, limits: Limits, job: RunningJob, journals: Journals) -> Conclusion:
+def conclude(
+    ending: Ending, plan: Plan, limits: Limits, job: RunningJob, journals: Journals, *, wrote_files: bool
+) -> Conclusion:
     output = "\n".join(job.output.rstrip().split("\n")[-_OUTPUT_LINES:]) or None
     if ending == "interrupt":
         return Conclusion("timed-out", "The run was interrupted.", output)
@@ -60,7 +64,7 @@ def conclude(ending: Ending, plan: Plan, limits: Limits, job: RunningJob, journa
         stepped = any(journal.steps for journal in journals)
         return Conclusion("timed-out", reason + ("." if stepped else ", before any `torch.optim` step."), output)
     if ending == "rank-failed" or (ending == "exited" and (job.status or _failures(job, journals))):
-        return _crash(plan, job, journals, output)
+        return _crash(plan, job, journals, output, wrote_files)
     if not journals.by_pid:
         reason = "The probe was loaded by no process. `python -I`, `-E`, `-S` and a replaced `PYTHONPATH` keep it out."
         return Conclusion("unsupported", reason, output)
@@ -86,7 +90,7 @@ def _failures(job: RunningJob, journals: Journals) -> list[tuple[Failed, str]]:
     return sorted(failures, key=lambda pair: pair[0].time)
 
 
-def _crash(plan: Plan, job: RunningJob, journals: Journals, output: str | None) -> Conclusion:
+def _crash(plan: Plan, job: RunningJob, journals: Journals, output: str | None, wrote_files: bool) -> Conclusion:
     failures = _failures(job, journals)
     if failures:
         failure, who = failures[0]
@@ -94,8 +98,9 @@ def _crash(plan: Plan, job: RunningJob, journals: Journals, output: str | None) 
         where = f" at {failure.at}" if failure.at else ""
         reason = f"{who} raised {failure.exception}{where}" + (f": {message}" if message else ".")
         error: str | None = failure.traceback.rstrip()
-        # An assertion's cause is in its source line, just above the exception's name.
-        clue = failure.message + "\n".join(failure.traceback.split("\n")[-4:] if "Assert" in failure.exception else ())
+        # The cause of these is in the source line, just above the exception's name.
+        wordless = failure.exception in ("AssertionError", "ZeroDivisionError")
+        clue = "\n".join([failure.message, *(failure.traceback.split("\n")[-4:] if wordless else ())])
     else:
         reason, error, clue = _exit_reason(job.status), output, "\n".join((output or "").split("\n")[-3:])
     if plan.backend == "cpu" and _LACK_OF_CUDA.search(clue):
@@ -107,6 +112,11 @@ def _crash(plan: Plan, job: RunningJob, journals: Journals, output: str | None) 
             "files. `--writable DIR` lets it write to a folder."
         )
         return Conclusion("unsupported", reason, error)
+    if wrote_files and _NATIVE_NOT_FOUND.search(clue) and "[Errno 2]" not in clue:
+        reason = (
+            f"{reason.rstrip('.')}. The dry run may be the cause: native code and other programs do not see the files "
+            "that the job has written, unless their folder is `--writable`."
+        )
     return Conclusion("crashed", reason, error)
 
 

@@ -101,11 +101,22 @@ def _rebinds(node: ir.Node, holder: Holder) -> bool:
             targets = [target]
         case _:
             return False
-    unpacked = [item for each in targets for item in (each.items if isinstance(each, ir.Collection) else [each])]
-    # Assigning to a key adds an entry, unless what it assigns is empty.
-    emptied = isinstance(value, ir.Collection) and not value.items
-    if not any(_refers_to(each, holder) and (emptied or not isinstance(each, ir.Subscript)) for each in unpacked):
-        return False
+    pairs = [pair for target in targets for pair in _unpacked(target, value)]
+    return any(_replaces(target, value, holder) for target, value in pairs if _refers_to(target, holder))
+
+
+def _unpacked(target: ir.Node, value: ir.Node) -> Iterable[tuple[ir.Node, ir.Node]]:
+    if not isinstance(target, ir.Collection):
+        return [(target, value)]
+    if isinstance(value, ir.Collection) and len(value.items) == len(target.items):
+        return zip(target.items, value.items, strict=True)
+    return [(item, value) for item in target.items]
+
+
+def _replaces(target: ir.Node, value: ir.Node, holder: Holder) -> bool:
+    if isinstance(target, ir.Subscript):
+        # Assigning to a key adds an entry, unless what it assigns is empty.
+        return isinstance(value, ir.Collection) and not value.items
     parts = [placed.node for placed in _walk([value], "")]
     if not any(_refers_to(part, holder) for part in parts):
         return True
@@ -117,8 +128,8 @@ def _refers_to(node: ir.Node, holder: Holder) -> bool:
     """By name alone: the holder itself, or an entry of it."""
     while isinstance(node, ir.Subscript):
         node = node.value
-    kinds = {"attribute": (ir.Attribute, ir.Constant), "local": (ir.Name,), "global": (ir.Name, ir.Attribute)}
-    return isinstance(node, kinds[holder.scope]) and _name_of(node) == holder.bare_name
+    kinds = {"attribute": (ir.Attribute, ir.Constant), "global": (ir.Name, ir.Attribute)}
+    return isinstance(node, kinds.get(holder.scope, ir.Name)) and _name_of(node) == holder.bare_name
 
 
 def _is_length_of(node: ir.Node, holder: Holder) -> bool:

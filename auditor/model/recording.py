@@ -43,7 +43,8 @@ class Holder(Struct, frozen=True, kw_only=True):
 
     # `Model.losses` for an attribute, else the variable's bare name.
     name: str
-    scope: Literal["attribute", "global", "local"]
+    # `default` is a parameter's default value, which outlives each call.
+    scope: Literal["attribute", "global", "local", "default"]
     kind: Literal["list", "tuple", "deque", "dict", "set", "tensor", "other"]
     # The file that defines the variable or the attribute's class, and a local variable's function.
     path: str = ""

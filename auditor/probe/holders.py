@@ -107,8 +107,9 @@ class _Search:
                 self._visit_attributes(value, dict(vars(value)))
         elif kind is FunctionType:
             if path := self._files.path_of(value.__code__.co_filename):
-                for variable, held in _captured_by(value):
-                    self._found(_Name(variable, "local", path, value.__name__), held)
+                for scope, variables in (("local", _closure_of(value)), ("default", _defaults_of(value))):
+                    for variable, held in variables:
+                        self._found(_Name(variable, scope, path, value.__name__), held)
         else:
             if base := container_base(value):
                 for entry in entries_of(value, base)[:_MOST_OWNERS_IN_CONTAINER]:
@@ -152,13 +153,15 @@ def _locals_of(frame: FrameType) -> dict[str, Any]:
     return variables
 
 
-def _captured_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """Closure variables and default arguments, both of which outlive a call."""
-    code = function.__code__
-    for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+def _closure_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    for variable, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
             yield variable, cell.cell_contents
         except ValueError:
             continue
+
+
+def _defaults_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    code = function.__code__
     yield from zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
     yield from (function.__kwdefaults__ or {}).items()

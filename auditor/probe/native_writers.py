@@ -16,7 +16,8 @@ Use = Literal["read", "write", "update"]
 CALLS: dict[str, tuple[tuple[str, int, str, Use], ...]] = {
     "torch.serialization": (("save", 1, "f", "write"), ("load", 0, "f", "read")),
     "torch.jit._serialization": (("load", 0, "f", "read"),),
-    "torch.jit._script": (("RecursiveScriptModule.save", 1, "f", "write"),),
+    "torch.jit._script": (("RecursiveScriptModule.save", 1, "f", "write"), ("ScriptModule.save", 1, "f", "write")),
+    "tokenizers": (("Tokenizer.save", 1, "path", "write"), ("Tokenizer.from_file", 0, "path", "read")),
     "safetensors": (("serialize_file", 1, "filename", "write"), ("safe_open", 0, "filename", "read")),
     "sqlite3.dbapi2": (("connect", 0, "database", "update"),),
 }

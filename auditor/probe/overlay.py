@@ -65,6 +65,8 @@ class Overlay:
         pending = [part for part in reversed(self.as_seen(path).split("/")) if part]
         resolved, links = "/", 0
         while pending:
+            if pending[-1] == ".." and not _is_folder(self.for_reading(resolved)):
+                raise _failure(errno.ENOENT, path)
             resolved = os.path.normpath(os.path.join(resolved, pending.pop()))
             target = self._link_target(resolved) if (pending or follow) and not self._is_kernels(resolved) else None
             if target is not None:
@@ -83,7 +85,7 @@ class Overlay:
         copy = self._files + path
         if status := _status(copy):
             # A folder's copy holds only what has changed.
-            return path if stat.S_ISDIR(status.st_mode) and _is_folder(path) else copy
+            return path if stat.S_ISDIR(status.st_mode) and _is_folder(path) and not self._is_removed(path) else copy
         return copy if self._is_removed(path) else path
 
     def for_writing(self, path: str, *, keep_content: bool) -> str:
@@ -130,20 +132,23 @@ class Overlay:
             raise _failure(errno.ENOENT, source)
         if source == destination:
             return
-        if _is_folder(self.for_reading(source)) and _is_folder(self.for_reading(destination)):  # noqa: SIM102
-            if self.names_in(destination):
-                raise _failure(errno.ENOTEMPTY, destination)
-        moved = self._copy_tree(source)
+        # Checked here, because preparing the destination discards its content.
+        is_folder = _is_folder(self.for_reading(source))
+        if destination.startswith(source + "/"):
+            raise _failure(errno.EINVAL, destination)
+        if self.exists(destination) and _is_folder(self.for_reading(destination)) != is_folder:
+            raise _failure(errno.ENOTDIR if is_folder else errno.EISDIR, destination)
+        if is_folder and self.exists(destination) and self.names_in(destination):
+            raise _failure(errno.ENOTEMPTY, destination)
+        self._copy_tree(source)
         rename(self.for_writing(source, keep_content=True), self.for_writing(destination, keep_content=False))
-        for path in moved:
+        for path in filter(self.is_guarded, (source, destination)):
             self._hide_original(path)
 
-    def _copy_tree(self, path: str) -> list[str]:
-        if not self.is_guarded(path):
-            return []
-        self.for_writing(path, keep_content=True)
-        names = self.names_in(path) if _is_folder(self._files + path) else []
-        return [path, *(inner for name in names for inner in self._copy_tree(os.path.join(path, name)))]
+    def _copy_tree(self, path: str) -> None:
+        if self.is_guarded(path) and _is_folder(self.for_writing(path, keep_content=True)):
+            for name in self.names_in(path):
+                self._copy_tree(os.path.join(path, name))
 
     def _copy(self, original: str, copy: str, status: os.stat_result, *, keep_content: bool) -> None:
         # Another rank may be copying the same file.
@@ -162,16 +167,20 @@ class Overlay:
                 utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def _hide_original(self, path: str) -> None:
-        if _status(path):
+        if _status(path) and not self._is_removed(path):
             # The parent's copy is what tells a listing that the folder has changed.
-            parent = os.path.dirname(path)
-            if not self._is_removed(parent):
-                _make_folders(self._files + parent.rstrip("/"))
+            _make_folders(self._files + os.path.dirname(path).rstrip("/"))
             _make_folders(self._removed)
             os.close(os_open(self._marker(path), os.O_WRONLY | os.O_CREAT, 0o600))
 
     def _is_removed(self, path: str) -> bool:
-        return _status(self._marker(path)) is not None
+        """Itself, or a folder or link on the way to it."""
+        if _status(self._removed):
+            while path != "/":
+                if _status(self._marker(path)):
+                    return True
+                path = os.path.dirname(path)
+        return False
 
     def _marker(self, path: str) -> str:
         return os.path.join(self._removed, hashlib.sha256(os.fsencode(path)).hexdigest())

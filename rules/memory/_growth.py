@@ -57,8 +57,11 @@ def graph_evidence(history: HolderHistory, rank: RankRecording) -> Evidence:
     text = f"Rank {rank.rank}: `{holder.name}` keeps the autograd graphs of {history.most_graph_steps} steps"
     if history.graph_nodes.rises:
         text += f", and gains {history.graph_nodes.per_step:,} nodes per step"
-    text += _kept_by_graphs(rank) or ". No tensors pile up with them, so what grows is the host's memory"
-    return Evidence(f"{text}.", rank=rank.rank, bytes_per_step=graph_bytes_per_step(rank) or None)
+    rate = history.bytes.per_step + graph_bytes_per_step(rank)
+    if history.bytes.rises:
+        text += f". Its own tensors grew by {format_bytes(history.bytes.per_step)} per step"
+    text += _kept_by_graphs(rank) if rate else ". No tensors pile up with them, so what grows is the host's memory"
+    return Evidence(f"{text}.", rank=rank.rank, bytes_per_step=rate or None)
 
 
 def line_evidence(line: LineHistory, rank: RankRecording) -> Evidence:

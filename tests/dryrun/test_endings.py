@@ -159,6 +159,8 @@ def test_a_rank_that_stops_advancing_is_not_waited_for(tmp_path, monkeypatch):
     [
         "torch.zeros(1).cuda()",
         "assert torch.cuda.is_available()",
+        "device = 1 % torch.cuda.device_count()",
+        "import lightning_fabric; lightning_fabric.accelerators.find_usable_cuda_devices(2)",
         "torch.distributed.init_process_group('nccl', rank=0, world_size=1)",
     ],
 )

@@ -24,12 +24,12 @@ torch.jit.save(traced, "scripted.pt")
 assert torch.jit.load("scripted.pt").weight == traced.weight
 
 shutil.rmtree("old")
-os.makedirs("old/run")
+Path("old/run").mkdir(parents=True)
 Tokenizer(models.BPE()).save("old/run/tokenizer.json")
 assert Tokenizer.from_file("old/run/tokenizer.json").get_vocab_size() == 0
 os.chdir("old/run")
 assert Path.cwd() == Path(__file__).parent / "old" / "run"
 torch.save(weights, "last.tmp")
-os.replace("last.tmp", "../../model.pt")
+Path("last.tmp").replace("../../model.pt")
 Path("../../../outside.txt").write_text("overwritten")
 sqlite3.connect("../../study.db").execute("create table trials (loss)")
