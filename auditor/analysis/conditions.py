@@ -24,20 +24,22 @@ def allow_work(amount: float) -> None:
 
 
 def work_done() -> int:
-    """A clock that advances with every atom and node made."""
+    """A clock that advances with every atom and node made, and whenever it is read."""
     return next(_serials)
 
 
 class Atom:
     """One test. An atom with clauses is about a free input; without, about something that the scan cannot know."""
 
-    __slots__ = ("clauses", "default", "nodes", "order")
+    __slots__ = ("clauses", "default", "nodes", "order", "unlikely")
 
-    def __init__(self, clauses: tuple[str, str] | None, default: bool | None) -> None:
+    def __init__(self, clauses: tuple[str, str] | None, default: bool | None, unlikely: bool = False) -> None:
         self.order = next(_serials)
         # What to say when it is false, and when it is true. An empty clause goes without saying.
         self.clauses = clauses
         self.default = default
+        # It stands for an exception that the code guards against and does not expect.
+        self.unlikely = unlikely
         self.nodes: dict[tuple[Condition, Condition], Condition] = {}
 
 
@@ -53,7 +55,7 @@ class Condition:
         self.high = self if high is None else high
         self.negation: Condition | None = None
         self.conjunctions: dict[Condition, Condition] = {}
-        self.restrictions: dict[Condition, Condition] | None = None
+        self.restrictions: dict[tuple[Condition, Condition], Condition] | None = None
         self.stand_in: Condition | None = None
         # Its size if no node were shared.
         self.weight: int = 0 if low is None or high is None else min(1 + low.weight + high.weight, 1 << 20)
@@ -106,6 +108,16 @@ class Condition:
         """Whether it tests nothing but the launcher and the rank."""
         return self.order <= RANK_ZERO.order
 
+    @property
+    def is_plausible(self) -> bool:
+        """Whether it can hold without anything unlikely."""
+        seen, pending = set(), [self]
+        while pending and ALWAYS not in seen:
+            if (node := pending.pop()) not in seen:
+                seen.add(node)
+                pending += (node.low,) if node.atom.unlikely else (node.low, node.high)
+        return ALWAYS in seen
+
     def clauses(self) -> list[str]:
         """Names the way to meet this condition that strays least from the inputs' defaults."""
         costs: dict[Condition, float] = {ALWAYS: 0, NEVER: float("inf")}
@@ -116,7 +128,8 @@ class Condition:
             return costs[node]
 
         def branch_cost(node: Condition, value: bool) -> float:
-            return cost(node.high if value else node.low) + bool(_clause(node.atom, value))
+            own = 100 if value and node.atom.unlikely else bool(_clause(node.atom, value))
+            return cost(node.high if value else node.low) + own
 
         said = []
         node = self
@@ -139,6 +152,10 @@ ALWAYS.negation, NEVER.negation = NEVER, ALWAYS
 
 def new_condition(clauses: tuple[str, str] | None = None, default: bool | None = None) -> Condition:
     return _node(Atom(clauses, default), NEVER, ALWAYS)
+
+
+def unlikely_condition() -> Condition:
+    return _node(Atom(None, None, unlikely=True), NEVER, ALWAYS)
 
 
 def certain(value: object) -> Condition:
@@ -195,9 +212,11 @@ def _restricted(node: Condition, known: Condition) -> Condition:
         return node
     if node is known or node.negation is known:
         return certain(node is known)
-    if known.restrictions is None:
-        known.restrictions = {}
-    result = known.restrictions.get(node)
+    # Results are kept on the newer operand, so that the scenario's conditions hold on to no job's.
+    newer = node if node.order > known.order else known
+    if newer.restrictions is None:
+        newer.restrictions = {}
+    result = newer.restrictions.get((node, known))
     if result is None:
         if known.order > node.order:
             result = _restricted(node, known.low | known.high)
@@ -209,7 +228,7 @@ def _restricted(node: Condition, known: Condition) -> Condition:
             result = _restricted(node.low, known.low)
         else:
             result = _node(node.atom, _restricted(node.low, known.low), _restricted(node.high, known.high))
-        known.restrictions[node] = result
+        newer.restrictions[node, known] = result
     return result
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition
 from auditor.analysis.devices import placements
-from auditor.analysis.events import CudaUsed, DeviceSelected, Event
+from auditor.analysis.events import CudaUsed, DeviceScopeMade, DeviceSelected, Event
 from auditor.analysis.timeline import Link, Scenario, Timeline
 from auditor.analysis.values import DefaultIndex, Device, Value, options
 
@@ -22,6 +22,12 @@ class EarlyUse:
     unsure: bool
 
     @property
+    def doubtful(self) -> bool:
+        """Worth a note at most."""
+        on_some_cards = isinstance(self.use, CudaUsed) and bool(self.use.only and "GPUs" in self.use.only)
+        return self.unsure or on_some_cards or self.scenario.hypothetical
+
+    @property
     def links(self) -> list[Link]:
         links = [self.scenario.link]
         if self.stale_read and self.stale_read.at != self.use.at:
@@ -33,9 +39,15 @@ class EarlyUse:
 
 def early_uses(timeline: Timeline) -> Iterator[EarlyUse]:
     """On the main thread of each rank."""
+    reads: set[Event | None] = set()
     for use in timeline.of(CudaUsed):
         in_thread = use.context.nearest("thread")
-        if use.effect == "context" and not in_thread and (early := lands_on_gpu_zero(timeline, use, use.device)):
+        early = lands_on_gpu_zero(timeline, use, use.device) if use.effect == "context" and not in_thread else None
+        if not early or (use.only and early.scenario.hypothetical):
+            continue
+        # An index that was read too early is one fault, however often it is used.
+        if not early.stale_read or early.stale_read not in reads:
+            reads.add(early.stale_read)
             yield early
 
 
@@ -54,6 +66,14 @@ def lands_on_gpu_zero(timeline: Timeline, use: Event, device: Value) -> EarlyUse
         return None
     doubt = first.moment.unsure | timeline.selection_hidden
     return EarlyUse(use, scenario, selection, read, unsure=scenario.when.implies(doubt))
+
+
+def unentered_scopes(timeline: Timeline) -> list[Link]:
+    """Calls that look like a selection and are none."""
+    if any(selection.temporary for selection in timeline.of(DeviceSelected)):
+        return []
+    message = "only builds a context manager, which selects nothing without `with`"
+    return [Link(scope, message) for scope in timeline.of(DeviceScopeMade)[:1]]
 
 
 def _selects_on_another_path(timeline: Timeline, use: Event) -> bool:

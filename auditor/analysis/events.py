@@ -17,6 +17,9 @@ ContextKind = Literal[
     "version",
 ]  # fmt: skip
 
+# `weak` code is written to be launched as several ranks. A `bare` Trainer merely can be.
+Strength = Literal["firm", "weak", "bare"]
+
 
 class Site(NamedTuple):
     """The project's own expression or statement that is being run, even while a framework's stub does the work."""
@@ -48,9 +51,12 @@ class Context:
     parent: Context | None
     # The function or module that is entered, or a clause about the version.
     name: str = ""
-    # For a loop: when it began, on the clock that dates containers, and whether it reads batches.
+    # The number of events before it began.
+    order: int = 0
+    # For a loop: when it began, on the clock that dates containers, whether it reads batches, and whether it is short.
     age: int = 0
     over_batches: bool = False
+    short: bool = False
 
     def outwards(self) -> Iterator[Context]:
         context: Context | None = self
@@ -110,10 +116,16 @@ class MultiProcess(Event):
     """Evidence that the job runs as several ranks."""
 
     reason: str
-    firm: bool
+    strength: Strength
     launcher: Launcher
     devices: int | None = None
     on_cpu: bool = False
+    # It shows that a launcher is used, and not with which of the script's flags.
+    circumstantial: bool = False
+
+    @property
+    def firm(self) -> bool:
+        return self.strength == "firm"
 
 
 @dataclass(eq=False)
@@ -128,6 +140,11 @@ class DeviceSelected(Event):
     isolates: bool = False
     # It lasts for one `with` block.
     temporary: bool = False
+
+
+@dataclass(eq=False)
+class DeviceScopeMade(Event):
+    """`torch.cuda.device(i)` was built, which selects nothing until a `with` enters it."""
 
 
 @dataclass(eq=False)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition
-from auditor.analysis.values import Container, Unknown, Value, is_tensor, options
+from auditor.analysis.values import LARGEST_CONDITION, Container, Instance, Unknown, Value, is_tensor, options
 from auditor.model.finding import Location
 
 
@@ -33,7 +33,7 @@ class Graphs:
         for when, node in unknowns_in(value):
             if node not in self._attached:
                 self._attached[node] = self._is_attached(node)
-            result |= when & self._attached[node]
+            result = _either(result, when & self._attached[node])
         return result
 
     def depends_on(self, value: Value, earlier: Value, *, computed: bool) -> Condition:
@@ -46,7 +46,7 @@ class Graphs:
             for when, node in unknowns_in(start):
                 if (node, counts) not in known:
                     known[node, counts] = visit(node, counts)
-                found |= when & known[node, counts]
+                found = _either(found, when & known[node, counts])
             return found
 
         def visit(node: Unknown, counts: bool) -> Condition:
@@ -56,7 +56,7 @@ class Graphs:
             # A function that the scan cannot see may be the very one that detaches.
             if node.tracked and (not node.needs_proof or (node.owner and node in self._backpropagated)):
                 for source in node.sources:
-                    found |= search(source, counts or not node.selects)
+                    found = _either(found, search(source, counts or not node.selects))
             return found & node.tracked
 
         return search(value, not computed)
@@ -74,7 +74,7 @@ class Graphs:
             return NEVER
         found = ALWAYS if node.origin else NEVER
         for source in node.sources:
-            found |= self.attached(source)
+            found = _either(found, self.attached(source))
         return found & node.tracked
 
 
@@ -83,11 +83,15 @@ def unknowns_in(value: Value, depth: int = 3) -> list[tuple[Condition, Unknown]]
     for when, option in options(value):
         if isinstance(option, Unknown):
             found.append((when, option))
-        elif isinstance(option, Container) and depth:
-            found += [
-                (when & inner, node) for held in option.contents() for inner, node in unknowns_in(held, depth - 1)
-            ]
+        elif depth:
+            found += [(when & inner, node) for held in _held_by(option) for inner, node in unknowns_in(held, depth - 1)]
     return found
+
+
+def _held_by(value: Value) -> Iterable[Value]:
+    if isinstance(value, Instance) and value.cls.is_dataclass:
+        return value.slots.values.values()
+    return value.contents() if isinstance(value, Container) else ()
 
 
 def ancestors(values: Iterable[Value], follow: Callable[[Unknown], bool] = lambda _: True) -> dict[Unknown, None]:
@@ -101,6 +105,11 @@ def ancestors(values: Iterable[Value], follow: Callable[[Unknown], bool] = lambd
                     found[parent] = None
                     pending.append(parent)
     return found
+
+
+def _either(found: Condition, more: Condition) -> Condition:
+    """One way for a graph to exist is enough for a finding, so further ones are dropped once there are many."""
+    return found if found.exceeds(LARGEST_CONDITION) else found | more
 
 
 def _operands(node: Unknown) -> list[Value]:

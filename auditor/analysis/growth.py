@@ -50,13 +50,15 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
             continue
         run = next((loop for loop in reversed(_loops_around(store)) if loop in loops.training), None)
         unbounded = run is not None and run in outlived and not _is_emptied(timeline, store, run)
-        inside = _contexts_inside(store, step_loop)
+        occasional = any(context.kind == "branch" for context in _contexts_inside(store, step_loop))
+        if (occasional and container.measured) or (step_loop.short and step_loop is run):
+            continue  # it is filled up to a limit, or for a few steps
         yield Accumulation(
             store,
             step_loop,
             unbounded,
             single_pass=run is not None and run.over_batches,
-            occasional=any(context.kind == "branch" for context in inside),
+            occasional=occasional,
             may_be_emptied=unbounded and (container.escaped or timeline.may_be_emptied_elsewhere(container.holder)),
         )
 
@@ -64,12 +66,15 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
 def chains(timeline: Timeline) -> Iterator[Chain]:
     loops, graphs = _Loops(timeline), timeline.graphs
     for carried in timeline.of(Carried):
-        if not loops.is_step(carried.loop) or not (attached := graphs.attached(carried.before)):
+        few_steps = carried.loop.short
+        if few_steps or not loops.is_step(carried.loop) or not (attached := graphs.attached(carried.before)):
             continue
         if carried.loop not in loops.training and graphs.is_backpropagated(carried.before):
             continue
         for write in carried.writes:
-            when = write.guard & attached & graphs.depends_on(write.value, carried.before, computed=True)
+            if not (chained := graphs.depends_on(write.value, carried.before, computed=True)):
+                continue
+            when = write.guard & attached & chained
             kept = graphs.depends_on(carried.after, write.value, computed=False)
             if when & kept and not graphs.is_backpropagated(write.value):
                 yield Chain(carried, write, when & kept, sometimes_reset=bool(when & carried.guard & ~kept))

@@ -1,9 +1,10 @@
 """Interprets one entry point, or the code of one file that no entry point reaches."""
 
+import gc
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, OutOfBudget, allow_work, any_of
@@ -12,6 +13,7 @@ from auditor.analysis.interpreter import library, modules
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.summary import summarise
 from auditor.analysis.timeline import Timeline
+from auditor.analysis.walking import walk
 from auditor.model.job import Job, Launch
 from auditor.sources.files import is_file
 from auditor.sources.project import Project
@@ -26,12 +28,22 @@ FunctionKey = tuple[str, int, int]
 
 
 @dataclass
+class Reach:
+    """The project's files that were run, and the functions that were entered."""
+
+    files: set[str] = field(default_factory=set)
+    functions: set[FunctionKey] = field(default_factory=set)
+
+    def covers(self, shown: str, module: ir.Module) -> bool:
+        definitions = (node for node in walk(module.body) if isinstance(node, ir.FunctionDef))
+        return shown in self.files and all((shown, *node.span[:2]) in self.functions for node in definitions)
+
+
+@dataclass
 class Analysis:
     timeline: Timeline
     job: Job
-    # The project's files that were run, the functions that were entered, and the files that could not be read.
-    files: set[str]
-    entered: set[FunctionKey]
+    reach: Reach
     unreadable: dict[str, str]
 
 
@@ -44,35 +56,45 @@ def analyse_job(
             at = launch.location
             site = Site(at.path, ir.Opaque((at.line, at.column, at.end_line, at.end_column)))
             moment = m.now(LAUNCHED)._replace(site=site)
-            m.emit(MultiProcess(moment, "starts the script as several ranks", True, launch.launcher, launch.processes))
+            reason = "starts the script as several ranks"
+            m.emit(MultiProcess(moment, reason, "firm", launch.launcher, launch.processes, circumstantial=True))
     modules.set_name(m.main, "__main__")
     _within_budget(m, lambda: modules.run_module(m, m.main))
     return _conclude(m, launches)
 
 
 def analyse_library(
-    project: Project, store: ModuleStore, file: Path, versions: Mapping[str, Resolved], entered: Collection[FunctionKey]
+    project: Project, store: ModuleStore, file: Path, versions: Mapping[str, Resolved], reached: Reach
 ) -> Analysis:
-    """`entered` are the functions that jobs have reached."""
     m = Machine(project, store, file, versions, library=True)
     m.modules[file] = m.main
     modules.set_name(m.main, m.main.name)
     _within_budget(m, lambda: library.import_alone(m))
-    for run in library.roots(m, lambda node: (m.main.shown, *node.span[:2]) in entered):
+    if m.main.shown in reached.files:
+        # A job has judged the top level, knowing more.
+        m.events[:] = [event for event in m.events if isinstance(event, MultiProcess)]
+    for run in library.roots(m, lambda node: (m.main.shown, *node.span[:2]) in reached.functions):
         _within_budget(m, run)
     return _conclude(m, ())
 
 
 @contextmanager
-def deep_recursion() -> Iterator[None]:
-    """The interpreter nests several Python calls for each of the job's, and a condition one for each test."""
-    limit = sys.getrecursionlimit()
+def room_to_analyse() -> Iterator[None]:
+    """The interpreter nests several Python calls for each of the job's, and a condition one for each test.
+
+    Almost all that it makes lives until the job is done, so collecting garbage earlier would only take time.
+    """
+    limit, collecting = sys.getrecursionlimit(), gc.isenabled()
+    gc.disable()
     sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
     try:
         yield
     finally:
         sys.setrecursionlimit(limit)
         allow_work(float("inf"))
+        gc.collect(0)
+        if collecting:
+            gc.enable()
 
 
 def _within_budget(m: Machine, action: Callable[[], object]) -> None:
@@ -88,14 +110,16 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
     m.refill_budget()  # for the rules
     called = {key for key, profile in m.profiles.items() if profile.calls}
     ran = [module for module in (m.main, *m.modules.values()) if module.started and module.path.suffix == ".py"]
+    unresolved = any_of(event.guard for event in m.events if isinstance(event, Unresolved))
     timeline = Timeline(
         m.events,
         m.versions,
-        m.library,
-        frozenset(module.shown for module in ran if is_file(module.path.with_name("__init__.py"))),
-        m.selection_hidden,
-        m.selection_hidden | m.unsure | any_of(call.guard for call in m.events if isinstance(call, Unresolved)),
-        tuple(function.definition for key, function in m.functions.items() if key not in called),
+        library=m.library,
+        packaged=frozenset(module.shown for module in ran if is_file(module.path.with_name("__init__.py"))),
+        selection_hidden=m.selection_hidden,
+        may_have_selected=m.selection_hidden | m.unsure | unresolved,
+        survives=ALWAYS if m.library or m.limits else m.path,
+        uncalled=tuple(function.definition for key, function in m.functions.items() if key not in called),
     )
     entered = {
         (function.scope.module.shown, *function.definition.span[:2])
@@ -103,4 +127,4 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
         if key in called
     }
     files = {m.main.shown, *(module.shown for module in ran)} - m.unreadable.keys()
-    return Analysis(timeline, summarise(m, timeline, launches), files, entered, m.unreadable)
+    return Analysis(timeline, summarise(m, timeline, launches), Reach(files, entered), m.unreadable)

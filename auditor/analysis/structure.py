@@ -48,6 +48,10 @@ def is_part_of(part: Value, model: Value) -> bool:
     return any(one is not model and whole_of(one) in parts for _, one in options(part))
 
 
+def has_no_known_whole(part: Value) -> bool:
+    return any(isinstance(one, Unknown) and whole_of(one) is one for _, one in options(part))
+
+
 def repeated_blocks(model: Value) -> list[str] | None:
     """The classes that repeat in it. None if none was seen, and part of the model cannot be seen into."""
     names: dict[str, None] = {}

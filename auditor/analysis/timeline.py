@@ -18,8 +18,10 @@ from auditor.analysis.events import (
     Event,
     MultiProcess,
     OptimizerStep,
+    Strength,
 )
-from auditor.analysis.graphs import Graphs
+from auditor.analysis.graphs import Graphs, ancestors
+from auditor.analysis.values import Value
 from auditor.analysis.walking import may_empty
 from auditor.model.finding import Location, Related
 from auditor.sources.python import ir
@@ -48,7 +50,16 @@ class Scenario:
 
     when: Condition
     evidence: MultiProcess
-    firm: bool
+    strength: Strength
+
+    @property
+    def firm(self) -> bool:
+        return self.strength == "firm"
+
+    @property
+    def hypothetical(self) -> bool:
+        """Nothing shows that anyone runs the script this way."""
+        return self.strength == "bare"
 
     @property
     def link(self) -> Link:
@@ -67,6 +78,8 @@ class Timeline:
     selection_hidden: Condition = NEVER
     # When code that the scan could not follow may have selected it by the end of the job.
     may_have_selected: Condition = NEVER
+    # The script's own checks of its inputs pass. What every run needs is no condition of one finding.
+    survives: Condition = ALWAYS
     # The project's functions that were defined and never called.
     uncalled: tuple[ir.FunctionDef, ...] = ()
 
@@ -85,11 +98,12 @@ class Timeline:
         """The firmest scenario in which the event happens under `when`, or None in a single process."""
         when &= event.guard
         scenarios = [
-            Scenario(both, evidence, evidence.firm and not self.library)
-            for evidence in self.of(MultiProcess)
-            if not evidence.on_cpu and self.share_a_process(event, evidence) and (both := when & evidence.guard)
+            Scenario(both, evidence, "weak" if self.library and evidence.firm else evidence.strength)
+            for evidence, guard in (self._evidence if when else ())
+            if self.share_a_process(event, evidence) and (both := when & guard).is_plausible
         ]
-        return min(scenarios, key=lambda one: (not one.firm, len(one.when.clauses())), default=None)
+        strengths = ("firm", "weak", "bare")
+        return min(scenarios, key=lambda one: (strengths.index(one.strength), len(one.when.clauses())), default=None)
 
     def share_a_process(self, event: Event, other: Event) -> bool:
         """A spawned process repeats what its parent did on import."""
@@ -122,12 +136,20 @@ class Timeline:
         name = holder.rpartition(".")[2]
         return any(function.name != "__init__" and may_empty(function, name) for function in self.uncalled)
 
+    def backward_through(self, value: Value) -> Condition:
+        """When a backward pass goes through this value."""
+        return any_of(event.guard for event in self.of(Backward) if value in ancestors([event.root]))
+
     def conditions(self, when: Condition, *events: Event) -> list[str]:
         """The flags and versions that a finding depends on."""
         packages = [
             context.name for event in events for context in event.context.outwards() if context.kind == "version"
         ]
+        when = when.given(self.survives) if when & self.survives else when
         return [*when.clauses(), *map(self.version_clause, dict.fromkeys(packages))]
+
+    def conditions_of(self, scenario: Scenario, event: Event) -> list[str]:
+        return self.conditions(scenario.when, event) + ([] if scenario.firm else ["when it runs as several ranks"])
 
     def at_least(self, package: str, release: str) -> bool:
         return Version(self.versions[package].version) >= Version(release)
@@ -143,11 +165,19 @@ class Timeline:
 
     def chain(self, *links: Link | None) -> list[Related]:
         """The links in execution order."""
-        related: list[Related] = []
-        for link in sorted(filter(None, links), key=lambda link: -1 if link.first else link.event.moment.order):
-            related += _way_to(link.event) if link.traced else []
-            related.append(Related.at(link.at or link.event.at, link.message))
-        return related
+        timed: list[tuple[float, Related]] = []
+        for link in filter(None, links):
+            timed += _way_to(link.event) if link.traced else []
+            order = -1 if link.first else link.event.moment.order
+            timed.append((order, Related.at(link.at or link.event.at, link.message)))
+        return [related for _, related in sorted(timed, key=lambda pair: pair[0])]
+
+    @cached_property
+    def _evidence(self) -> list[tuple[MultiProcess, Condition]]:
+        """A script that goes distributed on some paths only is taken to be launched with the flags for those."""
+        direct = [event for event in self.of(MultiProcess) if not event.circumstantial]
+        distributed = any_of(event.guard for event in direct if not event.on_cpu) if direct else ALWAYS
+        return [(event, event.guard & distributed) for event in self.of(MultiProcess) if not event.on_cpu]
 
     @cached_property
     def _by_kind(self) -> defaultdict[type, list[Event]]:
@@ -165,13 +195,15 @@ def runs_on_import(event: Event) -> bool:
     return "import" in kinds or len(kinds) == 1 or kinds[-2] in ("class", "default")
 
 
-def _way_to(event: Event) -> list[Related]:
-    links: dict[Location, Related] = {}
+def _way_to(event: Event) -> list[tuple[float, Related]]:
+    links: dict[Location, tuple[float, Related]] = {}
     for context in reversed(list(event.context.outwards())):
-        message = _describe(context)
         # A function that no job calls is entered from its own definition.
-        if message and not isinstance(context.site.node, ir.FunctionDef | ir.ClassDef | ir.Opaque):
-            links.setdefault(context.site.location, Related.at(context.site.location, message))
+        if isinstance(context.site.node, ir.FunctionDef | ir.ClassDef | ir.Opaque) or context.name == "main":
+            continue
+        if message := _describe(context):
+            at = context.site.location
+            links.setdefault(at, (context.order - 0.5, Related.at(at, message)))
     links.pop(event.at, None)
     way = list(links.values())
     return way if len(way) <= MOST_CALLS_SHOWN else [way[0], *way[1 - MOST_CALLS_SHOWN :]]

@@ -168,7 +168,11 @@ class Container(Value):
     bounded: bool = False
     # It was handed to code that the scan cannot see.
     escaped: bool = False
+    # A loop that it outlives asked for its length.
+    measured: bool = False
     of_batches: bool = False
+    # It has a few items at most, although they are not known one by one.
+    short: bool = False
 
     @property
     def age(self) -> int:

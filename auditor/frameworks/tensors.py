@@ -13,7 +13,7 @@ NOT_TENSORS = _names(
     shape ndim dtype device is_cuda requires_grad grad_fn layout nbytes is_leaf finfo iinfo Size Generator
     manual_seed seed initial_seed is_grad_enabled get_num_threads set_num_threads set_printoptions get_default_dtype
     set_default_dtype set_default_device set_default_tensor_type set_float32_matmul_precision
-    use_deterministic_algorithms
+    use_deterministic_algorithms autocast
     """
 )
 

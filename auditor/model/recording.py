@@ -1,11 +1,13 @@
 """What a dry run saw, in the detail that rules need. The audit keeps only its summary, the `Run`."""
 
+import linecache
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
+from auditor.model.finding import Location
 from auditor.model.gpu_recording import GpuRecording
 from auditor.model.run import Backend, Outcome
 
@@ -148,6 +150,11 @@ class Recording(Struct, kw_only=True):
     @property
     def ranks(self) -> list[int]:
         return sorted(self.by_rank)
+
+    def locate(self, path: str, line: int) -> Location:
+        """A run gives no columns, so the location covers the line's text."""
+        text = linecache.getline(str(self.root / path), line).rstrip()
+        return Location(path, line, len(text) - len(text.lstrip()) + 1, line, len(text) + 1)
 
     def executed(self, path: str, line: int, end_line: int) -> set[int]:
         """The ranks that ran one of these lines. Only the lines that findings name are watched."""

@@ -1,15 +1,18 @@
 """Analyses one job or one library file and runs the rules on it. Many run at once, each in a forked process."""
 
 import multiprocessing
+import os
 import signal
+import threading
+import time
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from auditor.analysis.jobs import Analysis, FunctionKey, analyse_job, analyse_library, deep_recursion
+from auditor.analysis.jobs import Analysis, Reach, analyse_job, analyse_library, room_to_analyse
 from auditor.model.finding import Finding
 from auditor.model.job import Job, Launch
 from auditor.rule.definition import Rule
@@ -25,8 +28,7 @@ class Checked:
     path: Path
     job: Job | None = None
     findings: list[Finding] = field(default_factory=list)
-    files: set[str] = field(default_factory=set)
-    entered: set[FunctionKey] = field(default_factory=set)
+    reach: Reach = field(default_factory=Reach)
     unreadable: dict[str, str] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
     # Why the analysis broke, if it did.
@@ -48,10 +50,10 @@ class Checker:
 
         return self._each(scripts, analyse)
 
-    def libraries(self, files: Sequence[Path], entered: Collection[FunctionKey]) -> Iterator[Checked]:
+    def libraries(self, files: Sequence[Path], reached: Reach) -> Iterator[Checked]:
         def analyse(file: Path) -> Analysis:
             versions = resolve_versions(self.project.root, file, self.assume)
-            return analyse_library(self.project, self.store, file, versions, entered)
+            return analyse_library(self.project, self.store, file, versions, reached)
 
         return self._each(files, analyse)
 
@@ -68,19 +70,21 @@ class Checker:
         yield from (self._check(path, analyse) for path in paths[done:])
 
     def _check(self, path: Path, analyse: Callable[[Path], Analysis]) -> Checked:
-        shown = self.project.relative(path)
-        with deep_recursion():
+        with room_to_analyse():
             try:
-                analysis = analyse(path)
+                return self._run_rules(path, analyse(path))
             except Exception as error:
                 return Checked(path, failure=f"internal error in the analysis: {_describe(error)}")
-            checked = Checked(path, analysis.job, [], analysis.files, analysis.entered, analysis.unreadable)
-            checked.gaps += [f"In {shown}, {limit}." for limit in analysis.job.limits]
-            for rule in self.rules:
-                try:
-                    checked.findings += map(rule.finding, rule.check(analysis.timeline) if rule.check else ())
-                except Exception as error:
-                    checked.gaps.append(f"The rule `{rule.id}` failed on {shown}: {_describe(error)}.")
+
+    def _run_rules(self, path: Path, analysis: Analysis) -> Checked:
+        shown = self.project.relative(path)
+        checked = Checked(path, analysis.job, [], analysis.reach, analysis.unreadable)
+        checked.gaps += [f"In {shown}, {limit}." for limit in analysis.job.limits]
+        for rule in self.rules:
+            try:
+                checked.findings += map(rule.finding, rule.check(analysis.timeline) if rule.check else ())
+            except Exception as error:
+                checked.gaps.append(f"The rule `{rule.id}` failed on {shown}: {_describe(error)}.")
         return checked
 
 
@@ -105,6 +109,13 @@ def _adopt(task: Callable[[Path], Checked]) -> None:
     global _task
     _task = task
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=_leave_with_parent, args=(os.getppid(),), daemon=True).start()
+
+
+def _leave_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
 
 
 def _run_task(path: Path) -> Checked:

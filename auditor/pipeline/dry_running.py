@@ -55,7 +55,8 @@ def dryrun(
     script = choose_script(script, command=command, root=root)
     root = find_root([script], root)
     settings = load_settings(root)
-    audit = scan([script], root=root)
+    # A silenced finding must still claim what the run sees of it, or that would be reported in its place.
+    audit = scan([script], root=root, suppress=False)
     name = relative_name(script, root)
     if unread := next((skipped for skipped in audit.files.skipped if skipped.named), None):
         raise UsageError(f"cannot run {unread.path}: {unread.reason}")

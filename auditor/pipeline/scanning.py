@@ -6,8 +6,9 @@ from pathlib import Path
 
 from auditor.analysis.entry_points import has_main_guard, is_entry_point
 from auditor.analysis.imports import forget_listings
+from auditor.analysis.jobs import Reach
 from auditor.model.audit import Audit, Files, Skipped
-from auditor.model.finding import CONFIDENCE_ORDER, SEVERITY_ORDER, Finding, Location
+from auditor.model.finding import CONFIDENCE_ORDER, SEVERITY_ORDER, Finding
 from auditor.pipeline.assembly import complete
 from auditor.pipeline.checking import Checked, Checker
 from auditor.pipeline.suppression import apply_suppressions
@@ -37,9 +38,13 @@ def scan(
     assume: Iterable[str] = (),
     jobs: int | None = None,
     cache: bool = True,
+    suppress: bool = True,
     on_progress: Progress | None = None,
 ) -> Audit:
-    """`select` replaces that of the settings; `ignore` and `assume` add to theirs. Raises `UsageError`."""
+    """`select` replaces that of the settings; `ignore` and `assume` add to theirs. Raises `UsageError`.
+
+    Without `suppress`, the findings that comments silence are kept.
+    """
     named = [absolute(Path(path)) for path in paths]
     folder = find_root(named, None if root is None else Path(root))
     settings = load_settings(folder)
@@ -54,7 +59,8 @@ def scan(
     ) as store:
         checker = Checker(project, store, rules, assumed, workers)
         audit = _Scan(checker, named, on_progress or (lambda stage, done, total: None)).run()
-        apply_suppressions(audit, folder, store)
+        if suppress:
+            apply_suppressions(audit, folder, store)
     return complete(audit, folder)
 
 
@@ -68,40 +74,27 @@ class _Scan:
         self._on_progress = on_progress
 
     def run(self) -> Audit:
-        files = self._project.python_files(self._named)
-        modules, unreadable = self._load(files, "Reading")
+        relative = self._project.relative
+        modules, unreadable = self._load(self._project.python_files(self._named), "Reading")
         own = self._run_jobs(modules, "Analysing jobs")
-        in_scope = {*map(self._project.relative, modules), *(file for checked in own for file in checked.files)}
         callers = self._run_callers(modules, own)
-        entered = {function for checked in (*own, *callers) for function in checked.entered}
-        rest = [file for file in modules if file not in {checked.path for checked in own if checked.failure}]
-        libraries = list(self._counted("Analysing the rest", self._checker.libraries(rest, entered), len(rest)))
+        libraries = self._run_libraries(modules, [*own, *callers])
 
-        # What a job has run is judged in that job, where the device and the callers are known.
-        ran = {file for checked in (*own, *callers) for file in checked.files}
-        findings = [finding for checked in (*own, *callers) for finding in checked.findings]
-        findings += (
-            finding
-            for checked in libraries
-            for finding in checked.findings
-            if finding.rule != "import-time-cuda" or finding.path not in ran
-        )
-        for checked in (*own, *libraries):
-            unreadable |= {path: why for path, why in checked.unreadable.items() if checked in own}
-            if checked.failure:
-                unreadable[self._project.relative(checked.path)] = checked.failure
-        unreadable |= {self._project.relative(folder): why for folder, why in self._project.unlisted}
-        asked_for = set(map(self._project.relative, self._named))
-        gaps = [gap for checked in (*own, *callers, *libraries) for gap in checked.gaps]
-        gaps += (
-            f"{self._project.relative(one.path)} may use these files: {one.failure}." for one in callers if one.failure
-        )
+        in_scope = {*map(relative, modules), *(file for checked in own for file in checked.reach.files)}
+        unreadable |= {path: why for checked in own for path, why in checked.unreadable.items()}
+        unreadable |= {relative(checked.path): checked.failure for checked in (*libraries, *own) if checked.failure}
+        unreadable |= {relative(folder): why for folder, why in self._project.unlisted}
+        asked_for = set(map(relative, self._named))
+        skipped = [Skipped(path, reason, path in asked_for) for path, reason in sorted(unreadable.items())]
+
+        results = (*own, *callers, *libraries)
+        gaps = [gap for checked in results for gap in checked.gaps]
+        gaps += (f"{relative(one.path)} may use these files: {one.failure}." for one in callers if one.failure)
         return Audit(
-            files=Files(
-                len(in_scope - unreadable.keys()),
-                [Skipped(path, reason, path in asked_for) for path, reason in sorted(unreadable.items())],
+            files=Files(len(in_scope - unreadable.keys()), skipped),
+            findings=_one_for_each_fault(
+                one for checked in results for one in checked.findings if one.path in in_scope
             ),
-            findings=_one_for_each_fault(finding for finding in findings if finding.path in in_scope),
             jobs=[checked.job for checked in (*own, *callers) if checked.job],
             gaps=list(dict.fromkeys(gaps)),
         )
@@ -119,7 +112,9 @@ class _Scan:
         scripts = [file for file, module in modules.items() if is_entry_point(file, module)][:most]
         launches = find_launches(self._project, scripts)
         results = list(self._counted(stage, self._checker.jobs(scripts, launches), len(scripts)))
-        imported = {file for checked in results for file in checked.files - {self._project.relative(checked.path)}}
+        imported = {
+            file for checked in results for file in checked.reach.files - {self._project.relative(checked.path)}
+        }
         # A module that does some work when it is imported is not a job for that.
         return [
             checked
@@ -130,13 +125,21 @@ class _Scan:
         ]
 
     def _run_callers(self, modules: dict[Path, ir.Module], own: list[Checked]) -> list[Checked]:
-        explained = {file for checked in own if checked.job and checked.job.trains for file in checked.files}
+        explained = {file for checked in own if checked.job and checked.job.trains for file in checked.reach.files}
         unexplained = [file for file in modules if self._project.relative(file) not in explained]
         others = [file for file in self._project.importers(unexplained) if file not in modules] if unexplained else []
         candidates, _ = self._load(others, "Reading callers")
         wanted = set(map(self._project.relative, unexplained))
         results = self._run_jobs(candidates, "Analysing callers", MOST_CALLERS)
-        return [checked for checked in results if checked.failure or checked.files & wanted]
+        return [checked for checked in results if checked.failure or checked.reach.files & wanted]
+
+    def _run_libraries(self, modules: dict[Path, ir.Module], jobs: list[Checked]) -> list[Checked]:
+        reached = Reach()
+        for checked in jobs:
+            reached.files |= checked.reach.files
+            reached.functions |= checked.reach.functions
+        rest = [file for file, module in modules.items() if not reached.covers(self._project.relative(file), module)]
+        return list(self._counted("Analysing the rest", self._checker.libraries(rest, reached), len(rest)))
 
     def _counted(self, stage: str, results: Iterator[Checked], total: int) -> Iterator[Checked]:
         for done, checked in enumerate(results, 1):
@@ -154,7 +157,7 @@ def _one_for_each_fault(findings: Iterable[Finding]) -> list[Finding]:
             len(finding.conditions),
         )
 
-    best: dict[tuple[str, Location], Finding] = {}
+    best: dict[tuple[str, str, int, str | None], Finding] = {}
     for finding in sorted(findings, key=firmness):
-        best.setdefault((finding.rule, finding.location), finding)
+        best.setdefault((finding.rule, finding.path, finding.line, finding.subject), finding)
     return list(best.values())

@@ -19,6 +19,9 @@ def judge(audit: Audit, recording: Recording, rules: Iterable[Rule]) -> None:
     for finding in audit.findings:
         judgement = _judgement(finding, recording)
         finding.verdict, finding.evidence = judgement.verdict, judgement.evidence
+        if finding.verdict == "confirmed" and finding.severity == "note":
+            # It was a note for want of proof, and it now stands in for what the run would have reported.
+            finding.severity, finding.confidence = "warning", "high"
     predicted = list(audit.findings)
     for rule in rules:
         try:

@@ -20,6 +20,7 @@ ENDINGS = {
     "hung": "hung",
     "unsupported": "could not be carried out",
 }
+_STOPS = {"interrupt": "was interrupted", "ram-cap": "was stopped at its RAM cap"}
 _LAYERS = {"redirection": "write redirection", "landlock": "Landlock"}
 
 
@@ -48,7 +49,8 @@ def outcome_of(run: Run) -> str:
         return f"completed {steps}" if run.steps else "ended without an optimizer step"
     if run.outcome == "unsupported":
         return ENDINGS[run.outcome]
-    return f"{ENDINGS[run.outcome]} " + (f"after {steps}" if run.steps else "before its first step")
+    ending = _STOPS.get(run.stopped_by or "", ENDINGS[run.outcome])
+    return f"{ending} " + (f"after {steps}" if run.steps else "before its first step")
 
 
 def setting_of(run: Run) -> list[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition, any_of
 from auditor.analysis.devices import depends_on_rank, placements
-from auditor.analysis.early_use import EarlyUse, early_uses, lands_on_gpu_zero
+from auditor.analysis.early_use import EarlyUse, early_uses, lands_on_gpu_zero, unentered_scopes
 from auditor.analysis.events import (
     CheckpointLoaded,
     CheckpointSaved,
@@ -17,7 +17,7 @@ from auditor.analysis.events import (
 )
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.growth import Accumulation, Chain, accumulations, chains, makers
-from auditor.analysis.structure import is_part_of, repeated_blocks
+from auditor.analysis.structure import has_no_known_whole, is_part_of, repeated_blocks
 from auditor.analysis.timeline import Link, Scenario, Timeline, runs_on_import
 from auditor.analysis.values import NONE, Const, Value, options, when_equal, words_in
 from auditor.model.finding import Confidence, Evidence, Finding, Location, Related, Severity
@@ -93,6 +93,7 @@ __all__ = [
     "early_uses",
     "format_bytes",
     "growing_holders",
+    "has_no_known_whole",
     "holder_histories",
     "is_part_of",
     "lands_on_gpu_zero",
@@ -102,6 +103,7 @@ __all__ = [
     "repeated_blocks",
     "runs_on_import",
     "settled",
+    "unentered_scopes",
     "unheld_lines",
     "when_equal",
     "words_in",

@@ -32,7 +32,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                     chain=timeline.chain(
                         Link(probe, "puts a tensor on one GPU after another", at, True), scenario.link
                     ),
-                    conditions=[*timeline.conditions(scenario.when, probe), *version],
+                    conditions=[*timeline.conditions_of(scenario, probe), *version],
                     witnesses=[probe.at],
                 )
 

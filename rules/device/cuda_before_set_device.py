@@ -12,6 +12,7 @@ from auditor.rule import (
     Timeline,
     early_uses,
     runs_on_import,
+    unentered_scopes,
 )
 
 from ._confirm import confirm_stray
@@ -38,14 +39,14 @@ def _too_early(timeline: Timeline, early: EarlyUse) -> Fault:
     assert isinstance(use, CudaUsed)
     return Fault(
         at=use.at,
-        severity="note" if early.unsure or (use.only and "GPUs" in use.only) else "warning",
+        severity="note" if early.doubtful else "warning",
         confidence="low" if early.unsure else "high" if early.scenario.firm and not use.only else "medium",
         message=f"{use.what} uses GPU 0 on every rank, because the rank's device is not selected yet"
         if not early.stale_read
         else f"{use.what} uses GPU 0 on every rank, because the current device was read before it was selected",
         cost=STRAY_CONTEXT + (_UNSURE if early.unsure else ""),
         chain=timeline.chain(*early.links, Link(use, "runs on every rank, and lands on GPU 0", traced=True)),
-        conditions=[*timeline.conditions(early.scenario.when, use), *filter(None, [use.only])],
+        conditions=[*timeline.conditions_of(early.scenario, use), *filter(None, [use.only])],
     )
 
 
@@ -54,12 +55,14 @@ def _never_selected(timeline: Timeline, first: EarlyUse, every: list[EarlyUse]) 
     assert isinstance(use, CudaUsed)
     return Fault(
         at=use.at,
-        severity="note" if first.unsure else "warning",
+        severity="note" if first.doubtful else "warning",
         confidence="low" if first.unsure else "high" if first.scenario.firm else "medium",
         message=f"{use.what} uses GPU 0 on every rank, because the job never selects a device",
         cost=STRAY_CONTEXT + (_UNSURE if first.unsure else ""),
-        chain=timeline.chain(*first.links, Link(use, "names no GPU, so it lands on GPU 0", traced=True)),
-        conditions=timeline.conditions(first.scenario.when, use),
+        chain=timeline.chain(
+            *first.links, *unentered_scopes(timeline), Link(use, "names no GPU, so it lands on GPU 0", traced=True)
+        ),
+        conditions=timeline.conditions_of(first.scenario, use),
         witnesses=[early.use.at for early in every],
     )
 
@@ -72,6 +75,7 @@ def _group_without_selection(timeline: Timeline, possible_uses: list[EarlyUse]) 
             continue
         unsure = scenario.when.implies(timeline.may_have_selected)
         examples = [Link(early.use, "for example, this names no GPU") for early in possible_uses[:1]]
+        examples += unentered_scopes(timeline)
         yield Fault(
             at=group.at,
             severity="note" if unsure else "warning",
@@ -80,7 +84,7 @@ def _group_without_selection(timeline: Timeline, possible_uses: list[EarlyUse]) 
             cost="Any CUDA call without an index, in this code or in a library, lands on GPU 0: pinned memory, a "
             "barrier, a new stream. Each rank that makes one keeps a context there." + (_UNSURE if unsure else ""),
             chain=timeline.chain(Link(group, "starts the group, which selects no device", traced=True), *examples),
-            conditions=timeline.conditions(scenario.when, group),
+            conditions=timeline.conditions_of(scenario, group),
             witnesses=[early.use.at for early in possible_uses],
         )
 

@@ -58,7 +58,7 @@ def _spread(timeline: Timeline, load: ModelLoaded) -> Fault | None:
             # One process that spreads a model over its GPUs is just what the strategies are for.
             severity: Severity = "warning" if scenario.firm and timeline.trains else "note"
             message = f'`device_map="{value.value}"` spreads each rank\'s copy of the model over every GPU'
-            cost = "Each GPU holds a part of every rank's model, and a context for every rank. Accelerate then refuses to train it."
+            cost = "Each GPU holds a context and a part of the model for every rank. Accelerate refuses to train it."
             elsewhere = value.at and not load.at.contains(value.at)
             origin = Link(load, "the map is set here", value.at, first=True) if elsewhere else None
             return _fault(timeline, load, scenario, severity, message, cost, origin)
@@ -84,7 +84,10 @@ def _too_early(timeline: Timeline, load: ModelLoaded) -> Fault | None:
         if implied
         else "`device_map` uses the current device before it is selected, so it is GPU 0 on every rank"
     )
-    severity: Severity = "note" if early.unsure or (implied and not early.scenario.firm) else "warning"
+    # Asking for the current device shows that the script expects several.
+    asked = early.stale_read is not None and not implied
+    doubtful = early.unsure or (not early.scenario.firm and (implied or early.doubtful) and not asked)
+    severity: Severity = "note" if doubtful else "warning"
     links = [link for link in early.links[1:] if not load.argument("device_map").contains(link.event.at)]
     return _fault(timeline, load, early.scenario, severity, message, _PILE, *links)
 
@@ -102,7 +105,7 @@ def _fault(
     cost: str,
     *more: Link | None,
 ) -> Fault | None:
-    if not timeline.trains and not scenario.firm:
+    if (not timeline.trains and not scenario.firm) or (timeline.library and scenario.hypothetical):
         return None
     at = load.argument("device_map")
     return Fault(
@@ -113,7 +116,7 @@ def _fault(
         cost=cost,
         fix="Remove `device_map`. DeepSpeed places the partitions itself." if severity == "error" else None,
         chain=timeline.chain(scenario.link, *more, Link(load, "runs on every rank", at, traced=True)),
-        conditions=timeline.conditions(scenario.when, load) + ([] if scenario.firm else ["when run as several ranks"]),
+        conditions=timeline.conditions_of(scenario, load),
         witnesses=[load.at],
     )
 

@@ -14,16 +14,15 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         if runs_on_import(early.use) and (early.selection or early.use.context.nearest("import")):
             yield _allocation(timeline, early)
     for use in timeline.of(CudaUsed):
-        imported = use.context.nearest("import")
-        if use.effect == "driver" and imported and runs_on_import(use) and use.at.path in timeline.packaged:
-            if timeline.on_several_ranks(use, use.unselected):
-                yield _driver_start(timeline, use)
+        in_package = use.context.nearest("import") and runs_on_import(use) and use.at.path in timeline.packaged
+        if use.effect == "driver" and in_package and timeline.on_several_ranks(use, use.unselected):
+            yield _driver_start(timeline, use)
 
 
 def _allocation(timeline: Timeline, early: EarlyUse) -> Fault:
     use = early.use
     assert isinstance(use, CudaUsed)
-    doubtful = early.unsure or timeline.library or bool(use.only and "GPUs" in use.only)
+    doubtful = early.doubtful or timeline.library
     return Fault(
         at=use.at,
         severity="note" if doubtful else "warning",
@@ -31,7 +30,7 @@ def _allocation(timeline: Timeline, early: EarlyUse) -> Fault:
         message=f"{use.what} runs {_where(use)}, before any rank has selected its device",
         cost=STRAY_CONTEXT,
         chain=timeline.chain(*early.links, Link(use, "runs on every rank, and lands on GPU 0", traced=True)),
-        conditions=[*timeline.conditions(early.scenario.when, use), *filter(None, [use.only])],
+        conditions=[*timeline.conditions_of(early.scenario, use), *filter(None, [use.only])],
     )
 
 

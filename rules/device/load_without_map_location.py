@@ -40,7 +40,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         saves_it = bool(timeline.of(CheckpointSaved))
         yield Fault(
             at=load.at,
-            severity="note" if timeline.library else "warning",
+            severity="note" if timeline.library or scenario.hypothetical else "warning",
             confidence="high" if scenario.firm and restore and saves_it else "medium",
             message=f"{load.what} has no `map_location`, so every rank loads onto the GPU that saved the file",
             cost="If the file was saved from GPU 0, each other rank opens a context there (300 MiB to 1 GiB) and puts "
@@ -52,7 +52,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                 if restore and restore.at != load.at
                 else None,
             ),
-            conditions=timeline.conditions(scenario.when, load),
+            conditions=timeline.conditions_of(scenario, load),
         )
 
 

@@ -1,10 +1,8 @@
 """A CUDA context that a run saw on the wrong GPU, and that no scan finding explains."""
 
-import linecache
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from pathlib import Path
 
 from auditor.rule import (
     Context,
@@ -39,7 +37,7 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
     by_cause: defaultdict[tuple[int, Location], list[Context]] = defaultdict(list)
     for stray in gpu.strays:
         if evidence_of(stray, gpu) not in explained:
-            by_cause[stray.job, _location(stray.opening, recording.root)].append(stray)
+            by_cause[stray.job, _location(stray.opening, recording)].append(stray)
     for (_, at), strays in by_cause.items():
         strays.sort(key=lambda stray: (stray.rank is None, stray.rank or 0, stray.pid, stray.device))
         opening = next((stray.opening for stray in strays if stray.opening), None)
@@ -59,13 +57,11 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
         )
 
 
-def _location(opening: Opening | None, root: Path) -> Location:
+def _location(opening: Opening | None, recording: Recording) -> Location:
     if opening is None or not opening.user_frames:
         return Location("")
     frame = opening.user_frames[-1]
-    # A run gives no columns, so the finding covers the line's text.
-    text = linecache.getline(str(root / frame.path), frame.line).rstrip()
-    return Location(frame.path, frame.line, len(text) - len(text.lstrip()) + 1, frame.line, len(text) + 1)
+    return recording.locate(frame.path, frame.line)
 
 
 def _message(strays: Sequence[Context], devices: str) -> str:

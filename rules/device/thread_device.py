@@ -24,14 +24,14 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         selected = [Link(one, "selects the device, for this thread only") for one in timeline.selections(use)[:1]]
         yield Fault(
             at=use.at,
-            severity="note" if unsure or use.only else "warning",
+            severity="note" if unsure or use.only or scenario.hypothetical else "warning",
             confidence="low" if unsure else "high" if scenario.firm and use.effect == "context" else "medium",
             message=f"{use.what} uses GPU 0 on every rank, because its thread never selects a device",
             cost=STRAY_CONTEXT,
             chain=timeline.chain(
                 scenario.link, *selected, Link(use, "names no GPU, so it lands on GPU 0", traced=True)
             ),
-            conditions=timeline.conditions(scenario.when, use),
+            conditions=timeline.conditions_of(scenario, use),
             witnesses=[other.at for other, _ in uses],
         )
 

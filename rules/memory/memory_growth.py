@@ -45,8 +45,8 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
             for line in unheld_lines(rank):
                 if line.bytes.rises_every_step and not any(f.covers(line.at.path, line.at.line) for f in confirmed):
                     lines[line.at].append(line_evidence(line, rank))
-    yield from map(_holder_fault, holders.values())
-    yield from (_line_fault(at, evidence) for at, evidence in lines.items())
+    yield from (_holder_fault(seen, recording) for seen in holders.values())
+    yield from (_line_fault(at, evidence, recording) for at, evidence in lines.items())
 
 
 def _same_tensors(holder: Holder, other: Holder) -> bool:
@@ -60,7 +60,7 @@ def _is_bounded(history: HolderHistory, recording: Recording) -> bool:
     return managed or holder.limit is not None or holder.key in recording.released_at
 
 
-def _holder_fault(seen: list[tuple[HolderHistory, RankRecording]]) -> Fault:
+def _holder_fault(seen: list[tuple[HolderHistory, RankRecording]], recording: Recording) -> Fault:
     history, _ = seen[0]
     holder = history.latest
     evidence = [(holder_evidence if h.bytes.rises else graph_evidence)(h, rank) for h, rank in seen]
@@ -75,7 +75,7 @@ def _holder_fault(seen: list[tuple[HolderHistory, RankRecording]]) -> Fault:
         message = f"`{holder.name}` keeps the autograd graph of every step"
         fix = f"Use `.item()` or `.detach()` on what goes into `{holder.name}`."
     return Fault(
-        at=_location(next(filter(in_project, holder.made_at), None)),
+        at=_location(next(filter(in_project, holder.made_at), None), recording),
         severity="warning" if serious else "note",
         confidence="medium" if serious else "low",
         message=message,
@@ -86,10 +86,10 @@ def _holder_fault(seen: list[tuple[HolderHistory, RankRecording]]) -> Fault:
     )
 
 
-def _line_fault(at: SourceLine, evidence: list[Evidence]) -> Fault:
+def _line_fault(at: SourceLine, evidence: list[Evidence], recording: Recording) -> Fault:
     rate = max(each.bytes_per_step or 0 for each in evidence)
     return Fault(
-        at=_location(at if in_project(at) else None),
+        at=_location(at if in_project(at) else None, recording),
         # With no holder there is no telling whether something releases them later.
         severity="note",
         confidence="low",
@@ -101,8 +101,8 @@ def _line_fault(at: SourceLine, evidence: list[Evidence]) -> Fault:
     )
 
 
-def _location(at: SourceLine | None) -> Location:
-    return Location(at.path, at.line, 1, at.line, 1) if at else Location("")
+def _location(at: SourceLine | None, recording: Recording) -> Location:
+    return recording.locate(at.path, at.line) if at else Location("")
 
 
 def _cost(rate: int) -> str:

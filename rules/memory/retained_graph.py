@@ -30,7 +30,7 @@ def _running_value(timeline: Timeline, chain: Chain) -> Fault:
             Link(write, "autograd records this forward pass", source) if source and source != write.at else None,
             Link(write, "links this step's graph to the earlier ones", traced=True),
         ),
-        conditions=chain.when.clauses(),
+        conditions=timeline.conditions(chain.when),
         subject=holder,
         witnesses=makers(write.value),
     )
@@ -51,7 +51,7 @@ def _collected(timeline: Timeline, kept: Accumulation) -> Fault:
             Link(store, "autograd records this forward pass", source) if source and source != store.at else None,
             Link(store, "keeps the result, and so its graph, past the step", traced=True),
         ),
-        conditions=(timeline.graphs.attached(store.value) & store.guard).clauses(),
+        conditions=timeline.conditions(timeline.graphs.attached(store.value) & store.guard),
         subject=holder or None,
         witnesses=makers(store.value),
     )

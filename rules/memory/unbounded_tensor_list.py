@@ -23,7 +23,9 @@ def _fault(timeline: Timeline, kept: Accumulation) -> Fault:
         cost += " No backward pass frees these tensors' graphs, so each also keeps its step's activations."
     if kept.may_be_emptied:
         cost += " Code that the scan saw no call of, or could not follow, may empty it."
-    doubtful = kept.occasional or kept.may_be_emptied or (kept.single_pass and not attached)
+    # A function that no job calls may be one short part of a longer run.
+    brief = (kept.single_pass and not attached) or (timeline.library and "." not in container.holder)
+    doubtful = kept.occasional or kept.may_be_emptied or brief
     made = Link(store, "made once, and never emptied", container.made_at, first=True) if container.made_at else None
     return Fault(
         at=store.at,
@@ -32,7 +34,7 @@ def _fault(timeline: Timeline, kept: Accumulation) -> Fault:
         message=f"{name} gains a tensor on {'some steps' if kept.occasional else 'every step'} and is never emptied",
         cost=cost,
         chain=timeline.chain(made, Link(store, "keeps one more tensor", traced=True)),
-        conditions=store.guard.clauses(),
+        conditions=timeline.conditions(store.guard),
         subject=container.holder or None,
         witnesses=makers(store.value),
     )

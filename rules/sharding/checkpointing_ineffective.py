@@ -11,8 +11,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     trained = [forward for forward in timeline.of(Forward) if timeline.graphs.is_backpropagated(forward.output)]
     for forward in trained:
         effective = any_of(other.guard & ~other.in_eval_mode for other in trained if other.enabled is forward.enabled)
-        when = forward.guard & forward.in_eval_mode & ~effective
-        if not when:
+        when = forward.guard & forward.in_eval_mode & ~effective & timeline.backward_through(forward.output)
+        if not when.is_plausible:
             continue
         loads = [load for load in timeline.of(ModelLoaded) if load.model is forward.model]
         yield Fault(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Fault, Link, Rule, Sharded, Timeline, is_part_of, repeated_blocks
+from auditor.rule import Fault, Link, Rule, Sharded, Timeline, has_no_known_whole, is_part_of, repeated_blocks
 
 from ._confirm import confirm_single_unit
 
@@ -35,11 +35,11 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 
 
 def _is_by_hand(wrap: Sharded, other: Sharded) -> bool:
-    """Whether the two are the root and a block of one model, or `other` wraps blocks that the scan cannot place."""
-    in_loop = other.context.nearest("loop") is not None
-    return in_loop or (
-        other is not wrap and (is_part_of(other.model, wrap.model) or is_part_of(wrap.model, other.model))
-    )
+    """Whether the two may be the root and a block of one model."""
+    if other is wrap:
+        return wrap.context.nearest("loop") is not None
+    unplaced = other.context.nearest("loop") is not None and has_no_known_whole(other.model)
+    return unplaced or is_part_of(other.model, wrap.model) or is_part_of(wrap.model, other.model)
 
 
 def _message(wrap: Sharded) -> str:

@@ -64,8 +64,10 @@ def christen(value: Value, slots: Slots, name: str) -> None:
     for _, option in options(value):
         if isinstance(option, Unknown) and not option.name:
             option.name = name
-        elif isinstance(option, Container) and (
-            not option.entries.whole or (slots.prefix and "." not in option.holder)
+        elif (
+            isinstance(option, Container)
+            and not option.parent
+            and (not option.entries.whole or (slots.prefix and "." not in option.holder))
         ):
             option.entries.whole = slots.prefix + name
 

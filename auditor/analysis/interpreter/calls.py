@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from auditor.analysis.conditions import ALWAYS, NEVER, any_of
-from auditor.analysis.events import Carried, Emptied, Event, Site, Stored, Unresolved
+from auditor.analysis.conditions import ALWAYS, NEVER, any_of, work_done
+from auditor.analysis.events import Backward, Site
 from auditor.analysis.interpreter import (
     attributes,
     classes,
@@ -39,7 +39,6 @@ from auditor.analysis.values import (
     Unknown,
     Value,
     choose,
-    is_tensor,
     may_be_missing,
     narrow,
     options,
@@ -48,9 +47,10 @@ from auditor.analysis.values import (
 from auditor.sources.python import ir
 
 DEEPEST_CALLS = 120
-# A function that has cost this many statements over several calls, to no effect, is not entered again.
-QUIET_STATEMENTS = 3000
-CHEAP_STATEMENTS = 12
+# A costly function is not entered again once several calls in a row have shown nothing new.
+MOST_IDLE_CALLS = 6
+QUIET_WORK = 15_000
+CHEAP_WORK = 100
 
 
 def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
@@ -126,7 +126,8 @@ def call_function(
     frame = Frame(scope, m.path, arguments.positional[0] if arguments.positional else None, on_yield=on_yield)
     produced = _collect_yields(m, frame) if definition.is_generator and not on_yield else None
 
-    outer, site, entry, statements_before, events_before = m.frame, m.site, m.path, m.statements, len(m.events)
+    outer, site, entry, events_before = m.frame, m.site, m.path, len(m.events)
+    began, kinds_before = work_done(), len(m.kinds_of_event)
     m.frame = frame
     m.depth += 1
     profile.active += 1
@@ -138,10 +139,11 @@ def call_function(
         m.depth -= 1
         profile.active -= 1
     profile.calls += 1
-    profile.statements += m.statements - statements_before
-    if not profile.eventful:
-        profile.eventful = any(_matters(event, scope.slots.age) for event in m.events[events_before:])
+    profile.work += work_done() - began
+    profile.idle_calls = 0 if len(m.kinds_of_event) > kinds_before else profile.idle_calls + 1
 
+    if produced and any(isinstance(event, Backward) for event in m.events[events_before:]):
+        produced.of_batches = True  # each item is the result of a training step
     frame.returns.append((m.path, Unknown() if frame.ignored_raise else NONE))
     returned = any_of(when for when, _ in frame.returns)
     m.path = returned if returned and statements.is_worth_remembering(returned.given(entry), entry) else entry
@@ -168,14 +170,6 @@ def run_as_context(m: Machine, pending: PendingContext, body: Callable[[Value], 
     m.path &= ~left
 
 
-def _matters(event: Event, call_began: int) -> bool:
-    if isinstance(event, Stored | Emptied):
-        held = [event.value] if isinstance(event, Stored) else []
-        has_tensors = any(is_tensor(one) for leaf in tensors.leaves(held) for _, one in options(leaf))
-        return event.container.age < call_began and (has_tensors or not held)
-    return not isinstance(event, Carried | Unresolved)
-
-
 def _qualified(function: Function) -> str:
     owner = function.scope.defines
     return f"{owner.name}.{function.definition.name}" if owner else function.definition.name
@@ -193,8 +187,13 @@ def _may_enter(m: Machine, function: Function, profile: Profile) -> bool:
     # A decorator's wrapper may be on the stack for several functions; other recursion adds nothing new.
     if profile.active >= (4 if function.scope.definition else 2 if function.scope.is_class else 1):
         return False
-    costly = profile.statements > max(QUIET_STATEMENTS, CHEAP_STATEMENTS * profile.calls)
-    return profile.eventful or profile.calls < 4 or not costly
+    if m.library and not m.context.nearest("thread"):
+        # Every other file is analysed from its own functions too, so a glance at them is enough.
+        if function.scope.module is not m.main and m.frame.scope.module is not m.main and m.depth > 2:
+            return profile.work <= CHEAP_WORK * profile.calls and len(function.definition.body) <= 3
+        return profile.calls < 2 or profile.work <= CHEAP_WORK * profile.calls
+    costly = profile.work > max(QUIET_WORK, CHEAP_WORK * profile.calls)
+    return profile.idle_calls < MOST_IDLE_CALLS or not costly
 
 
 def _collect_yields(m: Machine, frame: Frame) -> Container:

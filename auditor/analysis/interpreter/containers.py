@@ -241,6 +241,9 @@ def spread_keywords(m: Machine, value: Value, arguments: Arguments) -> None:
 
 
 def length(m: Machine, container: Container) -> Value:
+    if container.kind != "tuple" and m.outlives_a_loop(container):
+        container.measured = True
+        return Unknown()
     known = _known_items(m, as_sequence(m, container))
     return Unknown() if known is None else Const(len(known))
 
@@ -316,7 +319,7 @@ def _store(m: Machine, container: Container, key: Value, value: Value) -> None:
 
 
 def _adopt(parent: Container, value: Value) -> None:
-    if isinstance(value, Container) and value.parent is None and value.age > parent.age:
+    if isinstance(value, Container) and value.parent is None and value.age > parent.age and parent.holder:
         value.parent = parent
 
 

@@ -5,7 +5,7 @@ from auditor.analysis.interpreter import calls, models, natives, stubs, tensors,
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda
 from auditor.analysis.structure import is_model
-from auditor.analysis.values import NONE, Arguments, Container, External, Unknown, Value, options
+from auditor.analysis.values import NONE, Arguments, Container, External, Function, Unknown, Value, options
 from auditor.frameworks.libraries import is_understood
 from auditor.frameworks.tensors import FUNCTION_MODULES
 
@@ -32,7 +32,15 @@ def call(m: Machine, callee: External, arguments: Arguments) -> Value:
         return Unknown(role="optimizer")
     if not is_understood(name.partition(".")[0]):
         note_unresolved(m, name, arguments)
+        _run_main_function(m, arguments.get(0))
     return tensors.opaque_result(m, arguments)
+
+
+def _run_main_function(m: Machine, function: Value) -> None:
+    """A function that a main guard hands to a library, as in `launch(main)`, is the job."""
+    in_guard = m.frame.scope.module is m.main and not m.frame.scope.definition and m.context.nearest("main")
+    if in_guard and isinstance(function, Function):
+        calls.call(m, function, Arguments(more_keywords=True))
 
 
 def is_opaque(m: Machine, callee: Value) -> bool:

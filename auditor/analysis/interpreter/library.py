@@ -25,7 +25,7 @@ def import_alone(m: Machine) -> None:
     if mentions:
         first = min(mentions, key=lambda node: node.span)
         moment = m.now(LAUNCHED)._replace(site=Site(m.main.shown, first))
-        m.emit(MultiProcess(moment, "this file is written for several ranks", False, "torchrun"))
+        m.emit(MultiProcess(moment, "this file is written for several ranks", "weak", "torchrun"))
     with m.inside("import", m.main.name):
         modules.run_module(m, m.main)
 

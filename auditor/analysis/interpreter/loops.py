@@ -6,7 +6,7 @@ from auditor.analysis.conditions import ALWAYS, NEVER, work_done
 from auditor.analysis.events import Carried
 from auditor.analysis.interpreter import assignments, containers, expressions, statements
 from auditor.analysis.interpreter.machine import Change, Loop, LoopExits, Machine
-from auditor.analysis.values import MISSING, NONE, Const, Slots, Unknown, Value, choose, options
+from auditor.analysis.values import MISSING, NONE, Const, Container, Slots, Unknown, Value, choose, options
 from auditor.sources.python import ir
 
 LONGEST_UNROLLED = 8
@@ -38,7 +38,7 @@ def for_each(
                 if possible:
                     iterate(item)
     else:
-        _repeat(m, node, lambda: iterate(containers.element(m, items)), over_batches=items.of_batches)
+        _repeat(m, node, lambda: iterate(containers.element(m, items)), items)
     m.frame.exits.pop()
     statements.run(m, orelse or [])
     m.path |= exits.broke
@@ -62,7 +62,7 @@ def run_while(m: Machine, node: ir.While) -> None:
         m.path, exits.continued = m.path | exits.continued, NEVER
         return NONE
 
-    _repeat(m, node, iterate, over_batches=False)
+    _repeat(m, node, iterate)
     m.frame.exits.pop()
     if endless and not exits.broke and m.frame.returns:
         m.path = NEVER
@@ -82,9 +82,11 @@ def run_continue(m: Machine) -> None:
         m.path = NEVER
 
 
-def _repeat(m: Machine, node: ir.Node, iterate: Callable[[], Value], *, over_batches: bool) -> None:
+def _repeat(m: Machine, node: ir.Node, iterate: Callable[[], Value], items: Container | None = None) -> None:
     with m.inside("loop") as context:
-        context.age, context.over_batches = work_done(), over_batches
+        context.age = work_done()
+        if items:
+            context.over_batches, context.short = items.of_batches, items.short
         loop = Loop(context, in_model=context.nearest("forward") is not None)
         # Repeating every loop inside a repeated one would double the cost at each level.
         seen_twice = id(node) in m.repeated_loops and any(outer.repeating for outer in m.loops)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, OutOfBudget, allow_work
-from auditor.analysis.events import Assigned, Context, ContextKind, Emptied, Event, Moment, Site
+from auditor.analysis.events import Assigned, Context, ContextKind, Emptied, Event, Moment, Site, Stored
 from auditor.analysis.imports import Importer
 from auditor.analysis.values import (
     MISSING,
@@ -82,11 +82,11 @@ class Loop:
 
 @dataclass(slots=True)
 class Profile:
-    """What the calls of one function have cost, and whether any of them mattered."""
+    """What the calls of one function have cost, and how many of the latest gave no new kind of event."""
 
     calls: int = 0
-    statements: int = 0
-    eventful: bool = False
+    work: int = 0
+    idle_calls: int = 0
     active: int = 0
 
 
@@ -128,6 +128,7 @@ class Machine:
         self.repeated_loops: set[int] = set()
 
         self.events: list[Event] = []
+        self.kinds_of_event: set[tuple[type, int, str]] = set()
         self.own_launcher: Launcher | None = None
         self.selection_hidden = NEVER
         self.frameworks: set[str] = set()
@@ -155,12 +156,14 @@ class Machine:
     def emit(self, event: E) -> E:
         if event.guard:
             self.events.append(event)
+            subject = event.container.holder if isinstance(event, Stored | Emptied) else ""
+            self.kinds_of_event.add((type(event), id(self.site.node), subject))
         return event
 
     @contextmanager
     def inside(self, kind: ContextKind, name: str = "") -> Iterator[Context]:
         outer = self.context
-        self.context = Context(kind, self.site, outer, name)
+        self.context = Context(kind, self.site, outer, name, len(self.events))
         try:
             yield self.context
         finally:

@@ -3,6 +3,7 @@
 import builtins
 from pathlib import Path
 
+from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.imports import package_folder, submodule
 from auditor.analysis.interpreter import attributes, statements
 from auditor.analysis.interpreter.machine import Frame, Machine
@@ -151,8 +152,12 @@ def _module_at(m: Machine, path: Path, name: str) -> Module:
 def _start(m: Machine, module: Module) -> None:
     if not module.started:
         set_name(module, module.name)
+        selected = m.selected
         with m.inside("import", module.name):
+            # When library code imports a file, and in what state, is not known.
+            m.selected = ALWAYS if m.library else selected
             run_module(m, module)
+        m.selected = selected if m.library else m.selected
 
 
 def set_name(module: Module, name: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of, new_condition
+from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of, new_condition, unlikely_condition, work_done
 from auditor.analysis.events import Site
 from auditor.analysis.interpreter import assignments, attributes, calls, classes, expressions, loops, modules
 from auditor.analysis.interpreter.machine import Machine
@@ -29,6 +29,7 @@ def run(m: Machine, body: list[ir.Stmt]) -> None:
         if m.path is NEVER:
             return
         m.statements += 1
+        work_done()  # a statement costs one tick
         if not m.statements % 16:
             m.check_budget()
         if shown:
@@ -112,7 +113,8 @@ def _try(m: Machine, node: ir.Try) -> None:
     """The body either runs whole or fails before its first effect."""
     entry = m.path
     handlers = [handler for handler in node.handlers if not (handler.body and isinstance(handler.body[-1], ir.Raise))]
-    fails = new_condition() if handlers else NEVER
+    optional_import = any(isinstance(statement, ir.Import | ir.ImportFrom) for statement in node.body)
+    fails = NEVER if not handlers else new_condition() if optional_import else unlikely_condition()
     m.path, caught = entry & ~fails, entry & fails
     run(m, node.body)
     run(m, node.orelse)

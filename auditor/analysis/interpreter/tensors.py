@@ -12,6 +12,7 @@ from auditor.analysis.values import (
     Choice,
     Const,
     Container,
+    Instance,
     Rank,
     Unknown,
     Value,
@@ -33,6 +34,8 @@ def leaves(values: Iterable[Value], depth: int = 3) -> tuple[Value, ...]:
             found.append(value)
         elif isinstance(value, Container) and depth:
             found += leaves(value.contents(), depth - 1)
+        elif isinstance(value, Instance) and value.cls.is_dataclass and depth:
+            found += leaves(value.slots.values.values(), depth - 1)
         elif isinstance(value, Choice):
             if any(isinstance(option, Container) for _, option in value.options):
                 found += leaves((option for _, option in value.options), depth)
@@ -88,10 +91,10 @@ def changes_in_place(method: str) -> bool:
 
 def call_function(m: Machine, name: str, arguments: Arguments) -> Value:
     """A function of `torch` or `torch.nn.functional`, or a tensor's method with the tensor first."""
-    if "device" in arguments.keywords:
-        cuda.place(m, f"`{name}`", arguments.keywords["device"])
     if name in table.NOT_TENSORS:
         return Unknown()
+    if "device" in arguments.keywords:
+        cuda.place(m, f"`{name}(device=...)`", arguments.keywords["device"])
     if name in table.FACTORIES or name == "requires_grad_":
         wanted = arguments.get(1 if name == "requires_grad_" else None, "requires_grad")
         wanted = Const(name == "requires_grad_") if wanted is MISSING or isinstance(wanted, Unknown) else wanted

@@ -80,6 +80,10 @@ def call(m: Machine, callee: Unknown, arguments: Arguments) -> Value:
         return result
     if known := rank_by_name(m, callee.name, arguments):
         return known
+    if callee.name.endswith("scaler") and len(arguments.positional) > 1:
+        # timm's `loss_scaler(loss, optimizer)`, which many projects use, makes the whole step.
+        m.emit(Backward(m.now(), arguments.positional[0]))
+        m.emit(OptimizerStep(m.now()))
     if _is_part_of_a_model(m, callee, arguments):
         return models.opaque_output(m, callee, arguments, needs_proof=True)
     return tensors.opaque_result(m, arguments, callee.owner or MISSING)

@@ -2,7 +2,7 @@
 
 from auditor.analysis.conditions import ALWAYS, Condition, any_of, new_condition
 from auditor.analysis.devices import depends_on_rank, placements
-from auditor.analysis.events import CudaUsed, DeviceSelected
+from auditor.analysis.events import CudaUsed, DeviceScopeMade, DeviceSelected
 from auditor.analysis.interpreter import operators, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import native
@@ -192,6 +192,12 @@ def _swap_selected(m: Machine, arguments: Arguments) -> Value:
         m.emit(DeviceSelected(m.now(wanted), by, temporary=True))
     m.selected = m.on_path(wanted, m.selected)
     return before
+
+
+@native("fx.device_scope_made")
+def _device_scope_made(m: Machine, arguments: Arguments) -> Value:
+    m.emit(DeviceScopeMade(m.now()))
+    return NONE
 
 
 @native("fx.names_a_gpu")

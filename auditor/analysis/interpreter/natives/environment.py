@@ -57,7 +57,8 @@ def _inherited(m: Machine, name: str, default: Value) -> Value:
         cluster.input = cluster.input or Input(f"${name}", NONE)
         is_set &= truth(m, cluster)
     elif m.frame.scope.module.shown:
-        m.emit(MultiProcess(m.now(LAUNCHED), f"reads `{name}`, which a launcher sets", False, "torchrun"))
+        reason = f"reads `{name}`, which a launcher sets"
+        m.emit(MultiProcess(m.now(LAUNCHED), reason, "weak", "torchrun", circumstantial=True))
     return value if default is MISSING else choose([(is_set, value), (~is_set, default)])
 
 

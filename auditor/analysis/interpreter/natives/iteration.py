@@ -12,13 +12,14 @@ from auditor.analysis.values import (
     Arguments,
     Const,
     Container,
-    Count,
     Instance,
     Unknown,
     Value,
     either,
     sequence,
 )
+
+LONGEST_SHORT_RANGE = 20
 
 
 def _collector(kind: Literal["list", "tuple", "set"], *, ordered: bool = True) -> Native:
@@ -68,8 +69,11 @@ def _defaultdict(m: Machine, arguments: Arguments) -> Value:
 
 @native("builtins.range", "itertools.count", "tqdm.trange", "tqdm.auto.trange")
 def _range(m: Machine, arguments: Arguments) -> Value:
-    over_gpus = arguments.positional == [Count("gpus")]
-    return sequence("list", [Unknown("gpu" if over_gpus else "")], exact=False)
+    made = sequence("list", [Unknown()], exact=False)
+    match arguments.positional:
+        case [Const(int() as count)]:
+            made.short = 0 < count <= LONGEST_SHORT_RANGE
+    return made
 
 
 @native("builtins.enumerate")

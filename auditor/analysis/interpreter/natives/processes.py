@@ -3,7 +3,7 @@
 from typing import Literal, cast
 
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, NEVER, Condition, any_of, certain
-from auditor.analysis.events import GroupStarted, MultiProcess
+from auditor.analysis.events import GroupStarted, MultiProcess, Strength
 from auditor.analysis.interpreter import calls, containers, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda, native
@@ -51,13 +51,13 @@ def _world_size(m: Machine, arguments: Arguments) -> Value:
 
 @native("fx.multi_process")
 def _multi_process(m: Machine, arguments: Arguments) -> Value:
-    """(reason, launcher, firm=False, devices=None, on_cpu=False)"""
+    """(reason, launcher, strength, devices=None, on_cpu=False)"""
     devices = arguments.get(None, "devices")
     count = containers.length(m, devices) if isinstance(devices, Container) else devices
     event = MultiProcess(
         m.now(),
         string_of(arguments.get(0)) or "",
-        arguments.get(None, "firm") == TRUE,
+        cast(Strength, string_of(arguments.get(2))),
         cast(Launcher, string_of(arguments.get(1))),
         count.value if isinstance(count, Const) and type(count.value) is int and count.value > 0 else None,
         arguments.get(None, "on_cpu") == TRUE,

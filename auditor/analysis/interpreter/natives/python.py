@@ -140,6 +140,8 @@ def _isinstance(m: Machine, arguments: Arguments) -> Value:
 def _is_a(m: Machine, value: Value, kind: Value) -> Condition:
     name = kind.name.rpartition(".")[2] if isinstance(kind, External) else ""
     cls = stubs.resolve(m, kind)
+    if isinstance(value, Instance) and name in ("str", "int", "float", "bool"):
+        return NEVER
     if isinstance(value, Instance) and isinstance(cls, Class):
         if cls in value.cls.lineage or not value.cls.open:
             return certain(cls in value.cls.lineage)
@@ -154,7 +156,7 @@ def _is_a(m: Machine, value: Value, kind: Value) -> Condition:
     return truth(m, m.symbol((value, "isinstance", kind)))
 
 
-_BUILTIN_TYPES = ("str", "int", "float", "bool", "list", "tuple", "dict", "set", "Tensor")
+_BUILTIN_TYPES = ("list", "tuple", "dict", "set", "Tensor")
 
 
 def _type_names(value: Const | Container | Text | Device | Rank) -> tuple[str, ...]:

@@ -103,3 +103,9 @@ def _listed(m: Machine, arguments: Arguments) -> Value:
 
     m.each(arguments.get(0), add)
     return made
+
+
+@native("fx.is_dict")
+def _is_dict(m: Machine, arguments: Arguments) -> Value:
+    """Unlike `isinstance`, false for a value that is not known."""
+    return m.each(arguments.get(0), lambda value: Const(isinstance(value, Container) and value.kind == "dict"))
