@@ -79,6 +79,18 @@ class Condition:
         """A condition that is the same wherever `known` holds, and usually much smaller."""
         return _restricted(self, known) if known else self
 
+    def possibly(self) -> Condition:
+        """The inputs and scenarios for which some outcome of the opaque tests makes it hold."""
+        known: dict[Condition, Condition] = {ALWAYS: ALWAYS, NEVER: NEVER}
+
+        def project(node: Condition) -> Condition:
+            if node not in known:
+                low, high = project(node.low), project(node.high)
+                known[node] = low | high if node.is_opaque else _node(node.atom, low, high)
+            return known[node]
+
+        return project(self)
+
     def exceeds(self, size: int) -> bool:
         if self.weight <= size:
             return False

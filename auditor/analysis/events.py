@@ -98,7 +98,8 @@ class Event:
 
     @property
     def unselected(self) -> Condition:
-        return self.moment.guard & ~self.moment.selected
+        """A selection under a test that the scan cannot know is given the benefit of the doubt."""
+        return self.moment.guard & ~self.moment.selected.possibly()
 
     def precedes(self, other: Event) -> bool:
         return self.moment.order < other.moment.order
@@ -120,7 +121,7 @@ class MultiProcess(Event):
     launcher: Launcher
     devices: int | None = None
     on_cpu: bool = False
-    # It shows that a launcher is used, and not with which of the script's flags.
+    # It starts no ranks or group itself, so it counts only on the paths where something else does, if anything does.
     circumstantial: bool = False
 
     @property

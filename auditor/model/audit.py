@@ -75,6 +75,3 @@ class Audit(Struct, kw_only=True):
         if any(finding.severity in failing for finding in self.findings):
             return 1
         return 3 if self.run and self.run.outcome != "completed" else 0
-
-    def to_json(self) -> str:
-        return msgspec.json.format(msgspec.json.encode(self), indent=2).decode() + "\n"

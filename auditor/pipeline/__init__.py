@@ -1,1 +1,1 @@
-"""The Python API, and the only place where the stages meet."""
+"""The only place where the stages meet: `scanning.scan`, `dry_running.dryrun` and `gpu_listing.gpus`."""

@@ -37,6 +37,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         scenario = timeline.on_several_ranks(load, when)
         if not scenario:
             continue
+        later = restore and not restore.at.contains(load.at)
         saves_it = bool(timeline.of(CheckpointSaved))
         yield Fault(
             at=load.at,
@@ -48,9 +49,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             chain=timeline.chain(
                 scenario.link,
                 Link(load, "runs on every rank", traced=True),
-                Link(restore, "the result is a model's or an optimizer's state")
-                if restore and restore.at != load.at
-                else None,
+                Link(restore, "the result is a model's or an optimizer's state") if restore and later else None,
             ),
             conditions=timeline.conditions_of(scenario, load),
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from auditor.pipeline.scanning import scan
+from auditor.report import rule_reference
 from auditor.rule.registry import all_rules
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -79,3 +80,9 @@ def test_the_documented_examples_are_true(rule, tmp_path):
 
     assert rules_raised(rule.text.bad) == [(rule.id, "warning")]
     assert rules_raised(rule.text.good) == []
+
+
+def test_the_rule_reference_is_current():
+    written = (FIXTURES.parent / "docs" / "rules.md").read_text(encoding="utf-8")
+
+    assert written == rule_reference.render(rule.text for rule in all_rules().values()), "run `make docs`"

@@ -184,8 +184,8 @@ def _may_enter(m: Machine, function: Function, profile: Profile) -> bool:
     if m.statements > STATEMENT_BUDGET:
         m.cut_short(f"calls made after the first {STATEMENT_BUDGET:,} statements were not followed")
         return False
-    # A decorator's wrapper may be on the stack for several functions; other recursion adds nothing new.
-    if profile.active >= (4 if function.scope.definition else 2 if function.scope.is_class else 1):
+    # One level of recursion reaches the items of a list. A decorator's wrapper is on the stack once for each function.
+    if profile.active >= (4 if function.scope.definition else 2):
         return False
     if m.library and not m.context.nearest("thread"):
         # Every other file is analysed from its own functions too, so a glance at them is enough.

@@ -1,14 +1,17 @@
 """Calls of things outside the project."""
 
+import re
+
 from auditor.analysis.events import Unresolved
 from auditor.analysis.interpreter import calls, models, natives, stubs, tensors, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda
 from auditor.analysis.structure import is_model
-from auditor.analysis.values import NONE, Arguments, Container, External, Function, Unknown, Value, options
+from auditor.analysis.values import FALSE, NONE, Arguments, Container, External, Function, Unknown, Value, options
 from auditor.frameworks.libraries import is_understood
 from auditor.frameworks.tensors import FUNCTION_MODULES
 
+_OTHER_HARDWARE = re.compile(r"is_(torch_)?(xpu|npu|mlu|mps|hpu|tpu|xla|musa|ccl)_available")
 _MODEL_FACTORIES = ("torchvision.models.", "timm.create_model", "timm.models.create_model", "torch.hub.load")
 
 
@@ -26,6 +29,8 @@ def call(m: Machine, callee: External, arguments: Arguments) -> Value:
         return tensors.call_function(m, last, arguments)
     if known := declared_in_settings(m, last) or unknowns.rank_by_name(m, last, arguments):
         return known
+    if _OTHER_HARDWARE.fullmatch(last):
+        return FALSE
     if name.startswith(_MODEL_FACTORIES):
         return Unknown(role="model")
     if module == "torch.optim" or (".optim" in module and "scheduler" not in name.lower() and last[:1].isupper()):

@@ -125,7 +125,8 @@ def call_from_table(m: Machine, name: str, arguments: Arguments) -> Value:
 
 
 def current_index(m: Machine, read: CudaUsed) -> Value:
-    return choose([(read.moment.selected, Rank("local")), (~read.moment.selected, DefaultIndex(read))])
+    selected = read.moment.selected.possibly()
+    return choose([(selected, Rank("local")), (~selected, DefaultIndex(read))])
 
 
 def _or_current(target: Value) -> Value:

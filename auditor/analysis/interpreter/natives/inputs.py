@@ -42,9 +42,9 @@ def free_input(m: Machine, label: str, name: str, default: Value) -> Value:
 def loosen(m: Machine, owner: Instance | Class | Module) -> None:
     """Something that the scan cannot read may have set any of its constants, so they become inputs."""
     lineage = owner.cls.lineage if isinstance(owner, Instance) else []
-    for slots in (*(cls.slots for cls in reversed(lineage) if cls.in_project), owner.slots):
+    for slots in (owner.slots, *(cls.slots for cls in lineage if cls.in_project)):
         for name in list(slots.values):
-            value = m.read(slots, name)
+            value = or_else(m.read(owner.slots, name), m.read(slots, name))
             if isinstance(value, Const) and isinstance(name, str) and not name.startswith("_"):
                 owner.slots.values[name] = free_input(m, name, name, value)
 

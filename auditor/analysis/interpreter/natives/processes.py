@@ -51,7 +51,7 @@ def _world_size(m: Machine, arguments: Arguments) -> Value:
 
 @native("fx.multi_process")
 def _multi_process(m: Machine, arguments: Arguments) -> Value:
-    """(reason, launcher, strength, devices=None, on_cpu=False)"""
+    """(reason, launcher, strength, devices=None, on_cpu=False, circumstantial=False)"""
     devices = arguments.get(None, "devices")
     count = containers.length(m, devices) if isinstance(devices, Container) else devices
     event = MultiProcess(
@@ -61,6 +61,7 @@ def _multi_process(m: Machine, arguments: Arguments) -> Value:
         cast(Launcher, string_of(arguments.get(1))),
         count.value if isinstance(count, Const) and type(count.value) is int and count.value > 0 else None,
         arguments.get(None, "on_cpu") == TRUE,
+        arguments.get(None, "circumstantial") == TRUE,
     )
     m.emit(event)
     return NONE

@@ -1,0 +1,159 @@
+"""What a scan reads, what it says a finding depends on, and what it admits that it did not do."""
+
+import msgspec
+import pytest
+
+from auditor.analysis.interpreter import machine
+
+START = """
+import os, torch
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+torch.distributed.init_process_group("nccl")
+"""
+RESUME = """
+import torch
+def resume(model, path):
+    model.load_state_dict(torch.load(path))
+"""
+CALLER = START + "from checkpoints import resume\nresume(torch.nn.Linear(1, 1), 'last.pt')\n"
+
+
+def test_a_finding_names_the_flags_that_lead_to_it(scanned):
+    source = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--data")
+        parser.add_argument("--resume")
+        parser.add_argument("--format", default="safetensors")
+        parser.add_argument("--verbose", action="store_true")
+        args = parser.parse_args()
+        assert args.data
+        import os, torch
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        torch.distributed.init_process_group("nccl")
+        if args.verbose:
+            print(args)
+        if args.resume is not None and args.format == "pickle":
+            torch.load(args.resume)
+    """
+
+    [finding] = scanned(source).findings
+
+    assert finding.conditions == ["when `--resume` is given", "when `--format` is `'pickle'`"]
+
+
+CHECKPOINTED = """
+import lightning, torch
+class Model(lightning.LightningModule):
+    def configure_model(self):
+        from transformers import AutoModel
+        self.net = AutoModel.from_pretrained("a")
+        self.net.gradient_checkpointing_enable()
+    def training_step(self, batch):
+        return self.net(batch).loss
+lightning.Trainer().fit(Model())
+"""
+
+
+def test_a_finding_names_the_version_that_it_depends_on(scanned):
+    [finding] = scanned(CHECKPOINTED, assume=["lightning==2.2.0"]).findings
+
+    assert finding.conditions == ["with lightning 2.2.0, as assumed"]
+    assert not scanned(CHECKPOINTED, assume=["lightning==2.1.4"]).findings
+
+
+def test_a_named_module_is_judged_by_the_job_that_calls_it(scanned):
+    own_fault = "torch.load('other.ckpt')\n"
+
+    audit = scanned({"checkpoints.py": RESUME, "train.py": CALLER + own_fault}, "checkpoints.py")
+
+    assert [(finding.path, finding.severity) for finding in audit.findings] == [("checkpoints.py", "warning")]
+    assert [job.path for job in audit.jobs] == ["train.py"]
+
+
+def test_one_fault_that_several_jobs_reach_is_one_finding(scanned):
+    files = {"checkpoints.py": RESUME, **{f"train{number}.py": CALLER for number in range(5)}}
+
+    alone, shared = scanned(files, jobs=1), scanned(files, jobs=2, cache=False)
+
+    assert (len(alone.jobs), len(alone.findings)) == (5, 1)
+    assert msgspec.json.encode(alone) == msgspec.json.encode(shared)
+
+
+def test_the_chain_of_evidence_is_in_execution_order(scanned):
+    [finding] = scanned({"checkpoints.py": RESUME, "train.py": CALLER}, "train.py").findings
+
+    assert [(link.path, link.line) for link in finding.related] == [
+        ("train.py", 4),
+        ("train.py", 6),
+        ("checkpoints.py", 4),
+    ]
+
+
+def test_a_comment_silences_only_the_rule_that_it_names(scanned):
+    source = START + (
+        "torch.load('a.ckpt')  # audit: ignore[load-without-map-location] saved on the CPU\n"
+        "torch.load('b.ckpt')  # audit: ignore[device-map]\n"
+    )
+
+    audit = scanned(source)
+
+    assert ([finding.line for finding in audit.findings], audit.suppressed) == ([6], 1)
+
+
+def test_an_import_that_cannot_be_read_is_reported_and_may_have_selected_the_device(scanned):
+    source = "import broken, torch\ntorch.distributed.init_process_group('nccl')\ntorch.ones(1).cuda()\n"
+
+    audit = scanned({"train.py": source, "broken.py": "def (:\n"}, "train.py")
+
+    assert [(skipped.path, skipped.named) for skipped in audit.files.skipped] == [("broken.py", False)]
+    assert [finding.severity for finding in audit.findings] == ["note"]
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        "exec(open('settings.py').read())",
+        "undefined_name.method()",
+        "import not_installed",
+        "if 'resnet' not in {}: raise KeyError",
+        "def forever(): return forever()\nforever()",
+        "import cycle_a",
+        "\n".join(f"def f{n}(x): return f{n + 1}(x) + f{n + 1}(x) + f{n + 1}(x)" for n in range(40)) + "\nf0(1)",
+    ],
+    ids=lambda source: source[:24],
+)
+def test_what_the_scan_cannot_follow_does_not_hide_what_comes_after(scanned, obstacle):
+    cycle = {"cycle_a.py": "from cycle_b import b\na = b", "cycle_b.py": "from cycle_a import a\nb = a"}
+
+    audit = scanned({"train.py": f"{START}{obstacle}\ntorch.load('last.ckpt')\n", **cycle})
+
+    assert [finding.rule for finding in audit.findings] == ["load-without-map-location"]
+    assert (audit.files.skipped, audit.gaps) == ([], [])
+
+
+def test_a_budget_that_runs_out_is_reported(scanned, monkeypatch):
+    monkeypatch.setattr(machine, "WORK_BUDGET", 500)
+
+    audit = scanned(START + "if os.path.exists('a'): x = 1\n" * 500, jobs=1)
+
+    assert audit.jobs[0].limits
+    assert "stopped before its end" in audit.gaps[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "launcher", "evidence"),
+    [
+        ("import torch\nprint(torch.ones(1))", "plain", "none"),
+        (START, "torchrun", "firm"),
+        ("import torch\ntorch.multiprocessing.spawn(print, nprocs=2)", "spawn", "firm"),
+        ("import lightning\nlightning.Trainer(devices=1).fit(None)", "lightning", "none"),
+        ("import lightning\nlightning.Trainer().fit(None)", "lightning", "weak"),
+        ("import accelerate\naccelerate.Accelerator()", "accelerate", "weak"),
+        ("import deepspeed\ndeepspeed.initialize()", "deepspeed", "firm"),
+    ],
+)
+def test_a_job_knows_its_launcher(scanned, source, launcher, evidence):
+    [job] = scanned(source).jobs
+
+    assert (job.launcher, job.multi_process) == (launcher, evidence)
