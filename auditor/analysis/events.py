@@ -49,7 +49,7 @@ class Context:
     kind: ContextKind
     site: Site
     parent: Context | None
-    # The function or module that is entered, or a clause about the version.
+    # The function or module entered, the package whose version matters, or `limit` for such a branch.
     name: str = ""
     # The number of events before it began.
     order: int = 0

@@ -13,7 +13,7 @@ class Graphs:
         self._backpropagated = ancestors(starts, lambda node: bool(node.tracked))
         # A loss has a graph even if the scan did not see where it came from, and so has its only operand.
         losses = ancestors(starts, lambda node: not node.needs_proof and len(_operands(node)) == 1)
-        self._losses = {node for node in losses if not node.input}
+        self._losses = {node for node in losses if not node.input and node.role != "batch"}
         self._attached: dict[Unknown, Condition] = {}
 
     def is_backpropagated(self, value: Value) -> bool:
@@ -25,7 +25,7 @@ class Graphs:
         return any(node in self._backpropagated and (node.origin or node in self._losses) for node in behind)
 
     def holds_tensor(self, value: Value) -> bool:
-        return any(is_tensor(node) or self.attached(node) for _, node in unknowns_in(value))
+        return any(when.is_plausible and (is_tensor(node) or self.attached(node)) for when, node in unknowns_in(value))
 
     def attached(self, value: Value) -> Condition:
         """When it has autograd history."""

@@ -1,5 +1,6 @@
 """What outlives a training step: containers that gain tensors, and values that chain one step's graph to the next."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -42,16 +43,28 @@ class Chain:
 
 def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
     loops = _Loops(timeline)
+    # A loop's first pass may know a test's outcome that its later passes do not.
+    branches: defaultdict[Location, list[Context]] = defaultdict(list)
+    for store in timeline.of(Stored):
+        step_loop = next(filter(loops.is_step, _loops_around(store)), None)
+        inside = _contexts_inside(store, step_loop) if step_loop else []
+        branches[store.at] += (context for context in inside if context.kind == "branch")
     for store in timeline.of(Stored):
         container = store.container
         outlived = [loop for loop in _loops_around(store) if container.age < loop.age]
         step_loop = next(filter(loops.is_step, outlived), None)
-        if container.bounded or not step_loop or not timeline.graphs.holds_tensor(store.value):
+        if (
+            container.bounded
+            or not step_loop
+            or not store.guard.is_plausible
+            or not timeline.graphs.holds_tensor(store.value)
+        ):
             continue
         run = next((loop for loop in reversed(_loops_around(store)) if loop in loops.training), None)
         unbounded = run is not None and run in outlived and not _is_emptied(timeline, store, run)
-        occasional = any(context.kind == "branch" for context in _contexts_inside(store, step_loop))
-        if (occasional and container.measured) or (step_loop.short and step_loop is run):
+        occasional = bool(branches[store.at])
+        limited = container.measured or any(branch.name == "limit" for branch in branches[store.at])
+        if (occasional and limited) or (step_loop.short and step_loop is run):
             continue  # it is filled up to a limit, or for a few steps
         yield Accumulation(
             store,
@@ -76,7 +89,7 @@ def chains(timeline: Timeline) -> Iterator[Chain]:
                 continue
             when = write.guard & attached & chained
             kept = graphs.depends_on(carried.after, write.value, computed=False)
-            if when & kept and not graphs.is_backpropagated(write.value):
+            if (when & kept).is_plausible and not graphs.is_backpropagated(write.value):
                 yield Chain(carried, write, when & kept, sometimes_reset=bool(when & carried.guard & ~kept))
                 break
 

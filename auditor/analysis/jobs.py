@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, OutOfBudget, allow_work, any_of
-from auditor.analysis.events import MultiProcess, Site, Unresolved
+from auditor.analysis.events import DeviceSelected, MultiProcess, Site, Unresolved
 from auditor.analysis.interpreter import library, modules
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.summary import summarise
@@ -51,16 +51,19 @@ def analyse_job(
     project: Project, store: ModuleStore, script: Path, versions: Mapping[str, Resolved], launches: Sequence[Launch]
 ) -> Analysis:
     m = Machine(project, store, script, versions, library=False)
+    shared = [launch for launch in launches if not launch.one_gpu_each]
     for launch in launches:
-        if launch.processes != 1:
-            at = launch.location
-            site = Site(at.path, ir.Opaque((at.line, at.column, at.end_line, at.end_column)))
-            moment = m.now(LAUNCHED)._replace(site=site)
-            reason = "starts the script as several ranks"
+        at = launch.location
+        moment = m.now()._replace(site=Site(at.path, ir.Opaque((at.line, at.column, at.end_line, at.end_column))))
+        if not shared:
+            m.emit(DeviceSelected(moment, "the launch command, which shows each process one GPU", isolates=True))
+            m.isolated = ALWAYS
+        elif launch.processes != 1 and not launch.one_gpu_each:
+            moment, reason = moment._replace(guard=LAUNCHED), "starts the script as several ranks"
             m.emit(MultiProcess(moment, reason, "firm", launch.launcher, launch.processes, circumstantial=True))
     modules.set_name(m.main, "__main__")
     _within_budget(m, lambda: modules.run_module(m, m.main))
-    return _conclude(m, launches)
+    return _conclude(m, shared)
 
 
 def analyse_library(

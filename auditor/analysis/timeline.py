@@ -16,6 +16,7 @@ from auditor.analysis.events import (
     CudaUsed,
     DeviceSelected,
     Event,
+    GroupStarted,
     MultiProcess,
     OptimizerStep,
     Strength,
@@ -108,7 +109,8 @@ class Timeline:
     def share_a_process(self, event: Event, other: Event) -> bool:
         """A spawned process repeats what its parent did on import."""
         own, theirs = event.context.nearest("process"), other.context.nearest("process")
-        return own is theirs or (own is None and runs_on_import(event))
+        inherited = theirs is None and isinstance(other, DeviceSelected) and other.isolates
+        return own is theirs or inherited or (own is None and runs_on_import(event))
 
     def selections(self, event: Event, when: Condition = ALWAYS) -> list[DeviceSelected]:
         """The lasting selections, before or after, that the event's process can make under `when`."""
@@ -176,7 +178,9 @@ class Timeline:
     def _evidence(self) -> list[tuple[MultiProcess, Condition]]:
         """A script that goes distributed on some paths only is taken to be launched with the flags for those."""
         direct = [event for event in self.of(MultiProcess) if not event.circumstantial]
-        distributed = any_of(event.guard for event in direct if not event.on_cpu) if direct else ALWAYS
+        distributed = any_of(event.guard for event in direct if not event.on_cpu)
+        if not direct and len(self.of(GroupStarted)) == 0:
+            distributed = ALWAYS
         return [(event, event.guard & distributed) for event in self.of(MultiProcess) if not event.on_cpu]
 
     @cached_property

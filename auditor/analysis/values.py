@@ -323,7 +323,12 @@ def when_equal(value: Value, *wanted: Value) -> Condition:
 
 
 def is_tensor(value: Value) -> bool:
-    return isinstance(value, Unknown) and value.role in ("tensor", "output")
+    return isinstance(value, Unknown) and value.role in ("tensor", "output", "parameter")
+
+
+def may_have_graph(value: Value) -> bool:
+    """Code that asks whether such a value is a tensor is told yes: if it is none, it has no graph to keep."""
+    return is_tensor(value) or (isinstance(value, Unknown) and not value.role and bool(value.sources and value.tracked))
 
 
 def string_of(value: Value) -> str | None:

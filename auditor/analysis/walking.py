@@ -32,6 +32,13 @@ def is_main_guard(statement: ir.Node) -> bool:
     )
 
 
+def tests_a_limit(test: ir.Expr) -> bool:
+    """`count < most`, which stops being true as the count goes up."""
+    parts = list(walk([test]))
+    recurs = any(isinstance(node, ir.Binary) and node.operator == "%" for node in parts)
+    return not recurs and any(isinstance(node, ir.Compare) and node.operators[-1] in ("<", "<=") for node in parts)
+
+
 def may_empty(function: ir.FunctionDef, name: str) -> bool:
     """Whether the function rebinds, shrinks or deletes something of this name."""
     for node in walk(function.body):

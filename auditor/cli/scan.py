@@ -31,13 +31,14 @@ def scan(
 
     --select, --ignore and --assume can be repeated, and take comma-separated lists.
     """
-    from auditor.pipeline import last_scan, scanning
+    from auditor.pipeline.last_scan import remember
+    from auditor.pipeline.scanning import scan as scan_paths
     from auditor.sources.project import find_root
     from auditor.sources.settings import load_settings
 
     paths = paths or []
     with scan_progress() as on_progress:
-        audit = scanning.scan(
+        audit = scan_paths(
             paths,
             root=root,
             select=split_commas(select),
@@ -48,5 +49,5 @@ def scan(
             on_progress=on_progress,
         )
     root = find_root(paths, root)
-    last_scan.remember(audit, root, Path.cwd())
+    remember(audit, root, Path.cwd())
     deliver(audit, format=format, output=output, html=html, fail_on=fail_on or load_settings(root).fail_on)

@@ -86,6 +86,13 @@ def _shrinks(node: ir.Node, holder: Holder) -> bool:
             # A slice is replaced, or a ring buffer wraps round.
             wraps = any(isinstance(p.node, ir.Binary) and p.node.operator == "%" for p in _walk([index], ""))
             return _refers_to(owner, holder) and (isinstance(index, ir.Slice) or wraps)
+        case ir.If(test=ir.Compare(operators=["<" | "<="]), body=body):
+            # `if count < capacity` guards the append.
+            inside = (placed.node for placed in _walk(body, ""))
+            return any(
+                isinstance(one, ir.Attribute) and one.name == "append" and _refers_to(one.value, holder)
+                for one in inside
+            )
         case ir.Compare(left=left, operands=operands):
             # `if len(buffer) < capacity` guards the append, or starts a trim.
             return any(_is_length_of(side, holder) for side in (left, *operands))

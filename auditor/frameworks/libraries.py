@@ -17,7 +17,7 @@ STUBS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("threading", "concurrent", "multiprocessing", "_thread", "asyncio"), ("concurrency",)),
     **dict.fromkeys(("contextlib", "functools", "types"), ("standard",)),
     **dict.fromkeys(("argparse", "configargparse", "jsonargparse", "simple_parsing"), ("command_lines",)),
-    **dict.fromkeys(("fire", "tyro", "typer", "absl", "draccus", "pyrallis"), ("command_lines",)),
+    **dict.fromkeys(("click", "fire", "tyro", "typer", "absl", "draccus", "pyrallis"), ("command_lines",)),
 }
 
 # The name under which each framework's version is resolved and shown.
@@ -31,7 +31,7 @@ FRAMEWORK_OF = {
 # Calls into these never select a CUDA device, switch a model's mode or empty the caller's containers.
 _BYSTANDERS = frozenset(
     """
-    albumentations attr attrs bitsandbytes boto3 click clearml colorama comet_ml cv2 datasets diffusers dotenv
+    albumentations attr attrs bitsandbytes boto3 clearml colorama comet_ml cv2 datasets diffusers dotenv
     easydict einops evaluate fsspec gym gymnasium h5py huggingface_hub hydra imageio joblib kornia librosa lmdb loguru
     matplotlib ml_collections mlflow munch natsort neptune networkx nltk numpy omegaconf packaging pandas PIL psutil
     pyarrow pydantic regex requests rich ruamel safetensors scipy seaborn sentencepiece six skimage sklearn soundfile

@@ -18,6 +18,8 @@ class Launch(Struct, frozen=True):
     location: Location
     # None when the command leaves the count open, or takes it from a variable.
     processes: int | None = None
+    # The command shows each process one GPU. It needs no launcher for that.
+    one_gpu_each: bool = False
 
 
 class Job(Struct, kw_only=True):

@@ -66,7 +66,13 @@ def dryrun(
     audit.command = "dryrun"
     audit.run, recording = execute(plan, lines_to_watch(audit.findings), on_progress)
     judge(audit, recording, choose_rules(settings.select, settings.ignore))
+    judged = audit.findings
     apply_suppressions(audit, root)
+    audit.run.notes += [
+        f"A comment silences what the run confirmed at {finding.path}:{finding.line}: {finding.message}."
+        for finding in judged
+        if finding.verdict == "confirmed" and finding not in audit.findings
+    ]
     return complete(audit, root)
 
 

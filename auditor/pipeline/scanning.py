@@ -59,6 +59,8 @@ def scan(
     ) as store:
         checker = Checker(project, store, rules, assumed, workers)
         audit = _Scan(checker, named, on_progress or (lambda stage, done, total: None)).run()
+        if not any(rule.check for rule in rules):
+            audit.gaps.append("None of the selected rules is one that a scan checks.")
         if suppress:
             apply_suppressions(audit, folder, store)
     return complete(audit, folder)

@@ -20,6 +20,9 @@ _NAMES = ("torchrun", "torch.distributed.", "accelerate", "deepspeed")
 _LAUNCHERS: tuple[Launcher, ...] = ("torchrun", "accelerate", "deepspeed")
 _INTERPRETER = re.compile(r"python[\d.]*(?: +-u)? +$")
 _VISIBLE_DEVICES = re.compile(r"CUDA_VISIBLE_DEVICES=[\"']?(\d+(?:,\d+)*)[\"']?\s[^;&|`]*$")
+_PLAIN_PYTHON = re.compile(rf"(?<![\w.-])python[\d.]*(?:{_GAP}-u)?{_GAP}([\w./-]+\.py)\b")
+_ONE_GPU_PER_TASK = re.compile(r"--gpus-per-task[= ](?:\w+:)?1\b|--gpu-bind[= ](?:single|per_task):1\b")
+_GPU_FROM_VARIABLE = re.compile(r"CUDA_VISIBLE_DEVICES=\"?\$")
 _LONGEST_LEAD = 1000
 
 # Options that take no value, so that the word after them can be the script.
@@ -48,14 +51,35 @@ class Command(NamedTuple):
     end: int
     # What precedes the command on its line.
     lead: str
+    one_gpu_each: bool = False
 
 
 def commands_in(text: str) -> Iterator[Command]:
+    yield from _launcher_commands(text)
+    yield from _commands_with_one_gpu_each(text)
+
+
+def _commands_with_one_gpu_each(text: str) -> Iterator[Command]:
+    """Plain `python script.py`, under SLURM with one GPU for each task or with a GPU picked by a variable."""
+    per_task = _ONE_GPU_PER_TASK.search(text)
+    if not per_task and "CUDA_VISIBLE_DEVICES" not in text:
+        return
+    for found in _PLAIN_PYTHON.finditer(text):
+        lead = _lead(text, found.start())
+        if (per_task and "srun" in lead) or _GPU_FROM_VARIABLE.search(lead):
+            yield Command("plain", found[1], False, None, found.start(), found.end(), lead, one_gpu_each=True)
+
+
+def _lead(text: str, start: int) -> str:
+    return text[max(0, start - _LONGEST_LEAD) : start].replace("\\\n", "  ").rpartition("\n")[2]
+
+
+def _launcher_commands(text: str) -> Iterator[Command]:
     if not any(name in text for name in _NAMES):
         return
     for found in _LAUNCHER.finditer(text):
         launcher = next(name for name in _LAUNCHERS if found[name])
-        lead = text[max(0, found.start() - _LONGEST_LEAD) : found.start()].replace("\\\n", "  ").rpartition("\n")[2]
+        lead = _lead(text, found.start())
         # In `python run.py --strategy deepspeed`, it is the value of another program's option.
         if found[0] == "deepspeed" and re.search(r"\.py\s[^;&|`]*--?[\w-]+[\s=]+$", lead):
             continue

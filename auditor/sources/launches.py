@@ -39,7 +39,10 @@ def find_launches(project: Project, scripts: Iterable[Path]) -> dict[Path, list[
             # What one script says about another is not heard, or the result would depend on which were asked for.
             if script in launches and (script == file or file not in launches):
                 location = Location(project.relative(file), *_place(text, command.start), *_place(text, command.end))
-                launches[script].append(Launch(command.launcher, project.relative(script), location, command.processes))
+                shown = project.relative(script)
+                launches[script].append(
+                    Launch(command.launcher, shown, location, command.processes, command.one_gpu_each)
+                )
     return {script: sorted(launches[absolute(script)], key=lambda launch: launch.location) for script in given}
 
 

@@ -4,6 +4,10 @@ STRAY_CONTEXT = (
     "Every rank but the first opens a CUDA context on GPU 0, which takes 300 MiB to 1 GiB each until the job ends. On "
     "GPUs in exclusive mode the job fails instead."
 )
+UNSURE = (
+    " This is a note because a call that the scan could not follow, or a file that it could not read, may select the "
+    "device first; `audit jobs` lists those."
+)
 SEEN_BY_NVML = (
     "A dry run on two or more GPUs confirms it when NVML lists a rank on a GPU that is not its own, and this line ran "
     "on that rank."

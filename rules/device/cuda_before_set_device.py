@@ -16,9 +16,11 @@ from auditor.rule import (
 )
 
 from ._confirm import confirm_stray
-from ._wording import SEEN_BY_NVML, STRAY_CONTEXT
+from ._wording import SEEN_BY_NVML, STRAY_CONTEXT, UNSURE
 
-_UNSURE = " A call that the scan could not follow may select it; `audit jobs` lists those."
+_IN_LIGHTNING = (
+    "Leave the placing to Lightning: use `register_buffer` or `self.device`, or move this to the `setup` hook."
+)
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
@@ -44,7 +46,8 @@ def _too_early(timeline: Timeline, early: EarlyUse) -> Fault:
         message=f"{use.what} uses GPU 0 on every rank, because the rank's device is not selected yet"
         if not early.stale_read
         else f"{use.what} uses GPU 0 on every rank, because the current device was read before it was selected",
-        cost=STRAY_CONTEXT + (_UNSURE if early.unsure else ""),
+        cost=STRAY_CONTEXT + (UNSURE if early.unsure else ""),
+        fix=_IN_LIGHTNING if early.selection and early.selection.by == "Lightning" else None,
         chain=timeline.chain(*early.links, Link(use, "runs on every rank, and lands on GPU 0", traced=True)),
         conditions=[*timeline.conditions_of(early.scenario, use), *filter(None, [use.only])],
     )
@@ -58,7 +61,7 @@ def _never_selected(timeline: Timeline, first: EarlyUse, every: list[EarlyUse]) 
         severity="note" if first.doubtful else "warning",
         confidence="low" if first.unsure else "high" if first.scenario.firm else "medium",
         message=f"{use.what} uses GPU 0 on every rank, because the job never selects a device",
-        cost=STRAY_CONTEXT + (_UNSURE if first.unsure else ""),
+        cost=STRAY_CONTEXT + (UNSURE if first.unsure else ""),
         chain=timeline.chain(
             *first.links, *unentered_scopes(timeline), Link(use, "names no GPU, so it lands on GPU 0", traced=True)
         ),
@@ -69,7 +72,7 @@ def _never_selected(timeline: Timeline, first: EarlyUse, every: list[EarlyUse]) 
 
 def _group_without_selection(timeline: Timeline, possible_uses: list[EarlyUse]) -> Iterator[Fault]:
     for group in timeline.of(GroupStarted):
-        scenario = timeline.on_several_ranks(group, group.nccl)
+        scenario = timeline.on_several_ranks(group, group.nccl & group.unselected)
         selects = any(timeline.on_several_ranks(selection) for selection in timeline.selections(group))
         if not scenario or selects:
             continue
@@ -82,7 +85,7 @@ def _group_without_selection(timeline: Timeline, possible_uses: list[EarlyUse]) 
             confidence="low" if unsure else "medium",
             message="this NCCL job never selects a device, so the current device is GPU 0 on every rank",
             cost="Any CUDA call without an index, in this code or in a library, lands on GPU 0: pinned memory, a "
-            "barrier, a new stream. Each rank that makes one keeps a context there." + (_UNSURE if unsure else ""),
+            "barrier, a new stream. Each rank that makes one keeps a context there." + (UNSURE if unsure else ""),
             chain=timeline.chain(Link(group, "starts the group, which selects no device", traced=True), *examples),
             conditions=timeline.conditions_of(scenario, group),
             witnesses=[early.use.at for early in possible_uses],
@@ -108,8 +111,7 @@ RULE = Rule(
         `is_available()`, `device_count()` and building a `torch.device`; in a single process.
     """,
     fix="""
-        Call `torch.cuda.set_device(local_rank)` before any other CUDA work. In Lightning, use `register_buffer` and
-        `self.device` instead of `.cuda()`.
+        Select the rank's device before any other CUDA work: `torch.cuda.set_device(local_rank)`.
     """,
     bad="""
         weights = torch.ones(10).cuda()

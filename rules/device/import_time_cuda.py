@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from auditor.rule import CudaUsed, EarlyUse, Fault, Link, Rule, Timeline, early_uses, runs_on_import
 
 from ._confirm import confirm_stray
-from ._wording import SEEN_BY_NVML, STRAY_CONTEXT
+from ._wording import SEEN_BY_NVML, STRAY_CONTEXT, UNSURE
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
@@ -28,7 +28,8 @@ def _allocation(timeline: Timeline, early: EarlyUse) -> Fault:
         severity="note" if doubtful else "warning",
         confidence="low" if early.unsure else "high" if early.scenario.firm and not use.only else "medium",
         message=f"{use.what} runs {_where(use)}, before any rank has selected its device",
-        cost=STRAY_CONTEXT,
+        cost=STRAY_CONTEXT + (UNSURE if early.unsure else ""),
+        fix=None if use.context.nearest("import", "class", "default") else "Select the rank's device before this line.",
         chain=timeline.chain(*early.links, Link(use, "runs on every rank, and lands on GPU 0", traced=True)),
         conditions=[*timeline.conditions_of(early.scenario, use), *filter(None, [use.only])],
     )

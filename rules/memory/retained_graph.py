@@ -12,7 +12,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     for kept in accumulations(timeline):
         value = kept.store.value
         attached = timeline.graphs.attached(value) & kept.store.guard
-        if attached and not kept.unbounded and not timeline.graphs.is_backpropagated(value):
+        if attached.is_plausible and not kept.unbounded and not timeline.graphs.is_backpropagated(value):
             yield _collected(timeline, kept)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Accumulation, Fault, Link, Rule, Timeline, accumulations, makers
+from auditor.rule import Accumulation, Fault, Link, MultiProcess, Rule, Timeline, accumulations, makers
 
 from ._confirm import confirm_growth
 
@@ -18,7 +18,8 @@ def _fault(timeline: Timeline, kept: Accumulation) -> Fault:
     container = store.container
     attached = bool(graphs.attached(store.value) & store.guard)
     name = f"`{container.holder}`" if container.holder else "this container"
-    cost = "Memory grows with every step, on every rank, until the job ends."
+    ranks = " on every rank" if timeline.of(MultiProcess) else ""
+    cost = f"Memory grows{ranks} for as long as the job runs."
     if attached and not graphs.is_freed(store.value):
         cost += " No backward pass frees these tensors' graphs, so each also keeps its step's activations."
     if kept.may_be_emptied:

@@ -10,7 +10,12 @@ from ._confirm import confirm_checkpointing_skipped
 def check(timeline: Timeline) -> Iterator[Fault]:
     trained = [forward for forward in timeline.of(Forward) if timeline.graphs.is_backpropagated(forward.output)]
     for forward in trained:
-        effective = any_of(other.guard & ~other.in_eval_mode for other in trained if other.enabled is forward.enabled)
+        in_train_mode = [one for one in trained if one.enabled is forward.enabled and one.guard & ~one.in_eval_mode]
+        effective = any_of(one.guard & ~one.in_eval_mode for one in in_train_mode if forward.precedes(one))
+        relapse = any(
+            one.precedes(forward) and one.guard & ~one.in_eval_mode & forward.guard & forward.in_eval_mode
+            for one in in_train_mode
+        )
         when = forward.guard & forward.in_eval_mode & ~effective & timeline.backward_through(forward.output)
         if not when.is_plausible:
             continue
@@ -20,14 +25,17 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             # Whoever runs library code may call `train()` first.
             severity="note" if timeline.library else "warning",
             confidence="medium" if timeline.library else "high",
-            message="gradient checkpointing is skipped, because the model is still in eval mode when it is trained",
+            message="gradient checkpointing stops after an evaluation, because the model is left in eval mode"
+            if relapse
+            else "gradient checkpointing is skipped, because the model is still in eval mode when it is trained",
             cost="Every layer keeps its activations for the backward pass, as if checkpointing were off. Nothing "
             "reports it, and a job that should fit runs out of memory.",
             chain=timeline.chain(
-                *(Link(load, "`from_pretrained` returns the model in eval mode") for load in loads[:1]),
+                *(Link(load, "`from_pretrained` returns the model in eval mode") for load in loads[:1] if not relapse),
                 Link(forward.enabled, "takes effect in train mode only"),
-                Link(forward, "runs for training, and nothing has called `train()`", traced=True),
+                Link(forward, "runs for training while the model is in eval mode", traced=True),
             ),
+            fix="Call `.train()` again after each evaluation." if relapse else None,
             conditions=timeline.conditions(when, forward),
         )
 

@@ -66,8 +66,8 @@ def christen(value: Value, slots: Slots, name: str) -> None:
             option.name = name
         elif (
             isinstance(option, Container)
-            and not option.parent
-            and (not option.entries.whole or (slots.prefix and "." not in option.holder))
+            and not (option.parent and option.holder)
+            and (not option.holder or (slots.prefix and "." not in option.holder))
         ):
             option.entries.whole = slots.prefix + name
 

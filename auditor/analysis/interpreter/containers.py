@@ -112,6 +112,8 @@ def get_item(m: Machine, whole: Value, key: Value) -> Value:
         return calls.call(m, method, Arguments([key]))
     if isinstance(whole, Unknown | Instance) and isinstance(key, Const):
         return unknowns.member(m, whole, key.value)
+    if isinstance(whole, External) and isinstance(key, Const):
+        return External(f"{whole.name}.{key.value}")  # a member of an enum
     return whole if isinstance(whole, External | Class) else tensors.part(whole)
 
 
@@ -276,9 +278,8 @@ def _filled(m: Machine, mapping: Container, key: Value, value: Value) -> Value:
         return choose((when, option) for when, option in options(value) if option is not MISSING)
     made = calls.call(m, mapping.factory, Arguments())
     value = or_else(value, made)
-    if isinstance(made, Container):
-        # It lives as long as the dict does.
-        made.entries.age, made.parent = mapping.age, mapping
+    if isinstance(made, Container | Instance):
+        m.backdate(made, mapping)
         mapping.entries.values[_hashable(key)] = value
         mapping.exact &= _hashable(key) != ANY_KEY
     return value
@@ -319,7 +320,7 @@ def _store(m: Machine, container: Container, key: Value, value: Value) -> None:
 
 
 def _adopt(parent: Container, value: Value) -> None:
-    if isinstance(value, Container) and value.parent is None and value.age > parent.age and parent.holder:
+    if isinstance(value, Container) and value.parent is None and value.age > parent.age:
         value.parent = parent
 
 

@@ -21,6 +21,7 @@ from auditor.analysis.values import (
     Class,
     Container,
     Function,
+    Instance,
     Module,
     Scope,
     Slots,
@@ -237,6 +238,16 @@ class Machine:
     def note_emptied(self, container: Container, only: Condition = ALWAYS) -> None:
         if self.outlives_a_loop(container):
             self.emit(Emptied(self.now(only), container))
+
+    def backdate(self, value: Value, like: Container) -> None:
+        """What a dict makes on demand lives as long as the dict does."""
+        if isinstance(value, Container):
+            value.entries.age, value.parent = like.age, like
+        elif isinstance(value, Instance) and value.slots.age > like.age:
+            value.slots.age = like.age
+            for held in value.slots.values.values():
+                if isinstance(held, Container) and held.age > like.age:
+                    self.backdate(held, like)
 
     def symbol(self, key: Hashable, name: str = "") -> Unknown:
         """The one unknown that stands for `key` throughout the job."""

@@ -84,8 +84,7 @@ def _call_dict_method(m: Machine, mapping: Container, name: str, arguments: Argu
         value = containers.lookup(m, mapping, key, MISSING)
         if may_be_missing(value):
             default = or_else(arguments.get(1), NONE)
-            if isinstance(default, Container):
-                default.entries.age, default.parent = mapping.age, mapping
+            m.backdate(default, mapping)
             value = or_else(value, default)
             containers.set_item(m, mapping, key, value)
         return value

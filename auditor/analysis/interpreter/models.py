@@ -49,11 +49,15 @@ def run(m: Machine, model: Instance | Unknown, arguments: Arguments) -> Value:
 
 
 def opaque_output(m: Machine, model: Instance | Unknown, arguments: Arguments, *, needs_proof: bool = False) -> Unknown:
-    weights = tensors.weights(m, needs_proof=needs_proof)
-    weights.tracked = ~when_equal(m.read(model.slots, FROZEN), TRUE)
-    output = tensors.derive(m, [weights, *arguments.values()])
+    output = tensors.derive(m, [_weights(m, model, needs_proof=needs_proof), *arguments.values()])
     output.role = "output"
     return output
+
+
+def _weights(m: Machine, model: Instance | Unknown, *, needs_proof: bool = False) -> Unknown:
+    weights = tensors.weights(m, needs_proof=needs_proof)
+    weights.tracked = ~when_equal(m.read(model.slots, FROZEN), TRUE)
+    return weights
 
 
 def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Value | None:
@@ -68,8 +72,11 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
     if name in ("train", "eval"):
         set_mode(m, owner, FALSE if name == "eval" else or_else(arguments.get(0, "mode"), TRUE))
         return owner
+    if name == "apply" and is_model(owner):
+        calls.call(m, arguments.get(0, "fn"), Arguments([Unknown(role="model", owner=owner)]))
     if name in MODEL_METHODS:
-        item = Unknown(role="parameter" if "parameters" in name else "model", owner=owner)
+        item = _weights(m, owner) if "parameters" in name else Unknown()
+        item.role, item.owner = "parameter" if "parameters" in name else "model", owner
         return sequence("list", [sequence("tuple", [Unknown(), item]) if "named" in name else item], exact=False)
     if name in ("requires_grad_", "freeze", "unfreeze") and (isinstance(owner, Instance) or owner.role):
         set_trainable(m, owner, or_else(arguments.get(0, "requires_grad"), FALSE if name == "freeze" else TRUE))

@@ -10,7 +10,7 @@ from auditor.analysis.interpreter import assignments, attributes, calls, classes
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import compare
 from auditor.analysis.values import NONE, Arguments, Instance, PendingContext, Unknown, Value, options
-from auditor.analysis.walking import is_main_guard
+from auditor.analysis.walking import is_main_guard, tests_a_limit
 from auditor.sources.python import ir
 
 LONGEST_PATH = 12
@@ -53,11 +53,13 @@ def is_worth_remembering(test: Condition, path: Condition) -> bool:
     return test.is_about_the_scenario or not (test.is_opaque or test.exceeds(4) or path.exceeds(LONGEST_PATH))
 
 
-def branch(m: Machine, test: Condition, then: Callable[[], object], otherwise: Callable[[], object]) -> None:
+def branch(
+    m: Machine, test: Condition, then: Callable[[], object], otherwise: Callable[[], object], name: str = ""
+) -> None:
     entry = m.path
     taken, skipped = entry & test, entry & ~test
     after = NEVER
-    with m.inside("branch") if taken and skipped and test.is_opaque else nullcontext():
+    with m.inside("branch", name) if taken and skipped and test.is_opaque else nullcontext():
         for start, action in ((taken, then), (skipped, otherwise)):
             if start:
                 m.path = start
@@ -70,7 +72,8 @@ def _if(m: Machine, node: ir.If) -> None:
     test = expressions.test(m, node.test)
     is_guard = m.frame.scope.module is m.main and not m.frame.scope.definition and is_main_guard(node)
     with m.inside("main") if is_guard else nullcontext():
-        branch(m, test, lambda: run(m, node.body), lambda: run(m, node.orelse))
+        name = "limit" if test.is_opaque and tests_a_limit(node.test) else ""
+        branch(m, test, lambda: run(m, node.body), lambda: run(m, node.orelse), name)
 
 
 def _match(m: Machine, node: ir.Match) -> None:

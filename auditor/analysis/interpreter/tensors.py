@@ -74,7 +74,7 @@ def part(whole: Value, name: str = "") -> Unknown:
     """An item or attribute. Only a tensor's parts, and a model's usual outputs, are sure to share its graph."""
     if not isinstance(whole, Unknown):
         return Unknown(name, owner=whole)
-    sure = whole.role == "tensor" or (whole.role == "output" and name in table.MODEL_OUTPUTS)
+    sure = whole.role in ("tensor", "parameter") or (whole.role == "output" and name in table.MODEL_OUTPUTS)
     role = "tensor" if sure else whole.role if whole.role in ("output", "batch") else ""
     return Unknown(name, role, None, (whole,), ALWAYS, needs_proof=not sure, made_at=whole.made_at, owner=whole)
 

@@ -12,6 +12,7 @@ from auditor.analysis.interpreter.natives.inputs import free_input
 from auditor.analysis.values import (
     MISSING,
     NONE,
+    TRUE,
     Arguments,
     Const,
     Function,
@@ -22,6 +23,7 @@ from auditor.analysis.values import (
     boolean,
     is_tensor,
     may_be_missing,
+    may_have_graph,
     narrow,
     or_else,
     sequence,
@@ -43,6 +45,8 @@ def member(m: Machine, owner: Unknown | Instance, key: Hashable) -> Value:
 
 def _new_member(m: Machine, owner: Unknown | Instance, key: Hashable) -> Value:
     name = key if isinstance(key, str) else ""
+    if name == "requires_grad" and may_have_graph(owner) and getattr(owner, "role", "") != "parameter":
+        return TRUE
     if isinstance(owner, Instance) or not is_tensor(owner):
         if isinstance(owner, Unknown) and owner.input:
             made = free_input(m, f"{owner.input.label}.{key}", name, MISSING)
@@ -111,7 +115,13 @@ def _call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> V
         loss = calls.call(m, closure, Arguments()) if isinstance(closure, Function) else NONE
         m.emit(OptimizerStep(m.now()))
         return loss
-    if not is_tensor(owner) and (result := models.call_method(m, owner, name, arguments)):
+    if name == "detach_" and isinstance(owner, Unknown):
+        # An item of a sequence stands for all of its items.
+        for detached in (owner, owner.owner):
+            if isinstance(detached, Unknown):
+                detached.tracked &= ~m.path
+    is_parameter = isinstance(owner, Unknown) and owner.role == "parameter"
+    if (is_parameter or not is_tensor(owner)) and (result := models.call_method(m, owner, name, arguments)):
         return result
     if not isinstance(owner, Unknown):
         return None

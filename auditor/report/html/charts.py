@@ -45,7 +45,7 @@ def charts_of(run: Run) -> list[Chart]:
     return [
         _chart(
             "Live tensors",
-            "Change since the first step. A healthy job levels off.",
+            "Change since the first step. It should level off. The nodes of autograd graphs are not counted.",
             _samples(run, lambda step: step.tensor_bytes),
             relative=True,
         ),

@@ -68,6 +68,8 @@ def _growth(audit: Audit, run: Run) -> Figure:
     if not rates:
         return Figure(label, NOT_MEASURED, f"{count(run.steps, 'step')} ran")
     worst = max(rate for rate, _ in rates)
+    if worst <= 0 and any(one.rule == "retained-graph" and one.verdict == "confirmed" for one in audit.findings):
+        return Figure("Growth per step", "autograd graphs", "their nodes pile up; tensor bytes do not", harmful=True)
     if worst <= 0:
         return Figure(label, "none", f"over {count(run.steps, 'step')}")
     ranks = [rank or 0 for rate, rank in rates if rate == worst]

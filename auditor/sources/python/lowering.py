@@ -50,4 +50,5 @@ def _decode(data: bytes) -> str | Unreadable:
 
 def _brief(message: str) -> str:
     message = message.partition("\n")[0].removeprefix("parser error: ").removeprefix("tokenizer error: ")
+    message = message.partition(" at byte range ")[0]
     return message if len(message) <= _MAX_MESSAGE_LENGTH else message[:_MAX_MESSAGE_LENGTH] + "..."

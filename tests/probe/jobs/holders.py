@@ -34,6 +34,7 @@ class Base(torch.nn.Linear):
         self.recent = collections.deque(maxlen=50)
         self.this_epoch = []
         self.replay = []
+        self.pool = []
         self.numbers = []
         self.rare = []
         self.cache = {}
@@ -84,6 +85,8 @@ def main():
             model.replay.append(output.repeat(11))
             if len(model.replay) > 1000:
                 del model.replay[0]
+            if step < 50:
+                model.pool.append(output.repeat(12))
             model.numbers.append(loss.item())
             if step % 50 == 0:
                 model.rare.append(output.clone())

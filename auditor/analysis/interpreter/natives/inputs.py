@@ -85,6 +85,11 @@ def _set_default(m: Machine, arguments: Arguments) -> Value:
     return NONE
 
 
+@native("fx.free_input")
+def _free_input(m: Machine, arguments: Arguments) -> Value:
+    return Unknown(input=Input(string_of(arguments.get(0)) or ""))
+
+
 @native("fx.parsed")
 def _parsed(m: Machine, arguments: Arguments) -> Value:
     """What a command-line library makes of a dataclass or a function."""

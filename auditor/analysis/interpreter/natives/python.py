@@ -33,6 +33,7 @@ from auditor.analysis.values import (
     boolean,
     choose,
     is_tensor,
+    may_have_graph,
     options,
     or_else,
     string_of,
@@ -147,6 +148,8 @@ def _is_a(m: Machine, value: Value, kind: Value) -> Condition:
             return certain(cls in value.cls.lineage)
     elif isinstance(value, Instance) and not value.cls.open and name in _BUILTIN_TYPES:
         return NEVER
+    elif name == "Tensor" and may_have_graph(value):
+        return ALWAYS
     elif isinstance(value, Unknown) and value.role == "tensor" and (name or isinstance(cls, Class)):
         return certain(name == "Tensor")
     elif isinstance(value, Const | Container | Text | Device | Rank) and (name or isinstance(cls, Class)):
@@ -170,6 +173,8 @@ def _type_names(value: Const | Container | Text | Device | Rank) -> tuple[str, .
 
 
 def _has(m: Machine, owner: Value, name: str) -> Condition:
+    if name in ("item", "detach", "tolist", "cpu") and may_have_graph(owner):
+        return ALWAYS
     if isinstance(owner, Instance | Unknown):
         present = ~when_equal(m.read(owner.slots, name), MISSING)
         if isinstance(owner, Instance):

@@ -28,6 +28,7 @@ from auditor.analysis.values import (
     Value,
     boolean,
     choose,
+    may_have_graph,
     options,
     string_of,
     when_equal,
@@ -51,7 +52,7 @@ def _is_grad_enabled(m: Machine, arguments: Arguments) -> Value:
 @native("torch.is_tensor")
 def _is_tensor(m: Machine, arguments: Arguments) -> Value:
     def one(value: Value) -> Value:
-        return FALSE if not isinstance(value, Unknown) else TRUE if value.role == "tensor" else Unknown()
+        return FALSE if not isinstance(value, Unknown) else TRUE if may_have_graph(value) else Unknown()
 
     return m.each(arguments.get(0), one)
 
@@ -109,7 +110,7 @@ def _load_checkpoint(m: Machine, arguments: Arguments) -> Value:
     """(what, path, map_location)"""
     result = Unknown()
     m.emit(CheckpointLoaded(m.now(), string_of(arguments.get(0)) or "", arguments.get(1), arguments.get(2), result))
-    cuda.place(m, "`map_location`", arguments.get(2))
+    cuda.place(m, f"{string_of(arguments.get(0))} to the current device", arguments.get(2))
     return result
 
 
