@@ -55,6 +55,25 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     bytes_per_step: int | None = None
 
 
+class Edit(Struct, frozen=True, order=True):
+    """Replaces a range of a file with `text`, whose line ends are newlines. An empty range inserts."""
+
+    path: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    text: str
+
+
+class Patch(Struct, frozen=True):
+    """The edits that fix one finding, all or none. A safe one changes nothing but the fault."""
+
+    title: str
+    safe: bool
+    edits: tuple[Edit, ...]
+
+
 class Finding(Struct, kw_only=True):
     rule: str
     severity: Severity
@@ -79,6 +98,8 @@ class Finding(Struct, kw_only=True):
     subject: str | None = None
     # Other lines at which a run may see this fault: where the kept tensor is made, later uses of the device.
     witnesses: list[Location] = []
+    # Set when the right edit is certain.
+    patch: Patch | None = None
 
     @property
     def location(self) -> Location:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from auditor.model.audit import Audit, Excerpt
-from auditor.model.finding import SEVERITY_ORDER, Finding, Related
+from auditor.model.finding import SEVERITY_ORDER, Edit, Finding, Location, Related
 from auditor.rule.registry import all_rules
 from auditor.sources.text import read_lines
 
@@ -49,7 +49,8 @@ def _fingerprint(findings: list[Finding], lines_of: LinesOf) -> None:
 def _excerpts(findings: list[Finding], lines_of: LinesOf) -> list[Excerpt]:
     wanted: defaultdict[str, set[int]] = defaultdict(set)
     for finding in findings:
-        for at in (Related.at(finding.location, ""), *finding.related):
+        places: list[Location | Related | Edit] = [finding.location, *finding.related]
+        for at in (*places, *(finding.patch.edits if finding.patch else ())):
             last = min(at.end_line, at.line + LONGEST_EXCERPT) + CONTEXT_LINES
             wanted[at.path].update(range(max(1, at.line - CONTEXT_LINES), min(last, len(lines_of(at.path))) + 1))
     excerpts: list[Excerpt] = []
