@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from auditor import __version__
-from auditor.model.finding import SEVERITY_ORDER, Finding, Severity
+from auditor.model.finding import SEVERITY_ORDER, Finding, Related, Severity
 from auditor.model.job import Job
 from auditor.model.run import Run
 
@@ -59,6 +59,12 @@ class Audit(Struct, kw_only=True):
     files: Files = msgspec.field(default_factory=Files)
     findings: list[Finding] = []
     suppressed: int = 0
+    # Set when `findings` holds only what is new. A phrase: "the merge base with origin/main".
+    compared_with: str | None = None
+    # Fingerprints of the findings that still exist but are not new.
+    known: list[str] = []
+    # Suppression comments that silence nothing, each with the reason.
+    unused_suppressions: list[Related] = []
     run: Run | None = None
     jobs: list[Job] = []
     # What else went unanalysed (an exhausted budget, a rule that failed), a sentence each.
