@@ -24,19 +24,29 @@ class Summary:
     caveats: list[str]
 
 
+@dataclass(frozen=True)
+class Omission:
+    """Something that went unread or unrun. `path` is empty unless it is one file."""
+
+    text: str
+    path: str = ""
+
+
 def summarise(audit: Audit) -> Summary:
     caveats = caveats_of(audit)
     severities = Counter(finding.severity for finding in audit.findings)
     found = [severity for severity in SEVERITY_ORDER if severities[severity]]
+    new = "new " if audit.compared_with else ""
     tone: Tone
     if found:
-        tone, headline = found[0], f"Found {listing(count(severities[severity], severity) for severity in found)}"
+        counts = (count(severities[severity], new + severity) for severity in found)
+        tone, headline = found[0], f"Found {listing(counts)}"
     elif audit.command == "scan" and not audit.files.scanned:
         tone, headline = "incomplete", "Nothing was scanned"
     elif caveats:
-        tone, headline = "incomplete", "No findings, but the audit is incomplete"
+        tone, headline = "incomplete", f"No {new}findings, but the audit is incomplete"
     else:
-        tone, headline = "clean", "No findings"
+        tone, headline = "clean", f"No {new}findings"
     return Summary(tone, headline, " ".join(_scope(audit)), caveats)
 
 
@@ -60,6 +70,14 @@ def gaps_of(audit: Audit) -> list[str]:
         if not any(job.path in gap and limit in gap for gap in audit.gaps)
     ]
     return list(dict.fromkeys([*audit.gaps, *limits]))
+
+
+def omissions_of(audit: Audit) -> list[Omission]:
+    """The details behind the caveats."""
+    omissions = [Omission(f"`{each.path}` was skipped: {each.reason}", each.path) for each in audit.files.skipped]
+    if audit.run and audit.run.outcome != "completed" and audit.run.reason:
+        omissions.insert(0, Omission(audit.run.reason))
+    return omissions + [Omission(gap) for gap in gaps_of(audit)]
 
 
 def caveats_of(audit: Audit) -> list[str]:
@@ -104,4 +122,10 @@ def _scope(audit: Audit) -> list[str]:
             sentences.append(f"Verdicts: {', '.join(judged)}.")
     if audit.suppressed:
         sentences.append(f"{count(audit.suppressed, 'finding was', 'findings were')} suppressed.")
+    if audit.compared_with:
+        known = f"; {count(len(audit.known), 'known finding is', 'known findings are')} not shown" * bool(audit.known)
+        sentences.append(f"Compared with `{audit.compared_with}`{known}.")
+    if audit.unused_suppressions:
+        unused = count(len(audit.unused_suppressions), "suppression comment is", "suppression comments are")
+        sentences.append(f"{unused} unused.")
     return sentences

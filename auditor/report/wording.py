@@ -50,3 +50,7 @@ def capitalised(text: str) -> str:
 def spoken(identifier: str) -> str:
     """`not-reproduced` as `not reproduced`."""
     return identifier.replace("-", " ")
+
+
+def shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 3] + "..."

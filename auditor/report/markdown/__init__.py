@@ -1,0 +1,45 @@
+"""The audit as Markdown, for a job summary or a comment."""
+
+from auditor.model.audit import Audit
+from auditor.report.chain import sources_of
+from auditor.report.grid import grid_of
+from auditor.report.markdown.findings import bullets, described, finding_markdown, place, sentence
+from auditor.report.markdown.inert import code, prose
+from auditor.report.patch import fixable
+from auditor.report.summary import omissions_of, summarise
+from auditor.report.wording import count, shortened
+
+__all__ = ["finding_markdown", "render"]
+
+# GitHub drops a job summary of more than 1 MiB whole.
+MOST_BYTES = 1_000_000
+LONGEST_OMISSION = 1000
+
+
+def render(audit: Audit) -> str:
+    summary = summarise(audit)
+    blocks = [f"## {prose(summary.headline)}", sentence(summary.scope)]
+    if audit.run and audit.run.backend != "cpu" and (grid := grid_of(audit.run)):
+        blocks.append(sentence(grid.conclusion))
+    blocks.append(prose(fixable(audit.findings)))
+    if summary.caveats:
+        blocks.append(f"**Incomplete.** {prose(' '.join(summary.caveats))}")
+        blocks.append(bullets([prose(shortened(omission.text, LONGEST_OMISSION)) for omission in omissions_of(audit)]))
+    if audit.unused_suppressions:
+        unused = [f"{place(at.path, at.line)} {sentence(at.message)}" for at in audit.unused_suppressions]
+        blocks += ["**Unused suppressions:**", bullets(unused)]
+    blocks += _findings(audit, room=MOST_BYTES - sum(len(block.encode()) + 2 for block in blocks))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _findings(audit: Audit, room: int) -> list[str]:
+    sources = sources_of(audit)
+    blocks: list[str] = []
+    for finding in audit.findings:
+        block = f"---\n\n{described(finding, sources)}"
+        room -= len(block.encode()) + 2
+        if room < 0:
+            left_out = count(len(audit.findings) - len(blocks), "more finding")
+            return [*blocks, f"---\n\n{left_out} did not fit. {code('audit report')} shows them all."]
+        blocks.append(block)
+    return blocks
