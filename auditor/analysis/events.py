@@ -123,6 +123,7 @@ class MultiProcess(Event):
     on_cpu: bool = False
     # It starts no ranks or group itself, so it counts only on the paths where something else does, if anything does.
     circumstantial: bool = False
+    sets_local_rank: bool = False
 
     @property
     def firm(self) -> bool:
@@ -132,6 +133,8 @@ class MultiProcess(Event):
 @dataclass(eq=False)
 class GroupStarted(Event):
     nccl: Condition
+    # A variable of the calling function that holds the local rank.
+    local_rank_name: str | None
 
 
 @dataclass(eq=False)
@@ -213,6 +216,11 @@ class CheckpointingEnabled(Event):
 
 
 @dataclass(eq=False)
+class EvalModeSet(Event):
+    """`eval()` was called on a pretrained model."""
+
+
+@dataclass(eq=False)
 class Forward(Event):
     """A forward pass of a model that has gradient checkpointing on."""
 
@@ -250,6 +258,8 @@ class Emptied(Event):
 @dataclass(eq=False)
 class Assigned(Event):
     value: Value
+    # What the statement's right side, or the argument of a method that works in place, came to.
+    operand: Value
 
 
 @dataclass(eq=False)

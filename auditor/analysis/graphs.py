@@ -61,6 +61,34 @@ class Graphs:
 
         return search(value, not computed)
 
+    def adds_graph(self, value: Value, earlier: list[Value]) -> bool:
+        """Whether it has history that did not come from the `earlier` values."""
+        known = {node for one in earlier for _, node in unknowns_in(one)}
+        behind = ancestors([value], lambda node: bool(node.tracked) and node not in known)
+        return any(
+            node not in known and (node.origin or node in self._losses) and self.attached(node) for node in behind
+        )
+
+    def is_surely_tensor(self, value: Value, depth: int = 8) -> bool:
+        """On every path, so that a tensor's method can be called on it."""
+        return depth > 0 and all(
+            isinstance(node, Unknown) and self._is_surely_tensor(node, depth) for _, node in options(value)
+        )
+
+    def _is_surely_tensor(self, node: Unknown, depth: int) -> bool:
+        if node.selects:
+            return all(self.is_surely_tensor(source, depth - 1) for source in node.sources)
+        if node.origin or node in self._losses:
+            return True
+        if node.role == "output":
+            return False
+        parts = node.owner is not None and node.role == "tensor"
+        return (
+            parts
+            or (is_tensor(node) and not node.sources)
+            or (not node.needs_proof and any(self.is_surely_tensor(source, depth - 1) for source in node.sources))
+        )
+
     def forward_behind(self, value: Value) -> Location | None:
         """The last call of a model that its graph comes from."""
         behind = ancestors([value], lambda node: bool(node.tracked))

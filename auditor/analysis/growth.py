@@ -29,6 +29,10 @@ class Accumulation:
     # Code that the scan could not follow may empty it.
     may_be_emptied: bool
 
+    @property
+    def in_helper(self) -> bool:
+        return _is_in_a_helper(self.store, self.step_loop)
+
 
 @dataclass(frozen=True)
 class Chain:
@@ -39,6 +43,10 @@ class Chain:
     when: Condition
     # On some steps it is set afresh.
     sometimes_reset: bool
+
+    @property
+    def in_helper(self) -> bool:
+        return _is_in_a_helper(self.write, self.carried.loop)
 
 
 def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
@@ -84,14 +92,22 @@ def chains(timeline: Timeline) -> Iterator[Chain]:
             continue
         if carried.loop not in loops.training and graphs.is_backpropagated(carried.before):
             continue
-        for write in carried.writes:
+        for index, write in enumerate(carried.writes):
+            if not graphs.adds_graph(write.value, [carried.before, *(one.value for one in carried.writes[:index])]):
+                continue
             if not (chained := graphs.depends_on(write.value, carried.before, computed=True)):
                 continue
             when = write.guard & attached & chained
             kept = graphs.depends_on(carried.after, write.value, computed=False)
             if (when & kept).is_plausible and not graphs.is_backpropagated(write.value):
                 yield Chain(carried, write, when & kept, sometimes_reset=bool(when & carried.guard & ~kept))
-                break
+
+
+def _is_in_a_helper(event: Event, step_loop: Context) -> bool:
+    """Whether the loop reaches it through a call of the project's own, and not just as a framework's hook."""
+    return any(
+        context.kind == "call" and context.site is not step_loop.site for context in _contexts_inside(event, step_loop)
+    )
 
 
 def makers(value: Value) -> list[Location]:

@@ -5,9 +5,11 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, OutOfBudget, allow_work, any_of
+from auditor.analysis.editing import Editor
 from auditor.analysis.events import DeviceSelected, MultiProcess, Site, Unresolved
 from auditor.analysis.interpreter import library, modules
 from auditor.analysis.interpreter.machine import Machine
@@ -19,6 +21,7 @@ from auditor.sources.files import is_file
 from auditor.sources.project import Project
 from auditor.sources.python import ir
 from auditor.sources.python.store import ModuleStore
+from auditor.sources.text import read_lines
 from auditor.sources.versions import Resolved
 
 RECURSION_LIMIT = 30_000
@@ -60,7 +63,11 @@ def analyse_job(
             m.isolated = ALWAYS
         elif launch.processes != 1 and not launch.one_gpu_each:
             moment, reason = moment._replace(guard=LAUNCHED), "starts the script as several ranks"
-            m.emit(MultiProcess(moment, reason, "firm", launch.launcher, launch.processes, circumstantial=True))
+            m.emit(
+                MultiProcess(
+                    moment, reason, "firm", launch.launcher, launch.processes, circumstantial=True, sets_local_rank=True
+                )
+            )
     modules.set_name(m.main, "__main__")
     _within_budget(m, lambda: modules.run_module(m, m.main))
     return _conclude(m, shared)
@@ -117,6 +124,7 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
     timeline = Timeline(
         m.events,
         m.versions,
+        partial(_editor, m),
         library=m.library,
         packaged=frozenset(module.shown for module in ran if is_file(module.path.with_name("__init__.py"))),
         selection_hidden=m.selection_hidden,
@@ -131,3 +139,9 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
     }
     files = {m.main.shown, *(module.shown for module in ran)} - m.unreadable.keys()
     return Analysis(timeline, summarise(m, timeline, launches), Reach(files, entered), m.unreadable)
+
+
+def _editor(m: Machine, site: Site) -> Editor:
+    path = m.project.root / site.path
+    module = m.store.load(path)
+    return Editor(site, read_lines(path), module if isinstance(module, ir.Module) else ir.Module([], []))

@@ -1,7 +1,7 @@
 """One job's events, and the questions that rules ask about them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar, cast
@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of
 from auditor.analysis.devices import placements
+from auditor.analysis.editing import Editor
 from auditor.analysis.events import (
     Backward,
     Context,
@@ -19,6 +20,7 @@ from auditor.analysis.events import (
     GroupStarted,
     MultiProcess,
     OptimizerStep,
+    Site,
     Strength,
 )
 from auditor.analysis.graphs import Graphs, ancestors
@@ -71,6 +73,8 @@ class Scenario:
 class Timeline:
     events: list[Event]
     versions: Mapping[str, Resolved]
+    # Makes the editor for a place in the project.
+    edit_at: Callable[[Site], Editor]
     # The code was reached by no job, so its callers are unknown.
     library: bool = False
     # Of the files that were run, those that are part of a package.
@@ -141,6 +145,17 @@ class Timeline:
     def backward_through(self, value: Value) -> Condition:
         """When a backward pass goes through this value."""
         return any_of(event.guard for event in self.of(Backward) if value in ancestors([event.root]))
+
+    @property
+    def has_local_rank_variable(self) -> bool:
+        """Whether the script reads `LOCAL_RANK`, or a launcher that sets it is known to start the script."""
+        return any(evidence.sets_local_rank for evidence in self.of(MultiProcess))
+
+    def editor(self, event: Event, beside: Event | None = None) -> Editor:
+        """At the event. With `beside`, at the call that leads to it from the innermost function that they share."""
+        shared = set(beside.context.outwards()) if beside else None
+        calls = [one for one in event.context.outwards() if shared and one.kind == "call" and one not in shared]
+        return self.edit_at(calls[-1].site if calls else event.moment.site)
 
     def conditions(self, when: Condition, *events: Event) -> list[str]:
         """The flags and versions that a finding depends on."""

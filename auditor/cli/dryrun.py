@@ -24,10 +24,31 @@ from auditor.report.wording import count
 if TYPE_CHECKING:
     from auditor.pipeline.dry_running import Progress
 
-_SCRIPT_ARGUMENTS = "script_arguments"
+SCRIPT_ARGUMENTS = "script_arguments"
 _OUR_MARK = b'<meta name="generator" content="training-auditor'
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *([KMGT])(i?)B?", re.IGNORECASE)
 _ERASE_LINE = "\r\x1b[K"
+
+DevicesOption = Annotated[
+    int | None, typer.Option("--devices", metavar="N", help="The number of ranks, in place of the script's own.")
+]
+StepsOption = Annotated[int, typer.Option("--steps", metavar="N", help="Stop after this many optimizer steps.")]
+BackendOption = Annotated[
+    str,
+    one_of(
+        "--backend",
+        ("auto", "nvml", "virtual", "cpu"),
+        "`auto` takes real GPUs if the job uses CUDA and enough are idle, else the CPU.",
+    ),
+]
+PythonOption = Annotated[
+    str | None,
+    typer.Option("--python", metavar="EXE", help="The job's interpreter. Default: your environment with torch."),
+]
+TimeoutOption = Annotated[float, typer.Option("--timeout", metavar="S", help="End the job after this long.")]
+CommandOption = Annotated[
+    str | None, typer.Option("--command", metavar="TEXT", help="Start the job with this command line.")
+]
 
 
 class DryRunCommand(TyperCommand):
@@ -35,7 +56,7 @@ class DryRunCommand(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
-        ctx.meta[_SCRIPT_ARGUMENTS] = args[end + 1 :]
+        ctx.meta[SCRIPT_ARGUMENTS] = args[end + 1 :]
         return super().parse_args(ctx, args[:end])
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
@@ -50,26 +71,12 @@ def dryrun(
             metavar="SCRIPT", readable=False, help="Default: the script last scanned here, else the only entry point."
         ),
     ] = None,
-    devices: Annotated[
-        int | None, typer.Option("--devices", metavar="N", help="The number of ranks, in place of the script's own.")
-    ] = None,
-    steps: Annotated[int, typer.Option("--steps", metavar="N", help="Stop after this many optimizer steps.")] = 5,
-    backend: Annotated[
-        str,
-        one_of(
-            "--backend",
-            ("auto", "nvml", "virtual", "cpu"),
-            "`auto` takes real GPUs if the job uses CUDA and enough are idle, else the CPU.",
-        ),
-    ] = "auto",
-    python: Annotated[
-        str | None,
-        typer.Option("--python", metavar="EXE", help="The job's interpreter. Default: your environment with torch."),
-    ] = None,
-    timeout: Annotated[float, typer.Option("--timeout", metavar="S", help="End the job after this long.")] = 300,
-    command: Annotated[
-        str | None, typer.Option("--command", metavar="TEXT", help="Start the job with this command line.")
-    ] = None,
+    devices: DevicesOption = None,
+    steps: StepsOption = 5,
+    backend: BackendOption = "auto",
+    python: PythonOption = None,
+    timeout: TimeoutOption = 300,
+    command: CommandOption = None,
     max_ram: Annotated[
         str | None,
         typer.Option(
@@ -98,10 +105,10 @@ def dryrun(
 
     cap = None if max_ram is None else _parse_size(max_ram)
     script = dry_running.choose_script(script, command=command, root=root)
-    with _live_progress(script.name) as on_progress:
+    with live_progress(script.name) as on_progress:
         audit = dry_running.dryrun(
             script,
-            context.meta[_SCRIPT_ARGUMENTS],
+            context.meta[SCRIPT_ARGUMENTS],
             root=root,
             devices=devices,
             steps=steps,
@@ -144,7 +151,7 @@ def _is_ours(path: Path) -> bool:
 
 
 @contextmanager
-def _live_progress(script: str) -> Iterator[Callable[["Progress"], None] | None]:
+def live_progress(script: str) -> Iterator[Callable[["Progress"], None] | None]:
     if not is_terminal(sys.stderr):
         yield None
         return

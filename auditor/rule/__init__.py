@@ -3,10 +3,13 @@
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition, any_of
 from auditor.analysis.devices import depends_on_rank, placements
 from auditor.analysis.early_use import EarlyUse, early_uses, lands_on_gpu_zero, unentered_scopes
+from auditor.analysis.editing import Editor, Edits, patch
 from auditor.analysis.events import (
     CheckpointLoaded,
     CheckpointSaved,
     CudaUsed,
+    EvalModeSet,
+    Event,
     Forward,
     GpusProbed,
     GroupStarted,
@@ -14,6 +17,7 @@ from auditor.analysis.events import (
     MultiProcess,
     Sharded,
     StateRestored,
+    Unresolved,
     Zero3Enabled,
 )
 from auditor.analysis.graphs import ancestors
@@ -21,7 +25,7 @@ from auditor.analysis.growth import Accumulation, Chain, accumulations, chains, 
 from auditor.analysis.structure import has_no_known_whole, is_part_of, repeated_blocks
 from auditor.analysis.timeline import Link, Scenario, Timeline, runs_on_import
 from auditor.analysis.values import NONE, Const, Value, options, when_equal, words_in
-from auditor.model.finding import Confidence, Evidence, Finding, Location, Related, Severity
+from auditor.model.finding import Confidence, Evidence, Finding, Location, Patch, Related, Severity
 from auditor.model.units import format_bytes
 from auditor.rule.definition import Fault, Judgement, Rule
 from auditor.rule.gpus import Context, GpuRecording, Opening, RankPlacement, StackFrame
@@ -56,6 +60,10 @@ __all__ = [
     "Context",
     "CudaUsed",
     "EarlyUse",
+    "Editor",
+    "Edits",
+    "EvalModeSet",
+    "Event",
     "Evidence",
     "Fault",
     "Finding",
@@ -72,6 +80,7 @@ __all__ = [
     "ModelLoaded",
     "MultiProcess",
     "Opening",
+    "Patch",
     "RankPlacement",
     "RankRecording",
     "Recording",
@@ -85,6 +94,7 @@ __all__ = [
     "StackFrame",
     "StateRestored",
     "Timeline",
+    "Unresolved",
     "Value",
     "Zero3Enabled",
     "accumulations",
@@ -101,6 +111,7 @@ __all__ = [
     "lands_on_gpu_zero",
     "makers",
     "options",
+    "patch",
     "placements",
     "repeated_blocks",
     "runs_on_import",

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from inspect import cleandoc
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from auditor.model.audit import RuleText
-from auditor.model.finding import Confidence, Evidence, Finding, Location, Related, Severity, Verdict
+from auditor.model.finding import Confidence, Evidence, Finding, Location, Patch, Related, Severity, Verdict
 
 if TYPE_CHECKING:
     from auditor.analysis.timeline import Timeline
@@ -30,6 +32,8 @@ class Fault:
     conditions: Iterable[str] = ()
     subject: str | None = None
     witnesses: Iterable[Location] = ()
+    # The edits that fix it, where they are certain.
+    patch: Patch | None = None
     # What a run saw, for the faults that `observe` reports.
     evidence: Iterable[Evidence] = ()
 
@@ -99,6 +103,8 @@ class Rule:
             conditions=list(dict.fromkeys(fault.conditions)),
             subject=fault.subject,
             witnesses=sorted(set(fault.witnesses) - {fault.at}),
+            # A note may be wrong, so its fix is never applied unasked.
+            patch=replace(fault.patch, safe=False) if fault.patch and fault.severity == "note" else fault.patch,
         )
 
 

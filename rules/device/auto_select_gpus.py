@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Const, Fault, GpusProbed, Link, Rule, Timeline, options, when_equal
+from auditor.rule import Const, Fault, GpusProbed, Link, Patch, Rule, Timeline, options, patch, when_equal
 
 from ._confirm import confirm_probing
 
@@ -34,6 +34,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                     ),
                     conditions=[*timeline.conditions_of(scenario, probe), *version],
                     witnesses=[probe.at],
+                    patch=_stop_probing(timeline, probe),
                 )
 
 
@@ -51,7 +52,16 @@ def _removed(timeline: Timeline, probe: GpusProbed) -> Fault:
         chain=timeline.chain(Link(probe, "the Trainer has no such argument", at, traced=True)),
         conditions=[*timeline.conditions(probe.guard), timeline.version_clause("lightning")],
         witnesses=[probe.at],
+        patch=_stop_probing(timeline, probe),
     )
+
+
+def _stop_probing(timeline: Timeline, probe: GpusProbed) -> Patch | None:
+    editor = timeline.editor(probe)
+    if probe.by == "auto_select_gpus":
+        return patch("Remove `auto_select_gpus`", editor.remove_keyword("auto_select_gpus"), safe=True)
+    # The call gave a list, which other code may rely on.
+    return patch("Pass the number of devices", editor.replace_with_argument(), safe=False)
 
 
 def _may_be_several(count: object) -> bool:

@@ -8,6 +8,7 @@ from auditor.rule import (
     Fault,
     GroupStarted,
     Link,
+    Patch,
     Rule,
     Timeline,
     early_uses,
@@ -16,6 +17,7 @@ from auditor.rule import (
 )
 
 from ._confirm import confirm_stray
+from ._fixes import select_before_group, select_earlier
 from ._wording import SEEN_BY_NVML, STRAY_CONTEXT, UNSURE
 
 _IN_LIGHTNING = (
@@ -27,7 +29,16 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     if timeline.library:
         return
     uses = list(early_uses(timeline))
-    yield from (_too_early(timeline, early) for early in uses if early.selection and not runs_on_import(early.use))
+    late = [early for early in uses if early.selection and not runs_on_import(early.use)]
+    # One selection before the first use fixes them all.
+    shared = (
+        select_earlier(timeline, min(late, key=lambda early: (early.stale_read or early.use).moment.order))
+        if late
+        else None
+    )
+    yield from (
+        _too_early(timeline, early, shared if early.use.guard.implies(late[0].use.guard) else None) for early in late
+    )
     never = [early for early in uses if not early.selection and not early.use.context.nearest("import")]
     certain = [early for early in never if isinstance(early.use, CudaUsed) and not early.use.only]
     if certain:
@@ -36,7 +47,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         yield from _group_without_selection(timeline, never)
 
 
-def _too_early(timeline: Timeline, early: EarlyUse) -> Fault:
+def _too_early(timeline: Timeline, early: EarlyUse, fix: Patch | None) -> Fault:
     use = early.use
     assert isinstance(use, CudaUsed)
     return Fault(
@@ -50,6 +61,7 @@ def _too_early(timeline: Timeline, early: EarlyUse) -> Fault:
         fix=_IN_LIGHTNING if early.selection and early.selection.by == "Lightning" else None,
         chain=timeline.chain(*early.links, Link(use, "runs on every rank, and lands on GPU 0", traced=True)),
         conditions=[*timeline.conditions_of(early.scenario, use), *filter(None, [use.only])],
+        patch=fix,
     )
 
 
@@ -67,6 +79,7 @@ def _never_selected(timeline: Timeline, first: EarlyUse, every: list[EarlyUse]) 
         ),
         conditions=timeline.conditions_of(first.scenario, use),
         witnesses=[early.use.at for early in every],
+        patch=_select_at_the_group(timeline, every),
     )
 
 
@@ -89,7 +102,17 @@ def _group_without_selection(timeline: Timeline, possible_uses: list[EarlyUse]) 
             chain=timeline.chain(Link(group, "starts the group, which selects no device", traced=True), *examples),
             conditions=timeline.conditions_of(scenario, group),
             witnesses=[early.use.at for early in possible_uses],
+            patch=_select_at_the_group(timeline, possible_uses),
         )
+
+
+def _select_at_the_group(timeline: Timeline, uses: list[EarlyUse]) -> Patch | None:
+    groups = {group.at: group for group in timeline.of(GroupStarted)}
+    if len(groups) != 1:
+        return None
+    group = timeline.of(GroupStarted)[0]
+    in_time = all(group.precedes(early.stale_read or early.use) for early in uses)
+    return select_before_group(timeline, group) if in_time else None
 
 
 RULE = Rule(

@@ -10,6 +10,7 @@ from auditor.rule import (
     Fault,
     Link,
     ModelLoaded,
+    Patch,
     Rule,
     Scenario,
     Severity,
@@ -18,11 +19,13 @@ from auditor.rule import (
     any_of,
     lands_on_gpu_zero,
     options,
+    patch,
     placements,
     when_equal,
 )
 
 from ._confirm import confirm_stray
+from ._fixes import local_rank
 from ._wording import SEEN_BY_NVML
 
 _STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
@@ -118,7 +121,25 @@ def _fault(
         chain=timeline.chain(scenario.link, *more, Link(load, "runs on every rank", at, traced=True)),
         conditions=timeline.conditions_of(scenario, load),
         witnesses=[load.at],
+        patch=_remap(timeline, load, scenario, under_zero3=severity == "error"),
     )
+
+
+def _remap(timeline: Timeline, load: ModelLoaded, scenario: Scenario, *, under_zero3: bool) -> Patch | None:
+    editor = timeline.editor(load)
+    if under_zero3:
+        # Without ZeRO-3 the same line may need its map.
+        always = any(load.guard.implies(zero3.guard) for zero3 in timeline.of(Zero3Enabled))
+        return patch("Remove `device_map`", editor.remove_keyword("device_map"), safe=always)
+    written_here = editor.is_literal("device_map") if editor.passes("device_map") else load.guard.implies(load.implied)
+    if not written_here or load.context.nearest("process"):
+        return None
+    rank, imported = local_rank(editor, or_zero=True)
+    edits = editor.set_keyword("device_map", f"{{{editor.quoted('')}: {rank}}}")
+    # A single process that needs a strategy or another GPU would lose it. Under SLURM Lightning sets no `LOCAL_RANK`.
+    was_gpu_zero = not _is_strategy(load) and not placements(load.device_map)["fixed"]
+    safe = was_gpu_zero and scenario.evidence.launcher != "lightning"
+    return patch("Map the whole model to the rank's GPU", edits, imported, safe=safe)
 
 
 RULE = Rule(

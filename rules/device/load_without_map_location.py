@@ -10,11 +10,13 @@ from auditor.rule import (
     CheckpointSaved,
     Fault,
     Link,
+    Patch,
     Rule,
     StateRestored,
     Timeline,
     ancestors,
     depends_on_rank,
+    patch,
     when_equal,
     words_in,
 )
@@ -52,7 +54,18 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                 Link(restore, "the result is a model's or an optimizer's state") if restore and later else None,
             ),
             conditions=timeline.conditions_of(scenario, load),
+            patch=_map_to_cpu(timeline, load, is_state=restore is not None),
         )
+
+
+def _map_to_cpu(timeline: Timeline, load: CheckpointLoaded, *, is_state: bool) -> Patch | None:
+    editor = timeline.editor(load)
+    # A `None` that comes from elsewhere is a choice that other callers make differently.
+    if editor.positional_count > 1 or (editor.passes("map_location") and not editor.is_literal("map_location")):
+        return None
+    # Other code may expect to find the tensors on a GPU.
+    safe = is_state and load.what == "`torch.load`"
+    return patch("Load onto the CPU", editor.set_keyword("map_location", editor.quoted("cpu")), safe=safe)
 
 
 RULE = Rule(

@@ -2,7 +2,22 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Accumulation, Chain, Fault, Link, Rule, Timeline, Value, accumulations, chains, makers
+from auditor.rule import (
+    Accumulation,
+    Chain,
+    Event,
+    Fault,
+    Link,
+    Patch,
+    Rule,
+    Timeline,
+    Unresolved,
+    Value,
+    accumulations,
+    chains,
+    makers,
+    patch,
+)
 
 from ._confirm import confirm_retained_graph
 
@@ -33,6 +48,7 @@ def _running_value(timeline: Timeline, chain: Chain) -> Fault:
         conditions=timeline.conditions(chain.when),
         subject=holder,
         witnesses=makers(write.value),
+        patch=None if chain.in_helper else _detach(timeline, write, write.operand, freed),
     )
 
 
@@ -54,7 +70,17 @@ def _collected(timeline: Timeline, kept: Accumulation) -> Fault:
         conditions=timeline.conditions(timeline.graphs.attached(store.value) & store.guard),
         subject=holder or None,
         witnesses=makers(store.value),
+        patch=None if kept.in_helper else _detach(timeline, store, store.value, timeline.graphs.is_freed(store.value)),
     )
+
+
+def _detach(timeline: Timeline, event: Event, value: Value, freed: bool) -> Patch | None:
+    """Not for a helper such as a meter, whose other callers may give it plain numbers."""
+    if not timeline.graphs.is_surely_tensor(value):
+        return None
+    # Code that the scan cannot see may back-propagate through what has not been yet.
+    safe = freed or not (timeline.library or timeline.of(Unresolved))
+    return patch("Detach the value before it is kept", timeline.editor(event).call_on_stored_value("detach"), safe=safe)
 
 
 def _cost(timeline: Timeline, value: Value) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Fault, Forward, Link, ModelLoaded, Rule, Timeline, any_of
+from auditor.rule import EvalModeSet, Fault, Forward, Link, ModelLoaded, Patch, Rule, Timeline, any_of, patch
 
 from ._confirm import confirm_checkpointing_skipped
 
@@ -37,7 +37,16 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             ),
             fix="Call `.train()` again after each evaluation." if relapse else None,
             conditions=timeline.conditions(when, forward),
+            patch=_switch_to_training(timeline, forward),
         )
+
+
+def _switch_to_training(timeline: Timeline, forward: Forward) -> Patch | None:
+    editor = timeline.editor(forward.enabled)
+    undone = any(forward.enabled.precedes(event) for event in timeline.of(EvalModeSet))
+    if undone or not editor.subject:
+        return None
+    return patch("Put the model in train mode", editor.statement_after(f"{editor.subject}.train()"), safe=True)
 
 
 RULE = Rule(

@@ -7,7 +7,7 @@ from auditor.sources.python import ir
 
 
 def run_assign(m: Machine, node: ir.Assign) -> None:
-    value = expressions.evaluate(m, node.value)
+    value = m.operand = expressions.evaluate(m, node.value)
     for target in node.targets:
         assign(m, target, value)
 
@@ -19,7 +19,7 @@ def run_annotated(m: Machine, node: ir.AnnotatedAssign) -> None:
 
 def run_augmented(m: Machine, node: ir.AugmentedAssign) -> None:
     current = expressions.evaluate(m, node.target)
-    value = expressions.evaluate(m, node.value)
+    value = m.operand = expressions.evaluate(m, node.value)
     if node.operator == "+" and isinstance(current, Container) and current.kind == "list":
         containers.extend(m, current, value)
     else:

@@ -123,7 +123,7 @@ def call_function(
 
     scope = Scope(Slots(m.path), function.scope.module, function.scope, definition)
     _bind_arguments(m, function, arguments, scope.slots)
-    frame = Frame(scope, m.path, arguments.positional[0] if arguments.positional else None, on_yield=on_yield)
+    frame = Frame(scope, m.path, arguments.positional[0] if arguments.positional else None, m.frame, on_yield=on_yield)
     produced = _collect_yields(m, frame) if definition.is_generator and not on_yield else None
 
     outer, site, entry, events_before = m.frame, m.site, m.path, len(m.events)

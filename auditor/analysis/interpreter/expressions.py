@@ -83,6 +83,7 @@ def _call(m: Machine, node: ir.Call) -> Value:
         m.site = Site(shown, node)
     result = calls.call(m, callee, arguments)
     if isinstance(node.callee, ir.Attribute) and tensors.changes_in_place(node.callee.name) and is_tensor(result):
+        m.operand = arguments.get(0)
         assignments.assign(m, node.callee.value, result)
     m.site = site
     return result

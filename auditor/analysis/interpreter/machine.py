@@ -59,6 +59,7 @@ class Frame:
     # The path at the start of its current outermost statement.
     floor: Condition
     receiver: Value | None = None
+    caller: Frame | None = None
     returns: list[tuple[Condition, Value]] = field(default_factory=list)
     exits: list[LoopExits] = field(default_factory=list)
     on_yield: Callable[[Value], None] | None = None
@@ -110,6 +111,8 @@ class Machine:
         self.frame = Frame(Scope(self.main.slots, self.main), ALWAYS)
         self.loops: list[Loop] = []
         self.depth = 0
+        # The right side of the assignment that is being made.
+        self.operand: Value = MISSING
 
         self.selected = NEVER
         self.isolated = NEVER
@@ -259,7 +262,7 @@ class Machine:
         for when, option in options(old):
             if isinstance(option, Container) and option is not value:
                 self.note_emptied(option, when)
-        write = Assigned(self.now(), value)
+        write = Assigned(self.now(), value, self.operand)
         for loop in self.loops:
             if slots.age < loop.context.age:
                 loop.changes.setdefault((slots, key), Change(old)).writes.append(write)

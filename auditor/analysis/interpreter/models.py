@@ -1,6 +1,6 @@
 """Models: forward passes, train and eval mode, freezing and gradient checkpointing."""
 
-from auditor.analysis.events import CheckpointingEnabled, Forward, StateRestored
+from auditor.analysis.events import CheckpointingEnabled, EvalModeSet, Forward, StateRestored
 from auditor.analysis.interpreter import attributes, calls, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
@@ -94,6 +94,7 @@ def set_mode(m: Machine, model: Value, training: Value) -> None:
     whole = whole_of(model)
     for part in parts_of(whole if isinstance(model, Unknown) and model.name != "module" else model):
         if TRAINING in part.slots.values and (whole is model or training != FALSE):
+            m.emit(EvalModeSet(m.now(when_equal(training, FALSE))))
             m.write(part.slots, TRAINING, training if whole is model else Unknown())
 
 

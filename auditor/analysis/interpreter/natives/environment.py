@@ -58,7 +58,11 @@ def _inherited(m: Machine, name: str, default: Value) -> Value:
         is_set &= truth(m, cluster)
     elif m.frame.scope.module.shown:
         reason = f"reads `{name}`, which a launcher sets"
-        m.emit(MultiProcess(m.now(LAUNCHED), reason, "weak", "torchrun", circumstantial=True))
+        m.emit(
+            MultiProcess(
+                m.now(LAUNCHED), reason, "weak", "torchrun", circumstantial=True, sets_local_rank=name == "LOCAL_RANK"
+            )
+        )
     return value if default is MISSING else choose([(is_set, value), (~is_set, default)])
 
 

@@ -72,10 +72,18 @@ def _start_group(m: Machine, arguments: Arguments) -> Value:
     """(backend). A framework that starts the group for the script passes no backend."""
     if arguments.positional:
         nccl = any_of(when & _is_nccl(m, backend) for when, backend in options(arguments.positional[0]))
-        m.emit(GroupStarted(m.now(), nccl))
+        m.emit(GroupStarted(m.now(), nccl, _local_rank_name(m)))
         m.nccl |= m.path & nccl
     m.in_group |= m.path
     return NONE
+
+
+def _local_rank_name(m: Machine) -> str | None:
+    frame = m.frame
+    while frame.caller and not frame.scope.module.shown:
+        frame = frame.caller
+    slots = frame.scope.slots
+    return next((str(name) for name in slots.values if m.read(slots, name) == Rank("local")), None)
 
 
 def _is_nccl(m: Machine, backend: Value) -> Condition:

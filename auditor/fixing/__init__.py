@@ -1,0 +1,1 @@
+"""Applies patches to source files."""
