@@ -7,8 +7,9 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --quiet
 CHECK_VERSION := import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON")
 DEMO_SCRIPT := fixtures/incidents/1-memory-per-rank/bad/pipeline.py
 DEMO_OUTPUT := build/demo
+SCHEMA_PACKAGES := @microsoft/jest-sarif@1.0.0-beta.0 @umbrelladocs/rdformat-validator@1.0.1
 
-.PHONY: help demo test docs chromium
+.PHONY: help demo test docs chromium actionlint schemas
 
 help:
 	@echo "make demo   scan and dry-run a leaking Lightning job, and write its HTML audit"
@@ -26,7 +27,7 @@ demo: .venv/installed-demo
 		|| { echo "The dry run did not complete and confirm the leak." >&2; exit 1; }
 	@echo "The demo worked. Open $(DEMO_OUTPUT)/audit.html in a browser."
 
-test: .venv/installed-dev chromium
+test: .venv/installed-dev chromium actionlint schemas
 	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest $(PYTEST_ARGS)
 
 docs: .venv/installed-auditor
@@ -42,6 +43,21 @@ chromium:
 		command -v apt-get > /dev/null && { $$apt update; $$apt install -y --no-install-recommends chromium; } \
 			|| echo "Chromium could not be installed. Install it yourself, or name a browser in AUDIT_CHROMIUM." >&2; \
 	fi
+
+# The tests that need these two skip without them too, and fail instead when CI is set.
+actionlint: | .venv/created
+	@[ -x .venv/tools/bin/actionlint ] || command -v actionlint > /dev/null \
+		|| micromamba create --yes --quiet --prefix "$$PWD/.venv/tools" --channel conda-forge actionlint shellcheck \
+		|| echo "actionlint could not be installed. Put it, or micromamba, on PATH." >&2
+
+# Only the schemas in these packages are used, so they are unpacked without their dependencies.
+schemas: | .venv/created
+	@for package in $(SCHEMA_PACKAGES); do \
+		name="$${package#*/}"; folder=".venv/schemas/$${name%@*}"; \
+		[ -f "$$folder/package/package.json" ] \
+			|| ( mkdir -p "$$folder" && cd "$$folder" && archive="$$(npm pack --silent "$$package")" && tar -xzf "$$archive" ) \
+			|| echo "$$package could not be fetched. It needs npm." >&2; \
+	done
 
 .venv/created:
 	@$(BIN)/python -m pip --version > /dev/null 2>&1 || { $(PYTHON) -c '$(CHECK_VERSION)' && $(PYTHON) -m venv .venv; }

@@ -8,19 +8,25 @@ from typing import Annotated, Literal, NoReturn, cast
 
 import typer
 
-from auditor.cli.files import write_atomically
 from auditor.cli.options import one_of, result_file
 from auditor.cli.streams import complain, show, tell, wants_colour, width_of
 from auditor.model.audit import Audit
 from auditor.model.finding import SEVERITY_ORDER, Severity
 from auditor.report.summary import failures_of
+from auditor.sources.writing import write_atomically
 
 # Each module has `render(audit) -> str`, and is imported only when its format is asked for.
 FORMATS = {
     "text": "auditor.report.text",
     "json": "auditor.report.json",
     "html": "auditor.report.html",
+    "markdown": "auditor.report.markdown",
+    "sarif": "auditor.report.sarif",
+    "github": "auditor.report.github",
+    "gitlab": "auditor.report.gitlab",
+    "rdjson": "auditor.report.rdjson",
 }
+THRESHOLDS = (*SEVERITY_ORDER, "never")
 
 FormatOption = Annotated[str, one_of("--format", FORMATS, "The format of the result.")]
 OutputOption = Annotated[Path | None, result_file("--output", "Write the result here, not to standard output.")]
@@ -29,7 +35,7 @@ FailOnOption = Annotated[
     str | None,
     one_of(
         "--fail-on",
-        (*SEVERITY_ORDER, "never"),
+        THRESHOLDS,
         "The lowest severity that gives exit status 1. Default: the settings' fail_on, else warning.",
     ),
 ]

@@ -3,8 +3,8 @@
 from auditor.model.audit import Audit
 from auditor.model.finding import SEVERITY_ORDER, Finding
 from auditor.report.inert import inert
-from auditor.report.plain import INCOMPLETE, lines_of, one_line
-from auditor.report.summary import omissions_of, summarise
+from auditor.report.plain import INCOMPLETE, lines_of, one_line, reasons_of
+from auditor.report.summary import summarise
 from auditor.report.wording import shortened
 
 LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
@@ -15,8 +15,7 @@ def render(audit: Audit) -> str:
     """A step keeps only ten annotations of each level, so the caveats come first and then the gravest findings."""
     summary = summarise(audit)
     lines = []
-    if summary.caveats:
-        reasons = [*summary.caveats, *(omission.text for omission in omissions_of(audit))]
+    if reasons := [reason.text for reason in reasons_of(audit)]:
         lines.append(_command("warning", {"title": INCOMPLETE}, "\n".join(map(one_line, reasons))))
     lines += map(_annotation, sorted(audit.findings, key=lambda finding: SEVERITY_ORDER.index(finding.severity)))
     for unused in audit.unused_suppressions:

@@ -4,6 +4,8 @@ import msgspec
 
 from auditor.model.audit import Audit
 
+Object = dict[str, object]
+
 
 def render(audit: Audit) -> str:
     return encode(audit)

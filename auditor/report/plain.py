@@ -1,10 +1,13 @@
-"""A finding as unformatted text, for the formats that give it one message."""
+"""Findings and caveats as unformatted text, for the formats that other programs display."""
 
+from auditor.model.audit import Audit
 from auditor.model.finding import Finding
 from auditor.report.inert import inert_line
 from auditor.report.patch import how_to_apply
+from auditor.report.summary import Omission, caveats_of, omissions_of
 from auditor.report.wording import capitalised, spoken
 
+TOOL = "training-auditor"
 # What the formats call the entry that says an audit is incomplete.
 INCOMPLETE = "incomplete-audit"
 
@@ -31,3 +34,15 @@ def lines_of(finding: Finding, *, chain: bool) -> list[str]:
 
 def one_line(text: str) -> str:
     return inert_line(text.replace("\n\n", " ").replace("\n", " "))
+
+
+def reasons_of(audit: Audit) -> list[Omission]:
+    """Why the audit is incomplete: the caveats, then their details. Empty if it is complete."""
+    caveats = caveats_of(audit)
+    return [Omission(f"The audit is incomplete. {' '.join(caveats)}"), *omissions_of(audit)] if caveats else []
+
+
+def stand_in_path(audit: Audit) -> str:
+    """Where to put what has no source line, in a format that needs a path for everything."""
+    script = audit.run.script if audit.run else None
+    return script or next((job.path for job in audit.jobs if job.trains and job.path), ".")

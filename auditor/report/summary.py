@@ -124,7 +124,7 @@ def _scope(audit: Audit) -> list[str]:
         sentences.append(f"{count(audit.suppressed, 'finding was', 'findings were')} suppressed.")
     if audit.compared_with:
         known = f"; {count(len(audit.known), 'known finding is', 'known findings are')} not shown" * bool(audit.known)
-        sentences.append(f"Compared with `{audit.compared_with}`{known}.")
+        sentences.append(f"Compared with {audit.compared_with}{known}.")
     if audit.unused_suppressions:
         unused = count(len(audit.unused_suppressions), "suppression comment is", "suppression comments are")
         sentences.append(f"{unused} unused.")

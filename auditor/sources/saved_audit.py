@@ -35,8 +35,12 @@ class _Essentials(Struct):
     findings: msgspec.Raw
 
 
-def load_audit(path: Path | str) -> Audit:
-    """Raises `UsageError` unless the file is an audit that every report can render."""
+def load_audit(path: Path | str, *, outside_root: bool = False) -> Audit:
+    """Raises `UsageError` unless the file is an audit that every report can render.
+
+    A scan can be pointed outside its root. `outside_root` admits the paths of such an audit, for a caller that only
+    shows them and makes no link or comment from them.
+    """
     data = _read(Path(path))
     try:
         schema = msgspec.json.decode(data, type=_Version).schema
@@ -49,7 +53,7 @@ def load_audit(path: Path | str) -> Audit:
         raise UsageError(f"{path} is not a valid audit: {_brief(str(error), 200)}") from error
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise UsageError(f"{path} is not JSON ({_brief(str(error), 200)}): save it with `--format json`") from error
-    if fault := next(_faults(audit), None):
+    if fault := next(_faults(audit), None) or next(_path_faults(audit, outside_root), None):
         raise UsageError(f"{path} is not a valid audit: {fault}")
     return audit
 
@@ -74,9 +78,8 @@ def _faults(audit: Audit) -> Iterator[str]:
     for index, finding in enumerate(audit.findings):
         yield from (f"finding {index + 1} {fault}" for fault in _finding_faults(finding))
     for unused in audit.unused_suppressions:
-        yield from (f"an unused suppression {fault}" for fault in _place_faults(unused))
+        yield from (f"an unused suppression {fault}" for fault in _position_faults(unused))
     for excerpt in audit.excerpts:
-        yield from (f"an excerpt {fault}" for fault in _place_faults(Location(excerpt.path)))
         if not 1 <= excerpt.first_line <= LARGEST_POSITION:
             yield f"an excerpt starts at line {excerpt.first_line}"
         if any("\n" in line for line in excerpt.lines):
@@ -101,17 +104,17 @@ def _finding_faults(finding: Finding) -> Iterator[str]:
         yield "lacks its rule or its message"
     if not _FINGERPRINT.fullmatch(finding.fingerprint):
         yield "has a fingerprint that is not letters and digits"
-    edits = finding.patch.edits if finding.patch else ()
-    if finding.patch and not (edits and all(edit.path for edit in edits)):
+    if finding.patch and not (finding.patch.edits and all(edit.path for edit in finding.patch.edits)):
         yield "has a patch that edits no file"
-    places: list[Location | Related | Edit] = [finding.location, *finding.related, *edits]
-    for at in places:
-        yield from _place_faults(at)
+    for at in _places(finding):
+        yield from _position_faults(at)
 
 
-def _place_faults(at: Location | Related | Edit) -> Iterator[str]:
-    if at.path and not _is_inside_the_root(at.path):
-        yield f"has a path that is not inside the project: {_brief(at.path, 80)!r}"
+def _places(finding: Finding) -> list[Location | Related | Edit]:
+    return [finding.location, *finding.related, *(finding.patch.edits if finding.patch else ())]
+
+
+def _position_faults(at: Location | Related | Edit) -> Iterator[str]:
     positions = (at.line, at.column, at.end_line, at.end_column)
     if any(number is not None and not 1 <= number <= LARGEST_POSITION for number in positions):
         yield f"has a line or a column outside 1 to {LARGEST_POSITION:,}"
@@ -119,8 +122,18 @@ def _place_faults(at: Location | Related | Edit) -> Iterator[str]:
         yield f"has a range that ends before it starts, at line {at.line}"
 
 
+def _path_faults(audit: Audit, outside_root: bool) -> Iterator[str]:
+    paths = [at.path for finding in audit.findings for at in _places(finding)]
+    paths += [at.path for at in audit.unused_suppressions] + [excerpt.path for excerpt in audit.excerpts]
+    for path in filter(None, dict.fromkeys(paths)):
+        if len(path) > LONGEST_PATH or "\0" in path:
+            yield f"{_brief(path, 80)!r} is not a file's path"
+        elif not outside_root and not _is_inside_the_root(path):
+            yield f"the path {_brief(path, 80)!r} is not inside the project"
+
+
 def _is_inside_the_root(path: str) -> bool:
-    if len(path) > LONGEST_PATH or "\0" in path or _DRIVE.match(path):
+    if _DRIVE.match(path):
         return False
     return {"", ".", ".."}.isdisjoint(path.split("/")) and ".." not in path.split("\\")
 

@@ -26,7 +26,10 @@ def test_help_lists_the_commands_and_the_exit_status(audit):
         ([], "Usage: audit"),
         (["scna"], "No such command 'scna'"),
         (["scan", "--frobnicate"], "--frobnicate"),
-        (["scan", "--format", "xml"], "`--format` takes text, json or html, not `xml`"),
+        (
+            ["scan", "--format", "xml"],
+            "`--format` takes text, json, html, markdown, sarif, github, gitlab or rdjson, not `xml`",
+        ),
         (["scan", "--fail-on", "fatal"], "`--fail-on` takes error, warning, note or never, not `fatal`"),
         (["scan", "--jobs", "0"], "--jobs"),
         (["explain"], "Missing argument"),

@@ -3,7 +3,7 @@
 import msgspec
 
 from auditor.model.audit import Audit, Excerpt, Files, RuleText, Skipped
-from auditor.model.finding import Evidence, Finding, Location, Related
+from auditor.model.finding import Edit, Evidence, Finding, Location, Patch, Related
 from auditor.model.job import Job
 from auditor.model.run import DeviceUse, Gpu, Process, Run, StepMemory
 from auditor.model.units import MIB
@@ -205,6 +205,23 @@ def scan():
     return audit_of([import_time(), resume(), leak()], files=files, suppressed=1)
 
 
+def edit(path, code, text, sources=SOURCES):
+    return Edit(*msgspec.structs.astuple(span(path, code, sources)), text)
+
+
+def change():
+    """What a pull request brings: two findings with a patch, and one without."""
+    mapped = edit("train.py", "weights_only=True,", 'weights_only=True, map_location="cpu",')
+    on_cpu = edit("nets/model.py", ".cuda()", "")
+    findings = [
+        import_time(fingerprint="a1", patch=Patch("Keep `MEAN` on the CPU", False, (on_cpu,))),
+        resume(fingerprint="b2", patch=Patch("Load onto the CPU", True, (mapped,))),
+        leak(fingerprint="c3"),
+    ]
+    unused = [Related("train.py", 13, 13, "`device-map` reports nothing here")]
+    return audit_of(findings, compared_with="the merge base with main", known=["d4", "e5"], unused_suppressions=unused)
+
+
 def clean():
     return audit_of()
 
@@ -275,7 +292,7 @@ def many_gpus():
     return gpus(first=0, count=16)
 
 
-ALL = {build.__name__: build for build in (scan, clean, cpu_run, nvml_run, crashed_run, gpus, many_gpus)}
+ALL = {build.__name__: build for build in (scan, change, clean, cpu_run, nvml_run, crashed_run, gpus, many_gpus)}
 
 
 def poisoned(audit, poison):

@@ -1,7 +1,7 @@
 """The HTML audit: one file that needs no network and no script."""
 
 from auditor.model.audit import Audit
-from auditor.report import grid, job_facts, run_facts, summary, wording
+from auditor.report import grid, job_facts, patch, run_facts, summary, wording
 from auditor.report.chain import frames_of, place_of, sources_of
 from auditor.report.html import charts, code, overview
 from auditor.report.html.environment import asset, environment, source_hash
@@ -23,6 +23,7 @@ def render(audit: Audit) -> str:
         figures=overview.figures_of(audit),
         filters=filters,
         frames=[frames_of(finding, sources, context=CONTEXT_LINES) for finding in audit.findings],
+        diffs=[patch.diff_of(finding.patch, sources) if finding.patch else [] for finding in audit.findings],
         rule_ids=list(audit.rules),
         style=style,
         script=script,
@@ -33,6 +34,7 @@ def render(audit: Audit) -> str:
         code=code,
         grids=grid,
         job_facts=job_facts,
+        patches=patch,
         run_facts=run_facts,
         wording=wording,
     )

@@ -2,7 +2,7 @@
 
 from auditor.model.audit import Audit
 from auditor.report.chain import sources_of
-from auditor.report.text.closing import write_omissions, write_summary
+from auditor.report.text.closing import write_omissions, write_summary, write_unused_suppressions
 from auditor.report.text.findings import write_finding
 from auditor.report.text.page import Page
 from auditor.report.text.run import write_run
@@ -18,6 +18,7 @@ def render(audit: Audit, *, colour: bool = False, width: int | None = None) -> s
         write_run(page, audit.run, launched=audit.command != "gpus")
         page.blank()
     write_omissions(page, audit)
+    write_unused_suppressions(page, audit)
     page.blank()
     write_summary(page, audit)
     return page.text()

@@ -1,6 +1,7 @@
 """The last lines of a report: what was left out, and the bottom line."""
 
 from auditor.model.audit import Audit
+from auditor.report.patch import fixable
 from auditor.report.summary import gaps_of, summarise
 from auditor.report.text.page import STYLES, Page
 from auditor.report.wording import count
@@ -15,11 +16,19 @@ def write_omissions(page: Page, audit: Audit) -> None:
         page.prose(gap, lead=[("gap:", STYLES["incomplete"]), " "])
 
 
+def write_unused_suppressions(page: Page, audit: Audit) -> None:
+    for unused in audit.unused_suppressions:
+        lead = [("unused suppression:", STYLES["note"]), (f" {unused.path}:{unused.line}: ", "")]
+        page.prose(unused.message, lead=lead, hang=["    "])
+
+
 def write_summary(page: Page, audit: Audit) -> None:
     summary = summarise(audit)
     page.prose(summary.scope, lead=[(f"{summary.headline}.", STYLES[summary.tone]), " "], hang=[])
     for caveat in summary.caveats:
         page.prose(caveat, lead=[("incomplete:", STYLES["incomplete"]), " "])
+    if sentence := fixable(audit.findings):
+        page.prose(sentence)
     if audit.findings:
         page.prose(f"For the background, run `audit explain {audit.findings[0].rule}`.", style="dim")
     elif unresolved := sum(len(job.unresolved) for job in audit.jobs):

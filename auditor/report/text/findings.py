@@ -1,10 +1,15 @@
 """One finding, laid out as a compiler's diagnostic."""
 
-from auditor.model.finding import Finding
+from functools import partial
+
+from auditor.model.finding import Finding, Patch
 from auditor.report.chain import Sources, frames_of, place_of
+from auditor.report.patch import diff_of, how_to_apply
 from auditor.report.text.frames import FrameWriter
 from auditor.report.text.page import GUTTER, STYLES, Page, Piece, width_of
 from auditor.report.wording import spoken
+
+DIFF_STYLES = {"-": "red", "+": "green", " ": ""}
 
 
 def write_finding(page: Page, finding: Finding, sources: Sources) -> None:
@@ -29,12 +34,12 @@ def write_finding(page: Page, finding: Finding, sources: Sources) -> None:
     if frames:
         writer.rule()
     _write_notes(page, finding, " " * (digits + 1))
+    if finding.patch:
+        _write_patch(page, finding.patch, sources, " " * (digits + 1))
 
 
 def _write_notes(page: Page, finding: Finding, indent: str) -> None:
-    def lead(label: str) -> list[Piece]:
-        return [indent, ("=", GUTTER), " ", (f"{label}:", "bold"), " "]
-
+    lead = partial(_lead, indent)
     for condition in finding.conditions:
         page.prose(condition, lead=lead("applies"))
     if finding.confidence != "high":
@@ -47,3 +52,14 @@ def _write_notes(page: Page, finding: Finding, indent: str) -> None:
         page.prose(evidence.text, lead=[" " * width_of(lead("")), "- "])
     if finding.fix:
         page.prose(finding.fix, lead=lead("fix"))
+
+
+def _write_patch(page: Page, patch: Patch, sources: Sources, indent: str) -> None:
+    page.prose(how_to_apply(patch), lead=_lead(indent, "patch"))
+    for sign, text in diff_of(patch, sources):
+        shown = (text, "dim") if sign == "@" else (f"{sign} {text.expandtabs(4)}", DIFF_STYLES[sign])
+        page.line(indent, "  ", shown)
+
+
+def _lead(indent: str, label: str) -> list[Piece]:
+    return [indent, ("=", GUTTER), " ", (f"{label}:", "bold"), " "]

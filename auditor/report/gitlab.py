@@ -1,0 +1,45 @@
+"""GitLab's Code Quality report."""
+
+import hashlib
+
+from auditor.model.audit import Audit
+from auditor.model.finding import Finding
+from auditor.report.json import Object, encode
+from auditor.report.markdown.inert import prose
+from auditor.report.plain import INCOMPLETE, lines_of, one_line, reasons_of, stand_in_path
+
+SEVERITIES = {"error": "critical", "warning": "major", "note": "info"}
+
+
+def render(audit: Audit) -> str:
+    """The report is a bare list, so what makes an audit incomplete is listed as entries too."""
+    stand_in = stand_in_path(audit)
+    entries = [_finding(finding, stand_in) for finding in audit.findings]
+    for reason in reasons_of(audit):
+        entries.append(
+            {
+                "check_name": INCOMPLETE,
+                "description": one_line(reason.text),
+                "fingerprint": _digest(reason.text),
+                "severity": "minor",
+                "location": {"path": reason.path or stand_in, "lines": {"begin": 1}},
+            }
+        )
+    return encode(entries)
+
+
+def _finding(finding: Finding, stand_in: str) -> Object:
+    message, *details = lines_of(finding, chain=True)
+    return {
+        "check_name": finding.rule,
+        "description": message + "".join(f" ({one_line(condition)})" for condition in finding.conditions),
+        "content": {"body": "\n\n".join(map(prose, details))},
+        # GitLab merges entries with equal fingerprints, empty ones included.
+        "fingerprint": finding.fingerprint or _digest(f"{finding.rule} {finding.location} {message}"),
+        "severity": SEVERITIES[finding.severity],
+        "location": {"path": finding.path or stand_in, "lines": {"begin": finding.line, "end": finding.end_line}},
+    }
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
