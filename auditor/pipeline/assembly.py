@@ -1,15 +1,16 @@
 """Makes an audit self-contained: fingerprints, rule texts, source excerpts and the commit."""
 
-import hashlib
 import subprocess
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 from auditor.model.audit import Audit, Excerpt
 from auditor.model.finding import SEVERITY_ORDER, Edit, Finding, Location, Related
+from auditor.pipeline.fingerprints import Sites
 from auditor.rule.registry import all_rules
+from auditor.sources.python.store import ModuleStore, default_cache_dir
 from auditor.sources.text import read_lines
 
 CONTEXT_LINES = 3
@@ -18,32 +19,30 @@ LONGEST_EXCERPT = 30
 LinesOf = Callable[[str], list[str]]
 
 
-def complete(audit: Audit, root: Path) -> Audit:
+def complete(audit: Audit, root: Path, store: ModuleStore | None = None) -> Audit:
     """Sort the findings and embed what reports need. Call it again after adding findings."""
+    if store is None:
+        with ModuleStore(default_cache_dir()) as own:
+            return complete(audit, root, own)
+    audit.findings.sort(key=lambda finding: (finding.location, finding.rule))
+    for finding, sighting in zip(audit.findings, Sites(root, store).sightings(audit.findings), strict=True):
+        finding.fingerprint = sighting.fingerprint
+    audit.findings.sort(key=lambda finding: SEVERITY_ORDER.index(finding.severity))
+    audit.project = root.name
+    audit.commit = _commit(root)
+    return embed(audit, root)
+
+
+def embed(audit: Audit, root: Path) -> Audit:
+    """Gives the audit the rule texts and the excerpts of its findings, and no others."""
 
     @cache
     def lines_of(path: str) -> list[str]:
         return read_lines(root / path) if path else []
 
-    audit.findings.sort(key=lambda finding: (finding.location, finding.rule))
-    _fingerprint(audit.findings, lines_of)
-    audit.findings.sort(key=lambda finding: SEVERITY_ORDER.index(finding.severity))
     audit.rules = {finding.rule: all_rules()[finding.rule].text for finding in audit.findings}
     audit.excerpts = _excerpts(audit.findings, lines_of)
-    audit.project = root.name
-    audit.commit = _commit(root)
     return audit
-
-
-def _fingerprint(findings: list[Finding], lines_of: LinesOf) -> None:
-    """Line numbers, spacing and the call chain are left out, so that unrelated edits keep a fingerprint."""
-    seen: Counter[str] = Counter()
-    for finding in findings:
-        code = "".join("".join(lines_of(finding.path)[finding.line - 1 : finding.end_line]).split())
-        identity = "\0".join((finding.rule, finding.path, finding.subject or "", code))
-        seen[identity] += 1
-        digest = hashlib.sha256(f"{identity}\0{seen[identity]}".encode(errors="backslashreplace"))
-        finding.fingerprint = digest.hexdigest()[:16]
 
 
 def _excerpts(findings: list[Finding], lines_of: LinesOf) -> list[Excerpt]:

@@ -1,9 +1,13 @@
-"""Applies `# audit: ignore[rule]` comments."""
+"""Applies `# audit: ignore[rule]` comments, and finds those that silence nothing."""
 
+import difflib
+from collections.abc import Sequence
 from pathlib import Path
 
 from auditor.model.audit import Audit
-from auditor.model.finding import Finding
+from auditor.model.finding import Finding, Related
+from auditor.pipeline.surveying import Survey
+from auditor.rule.registry import all_rules
 from auditor.sources.python import ir
 from auditor.sources.python.store import ModuleStore, default_cache_dir
 
@@ -22,6 +26,35 @@ def apply_suppressions(audit: Audit, root: Path, store: ModuleStore | None = Non
 def _is_silenced(finding: Finding, root: Path, store: ModuleStore) -> bool:
     module = store.load(root / finding.path) if finding.path else None
     return isinstance(module, ir.Module) and any(
-        finding.rule in comment.rules and comment.first_line <= finding.line <= comment.last_line
-        for comment in module.suppressions
+        finding.rule in comment.rules and _covers(comment, finding) for comment in module.suppressions
     )
+
+
+def _covers(comment: ir.Suppression, finding: Finding) -> bool:
+    return comment.first_line <= finding.line <= comment.last_line
+
+
+def unused_suppressions(findings: Sequence[Finding], survey: Survey) -> list[Related]:
+    """`findings` still includes the silenced ones."""
+    # A comment for a rule that a run can raise may be waiting for that run.
+    decided = {rule.id for rule in survey.checker.rules if rule.check and not rule.observe}
+    unused = []
+    for file, module in survey.modules.items():
+        path = survey.checker.project.relative(file)
+        for comment in module.suppressions:
+            needed = {finding.rule for finding in findings if finding.path == path and _covers(comment, finding)}
+            reasons = [] if comment.rules else ["This comment names no rule; write `# audit: ignore[rule-id]`."]
+            for name in dict.fromkeys(comment.rules):
+                if name not in all_rules():
+                    reasons.append(_unknown_rule(name))
+                elif name in decided - needed and survey.settles(file):
+                    reasons.append(f"There is no `{name}` finding here to silence.")
+            unused += [Related(path, comment.line, comment.line, reason) for reason in reasons]
+    return unused
+
+
+def _unknown_rule(name: str) -> str:
+    if any(rule.family == name for rule in all_rules().values()):
+        return f"`{name}` is a family, and a comment silences only the rules that it names."
+    close = difflib.get_close_matches(name, all_rules(), n=1)
+    return f"There is no rule `{name}`; " + (f"did you mean `{close[0]}`?" if close else "`audit rules` lists them.")

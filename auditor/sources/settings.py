@@ -29,6 +29,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     device_selectors: tuple[str, ...] = ()
     fail_on: FailOn = "warning"
     max_file_bytes: int = DEFAULT_MAX_FILE_BYTES
+    # Relative to the root.
+    baseline: str | None = None
 
 
 def load_settings(root: Path) -> Settings:
@@ -89,6 +91,8 @@ def _known_settings(misspelt: str) -> str:
 def _unmet_expectation(name: str, value: object) -> str | None:
     if name == "fail_on":
         return None if value in get_args(FailOn) else f"one of {', '.join(get_args(FailOn))}"
+    if name == "baseline":
+        return None if isinstance(value, str) and value and "\0" not in value else "the name of a file"
     if name == "max_file_bytes":
         return None if type(value) is int and value > 0 else "a positive whole number"
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):

@@ -7,7 +7,7 @@ import libcst as cst
 from auditor.sources.python import ir
 from auditor.sources.python.spans import Spans
 
-_COMMENT = re.compile(r"#\s*audit:\s*ignore\s*\[([^\]]*)\](.*?)(?=#\s*audit:|$)")
+_COMMENT = re.compile(r"#\s*audit:\s*ignore(?![\w-])\s*(?:\[([^\]]*)\])?(.*?)(?=#\s*audit:|$)")
 _CLAUSES = (cst.BaseCompoundStatement, cst.Else, cst.ExceptHandler, cst.ExceptStarHandler, cst.Finally, cst.MatchCase)
 
 
@@ -16,9 +16,9 @@ def find_suppressions(spans: Spans) -> list[ir.Suppression]:
     statements = _statement_lines(spans) if comments else []
     suppressions = []
     for line, match in comments:
-        rules = match[1].replace(",", " ").split()
-        if rules:
-            suppressions.append(ir.Suppression(line, rules, match[2].strip(), *_covered(line, statements)))
+        # A comment without rules silences nothing, and is kept so that it can be reported.
+        rules = (match[1] or "").replace(",", " ").split()
+        suppressions.append(ir.Suppression(line, rules, match[2].strip(), *_covered(line, statements)))
     return suppressions
 
 

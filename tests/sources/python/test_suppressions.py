@@ -34,6 +34,11 @@ def test_a_comment_covers_its_statement_or_the_next_but_no_block(source, lines):
     assert (found.first_line, found.last_line) == lines
 
 
-@pytest.mark.parametrize("source", [f"a = '{IGNORE}'", f'"""\n{IGNORE}\n"""', "# audit: ignore", "# audit: ignore[]"])
+@pytest.mark.parametrize("source", [f"a = '{IGNORE}'", f'"""\n{IGNORE}\n"""', "# audit: ignored by the team"])
 def test_look_alikes_silence_nothing(source):
     assert suppressions(source) == []
+
+
+@pytest.mark.parametrize("source", ["# audit: ignore", "# audit: ignore[]", "# audit: ignore a", "# audit: ignore[a"])
+def test_a_comment_without_a_list_names_no_rule(source):
+    assert [found.rules for found in suppressions(source)] == [[]]

@@ -1,0 +1,141 @@
+"""Analyses the named paths of one tree, and knows for which files that analysis is the whole truth."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from auditor.analysis.entry_points import has_main_guard, is_entry_point
+from auditor.analysis.imports import forget_listings
+from auditor.analysis.jobs import Reach
+from auditor.model.audit import Audit, Files, Skipped
+from auditor.model.finding import CONFIDENCE_ORDER, SEVERITY_ORDER, Finding
+from auditor.pipeline.checking import Checked, Checker
+from auditor.sources.files import Unreadable
+from auditor.sources.launches import find_launches
+from auditor.sources.python import ir
+
+# Called with a stage's name, the items done and their total.
+Progress = Callable[[str, int, int], None]
+
+MOST_CALLERS = 12
+
+
+class Survey:
+    """First the jobs among the named files, then jobs elsewhere that use them, then the code that no job reached."""
+
+    def __init__(self, checker: Checker, named: list[Path], on_progress: Progress) -> None:
+        self.checker = checker
+        self._project = checker.project
+        self.named = named
+        self.on_progress = on_progress
+        # The files under the named paths that could be read.
+        self.modules: dict[Path, ir.Module] = {}
+        self._in_doubt: set[str] = set()
+
+    def run(self) -> Audit:
+        forget_listings()
+        relative = self._project.relative
+        modules, unreadable = self._load(self._project.python_files(self.named), "Reading")
+        own = self._run_jobs(modules, "Analysing jobs")
+        callers = self._run_callers(modules, own)
+        libraries = self._run_libraries(modules, [*own, *callers])
+
+        in_scope = {*map(relative, modules), *(file for checked in own for file in checked.reach.files)}
+        unreadable |= {path: why for checked in own for path, why in checked.unreadable.items()}
+        unreadable |= {relative(checked.path): checked.failure for checked in (*libraries, *own) if checked.failure}
+        unreadable |= {relative(folder): why for folder, why in self._project.unlisted}
+        asked_for = set(map(relative, self.named))
+        skipped = [Skipped(path, reason, path in asked_for) for path, reason in sorted(unreadable.items())]
+
+        results = (*own, *callers, *libraries)
+        gaps = [gap for checked in results for gap in checked.gaps]
+        gaps += (f"{relative(one.path)} may use these files: {one.failure}." for one in callers if one.failure)
+        self.modules = modules
+        self._in_doubt = set(unreadable)
+        for checked in results:
+            if checked.gaps or checked.failure or checked.unreadable:
+                self._in_doubt |= {relative(checked.path), *checked.reach.files}
+        return Audit(
+            files=Files(len(in_scope - unreadable.keys()), skipped),
+            findings=_one_for_each_fault(
+                one for checked in results for one in checked.findings if one.path in in_scope
+            ),
+            jobs=[checked.job for checked in (*own, *callers) if checked.job],
+            gaps=list(dict.fromkeys(gaps)),
+        )
+
+    def settles(self, file: Path) -> bool:
+        """Whether a finding that the run did not give in this file is really absent.
+
+        It may not be if the analysis was cut short, or if a job outside the scan uses the file.
+        """
+        if file not in self.modules or self._project.relative(file) in self._in_doubt:
+            return False
+        return self._is_whole or all(user in self.modules for user in self._project.importers([file]))
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        return all(file in self.modules for file in self._project.all_files() if file.suffix == ".py")
+
+    def _load(self, files: list[Path], stage: str) -> tuple[dict[Path, ir.Module], dict[str, str]]:
+        store = self.checker.store
+        store.preload(files, lambda done, total: self.on_progress(stage, done, total))
+        loaded = {file: store.load(file) for file in files}
+        return (
+            {file: module for file, module in loaded.items() if isinstance(module, ir.Module)},
+            {self._project.relative(file): why.reason for file, why in loaded.items() if isinstance(why, Unreadable)},
+        )
+
+    def _run_jobs(self, modules: dict[Path, ir.Module], stage: str, most: int | None = None) -> list[Checked]:
+        scripts = [file for file, module in modules.items() if is_entry_point(file, module)][:most]
+        launches = find_launches(self._project, scripts)
+        results = list(self._counted(stage, self.checker.jobs(scripts, launches), len(scripts)))
+        imported = {
+            file for checked in results for file in checked.reach.files - {self._project.relative(checked.path)}
+        }
+        # A module that does some work when it is imported is not a job for that.
+        return [
+            checked
+            for checked in results
+            if has_main_guard(modules[checked.path])
+            or launches[checked.path]
+            or self._project.relative(checked.path) not in imported
+        ]
+
+    def _run_callers(self, modules: dict[Path, ir.Module], own: list[Checked]) -> list[Checked]:
+        explained = {file for checked in own if checked.job and checked.job.trains for file in checked.reach.files}
+        unexplained = [file for file in modules if self._project.relative(file) not in explained]
+        others = [file for file in self._project.importers(unexplained) if file not in modules] if unexplained else []
+        candidates, _ = self._load(others, "Reading callers")
+        wanted = set(map(self._project.relative, unexplained))
+        results = self._run_jobs(candidates, "Analysing callers", MOST_CALLERS)
+        return [checked for checked in results if checked.failure or checked.reach.files & wanted]
+
+    def _run_libraries(self, modules: dict[Path, ir.Module], jobs: list[Checked]) -> list[Checked]:
+        reached = Reach()
+        for checked in jobs:
+            reached.files |= checked.reach.files
+            reached.functions |= checked.reach.functions
+        rest = [file for file, module in modules.items() if not reached.covers(self._project.relative(file), module)]
+        return list(self._counted("Analysing the rest", self.checker.libraries(rest, reached), len(rest)))
+
+    def _counted(self, stage: str, results: Iterator[Checked], total: int) -> Iterator[Checked]:
+        for done, checked in enumerate(results, 1):
+            self.on_progress(stage, done, total)
+            yield checked
+
+
+def _one_for_each_fault(findings: Iterable[Finding]) -> list[Finding]:
+    """Of a fault that several jobs or paths reach, the firmest account is kept."""
+
+    def firmness(finding: Finding) -> tuple[int, int, int]:
+        return (
+            SEVERITY_ORDER.index(finding.severity),
+            CONFIDENCE_ORDER.index(finding.confidence),
+            len(finding.conditions),
+        )
+
+    best: dict[tuple[str, str, int, str | None], Finding] = {}
+    for finding in sorted(findings, key=firmness):
+        best.setdefault((finding.rule, finding.path, finding.line, finding.subject), finding)
+    return list(best.values())
