@@ -1,0 +1,114 @@
+name: training-auditor
+description: Finds the memory and process mistakes that a change brings into PyTorch training code, and reviews it.
+
+inputs:
+  paths:
+    description: Files and folders to report on, one on each line.
+    default: "."
+  base:
+    description: Report only what is new since the merge base with this commit. Empty reports everything.
+    default: ${{ github.event.pull_request.base.sha }}
+  fail-on:
+    description: The lowest severity that fails the job (error, warning, note or never). Empty takes the settings'.
+    default: ""
+  review:
+    description: "`true` comments on the pull request. `false` writes annotations and a job summary, and needs no token."
+    default: ${{ github.event_name == 'pull_request' || github.event_name == 'workflow_run' }}
+  audit-file:
+    description: A saved audit to publish in place of a scan. Its findings do not fail the job.
+    default: ""
+  token:
+    description: A token that may write to pull requests. Only the step that comments is given it.
+    default: ${{ github.token }}
+
+outputs:
+  audit-file:
+    description: The path of the scan's JSON audit.
+    value: ${{ steps.scan.outputs.audit-file }}
+
+# The working folder may hold the change's files. PYTHONSAFEPATH keeps Python from importing any of them.
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v6
+      with:
+        python-version: "3.12"
+        update-environment: false
+
+    - id: install
+      name: Install training-auditor
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+        PYTHONSAFEPATH: "1"
+      run: |
+        folder="$RUNNER_TEMP/training-auditor"
+        "$PYTHON" -m venv "$folder/venv"
+        "$folder/venv/bin/python" -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
+        echo "audit=$folder/venv/bin/audit" >> "$GITHUB_OUTPUT"
+
+    - id: scan
+      name: Scan
+      if: inputs.audit-file == ''
+      shell: bash
+      env:
+        AUDIT: ${{ steps.install.outputs.audit }}
+        BASE: ${{ inputs.base }}
+        FAIL_ON: ${{ inputs.fail-on }}
+        HEAD_COMMIT: ${{ github.event.pull_request.head.sha }}
+        PATHS: ${{ inputs.paths }}
+        PYTHONSAFEPATH: "1"
+      run: |
+        # The default checkout is a merge commit, whose line numbers are not those that comments refer to.
+        if [ -n "$HEAD_COMMIT" ] && [ "$(git rev-parse HEAD)" != "$HEAD_COMMIT" ]; then
+          echo "::error::Check out the pull request's head: give actions/checkout 'ref: $HEAD_COMMIT' and 'fetch-depth: 0'."
+          exit 2
+        fi
+        file="$RUNNER_TEMP/training-auditor/audit.json"
+        arguments=(--root . --format json --output "$file")
+        if [ -n "$BASE" ]; then arguments+=("--diff=$BASE"); fi
+        if [ -n "$FAIL_ON" ]; then arguments+=("--fail-on=$FAIL_ON"); fi
+        arguments+=(--)
+        while read -r path; do
+          if [ -n "$path" ]; then arguments+=("$path"); fi
+        done <<< "$PATHS"
+
+        rm -f "$file"
+        status=0
+        "$AUDIT" scan "${arguments[@]}" || status=$?
+        if [ ! -f "$file" ]; then exit 2; fi
+        printf 'audit-file=%s\nstatus=%s\n' "$file" "$status" >> "$GITHUB_OUTPUT"
+
+    - name: Review
+      if: inputs.review == 'true'
+      shell: bash
+      env:
+        AUDIT: ${{ steps.install.outputs.audit }}
+        FILE: ${{ inputs.audit-file || steps.scan.outputs.audit-file }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+        PYTHONSAFEPATH: "1"
+      run: |
+        "$AUDIT" review -- "$FILE"
+
+    - name: Annotate
+      if: inputs.review != 'true'
+      shell: bash
+      env:
+        AUDIT: ${{ steps.install.outputs.audit }}
+        FILE: ${{ inputs.audit-file || steps.scan.outputs.audit-file }}
+        PYTHONSAFEPATH: "1"
+      run: |
+        # An audit that failed is still shown in both forms before it fails the step.
+        status=0
+        "$AUDIT" report --format github --fail-on never -- "$FILE" || status=$?
+        "$AUDIT" report --format markdown --fail-on never -- "$FILE" >> "$GITHUB_STEP_SUMMARY" || status=$?
+        exit "$status"
+
+    - name: Give the scan's exit status
+      if: inputs.audit-file == ''
+      shell: bash
+      env:
+        STATUS: ${{ steps.scan.outputs.status }}
+      run: |
+        exit "$STATUS"

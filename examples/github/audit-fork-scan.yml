@@ -1,0 +1,30 @@
+# Scans pull requests, those from forks too, without write access. audit-fork-review.yml posts the result.
+# Copy both to .github/workflows/, and replace OWNER/training-auditor@COMMIT.
+name: Training audit scan
+
+on: pull_request
+
+permissions:
+  contents: read
+
+jobs:
+  scan:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          ref: ${{ github.event.pull_request.head.sha }}
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: OWNER/training-auditor@COMMIT
+        with:
+          review: false
+      # Findings fail the step above, and that is when the audit is needed most.
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: training-audit
+          path: ${{ runner.temp }}/training-auditor/audit.json
+          if-no-files-found: error
+          retention-days: 1

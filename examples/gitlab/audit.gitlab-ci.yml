@@ -1,0 +1,35 @@
+# Reviews merge requests. Add this job to .gitlab-ci.yml, and replace the address in AUDITOR_SOURCE.
+# Comments need a masked variable GITLAB_TOKEN: an access token with the `api` scope. Without it, as in a fork's
+# pipeline, the findings appear in the log and in the Code Quality report.
+training-audit:
+  image: python:3.12
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  # Two jobs at once could both post the same comment.
+  resource_group: training-audit-$CI_MERGE_REQUEST_IID
+  # The project's own before_script and cache could run the change's code next to the token.
+  inherit:
+    default: false
+  needs: []
+  variables:
+    AUDITOR_SOURCE: git+https://example.com/OWNER/training-auditor.git@COMMIT
+    GIT_DEPTH: "0"
+    # Keeps Python from importing the change's files.
+    PYTHONSAFEPATH: "1"
+  before_script:
+    - python -m pip install --quiet "$AUDITOR_SOURCE"
+  script:
+    # A merged-results pipeline starts on a merge commit, and comments refer to the lines of the head.
+    - git checkout --quiet --detach "${CI_MERGE_REQUEST_SOURCE_BRANCH_SHA:-$CI_COMMIT_SHA}"
+    - rm -f audit.json gl-code-quality-report.json
+    - status=0
+    - audit scan --root . --diff "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --format json --output audit.json || status=$?
+    - audit report audit.json --fail-on never --format gitlab --output gl-code-quality-report.json
+    - audit report audit.json --fail-on never
+    - if [ -n "${GITLAB_TOKEN:-}" ]; then audit review audit.json; else echo "No GITLAB_TOKEN, so no comments."; fi
+    - exit "$status"
+  artifacts:
+    when: always
+    paths: [audit.json]
+    reports:
+      codequality: gl-code-quality-report.json

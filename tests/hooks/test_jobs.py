@@ -1,0 +1,136 @@
+"""The action's shell steps and the GitLab job's script, run against servers on loopback."""
+
+import json
+import os
+import shutil
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.hooks.runner import Job, expand, read
+from tests.review.fake_github import FakeGitHub
+from tests.review.fake_gitlab import FakeGitLab
+from tests.review.fake_host import TOKEN
+
+
+def inputs_in(workflow):
+    (job,) = read(f"examples/github/{workflow}")["jobs"].values()
+    return next(step.get("with", {}) for step in job["steps"] if step["uses"].startswith("OWNER/"))
+
+
+def places(server):
+    return [(comment.path, comment.last) for comment in server.inline()]
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory, environment, clone, traps):
+    """The steps up to the install, run once, in a folder of traps."""
+    workspace = tmp_path_factory.mktemp("workspace")
+    for name, text in traps.items():
+        (workspace / name).write_text(text)
+    runner = environment | {"GITHUB_ACTION_PATH": str(clone)}
+    job = Job(workspace, tmp_path_factory.mktemp("temp"), runner, {"event_name": "push", "event": {}})
+    assert job.use_action(until="install") == 0, job.log
+    assert list(workspace.glob("*.ran")) == []
+    return job.steps
+
+
+@pytest.fixture
+def github(change):
+    with closing(FakeGitHub(change)) as server:
+        yield server
+    assert server.crashes == []
+
+
+@pytest.fixture
+def start(installed, github, change, environment, tmp_path_factory):
+    def job(event_name="pull_request", event=None, workspace=change.folder):
+        temp, head = tmp_path_factory.mktemp("temp"), change.sha("change")
+        pull = {"pull_request": {"number": 7, "head": {"sha": head}, "base": {"sha": change.sha("main")}}}
+        runner = environment | github.environment(temp, head)
+        # A workflow's token is in the `github` context, not in the environment.
+        del runner["GITHUB_TOKEN"]
+        context = {"event_name": event_name, "event": pull if event is None else event, "token": TOKEN}
+        return Job(workspace, temp, runner, context, dict(installed))
+
+    return job
+
+
+def test_a_pull_request_gets_one_comment_on_what_it_brought(start, github):
+    job = start()
+    assert job.use_action(inputs_in("audit.yml")) == 1, job.log
+    assert places(github) == [("train.py", 10)], job.log
+    assert TOKEN not in job.log
+
+
+def test_a_fork_is_scanned_in_one_job_and_reviewed_in_another(start, github, change, tmp_path):
+    scan = start()
+    assert scan.use_action(inputs_in("audit-fork-scan.yml")) == 1, scan.log
+    assert "::warning title=load-without-map-location,file=train.py,line=10," in scan.log
+    assert "Found 1 new warning" in scan.summary
+    assert github.requests == []
+
+    run = {"head_repository": {"full_name": "fork/model"}, "head_branch": "change", "head_sha": change.sha("change")}
+    (tmp_path / "empty").mkdir()
+    review = start("workflow_run", {"workflow_run": run}, tmp_path / "empty")
+    upload = read("examples/github/audit-fork-scan.yml")["jobs"]["scan"]["steps"][-1]["with"]
+    download = read("examples/github/audit-fork-review.yml")["jobs"]["review"]["steps"][0]["with"]
+    assert upload["name"] == download["name"]
+    artifact = Path(expand(download["path"], review.context))
+    artifact.mkdir()
+    shutil.copy(expand(upload["path"], scan.context), artifact)
+
+    assert review.use_action(inputs_in("audit-fork-review.yml")) == 0, review.log
+    assert places(github) == [("train.py", 10)], review.log
+
+
+def test_a_push_reports_everything_and_fail_on_decides_the_status(start, github):
+    job = start("push", {})
+    assert job.use_action({"fail-on": "error", "paths": "\n  train.py\n"}) == 0, job.log
+    assert "Found 2 warnings" in job.summary
+    assert github.requests == []
+
+
+def test_a_review_that_is_not_delivered_fails_the_job(start, github):
+    assert start().use_action({"token": "expired-token", "fail-on": "never"}) != 0
+    assert github.requests
+    assert github.comments == []
+
+
+def test_another_commit_than_the_head_is_refused(start, github, change):
+    change.git("checkout", "-q", "main")
+    job = start()
+    assert job.use_action() == 2
+    assert "Check out the pull request's head" in job.log
+    assert github.requests == []
+
+
+@pytest.mark.parametrize("name", ["paths", "base", "fail-on", "audit-file"])
+def test_an_input_is_text_and_a_wrong_one_fails_the_job(start, name):
+    job = start()
+    assert job.use_action({name: '--help"; touch a.ran; $(touch b.ran)', "review": False}) == 2
+    assert "$(touch b.ran)" in job.log
+
+
+@pytest.mark.parametrize("has_token", [True, False])
+def test_the_gitlab_job(installed, change, environment, tmp_path, has_token):
+    job = read("examples/gitlab/audit.gitlab-ci.yml")["training-audit"]
+    head, base = change.sha("change"), change.sha("main")
+    change.git("checkout", "-q", "main")
+    change.commit({"notes.txt": "The target branch moved on.\n"})
+    change.git("checkout", "-q", "--detach")
+    change.git("merge", "-q", "--no-edit", "change")
+    programs = Path(installed["install"]["outputs"]["audit"]).parent
+    with closing(FakeGitLab(change)) as gitlab:
+        variables = environment | job["variables"] | gitlab.environment(tmp_path, head, merge=change.sha("HEAD"))
+        variables |= {"CI_MERGE_REQUEST_DIFF_BASE_SHA": base, "PATH": f"{programs}{os.pathsep}{environment['PATH']}"}
+        if not has_token:
+            del variables["GITLAB_TOKEN"]
+        command = ["bash", "-eo", "pipefail", "-c", "\n".join(job["script"])]
+        done = subprocess.run(command, cwd=change.folder, env=variables, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, gitlab.crashes) == (1, []), done.stderr
+    assert places(gitlab) == [("train.py", 10)] * has_token, done.stderr
+    (entry,) = json.loads((change.folder / job["artifacts"]["reports"]["codequality"]).read_bytes())
+    assert entry["location"] == {"path": "train.py", "lines": {"begin": 10, "end": 10}}
