@@ -193,6 +193,8 @@ class ModelLoaded(Event):
     device_map: Value
     # No map was given, and quantised weights go to the current device.
     implied: Condition
+    # Where the map was written, for each way of getting one.
+    written_at: list[tuple[Condition, Location]]
 
 
 @dataclass(eq=False)

@@ -69,7 +69,9 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
         ):
             continue
         run = next((loop for loop in reversed(_loops_around(store)) if loop in loops.training), None)
-        unbounded = run is not None and run in outlived and not _is_emptied(timeline, store, run)
+        # A function that no job calls may be one short part of a longer run, and its variables end with it.
+        is_brief = timeline.library and "." not in container.holder
+        unbounded = run is not None and run in outlived and not is_brief and not _is_emptied(timeline, store, run)
         occasional = bool(branches[store.at])
         limited = container.measured or any(branch.name == "limit" for branch in branches[store.at])
         if (occasional and limited) or (step_loop.short and step_loop is run):

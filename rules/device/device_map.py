@@ -62,9 +62,7 @@ def _spread(timeline: Timeline, load: ModelLoaded) -> Fault | None:
             severity: Severity = "warning" if scenario.firm and timeline.trains else "note"
             message = f'`device_map="{value.value}"` spreads each rank\'s copy of the model over every GPU'
             cost = "Each GPU holds a context and a part of the model for every rank. Accelerate refuses to train it."
-            elsewhere = value.at and not load.at.contains(value.at)
-            origin = Link(load, "the map is set here", value.at, first=True) if elsewhere else None
-            return _fault(timeline, load, scenario, severity, message, cost, origin)
+            return _fault(timeline, load, scenario, severity, message, cost)
     return None
 
 
@@ -106,11 +104,13 @@ def _fault(
     severity: Severity,
     message: str,
     cost: str,
-    *more: Link | None,
+    *more: Link,
 ) -> Fault | None:
     if (not timeline.trains and not scenario.firm) or (timeline.library and scenario.hypothetical):
         return None
     at = load.argument("device_map")
+    elsewhere = [place for when, place in load.written_at if when & scenario.when and not load.at.contains(place)]
+    origin = Link(load, "the map is set here", elsewhere[0], first=True) if elsewhere else None
     return Fault(
         at=at,
         severity=severity,
@@ -118,7 +118,7 @@ def _fault(
         message=message,
         cost=cost,
         fix="Remove `device_map`. DeepSpeed places the partitions itself." if severity == "error" else None,
-        chain=timeline.chain(scenario.link, *more, Link(load, "runs on every rank", at, traced=True)),
+        chain=timeline.chain(scenario.link, origin, *more, Link(load, "runs on every rank", at, traced=True)),
         conditions=timeline.conditions_of(scenario, load),
         witnesses=[load.at],
         patch=_remap(timeline, load, scenario, under_zero3=severity == "error"),

@@ -24,9 +24,7 @@ def _fault(timeline: Timeline, kept: Accumulation) -> Fault:
         cost += " No backward pass frees these tensors' graphs, so each also keeps its step's activations."
     if kept.may_be_emptied:
         cost += " Code that the scan saw no call of, or could not follow, may empty it."
-    # A function that no job calls may be one short part of a longer run.
-    brief = (kept.single_pass and not attached) or (timeline.library and "." not in container.holder)
-    doubtful = kept.occasional or kept.may_be_emptied or brief
+    doubtful = kept.occasional or kept.may_be_emptied or (kept.single_pass and not attached)
     made = Link(store, "made once, and never emptied", container.made_at, first=True) if container.made_at else None
     return Fault(
         at=store.at,

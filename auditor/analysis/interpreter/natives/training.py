@@ -127,7 +127,12 @@ def _load_pretrained(m: Machine, arguments: Arguments) -> Value:
     model = classes.blank(m, cls) if isinstance(cls, Class) else Unknown(role="model")
     model.slots.values[models.TRAINING] = FALSE
     device_map = choose((when, _device_map(m, one)) for when, one in options(arguments.get(1)))
-    m.emit(ModelLoaded(m.now(), model, device_map, truth(m, arguments.get(2))))
+    written_at = [
+        (when, at)
+        for when, one in options(arguments.get(1))
+        if (at := one.made_at if isinstance(one, Container) else one.at if isinstance(one, Const) else None)
+    ]
+    m.emit(ModelLoaded(m.now(), model, device_map, truth(m, arguments.get(2)), written_at))
     return model
 
 
