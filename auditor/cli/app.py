@@ -7,8 +7,11 @@ import typer
 from auditor import __version__
 from auditor.cli.dryrun import DryRunCommand, dryrun
 from auditor.cli.explain import explain
+from auditor.cli.fix import fix
 from auditor.cli.gpus import gpus
 from auditor.cli.jobs import jobs
+from auditor.cli.report import report
+from auditor.cli.review import review
 from auditor.cli.rules import rules
 from auditor.cli.scan import scan
 from auditor.cli.streams import show
@@ -43,5 +46,6 @@ def audit(
 
 app.command()(scan)
 app.command(cls=DryRunCommand)(dryrun)
-for command in (gpus, jobs, rules, explain):
+app.command(cls=DryRunCommand)(fix)
+for command in (gpus, review, report, jobs, rules, explain):
     app.command()(command)
