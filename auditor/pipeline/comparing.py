@@ -4,7 +4,7 @@ import dataclasses
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -136,12 +136,22 @@ class Comparison:
         if any(self._root.is_relative_to(path) for path in self._named()):
             named = [tree]
         flagged = [tree / one.path for one in self._now if ".." not in Path(one.path).parts]
-        changed = [
-            file
-            for file in files
-            if file.suffix == ".py" and read_bytes(file) != read_bytes(self._root / file.relative_to(tree))
-        ]
-        return list(dict.fromkeys([*filter(os.path.lexists, named), *filter(is_file, flagged), *changed]))
+        return list(
+            dict.fromkeys([*filter(os.path.lexists, named), *filter(is_file, flagged), *self._origins(tree, files)])
+        )
+
+    def _origins(self, tree: Path, files: list[Path]) -> Iterator[Path]:
+        """The files of the base that have changed since, and that held the code of one of today's findings."""
+        sites = {self._sites.of(finding) for finding in self._audit.findings}
+        base = Sites(tree, self._survey.checker.store)
+        for file in files:
+            path = file.relative_to(tree).as_posix()
+            content = read_bytes(file) if file.suffix == ".py" else None
+            if not isinstance(content, bytes) or content == read_bytes(self._root / path):
+                continue
+            mentioned = [site for site in sites if site.word.encode() in content]
+            if mentioned and (outline := base.outline(path)) and any(map(outline.contexts_of, mentioned)):
+                yield file
 
     def _forget_unused(self, before: list[Related]) -> None:
         remaining = Counter((old.path, old.message) for old in before)
