@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.review.fake_host import Repository
+from tests.review.comments.fake_host import Repository
 from tests.tools import CHECKOUT
 
 PUBLISHED = ("auditor", "rules", "templates", "pyproject.toml", "README.md", "action.yml", ".pre-commit-hooks.yaml")

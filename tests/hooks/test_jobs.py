@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.hooks.runner import Job, expand, read
-from tests.review.fake_github import FakeGitHub
-from tests.review.fake_gitlab import FakeGitLab
-from tests.review.fake_host import TOKEN
+from tests.review.comments.fake_github import FakeGitHub
+from tests.review.comments.fake_gitlab import FakeGitLab
+from tests.review.comments.fake_host import TOKEN
 
 
 def inputs_in(workflow):

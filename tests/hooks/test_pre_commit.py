@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from tests.review.fake_host import Repository
+from tests.review.comments.fake_host import Repository
 from tests.tools import CHECKOUT
 
 
