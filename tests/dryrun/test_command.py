@@ -91,7 +91,9 @@ def test_what_the_scan_cannot_see_is_reported_by_the_run_and_can_be_silenced(aud
     seen = {(f["rule"], f["origin"], f["verdict"], f["line"]) for f in result["findings"]}
     assert seen == {("retained-graph", "scan", "confirmed", 11), ("memory-growth", "run", "confirmed", 12)}
     assert (result["suppressed"], done.returncode) == (1, 1)
-    assert result["run"]["notes"] == ["`recent` grew during these steps, but stops at 9 entries."]
+    bounded, silenced = result["run"]["notes"]
+    assert bounded == "`recent` grew during these steps, but stops at 9 entries."
+    assert silenced.startswith("A comment silences what the run confirmed at train.py:13:")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Turns tests of values into conditions. Tests of one value agree with each other."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from auditor.analysis.conditions import (
@@ -10,12 +10,12 @@ from auditor.analysis.conditions import (
     NEVER,
     RANK_ZERO,
     Condition,
-    any_of,
     certain,
     new_condition,
 )
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import (
+    LARGEST_CONDITION,
     MISSING,
     NONE,
     Const,
@@ -69,7 +69,7 @@ def truth(m: Machine, value: Value) -> Condition:
 
 
 def passes(m: Machine, value: Value, test: Test) -> Condition:
-    return any_of(when & _passes(m, option, test) for when, option in options(value))
+    return _any(when & _passes(m, option, test) for when, option in options(value))
 
 
 def compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
@@ -77,12 +77,20 @@ def compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
         return ~compare(m, left, _NEGATIONS[operator], right)
     if len(options(left)) > 1 and len(options(right)) > 1 and len(options(left)) * len(options(right)) > 6:
         return new_condition()
-    return any_of(
+    return _any(
         when & _compare(m, one, "==" if operator == "is" else operator, other)
         for first, one in options(left)
         for second, other in options(right)
         if (when := first & second)
     )
+
+
+def _any(conditions: Iterable[Condition]) -> Condition:
+    """Cut down at each step, since a disjunction of many can be exponentially larger than its parts."""
+    result = NEVER
+    for condition in conditions:
+        result = (result | condition).within(2 * LARGEST_CONDITION)
+    return result
 
 
 def _compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
@@ -109,7 +117,7 @@ def _contains(m: Machine, container: Value, item: Value) -> Condition:
             return _passes(m, container, ("contains", item.value))
         return truth(m, m.symbol((item, "in", container)))
     if container.kind != "dict":
-        found = any_of(when & compare(m, item, "==", member) for when, member in container.items[:32])
+        found = _any(when & compare(m, item, "==", member) for when, member in container.items[:32])
         return found if container.exact and len(container.items) <= 32 else new_condition()
     if not isinstance(item, Const):
         return new_condition() if container.entries.values or not container.exact else NEVER
@@ -151,7 +159,7 @@ def _has_items(container: Container) -> Condition:
     if not container.exact:
         return new_condition()
     present = (~when_equal(entry, MISSING) for entry in container.entries.values.values())
-    return any_of(when for when, _ in container.items) | any_of(present)
+    return _any(when for when, _ in container.items) | _any(present)
 
 
 def _rank_passes(m: Machine, rank: Rank, test: Test) -> Condition:
