@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from auditor.model.audit import Audit
-from auditor.model.finding import Finding
+from auditor.model.finding import Finding, Related
 from auditor.report.chain import Sources
 from auditor.report.markdown.findings import bullets, described, place, sentence
 from auditor.report.markdown.inert import code, fenced, prose
@@ -53,9 +53,16 @@ def fixed_text(text: str, audit: Audit) -> str:
 
 
 def summary_text(
-    audit: Audit, entries: list[Entry], sources: Sources, *, files_url: str, fixed: int, notes: list[str]
+    audit: Audit,
+    entries: list[Entry],
+    sources: Sources,
+    *,
+    files_url: str,
+    fixed: int,
+    notes: list[str],
+    unused: list[Related],
 ) -> str:
-    """`notes` are sentences."""
+    """`notes` are sentences, and `unused` the suppression comments of the change that silence nothing."""
     summary = summarise(audit)
     if entries:
         headline = f"{count(len(entries), 'finding')} in this change"
@@ -75,6 +82,9 @@ def summary_text(
     if summary.caveats:
         blocks.append(f"**Incomplete.** {prose(' '.join(summary.caveats))}")
         blocks.append(bullets([prose(shortened(omission.text, LONGEST_NOTE)) for omission in omissions_of(audit)]))
+    if unused:
+        lines = [f"{place(at.path, at.line)} {sentence(shortened(at.message, LONGEST_NOTE))}" for at in unused]
+        blocks += ["**Unused suppressions:**", bullets(lines)]
     text = _fitted("\n\n".join(filter(None, blocks)), LONGEST_SUMMARY // 3)
     room = LONGEST_SUMMARY - len(text.encode())
     return "\n\n".join((text, *_listed(entries, sources, f"{files_url}/{audit.commit}", room)))

@@ -73,7 +73,12 @@ class Planner:
 
         summaries = (one for one in comments if not one.inline and one.body.startswith(SUMMARY_MARKER))
         plan.summary_comment = old = next(summaries, None)
-        if old or plan.entries or posted or self._left_part_of_the_change_unread():
+        unused = [
+            at
+            for at in self._audit.unused_suppressions
+            if self._audit.compared_with is not None or self._diff.of(at.path).edited(at.line, at.end_line)
+        ]
+        if old or plan.entries or posted or unused or self._left_part_of_the_change_unread():
             text = bodies.summary_text(
                 self._audit,
                 plan.entries,
@@ -81,6 +86,7 @@ class Planner:
                 files_url=self._change.files_url,
                 fixed=len(fixed),
                 notes=plan.notes,
+                unused=unused,
             )
             plan.summary = None if old and old.body.split() == text.split() else text
         return plan

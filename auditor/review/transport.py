@@ -1,5 +1,6 @@
 """HTTP to the one configured host: rate limits, retries and pages."""
 
+import ssl
 import time
 from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
@@ -83,7 +84,7 @@ class Transport:
             what = f"{method} {url.host}{url.path}"
             response = None
             try:
-                response = self._client.request(method, url, json=body)
+                response = self._client.request(method, url, json=body, follow_redirects=False)
             except httpx.RequestError as error:
                 problem = f"{what} failed: {error or type(error).__name__}"
             else:
@@ -118,7 +119,15 @@ def open_client(api_url: str, headers: Mapping[str, str], timeout: float) -> htt
     if url.scheme not in ("http", "https") or not url.host or url.userinfo:
         raise UsageError("the API address must start with https:// or http://, and hold no user name or password")
     agent = {"User-Agent": f"training-auditor/{__version__}"}
-    return httpx.Client(base_url=url, headers={**headers, **agent}, timeout=timeout, follow_redirects=False)
+    try:
+        # Loading certificates is slow, and plain HTTP needs none: an empty context trusts no one.
+        trust = httpx.create_ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return httpx.Client(base_url=url, headers={**headers, **agent}, timeout=timeout, verify=trust)
+    except OSError as error:
+        raise UsageError(f"cannot load the certificates (see SSL_CERT_FILE): {error.strerror or error}") from None
+    except (ValueError, ImportError, httpx.InvalidURL):
+        # The cause would quote the proxy's address, with its password.
+        raise UsageError("cannot use the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY") from None
 
 
 def _decode(response: httpx.Response, shape: type[T]) -> T:

@@ -15,6 +15,7 @@ def no_inherited_ci(monkeypatch):
         if name.startswith(("GITHUB_", "GITLAB_", "GH_", "CI_", "GIT_", "AUDIT_REVIEW_")) or "proxy" in name.lower():
             monkeypatch.delenv(name)
     monkeypatch.setenv("NO_PROXY", "*")
+    monkeypatch.setenv("GIT_DEFAULT_REF_FORMAT", "files")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
 

@@ -62,7 +62,7 @@ class FakeGitLab(FakeHost):
         return Answer(200, {"state": "opened" if self.open else "merged", "sha": self.head(), "changes_count": count})
 
     def _version(self):
-        start, head = self.repository.git("rev-parse", "main", "change").split()
+        start, head = self.repository.sha("main"), self.head()
         base = self.repository.git("merge-base", "main", "change").strip()
         return {"base_commit_sha": base, "start_commit_sha": start, "head_commit_sha": head}
 

@@ -17,11 +17,11 @@ class Repository:
     def __init__(self, folder, environment):
         self.folder, self.environment = folder, environment
         folder.mkdir(parents=True)
-        self.git("init", "-q", "-b", "main")
+        self.git("init", "-q", "--template=", "-b", "main")
 
     def git(self, *arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
-        command = ["git", *identity, *arguments]
+        command = ["git", *identity, "-c", "maintenance.auto=false", *arguments]
         done = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, check=True)
         return done.stdout.decode()
 
@@ -43,7 +43,9 @@ class Repository:
         return self.commit(after)
 
     def sha(self, name):
-        return self.git("rev-parse", name).strip()
+        """Of a branch, or of HEAD. Read from its file, as the servers ask on every request."""
+        text = (self.folder / ".git" / (name if name == "HEAD" else f"refs/heads/{name}")).read_text().strip()
+        return self.sha(text.rpartition("/")[2]) if text.startswith("ref:") else text
 
     def changed_files(self):
         fields = iter(self.git("diff", "-M", "-z", "--name-status", "main...change").split("\0")[:-1])
@@ -144,7 +146,7 @@ class FakeHost:
         return self.repository.sha("change")
 
     def files(self):
-        if (commits := self.repository.git("rev-parse", "main", "change")) not in self._files:
+        if (commits := (self.repository.sha("main"), self.head())) not in self._files:
             self._files[commits] = self.repository.changed_files()
         return self._files[commits]
 

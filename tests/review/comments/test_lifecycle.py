@@ -87,6 +87,13 @@ def test_a_clean_change_gets_no_comment(job):
     assert job.writes_of_a_review() == []
 
 
+def test_a_suppression_that_silences_nothing_is_in_the_summary(job, host):
+    job.open(FIXED.replace('"cpu"))', '"cpu"))  # audit: ignore[load-without-map-location] one GPU'))
+    job.review()
+    (summary,) = host.comments
+    assert f"**Unused suppressions:**\n\n- `train.py:{LOAD_LINE}`" in summary.body
+
+
 def test_a_finding_that_returns_reopens_its_comment(job, host, repository):
     job.open()
     for script in (FIXED, BUGGY):

@@ -120,6 +120,12 @@ def test_a_wrong_github_environment(job, changes, complaint):
 
 
 @only_github
+def test_missing_certificates(job, host, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(job.folder / "missing.pem"))
+    assert_refused(job, {"GITHUB_API_URL": host.url.replace("http", "https")}, "SSL_CERT_FILE")
+
+
+@only_github
 def test_a_push_event_has_no_pull_request(job):
     (job.folder / "push.json").write_text('{"ref": "refs/heads/main"}')
     assert_refused(job, {"GITHUB_EVENT_PATH": str(job.folder / "push.json")}, "names no pull request")
