@@ -25,6 +25,16 @@ class Files(Struct):
     skipped: list[Skipped] = []
 
 
+class Scope(Struct, frozen=True):
+    """What a scan was asked to look at. The root itself is `.`."""
+
+    paths: tuple[str, ...]
+    rules: tuple[str, ...]
+
+    def holds(self, path: str) -> bool:
+        return any(named in (".", path) or path.startswith(f"{named}/") for named in self.paths)
+
+
 class RuleText(Struct, frozen=True, kw_only=True):
     """A rule's documentation. Prose is plain text with `code` in backticks; a blank line starts a paragraph."""
 
@@ -56,6 +66,7 @@ class Audit(Struct, kw_only=True):
     # The name of the root folder, and its git commit if it has one.
     project: str = ""
     commit: str | None = None
+    scope: Scope | None = None
     files: Files = msgspec.field(default_factory=Files)
     findings: list[Finding] = []
     suppressed: int = 0

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from auditor.model.audit import Audit
+from auditor.model.audit import Audit, Scope
 from auditor.model.errors import UsageError
 from auditor.pipeline.assembly import complete, embed
 from auditor.pipeline.checking import Checker
@@ -66,6 +66,9 @@ def scan(
         checker = Checker(project, store, rules, assumed, workers)
         survey = Survey(checker, named, on_progress or (lambda stage, done, total: None))
         audit = survey.run()
+        audit.scope = Scope(
+            tuple(map(project.relative, named or [project.default_path])), tuple(rule.id for rule in rules)
+        )
         if not any(rule.check for rule in rules):
             audit.gaps.append("None of the selected rules is one that a scan checks.")
         if suppress:

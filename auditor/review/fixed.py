@@ -45,8 +45,11 @@ def doubt_about(marker: Marker, audit: Audit, diff: Diff) -> str | None:
     analysed = {job.path for job in audit.jobs}
     if any(diff.of(path).lines and path not in analysed for path in marker.jobs):
         return "its job was not analysed"
-    # Silence about the same code comes from a narrower choice of rules or paths.
-    if marker.commit == audit.commit or (marker.code and marker.code == _code(marker.paths, diff)):
+    if audit.scope and marker.rule not in audit.scope.rules:
+        return "its rule was not run"
+    # Silence about the same code comes from a narrower choice of paths, or from a fix in another file.
+    covered = audit.scope and all(map(audit.scope.holds, marker.paths))
+    if marker.commit == audit.commit or (not covered and marker.code and marker.code == _code(marker.paths, diff)):
         return "the files in its chain of evidence have not changed"
     return None
 

@@ -44,14 +44,15 @@ class Project:
         self._excluded = Ignores.excluding(self.root, settings.exclude)
         self._listings: dict[Path, tuple[list[Path], list[tuple[Path, str]]]] = {}
 
-    def python_files(self, paths: Iterable[Path]) -> list[Path]:
-        """Each path that is not a folder, whatever its name or state, and the Python files under each that is.
+    @property
+    def default_path(self) -> Path:
+        """The current folder, or the root when that is elsewhere."""
+        return Path.cwd() if Path.cwd().is_relative_to(self.root) else self.root
 
-        No paths stand for the current folder, or for the root when that is elsewhere.
-        """
-        default = Path.cwd() if Path.cwd().is_relative_to(self.root) else self.root
+    def python_files(self, paths: Iterable[Path]) -> list[Path]:
+        """Each path that is not a folder, whatever its name or state, and the Python files under each that is."""
         found: set[Path] = set()
-        for path in [absolute(path) for path in paths] or [default]:
+        for path in [absolute(path) for path in paths] or [self.default_path]:
             if not is_folder(path):
                 found.add(path)
                 continue

@@ -155,6 +155,24 @@ def test_a_file_that_no_longer_parses_is_not_fixed(job, host, repository):
     assert "incomplete" in host.summaries()[0].body
 
 
+def test_switching_the_rule_off_after_an_edit_fixes_nothing(job, host, repository):
+    job.open()
+    job.review()
+    repository.commit({"train.py": f'"""Trains."""\n{BUGGY}'})
+    job.review(scan([repository.folder], root=repository.folder, ignore=["load-without-map-location"]))
+    assert not is_fixed(host.inline()[0])
+    assert "its rule was not run" in host.summaries()[0].body
+
+
+def test_a_fix_made_wholly_in_another_file_counts(job, host, repository):
+    script = "import settings\n" + loading("last", arguments=", map_location=settings.LOCATION")
+    repository.open_change({"train.py": CLEAN, "settings.py": "LOCATION = None\n"}, {"train.py": script})
+    job.review()
+    repository.commit({"settings.py": "LOCATION = 'cpu'\n"})
+    job.review()
+    assert is_fixed(host.inline()[0])
+
+
 def test_a_scan_without_the_rule_fixes_nothing(job, host, repository):
     job.open()
     job.review()
