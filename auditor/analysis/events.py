@@ -175,6 +175,8 @@ class CheckpointLoaded(Event):
     path: Value
     map_location: Value
     result: Value
+    # Part of it meets other tensors as it is, where `load_state_dict` would have copied it to their device.
+    used_in_place: bool = False
 
 
 @dataclass(eq=False)
@@ -218,8 +220,10 @@ class CheckpointingEnabled(Event):
 
 
 @dataclass(eq=False)
-class EvalModeSet(Event):
-    """`eval()` was called on a pretrained model."""
+class EvalModeWanted(Event):
+    """A pretrained model, or a part of it, was put in eval mode or run for inference."""
+
+    explicitly: bool
 
 
 @dataclass(eq=False)

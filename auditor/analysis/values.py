@@ -12,7 +12,7 @@ from auditor.model.finding import Location
 from auditor.sources.python import ir
 
 if TYPE_CHECKING:
-    from auditor.analysis.events import Context, Event
+    from auditor.analysis.events import CheckpointLoaded, Context, Event
 
 MOST_OPTIONS = 8
 LARGEST_CONDITION = 40
@@ -93,6 +93,8 @@ class Unknown(Value):
     made_at: Location | None = None
     # The object that it is an attribute or item of.
     owner: Value | None = None
+    # The checkpoint that it came out of.
+    loaded: CheckpointLoaded | None = None
     slots: Slots = field(default_factory=Slots)
     # The tests made of it so far, and when each passes.
     tests: dict[tuple[str, object], Condition] = field(default_factory=dict)
@@ -377,8 +379,14 @@ def _shrink_conditions(grouped: dict[Value, Condition]) -> None:
 def _merge(grouped: dict[Value, Condition], merged: Sequence[Value]) -> None:
     if len(merged) > 1:
         choice = Choice(tuple((grouped.pop(option), option) for option in merged))
-        one = Unknown(role=_common_role(merged), sources=(choice,), tracked=ALWAYS, selects=True)
+        one = Unknown(
+            role=_common_role(merged), sources=(choice,), tracked=ALWAYS, selects=True, loaded=_checkpoint_of(merged)
+        )
         grouped[one] = any_of(when for when, _ in choice.options)
+
+
+def _checkpoint_of(values: Sequence[Value]) -> CheckpointLoaded | None:
+    return next((value.loaded for value in values if isinstance(value, Unknown) and value.loaded), None)
 
 
 def _common_role(values: Sequence[Value]) -> Role:
@@ -398,7 +406,7 @@ def either(values: Iterable[Value]) -> Value:
     plain = len(unknowns) + sum(isinstance(value, Const) for value in flat) == len(flat)
     if plain or len(flat) > MOST_OPTIONS:
         role = _common_role(unknowns) if plain else ""
-        return Unknown(role=role, sources=tuple(distinct), tracked=ALWAYS, selects=True)
+        return Unknown(role=role, sources=tuple(distinct), tracked=ALWAYS, selects=True, loaded=_checkpoint_of(flat))
     result = flat[0]
     for value in flat[1:]:
         this = new_condition()

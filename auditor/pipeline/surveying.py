@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from auditor.analysis.entry_points import has_main_guard, is_entry_point
 from auditor.analysis.imports import forget_listings
 from auditor.analysis.jobs import Reach
@@ -137,5 +139,8 @@ def _one_for_each_fault(findings: Iterable[Finding]) -> list[Finding]:
 
     best: dict[tuple[str, str, int, str | None], Finding] = {}
     for finding in sorted(findings, key=firmness):
-        best.setdefault((finding.rule, finding.path, finding.line, finding.subject), finding)
+        kept = best.setdefault((finding.rule, finding.path, finding.line, finding.subject), finding)
+        # A fix is safe only if it is for every job that runs the line.
+        if kept.patch and kept.patch != finding.patch and finding.severity != "note":
+            kept.patch = replace(kept.patch, safe=False)
     return list(best.values())

@@ -71,8 +71,6 @@ def summary_text(
     else:
         headline = "no findings in this change"
     scope = [f"Audited {_commit(audit)}.", sentence(summary.scope)]
-    if audit.compared_with:
-        scope.append(sentence(f"Compared with {shortened(audit.compared_with, LONGEST_NOTE)}."))
     if elsewhere := len(audit.findings) - len(entries) + len(audit.known):
         scope.append(f"{count(elsewhere, 'other finding is', 'other findings are')} not part of this change.")
     if fixed:

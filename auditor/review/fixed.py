@@ -13,7 +13,7 @@ MOST_PATH_BYTES = 4000
 MOST_OMISSIONS = 100
 
 
-def marker_of(finding: Finding, audit: Audit, diff: Diff) -> Marker:
+def marker_of(finding: Finding, quoted: str, audit: Audit, diff: Diff) -> Marker:
     paths, room = [], MOST_PATH_BYTES
     for path in dict.fromkeys(filter(None, (finding.path, *(at.path for at in finding.related)))):
         if (room := room - len(ascii(path))) >= 0:
@@ -21,6 +21,7 @@ def marker_of(finding: Finding, audit: Audit, diff: Diff) -> Marker:
     return Marker(
         fingerprint=finding.fingerprint,
         verdict=finding.verdict,
+        quoted=quoted,
         rule=finding.rule[:100],
         commit=audit.commit or "",
         command=audit.command,

@@ -18,6 +18,8 @@ class Marker(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fingerprint: str
     fixed: bool = False
     verdict: str | None = None
+    # The start of the finding's lines, by which an edit that leaves the fault is told from a fix.
+    quoted: str = ""
     # The rest is what a later audit must have looked at before its silence counts as a fix.
     rule: str = ""
     commit: str = ""

@@ -1,5 +1,6 @@
 """What to write so that a change's comments agree with an audit. Nothing here touches the network."""
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from auditor.review.placing import anchor_of, is_touched, shares_a_file, suggest
 
 # Counted over all runs, or a second run would post what the first held back.
 MOST_OPEN_COMMENTS = 30
+LONGEST_QUOTE = 300
 
 
 class Revision(NamedTuple):
@@ -43,6 +45,8 @@ class _Posted(NamedTuple):
     comment: Comment
     marker: Marker
     text: str
+    # Its finding has got another fingerprint, which the marker must learn.
+    renamed: bool = False
 
 
 class Planner:
@@ -61,6 +65,7 @@ class Planner:
     def plan(self, comments: list[Comment], refused: Collection[str] = ()) -> Plan:
         """`refused` holds the fingerprints that the host would not take inline."""
         posted = [_Posted(one, *parts) for one in comments if one.inline and (parts := unmarked(one.body))]
+        posted = self._following_edits(posted)
         plan = Plan(notes=[self._misaligned] if self._misaligned else [])
         fixed = self._revise(posted, plan)
         commented = {one.marker.fingerprint for one in posted}
@@ -91,13 +96,48 @@ class Planner:
             plan.summary = None if old and old.body.split() == text.split() else text
         return plan
 
+    def _following_edits(self, posted: list[_Posted]) -> list[_Posted]:
+        """A fault whose line was only added to, or whose function was renamed, keeps its comment."""
+        current = {*self._audit.known, *(finding.fingerprint for finding in self._audit.findings)}
+        commented = {one.marker.fingerprint for one in posted}
+        waiting = [finding for finding in self._audit.findings if finding.fingerprint not in commented]
+        followed = []
+        for one in posted:
+            is_orphan = not one.marker.fixed and one.marker.fingerprint not in current
+            heir = next((new for new in waiting if is_orphan and self._is_edit_of(one.marker, new)), None)
+            if heir:
+                waiting.remove(heir)
+                one = one._replace(marker=replace(one.marker, fingerprint=heir.fingerprint), renamed=True)
+            followed.append(one)
+        return followed
+
+    def _is_edit_of(self, marker: Marker, finding: Finding) -> bool:
+        old, new = (set(re.findall(r"\w+", text)) for text in (marker.quoted, self._quoted(finding)))
+        in_place = (marker.rule, marker.paths[:1]) == (finding.rule, (finding.path,))
+        return in_place and bool(old and new) and (old <= new or new <= old)
+
+    def _is_stale(self, marker: Marker, finding: Finding) -> bool:
+        """Its suggestion would undo the author's edit, or its text names a file that is gone."""
+        quoted = self._quoted(finding)
+        return bool(marker.quoted and quoted) and (marker.quoted, marker.paths[:1]) != (quoted, (finding.path,))
+
+    def _quoted(self, finding: Finding) -> str:
+        source = self._sources.get(finding.path, {})
+        numbers = range(finding.line, min(finding.end_line, finding.line + LONGEST_QUOTE) + 1)
+        return "\n".join(source[number] for number in numbers if number in source)[:LONGEST_QUOTE]
+
     def _revise(self, posted: list[_Posted], plan: Plan) -> set[str]:
         """Returns the fingerprints of the comments that will then stand as fixed."""
         findings = {finding.fingerprint: finding for finding in self._audit.findings}
         fixed = set()
-        for comment, marker, text in posted:
+        for comment, marker, text, renamed in posted:
             if finding := findings.get(marker.fingerprint):
-                if marker.fixed or finding.verdict not in (None, marker.verdict):
+                if (
+                    marker.fixed
+                    or renamed
+                    or self._is_stale(marker, finding)
+                    or finding.verdict not in (None, marker.verdict)
+                ):
                     # No suggestion: the comment may no longer sit on the lines that it would replace.
                     body = self._body(finding)
                     plan.revisions.append(Revision(comment, body, False if marker.fixed else None))
@@ -142,7 +182,7 @@ class Planner:
 
     def _body(self, finding: Finding, suggestion: str = "") -> str:
         text = bodies.comment_text(finding, self._sources, suggestion)
-        return marked(marker_of(finding, self._audit, self._diff), text)
+        return marked(marker_of(finding, self._quoted(finding), self._audit, self._diff), text)
 
     def _left_part_of_the_change_unread(self) -> bool:
         """Silence would then pass for a clean review."""

@@ -5,10 +5,11 @@ from auditor.analysis.devices import depends_on_rank, placements
 from auditor.analysis.early_use import EarlyUse, early_uses, lands_on_gpu_zero, unentered_scopes
 from auditor.analysis.editing import Editor, Edits, patch
 from auditor.analysis.events import (
+    CheckpointingEnabled,
     CheckpointLoaded,
     CheckpointSaved,
     CudaUsed,
-    EvalModeSet,
+    EvalModeWanted,
     Event,
     Forward,
     GpusProbed,
@@ -54,6 +55,7 @@ __all__ = [
     "CheckpointLoaded",
     "CheckpointSaved",
     "CheckpointedModel",
+    "CheckpointingEnabled",
     "Condition",
     "Confidence",
     "Const",
@@ -62,7 +64,7 @@ __all__ = [
     "EarlyUse",
     "Editor",
     "Edits",
-    "EvalModeSet",
+    "EvalModeWanted",
     "Event",
     "Evidence",
     "Fault",

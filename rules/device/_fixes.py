@@ -1,6 +1,6 @@
 """Edits that select the rank's device."""
 
-from auditor.rule import EarlyUse, Editor, Edits, GroupStarted, Patch, Timeline, patch
+from auditor.rule import CudaUsed, EarlyUse, Editor, Edits, GroupStarted, Patch, Timeline, patch, placements
 
 
 def local_rank(editor: Editor, *, or_zero: bool) -> tuple[str, Edits]:
@@ -11,6 +11,8 @@ def local_rank(editor: Editor, *, or_zero: bool) -> tuple[str, Edits]:
 
 
 def select_before_group(timeline: Timeline, group: GroupStarted) -> Patch | None:
+    if _names_a_fixed_gpu(timeline):
+        return None
     editor = timeline.editor(group)
     # A group that may use another backend may be on a machine with no GPU.
     only_nccl = group.guard.implies(group.nccl)
@@ -26,10 +28,15 @@ def select_earlier(timeline: Timeline, first: EarlyUse) -> Patch | None:
     selection = first.selection
     if not selection or selection.by == "Lightning" or first.use.context.nearest("process"):
         return None
-    if not timeline.has_local_rank_variable:
+    if not timeline.has_local_rank_variable or _names_a_fixed_gpu(timeline):
         return None
     editor = timeline.editor(first.stale_read or first.use, beside=selection)
     return _select(editor, *local_rank(editor, or_zero=True), safe=False)
+
+
+def _names_a_fixed_gpu(timeline: Timeline) -> bool:
+    """That work would stay on its GPU while the rest moved, and the two would no longer meet."""
+    return any(timeline.on_several_ranks(use, placements(use.device)["fixed"]) for use in timeline.of(CudaUsed))
 
 
 def _select(editor: Editor, rank: str, imported: Edits, *, safe: bool) -> Patch | None:

@@ -14,6 +14,7 @@ from auditor.rule import (
     Rule,
     StateRestored,
     Timeline,
+    Value,
     ancestors,
     depends_on_rank,
     patch,
@@ -29,6 +30,7 @@ _CHECKPOINT = re.compile(r"ckpt|checkpoint|snapshot|resume", re.IGNORECASE)
 
 def check(timeline: Timeline) -> Iterator[Fault]:
     restores = [(restore, ancestors([restore.state])) for restore in timeline.of(StateRestored)]
+    restored: set[Value] = {node for _, behind in restores for node in behind}
     for load in timeline.of(CheckpointLoaded):
         restore = next((restore for restore, behind in restores if load.result in behind), None)
         named_as_one = _CHECKPOINT.search(words_in(load.path)) and not timeline.library
@@ -54,17 +56,23 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                 Link(restore, "the result is a model's or an optimizer's state") if restore and later else None,
             ),
             conditions=timeline.conditions_of(scenario, load),
-            patch=_map_to_cpu(timeline, load, is_state=restore is not None),
+            patch=_map_elsewhere(timeline, load, restored),
         )
 
 
-def _map_to_cpu(timeline: Timeline, load: CheckpointLoaded, *, is_state: bool) -> Patch | None:
+def _map_elsewhere(timeline: Timeline, load: CheckpointLoaded, restored: set[Value]) -> Patch | None:
     editor = timeline.editor(load)
     # A `None` that comes from elsewhere is a choice that other callers make differently.
     if editor.positional_count > 1 or (editor.passes("map_location") and not editor.is_literal("map_location")):
         return None
+    every_call = [other for other in timeline.of(CheckpointLoaded) if other.at == load.at]
+    if any(other.used_in_place for other in every_call):
+        # What was saved from the CPU, such as a generator's state, moves to the GPU too.
+        selected = not any(timeline.on_several_ranks(other, other.unselected) for other in every_call)
+        edits = editor.set_keyword("map_location", editor.quoted("cuda")) if selected else None
+        return patch("Load onto the rank's own GPU", edits, safe=False)
     # Other code may expect to find the tensors on a GPU.
-    safe = is_state and load.what == "`torch.load`"
+    safe = load.what == "`torch.load`" and all(other.result in restored for other in every_call)
     return patch("Load onto the CPU", editor.set_keyword("map_location", editor.quoted("cpu")), safe=safe)
 
 

@@ -108,7 +108,10 @@ RULE = Rule(
         results of `argmax` and comparisons; frozen models. It is a note when the graphs have been back-propagated and
         the holder is reset now and then.
     """,
-    fix="Store `.item()` for a number, or `.detach()` for a tensor. In evaluation, use `torch.no_grad()`.",
+    fix="""
+        Store `.item()` for a number, or `.detach()` for a tensor or for each part of a recurrent state. In
+        evaluation, use `torch.no_grad()`.
+    """,
     bad="""
         total = 0
         for batch in loader:

@@ -2,7 +2,19 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import EvalModeSet, Fault, Forward, Link, ModelLoaded, Patch, Rule, Timeline, any_of, patch
+from auditor.rule import (
+    CheckpointingEnabled,
+    EvalModeWanted,
+    Fault,
+    Forward,
+    Link,
+    ModelLoaded,
+    Patch,
+    Rule,
+    Timeline,
+    any_of,
+    patch,
+)
 
 from ._confirm import confirm_checkpointing_skipped
 
@@ -37,16 +49,23 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             ),
             fix="Call `.train()` again after each evaluation." if relapse else None,
             conditions=timeline.conditions(when, forward),
-            patch=_switch_to_training(timeline, forward),
+            patch=None if relapse else _switch_to_training(timeline, forward, trained),
         )
 
 
-def _switch_to_training(timeline: Timeline, forward: Forward) -> Patch | None:
-    editor = timeline.editor(forward.enabled)
-    undone = any(forward.enabled.precedes(event) for event in timeline.of(EvalModeSet))
-    if undone or not editor.subject:
+def _switch_to_training(timeline: Timeline, forward: Forward, trained: list[Forward]) -> Patch | None:
+    enabled = forward.enabled
+    editor = timeline.editor(enabled)
+    wanted = timeline.of(EvalModeWanted)
+    undone = any(event.explicitly and enabled.precedes(event) for event in wanted)
+    # The same line may also build a reference model, which must stay as it is.
+    built_here = {event for event in timeline.of(CheckpointingEnabled) if event.at == enabled.at}
+    if undone or not editor.subject or built_here - {one.enabled for one in trained}:
         return None
-    return patch("Put the model in train mode", editor.statement_after(f"{editor.subject}.train()"), safe=True)
+    # Train mode turns dropout on, for inference too unless Lightning switches it off for its evaluation hooks.
+    under_lightning = forward.context.nearest("version") is not None
+    safe = not any(event.precedes(forward) or not under_lightning for event in wanted)
+    return patch("Put the model in train mode", editor.statement_after(f"{editor.subject}.train()"), safe=safe)
 
 
 RULE = Rule(

@@ -1,6 +1,7 @@
 """Models: forward passes, train and eval mode, freezing and gradient checkpointing."""
 
-from auditor.analysis.events import CheckpointingEnabled, EvalModeSet, Forward, StateRestored
+from auditor.analysis.conditions import ALWAYS, Condition
+from auditor.analysis.events import CheckpointingEnabled, EvalModeWanted, Forward, StateRestored
 from auditor.analysis.interpreter import attributes, calls, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
@@ -41,6 +42,7 @@ def run(m: Machine, model: Instance | Unknown, arguments: Arguments) -> Value:
         if forward:
             return calls.call(m, forward, arguments)
         output = opaque_output(m, model, arguments)
+        _note_eval_mode_wanted(m, model, ~m.grad)
         for when, marker in options(m.read(model.slots, CHECKPOINTING)):
             if isinstance(marker, Marker) and isinstance(marker.event, CheckpointingEnabled):
                 in_eval_mode = when_equal(m.read(model.slots, TRAINING), FALSE)
@@ -64,6 +66,8 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
     """None if it is not one of a model's methods."""
     if name == "load_state_dict":
         m.emit(StateRestored(m.now(), arguments.get(0, "state_dict")))
+        if truth(m, arguments.get(2, "assign")):
+            tensors.note_used_in_place([arguments.get(0, "state_dict")])
         return Unknown()
     if not isinstance(owner, Unknown | Instance):
         return None
@@ -72,6 +76,8 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
     if name in ("train", "eval"):
         set_mode(m, owner, FALSE if name == "eval" else or_else(arguments.get(0, "mode"), TRUE))
         return owner
+    if name == "generate":
+        _note_eval_mode_wanted(m, owner, ALWAYS)
     if name == "apply" and is_model(owner):
         calls.call(m, arguments.get(0, "fn"), Arguments([Unknown(role="model", owner=owner)]))
     if name in MODEL_METHODS:
@@ -92,10 +98,15 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
 def set_mode(m: Machine, model: Value, training: Value) -> None:
     """The mode of one part is not followed apart from the whole's, so setting it leaves the whole's unknown."""
     whole = whole_of(model)
+    _note_eval_mode_wanted(m, whole, when_equal(training, FALSE), explicitly=True)
     for part in parts_of(whole if isinstance(model, Unknown) and model.name != "module" else model):
         if TRAINING in part.slots.values and (whole is model or training != FALSE):
-            m.emit(EvalModeSet(m.now(when_equal(training, FALSE))))
             m.write(part.slots, TRAINING, training if whole is model else Unknown())
+
+
+def _note_eval_mode_wanted(m: Machine, model: Value, when: Condition, *, explicitly: bool = False) -> None:
+    if when & m.path and any(TRAINING in part.slots.values for part in parts_of(model)):
+        m.emit(EvalModeWanted(m.now(when), explicitly))
 
 
 def set_trainable(m: Machine, owner: Unknown | Instance, trainable: Value) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from auditor.analysis.conditions import ALWAYS
+from auditor.analysis.graphs import ancestors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda
 from auditor.analysis.interpreter.predicates import truth
@@ -53,7 +54,8 @@ def derive(m: Machine, operands: Iterable[Value], *, tensor: bool = False) -> Un
     """The result of a differentiable operation. It is a tensor if an operand is."""
     sources = leaves(operands)
     tensor = tensor or any(is_tensor(option) for source in sources for _, option in options(source))
-    return Unknown(role="tensor" if tensor else "", sources=sources, tracked=m.grad, made_at=m.site.location)
+    made = Unknown(role="tensor" if tensor else "", sources=sources, tracked=m.grad, made_at=m.site.location)
+    return _following_checkpoints(made)
 
 
 def weights(m: Machine, *, needs_proof: bool = False) -> Unknown:
@@ -76,13 +78,29 @@ def part(whole: Value, name: str = "") -> Unknown:
         return Unknown(name, owner=whole)
     sure = whole.role in ("tensor", "parameter") or (whole.role == "output" and name in table.MODEL_OUTPUTS)
     role = "tensor" if sure else whole.role if whole.role in ("output", "batch") else ""
-    return Unknown(name, role, None, (whole,), ALWAYS, needs_proof=not sure, made_at=whole.made_at, owner=whole)
+    made = Unknown(name, role, None, (whole,), ALWAYS, needs_proof=not sure, made_at=whole.made_at, owner=whole)
+    made.loaded = whole.loaded
+    return made
 
 
 def opaque_result(m: Machine, arguments: Arguments, receiver: Value = MISSING) -> Unknown:
     """What a function that the scan cannot see returns."""
     sources = leaves([receiver, *arguments.values()])
-    return Unknown(sources=sources, tracked=m.grad, needs_proof=True, made_at=m.site.location)
+    return _following_checkpoints(Unknown(sources=sources, tracked=m.grad, needs_proof=True, made_at=m.site.location))
+
+
+def note_used_in_place(values: Iterable[Value]) -> None:
+    for node in ancestors(values):
+        if node.loaded:
+            node.loaded.used_in_place = True
+
+
+def _following_checkpoints(made: Unknown) -> Unknown:
+    operands = [one for source in made.sources for _, one in options(source) if isinstance(one, Unknown)]
+    for load in (operand.loaded for operand in operands if operand.loaded):
+        made.loaded = load
+        load.used_in_place |= is_tensor(made) or any(map(is_tensor, operands))
+    return made
 
 
 def changes_in_place(method: str) -> bool:

@@ -115,6 +115,8 @@ def _call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> V
         loss = calls.call(m, closure, Arguments()) if isinstance(closure, Function) else NONE
         m.emit(OptimizerStep(m.now()))
         return loss
+    if tensors.changes_in_place(name) and isinstance(owner, Unknown) and owner.loaded:
+        owner.loaded.used_in_place = True
     if name == "detach_" and isinstance(owner, Unknown):
         # An item of a sequence stands for all of its items.
         for detached in (owner, owner.owner):

@@ -34,6 +34,7 @@ def test_one_comment_then_no_duplicate_then_fixed(job, host, repository):
     assert (comment.path, comment.last) == ("train.py", LOAD_LINE)
     assert all(part in comment.body for part in ("load-without-map-location", "**Cost:**", "**How it happens:**"))
     assert "1 finding in this change" in summary.body
+    assert summary.body.count("Compared with the merge base") == 1
     first_body = comment.body
 
     repository.commit({"train.py": f'"""Trains."""\n\n{BUGGY}', "README.md": "A model\n"})
@@ -179,6 +180,30 @@ def test_a_scan_without_the_rule_fixes_nothing(job, host, repository):
     repository.commit({"README.md": "A model\n"})
     job.review(scan([repository.folder], ignore=["load-without-map-location"], jobs=1))
     assert not is_fixed(host.inline()[0])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [('"last.pt")', '"last.pt", weights_only=True)'), ("main()", "train()"), ('.pt"))', '.pt"), strict=False)')],
+    ids=["an argument is added", "the function is renamed", "the line is edited"],
+)
+def test_an_edit_that_leaves_the_fault_keeps_its_comment_and_withdraws_the_suggestion(job, host, repository, old, new):
+    job.open()
+    job.review()
+    repository.commit({"train.py": BUGGY.replace(old, new)})
+    job.review()
+    (comment,) = host.inline()
+    assert not is_fixed(comment)
+    assert not host.suggestion(comment)
+    assert job.writes_of_a_review() == []
+
+
+def test_another_fault_in_place_of_a_fixed_one_gets_its_own_comment(job, host, repository):
+    job.open()
+    job.review()
+    repository.commit({"train.py": loading("best")})
+    job.review()
+    assert [is_fixed(comment) for comment in host.inline()] == [True, False]
 
 
 def test_a_known_finding_is_not_fixed(job, host, repository):

@@ -39,7 +39,8 @@ def test_text_from_the_audit_stays_text(job, host, repository):
     for comment in host.comments:
         assert_inert(comment.body)
     repository.commit({"train.py": FIXED})
-    job.review()
+    # With a scope, the audit would say that it had not run the made-up rule.
+    job.review(replace(job.audit(), scope=None))
     assert is_fixed(host.inline()[0])
     assert_inert(host.inline()[0].body)
 

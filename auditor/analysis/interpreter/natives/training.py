@@ -109,7 +109,9 @@ def _batches(m: Machine, arguments: Arguments) -> Value:
 def _load_checkpoint(m: Machine, arguments: Arguments) -> Value:
     """(what, path, map_location)"""
     result = Unknown()
-    m.emit(CheckpointLoaded(m.now(), string_of(arguments.get(0)) or "", arguments.get(1), arguments.get(2), result))
+    result.loaded = m.emit(
+        CheckpointLoaded(m.now(), string_of(arguments.get(0)) or "", arguments.get(1), arguments.get(2), result)
+    )
     cuda.place(m, f"{string_of(arguments.get(0))} to the current device", arguments.get(2))
     return result
 

@@ -1,0 +1,56 @@
+"""A fix is not called safe where it would change a part of the program that is right."""
+
+import pytest
+
+from auditor.pipeline.scanning import scan
+
+RANKS = """\
+import os, torch
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+torch.distributed.init_process_group("nccl")
+model = torch.nn.Linear(2, 2).cuda()
+def read(path): return torch.load(path)
+"""
+PRETRAINED = """\
+import torch
+from transformers import AutoModel
+def build():
+    model = AutoModel.from_pretrained("a")
+    model.gradient_checkpointing_enable()
+    return model
+model = build()
+"""
+TRAINING = "for batch in loader:\n    model(batch).loss.backward()\n"
+UNSELECTED = """\
+import os, torch
+print(os.environ["LOCAL_RANK"])
+torch.distributed.init_process_group("nccl")
+model = torch.nn.Linear(2, 2).cuda()
+"""
+RESTORE = "state = read('a')\nmodel.load_state_dict(state['model'])\n"
+
+CASES = {
+    "state only": (RANKS + RESTORE + "first = state['epoch'] + 1", "safe"),
+    "assigned state": (RANKS + "model.load_state_dict(read('a'), assign=True)", "unsafe"),
+    "an operand": (RANKS + RESTORE + "model(torch.ones(2)) * state['weights']", "unsafe"),
+    "updated in place": (RANKS + RESTORE + "state['ema'].add_(model.state_dict()['bias'])", "unsafe"),
+    "a second caller": (RANKS + RESTORE + "print(read('mean'))", "unsafe"),
+    "trained only": (PRETRAINED + TRAINING, "safe"),
+    "a baseline first": (PRETRAINED + "model.generate()\n" + TRAINING, "unsafe"),
+    "evaluated later": (PRETRAINED + TRAINING + "with torch.no_grad(): model(batch)", "unsafe"),
+    "a part in eval mode": (PRETRAINED + "model.layers[0].eval()\n" + TRAINING, None),
+    "a reference model": (PRETRAINED + "reference = build()\n" + TRAINING, None),
+    "current device only": (UNSELECTED, "safe"),
+    "inputs on GPU 0": (UNSELECTED + "torch.ones(2).to('cuda:0')", None),
+    "DDP on GPU 0": (UNSELECTED + "torch.nn.parallel.DistributedDataParallel(model, device_ids=[0])", None),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_how_safe_a_fix_is(tmp_path, name):
+    source, expected = CASES[name]
+    (tmp_path / "train.py").write_text(source)
+
+    [finding] = scan([tmp_path], root=tmp_path).findings
+
+    assert (finding.patch and ("safe" if finding.patch.safe else "unsafe")) == expected
