@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
+from auditor.analysis.choices import LARGEST_CONDITION
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition
-from auditor.analysis.values import LARGEST_CONDITION, Container, Instance, Unknown, Value, is_tensor, options
+from auditor.analysis.values import Container, Instance, Unknown, Value, is_tensor, options
 from auditor.model.finding import Location
 
 

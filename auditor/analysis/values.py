@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of, new_condition, work_done
+from auditor.analysis.conditions import ALWAYS, NEVER, Condition, work_done
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 
 if TYPE_CHECKING:
     from auditor.analysis.events import CheckpointLoaded, Context, Event
-
-MOST_OPTIONS = 8
-LARGEST_CONDITION = 40
 
 
 class Value:
@@ -320,10 +317,6 @@ def options(value: Value) -> Options:
     return value.options if isinstance(value, Choice) else ((ALWAYS, value),)
 
 
-def when_equal(value: Value, *wanted: Value) -> Condition:
-    return any_of(when for when, option in options(value) if option in wanted)
-
-
 def is_tensor(value: Value) -> bool:
     return isinstance(value, Unknown) and value.role in ("tensor", "output", "parameter")
 
@@ -335,104 +328,6 @@ def may_have_graph(value: Value) -> bool:
 
 def string_of(value: Value) -> str | None:
     return value.value if isinstance(value, Const) and isinstance(value.value, str) else None
-
-
-def boolean(condition: Condition) -> Value:
-    return choose([(condition, TRUE), (~condition, FALSE)])
-
-
-def choose(alternatives: Iterable[tuple[Condition, Value]]) -> Value:
-    """Joins values whose conditions exclude each other."""
-    grouped: dict[Value, Condition] = {}
-    for outer, value in alternatives:
-        for inner, option in options(value):
-            if when := outer & inner:
-                grouped[option] = grouped[option] | when if option in grouped else when
-    if len(grouped) > 1:
-        _merge(grouped, [option for option in grouped if is_tensor(option)])
-    if len(grouped) > 3:
-        _merge(grouped, [option for option in grouped if _is_featureless(option)][1:])
-    if len(grouped) > MOST_OPTIONS:
-        _merge(grouped, [option for option in grouped if isinstance(option, Unknown | Text)][1:])
-    if len(grouped) > MOST_OPTIONS:
-        _merge(grouped, [option for option in grouped if option is not MISSING][MOST_OPTIONS - 2 :])
-    if len(grouped) > 1 and any(when.exceeds(LARGEST_CONDITION) for when in grouped.values()):
-        _shrink_conditions(grouped)
-    if len(grouped) > 1:
-        return Choice(tuple((when, option) for option, when in grouped.items()))
-    return next(iter(grouped)) if grouped else Unknown()
-
-
-def _is_featureless(value: Value) -> bool:
-    return isinstance(value, Unknown) and not (value.role or value.input or value.slots.values)
-
-
-def _shrink_conditions(grouped: dict[Value, Condition]) -> None:
-    left = ALWAYS
-    *others, last = sorted(grouped, key=lambda option: grouped[option].weight)
-    for option in others:
-        grouped[option] = grouped[option].within(LARGEST_CONDITION // 2) & left
-        left &= ~grouped[option]
-    grouped[last] = left
-
-
-def _merge(grouped: dict[Value, Condition], merged: Sequence[Value]) -> None:
-    if len(merged) > 1:
-        choice = Choice(tuple((grouped.pop(option), option) for option in merged))
-        one = Unknown(
-            role=_common_role(merged), sources=(choice,), tracked=ALWAYS, selects=True, loaded=_checkpoint_of(merged)
-        )
-        grouped[one] = any_of(when for when, _ in choice.options)
-
-
-def _checkpoint_of(values: Sequence[Value]) -> CheckpointLoaded | None:
-    return next((value.loaded for value in values if isinstance(value, Unknown) and value.loaded), None)
-
-
-def _common_role(values: Sequence[Value]) -> Role:
-    roles = {value.role if isinstance(value, Unknown) else "" for value in values}
-    return "output" if roles == {"tensor", "output"} else roles.pop() if len(roles) == 1 else ""
-
-
-def either(values: Iterable[Value]) -> Value:
-    """Any one of these, for reasons that the scan cannot know."""
-    distinct = list(dict.fromkeys(values))
-    if not distinct:
-        return Unknown()
-    if len(distinct) == 1:
-        return distinct[0]
-    flat = list(dict.fromkeys(option for value in distinct for _, option in options(value)))
-    unknowns = [value for value in flat if isinstance(value, Unknown) and value.role != "model"]
-    plain = len(unknowns) + sum(isinstance(value, Const) for value in flat) == len(flat)
-    if plain or len(flat) > MOST_OPTIONS:
-        role = _common_role(unknowns) if plain else ""
-        return Unknown(role=role, sources=tuple(distinct), tracked=ALWAYS, selects=True, loaded=_checkpoint_of(flat))
-    result = flat[0]
-    for value in flat[1:]:
-        this = new_condition()
-        result = choose([(~this, result), (this, value)])
-    return result
-
-
-def narrow(value: Value, path: Condition) -> Value:
-    """Drops the options that cannot hold on this path."""
-    if not isinstance(value, Choice):
-        return value
-    possible = tuple(option for option in value.options if option[0] & path)
-    if len(possible) == len(value.options):
-        return value
-    return Choice(possible) if len(possible) > 1 else possible[0][1] if possible else Unknown()
-
-
-def or_else(value: Value, fallback: Value) -> Value:
-    """`value`, with `fallback` wherever it is missing."""
-    if not isinstance(value, Choice):
-        return fallback if value is MISSING else value
-    return choose((when, fallback if option is MISSING else option) for when, option in value.options)
-
-
-def may_be_missing(value: Value) -> bool:
-    return value is MISSING or (isinstance(value, Choice) and any(option is MISSING for _, option in value.options))
 
 
 def sequence(kind: Literal["list", "tuple", "set"], items: Iterable[Value], *, exact: bool = True) -> Container:

@@ -1,5 +1,6 @@
 """Everything that a rule may use. Rules import nothing else from the auditor."""
 
+from auditor.analysis.choices import when_equal
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition, any_of
 from auditor.analysis.devices import depends_on_rank, placements
 from auditor.analysis.early_use import EarlyUse, early_uses, lands_on_gpu_zero, unentered_scopes
@@ -25,7 +26,7 @@ from auditor.analysis.graphs import ancestors
 from auditor.analysis.growth import Accumulation, Chain, accumulations, chains, makers
 from auditor.analysis.structure import has_no_known_whole, is_part_of, repeated_blocks
 from auditor.analysis.timeline import Link, Scenario, Timeline, runs_on_import
-from auditor.analysis.values import NONE, Const, Value, options, when_equal, words_in
+from auditor.analysis.values import NONE, Const, Value, options, words_in
 from auditor.model.finding import Confidence, Evidence, Finding, Location, Patch, Related, Severity
 from auditor.model.units import format_bytes
 from auditor.rule.definition import Fault, Judgement, Rule

@@ -1,5 +1,6 @@
 """Reads and writes attributes."""
 
+from auditor.analysis.choices import may_be_missing, or_else
 from auditor.analysis.interpreter import assignments, calls, models, modules, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import (
@@ -22,8 +23,6 @@ from auditor.analysis.values import (
     Text,
     Unknown,
     Value,
-    may_be_missing,
-    or_else,
 )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 
+from auditor.analysis.choices import choose, may_be_missing, narrow, or_else
 from auditor.analysis.conditions import ALWAYS, NEVER, any_of, work_done
 from auditor.analysis.events import Backward, Site
 from auditor.analysis.interpreter import (
@@ -38,11 +39,7 @@ from auditor.analysis.values import (
     Slots,
     Unknown,
     Value,
-    choose,
-    may_be_missing,
-    narrow,
     options,
-    or_else,
 )
 from auditor.sources.python import ir
 

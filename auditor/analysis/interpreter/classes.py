@@ -1,5 +1,6 @@
 """Defines classes and makes their instances."""
 
+from auditor.analysis.choices import or_else
 from auditor.analysis.interpreter import assignments, attributes, calls, expressions, statements, stubs
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives.inputs import free_input
@@ -15,7 +16,6 @@ from auditor.analysis.values import (
     Unknown,
     Value,
     options,
-    or_else,
 )
 from auditor.sources.python import ir
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Literal
 
+from auditor.analysis.choices import MOST_OPTIONS, choose, either, may_be_missing, narrow, or_else, when_equal
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of
 from auditor.analysis.events import Stored
 from auditor.analysis.interpreter import attributes, calls, tensors, unknowns
@@ -11,7 +12,6 @@ from auditor.analysis.interpreter.natives import environment
 from auditor.analysis.interpreter.predicates import compare
 from auditor.analysis.values import (
     MISSING,
-    MOST_OPTIONS,
     NONE,
     Arguments,
     Choice,
@@ -24,14 +24,8 @@ from auditor.analysis.values import (
     Slots,
     Unknown,
     Value,
-    choose,
-    either,
-    may_be_missing,
-    narrow,
     options,
-    or_else,
     sequence,
-    when_equal,
 )
 from auditor.model.finding import Location
 

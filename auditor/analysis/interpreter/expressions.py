@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from auditor.analysis.choices import boolean, choose
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition
 from auditor.analysis.events import Site
 from auditor.analysis.interpreter import (
@@ -18,20 +19,7 @@ from auditor.analysis.interpreter import (
 )
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import compare, truth
-from auditor.analysis.values import (
-    NONE,
-    Arguments,
-    Const,
-    Container,
-    Scope,
-    Slice,
-    Slots,
-    Unknown,
-    Value,
-    boolean,
-    choose,
-    is_tensor,
-)
+from auditor.analysis.values import NONE, Arguments, Const, Container, Scope, Slice, Slots, Unknown, Value, is_tensor
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Hashable
 
+from auditor.analysis.choices import choose
 from auditor.analysis.conditions import ALWAYS, NEVER, work_done
 from auditor.analysis.events import Carried
 from auditor.analysis.interpreter import assignments, containers, expressions, statements
 from auditor.analysis.interpreter.machine import Change, Loop, LoopExits, Machine
-from auditor.analysis.values import MISSING, NONE, Const, Container, Slots, Unknown, Value, choose, options
+from auditor.analysis.values import MISSING, NONE, Const, Container, Slots, Unknown, Value, options
 from auditor.sources.python import ir
 
 LONGEST_UNROLLED = 8

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from auditor.analysis.choices import choose, narrow
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, OutOfBudget, allow_work
 from auditor.analysis.events import Assigned, Context, ContextKind, Emptied, Event, Moment, Site, Stored
 from auditor.analysis.imports import Importer
@@ -27,8 +28,6 @@ from auditor.analysis.values import (
     Slots,
     Unknown,
     Value,
-    choose,
-    narrow,
     options,
 )
 from auditor.frameworks.cuda_calls import cuda_calls

@@ -2,6 +2,7 @@
 
 import re
 
+from auditor.analysis.choices import boolean, may_be_missing, or_else
 from auditor.analysis.interpreter import containers, operators
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import passes
@@ -14,9 +15,6 @@ from auditor.analysis.values import (
     Text,
     Unknown,
     Value,
-    boolean,
-    may_be_missing,
-    or_else,
     sequence,
     string_of,
 )

@@ -1,26 +1,13 @@
 """Models: forward passes, train and eval mode, freezing and gradient checkpointing."""
 
+from auditor.analysis.choices import boolean, or_else, when_equal
 from auditor.analysis.conditions import ALWAYS, Condition
 from auditor.analysis.events import CheckpointingEnabled, EvalModeWanted, Forward, StateRestored
 from auditor.analysis.interpreter import attributes, calls, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
 from auditor.analysis.structure import is_model, parts_of, whole_of
-from auditor.analysis.values import (
-    FALSE,
-    NONE,
-    TRUE,
-    Arguments,
-    Instance,
-    Marker,
-    Unknown,
-    Value,
-    boolean,
-    options,
-    or_else,
-    sequence,
-    when_equal,
-)
+from auditor.analysis.values import FALSE, NONE, TRUE, Arguments, Instance, Marker, Unknown, Value, options, sequence
 from auditor.frameworks.tensors import MODEL_METHODS
 
 # Hidden attributes. Only a model that was loaded in eval mode has the first.

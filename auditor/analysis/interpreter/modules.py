@@ -3,11 +3,12 @@
 import builtins
 from pathlib import Path
 
+from auditor.analysis.choices import narrow
 from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.imports import package_folder, submodule
 from auditor.analysis.interpreter import attributes, statements
 from auditor.analysis.interpreter.machine import Frame, Machine
-from auditor.analysis.values import MISSING, Const, External, Imported, Module, Scope, Unknown, Value, narrow
+from auditor.analysis.values import MISSING, Const, External, Imported, Module, Scope, Unknown, Value
 from auditor.frameworks.libraries import FRAMEWORK_OF
 from auditor.sources.files import Unreadable
 from auditor.sources.python import ir

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from auditor.analysis.choices import choose
 from auditor.analysis.interpreter import containers, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import (
@@ -17,7 +18,6 @@ from auditor.analysis.values import (
     Text,
     Unknown,
     Value,
-    choose,
     is_tensor,
     options,
     string_of,

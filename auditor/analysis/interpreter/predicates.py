@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from auditor.analysis.choices import LARGEST_CONDITION, when_equal
 from auditor.analysis.conditions import (
     ALWAYS,
     LOCAL_RANK_ZERO,
@@ -15,7 +16,6 @@ from auditor.analysis.conditions import (
 )
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import (
-    LARGEST_CONDITION,
     MISSING,
     NONE,
     Const,
@@ -33,7 +33,6 @@ from auditor.analysis.values import (
     is_tensor,
     options,
     string_of,
-    when_equal,
 )
 from auditor.frameworks.ranks import rank_scope
 

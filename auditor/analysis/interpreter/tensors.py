@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from auditor.analysis.choices import choose
 from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.interpreter.machine import Machine
@@ -17,7 +18,6 @@ from auditor.analysis.values import (
     Rank,
     Unknown,
     Value,
-    choose,
     is_tensor,
     options,
     sequence,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable
 
+from auditor.analysis.choices import boolean, may_be_missing, narrow, or_else
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, RANK_ZERO
 from auditor.analysis.events import Backward, OptimizerStep
 from auditor.analysis.interpreter import calls, containers, methods, models, tensors
@@ -20,12 +21,8 @@ from auditor.analysis.values import (
     Rank,
     Unknown,
     Value,
-    boolean,
     is_tensor,
-    may_be_missing,
     may_have_graph,
-    narrow,
-    or_else,
     sequence,
 )
 from auditor.frameworks import tensors as table

@@ -1,5 +1,6 @@
 """Devices, their selection, and the calls that touch CUDA. The machine is taken to have several NVIDIA GPUs."""
 
+from auditor.analysis.choices import boolean, choose, or_else
 from auditor.analysis.conditions import ALWAYS, Condition, any_of, new_condition
 from auditor.analysis.devices import depends_on_rank, placements
 from auditor.analysis.events import CudaUsed, DeviceScopeMade, DeviceSelected
@@ -22,10 +23,7 @@ from auditor.analysis.values import (
     Text,
     Unknown,
     Value,
-    boolean,
-    choose,
     options,
-    or_else,
     string_of,
 )
 from auditor.frameworks.tensors import FACTORIES

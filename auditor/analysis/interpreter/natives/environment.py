@@ -1,5 +1,6 @@
 """Environment variables."""
 
+from auditor.analysis.choices import choose, may_be_missing, or_else
 from auditor.analysis.conditions import LAUNCHED
 from auditor.analysis.devices import depends_on_rank
 from auditor.analysis.events import MultiProcess
@@ -17,9 +18,6 @@ from auditor.analysis.values import (
     Rank,
     Unknown,
     Value,
-    choose,
-    may_be_missing,
-    or_else,
     string_of,
 )
 from auditor.frameworks.ranks import RANK_VARIABLES, SIZE_VARIABLES, TORCHRUN_VARIABLES

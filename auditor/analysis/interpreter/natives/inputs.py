@@ -1,5 +1,6 @@
 """Free inputs: flags, config values and the parameters of an entry point."""
 
+from auditor.analysis.choices import choose, either, or_else
 from auditor.analysis.conditions import LAUNCHED
 from auditor.analysis.interpreter import attributes, calls, classes, stubs
 from auditor.analysis.interpreter.machine import Machine
@@ -20,10 +21,7 @@ from auditor.analysis.values import (
     Rank,
     Unknown,
     Value,
-    choose,
-    either,
     options,
-    or_else,
     string_of,
 )
 from auditor.frameworks.ranks import rank_scope

@@ -2,22 +2,12 @@
 
 from typing import Literal
 
+from auditor.analysis.choices import either
 from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.interpreter import attributes, calls, containers, methods, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import Native, native
-from auditor.analysis.values import (
-    MISSING,
-    NONE,
-    Arguments,
-    Const,
-    Container,
-    Instance,
-    Unknown,
-    Value,
-    either,
-    sequence,
-)
+from auditor.analysis.values import MISSING, NONE, Arguments, Const, Container, Instance, Unknown, Value, sequence
 
 LONGEST_SHORT_RANGE = 20
 

@@ -2,6 +2,7 @@
 
 from typing import Literal, cast
 
+from auditor.analysis.choices import boolean, choose
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, NEVER, Condition, any_of, certain
 from auditor.analysis.events import GroupStarted, MultiProcess, Strength
 from auditor.analysis.interpreter import calls, containers, unknowns
@@ -20,8 +21,6 @@ from auditor.analysis.values import (
     Rank,
     Unknown,
     Value,
-    boolean,
-    choose,
     options,
     string_of,
 )

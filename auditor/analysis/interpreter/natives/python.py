@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+from auditor.analysis.choices import boolean, choose, or_else, when_equal
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of, certain
 from auditor.analysis.interpreter import attributes, classes, containers, modules, operators, statements, stubs, tensors
 from auditor.analysis.interpreter.machine import Machine
@@ -30,14 +31,10 @@ from auditor.analysis.values import (
     Text,
     Unknown,
     Value,
-    boolean,
-    choose,
     is_tensor,
     may_have_graph,
     options,
-    or_else,
     string_of,
-    when_equal,
 )
 from auditor.sources.files import absolute
 

@@ -2,6 +2,7 @@
 
 from packaging.version import Version
 
+from auditor.analysis.choices import choose, or_else
 from auditor.analysis.interpreter import attributes, calls, containers, stubs
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda, native
@@ -15,8 +16,6 @@ from auditor.analysis.values import (
     Instance,
     Unknown,
     Value,
-    choose,
-    or_else,
     sequence,
     string_of,
 )

@@ -1,5 +1,6 @@
 """The effects with which stubs describe models, checkpoints and training."""
 
+from auditor.analysis.choices import boolean, choose, when_equal
 from auditor.analysis.events import (
     CheckpointLoaded,
     CheckpointSaved,
@@ -26,12 +27,9 @@ from auditor.analysis.values import (
     Instance,
     Unknown,
     Value,
-    boolean,
-    choose,
     may_have_graph,
     options,
     string_of,
-    when_equal,
 )
 from auditor.sources.deepspeed_config import zero_stage
 
