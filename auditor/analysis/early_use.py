@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition
 from auditor.analysis.devices import placements
@@ -9,10 +10,12 @@ from auditor.analysis.events import CudaUsed, DeviceScopeMade, DeviceSelected, E
 from auditor.analysis.timeline import Link, Scenario, Timeline
 from auditor.analysis.values import DefaultIndex, Device, Value, options
 
+E = TypeVar("E", bound=Event)
+
 
 @dataclass(frozen=True)
-class EarlyUse:
-    use: Event
+class EarlyUse(Generic[E]):
+    use: E
     scenario: Scenario
     # The selection that comes too late, if the process makes one.
     selection: DeviceSelected | None
@@ -20,6 +23,11 @@ class EarlyUse:
     stale_read: Event | None
     # Code that the scan could not follow may have selected the device.
     unsure: bool
+
+    @property
+    def cause(self) -> Event:
+        """What a selection would have to come before."""
+        return self.stale_read or self.use
 
     @property
     def doubtful(self) -> bool:
@@ -37,7 +45,7 @@ class EarlyUse:
         return links
 
 
-def early_uses(timeline: Timeline) -> Iterator[EarlyUse]:
+def early_uses(timeline: Timeline) -> Iterator[EarlyUse[CudaUsed]]:
     """On the main thread of each rank."""
     reads: set[Event | None] = set()
     for use in timeline.of(CudaUsed):
@@ -51,7 +59,7 @@ def early_uses(timeline: Timeline) -> Iterator[EarlyUse]:
             yield early
 
 
-def lands_on_gpu_zero(timeline: Timeline, use: Event, device: Value) -> EarlyUse | None:
+def lands_on_gpu_zero(timeline: Timeline, use: E, device: Value) -> EarlyUse[E] | None:
     found = placements(device)
     when = ((found["current"] & use.unselected) | found["stale"]) & ~LOCAL_RANK_ZERO
     if not when or not (scenario := timeline.on_several_ranks(use, when)):
@@ -62,7 +70,7 @@ def lands_on_gpu_zero(timeline: Timeline, use: Event, device: Value) -> EarlyUse
     selection = later[0] if later else None
     if selection:
         scenario = timeline.on_several_ranks(use, when & selection.guard) or scenario
-    elif _selects_on_another_path(timeline, use):
+    elif selects_on_some_path(timeline, use):
         return None
     doubt = first.moment.unsure | timeline.selection_hidden
     return EarlyUse(use, scenario, selection, read, unsure=scenario.when.implies(doubt))
@@ -76,9 +84,9 @@ def unentered_scopes(timeline: Timeline) -> list[Link]:
     return [Link(scope, message) for scope in timeline.of(DeviceScopeMade)[:1]]
 
 
-def _selects_on_another_path(timeline: Timeline, use: Event) -> bool:
-    """Then the path without a selection is taken to be deliberate: one process that drives several GPUs."""
-    return any(timeline.on_several_ranks(selection) for selection in timeline.selections(use))
+def selects_on_some_path(timeline: Timeline, event: Event) -> bool:
+    """Then a path without a selection is taken to be deliberate: one process that drives several GPUs."""
+    return any(timeline.on_several_ranks(selection) for selection in timeline.selections(event))
 
 
 def _stale_read(device: Value, when: Condition) -> Event | None:

@@ -4,9 +4,9 @@ from functools import cached_property
 
 from auditor.analysis.call_text import ArgumentText, Point, arguments_of, text_of
 from auditor.analysis.events import Site
-from auditor.analysis.walking import walk
 from auditor.model.finding import Edit, Location, Patch
 from auditor.sources.python import ir
+from auditor.sources.python.walking import walk
 
 Edits = list[Edit] | None
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from auditor.analysis.walking import is_main_guard, last_name
 from auditor.sources.python import ir
+from auditor.sources.python.walking import is_main_guard, last_name
 
 _NEVER_JOBS = frozenset({"__init__.py", "setup.py", "conftest.py", "conf.py"})
 # Modules make calls like these too, to set themselves up.

@@ -15,12 +15,12 @@ from auditor.analysis.interpreter import library, modules
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.summary import summarise
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.walking import walk
 from auditor.model.job import Job, Launch
 from auditor.sources.files import is_file
 from auditor.sources.project import Project
 from auditor.sources.python import ir
 from auditor.sources.python.store import ModuleStore
+from auditor.sources.python.walking import walk
 from auditor.sources.text import read_lines
 from auditor.sources.versions import Resolved
 

@@ -25,9 +25,9 @@ from auditor.analysis.events import (
 )
 from auditor.analysis.graphs import Graphs, ancestors
 from auditor.analysis.values import Value
-from auditor.analysis.walking import may_empty
 from auditor.model.finding import Location, Related
 from auditor.sources.python import ir
+from auditor.sources.python.walking import may_empty
 from auditor.sources.versions import Resolved
 
 E = TypeVar("E", bound=Event)

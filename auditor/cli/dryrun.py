@@ -3,31 +3,21 @@
 import itertools
 import os
 import re
-import shutil
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from auditor.cli.options import RootOption, one_of
 from auditor.cli.output import FailOnOption, FormatOption, OutputOption, deliver
-from auditor.cli.streams import is_terminal
+from auditor.cli.progress import live_progress
 from auditor.model.errors import UsageError
-from auditor.model.units import format_bytes
-from auditor.report.inert import inert_line
-from auditor.report.wording import count
-
-if TYPE_CHECKING:
-    from auditor.pipeline.dry_running import Progress
 
 SCRIPT_ARGUMENTS = "script_arguments"
 _OUR_MARK = b'<meta name="generator" content="training-auditor'
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *([KMGT])(i?)B?", re.IGNORECASE)
-_ERASE_LINE = "\r\x1b[K"
 
 DevicesOption = Annotated[
     int | None, typer.Option("--devices", metavar="N", help="The number of ranks, in place of the script's own.")
@@ -148,25 +138,3 @@ def _is_ours(path: Path) -> bool:
             with path.open("rb") as file:
                 return _OUR_MARK in file.read(1024)
     return False
-
-
-@contextmanager
-def live_progress(script: str) -> Iterator[Callable[["Progress"], None] | None]:
-    if not is_terminal(sys.stderr):
-        yield None
-        return
-
-    def draw(line: str) -> None:
-        # The terminal may have gone, and the job must still be ended and reported.
-        with suppress(OSError):
-            print(_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)
-
-    def update(now: "Progress") -> None:
-        stage = f"{count(now.ranks, 'rank')}, step {now.step} of {now.steps}" if now.ranks else "starting"
-        draw(f"Running {inert_line(script)}: {stage}, {format_bytes(now.memory_bytes)}, {now.seconds:.0f} s")
-
-    draw(f"Scanning {inert_line(script)}")
-    try:
-        yield update
-    finally:
-        draw("")

@@ -17,10 +17,9 @@ from auditor.cli.dryrun import (
     PythonOption,
     StepsOption,
     TimeoutOption,
-    live_progress,
 )
 from auditor.cli.options import AssumeOption, PathsArgument, RootOption, split_commas
-from auditor.cli.progress import scan_progress
+from auditor.cli.progress import live_progress, scan_progress
 from auditor.cli.streams import complain, is_terminal, show, tell
 from auditor.model.errors import UsageError
 from auditor.report.inert import inert

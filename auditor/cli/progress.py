@@ -1,13 +1,19 @@
-"""One line on a terminal that says how far a long scan has come."""
+"""One line on a terminal that says how far a long scan or a dry run has come."""
 
 import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from auditor.cli.streams import is_terminal
+from auditor.model.units import format_bytes
 from auditor.report.inert import inert_line
+from auditor.report.wording import count
+
+if TYPE_CHECKING:
+    from auditor.pipeline.dry_running import Progress
 
 QUIET_SECONDS = 0.5
 REDRAW_SECONDS = 0.1
@@ -28,11 +34,36 @@ def scan_progress() -> Iterator[Callable[[str, int, int], None] | None]:
         if time.monotonic() < due:
             return
         due, drawn = time.monotonic() + REDRAW_SECONDS, True
-        line = f"{inert_line(stage)} {done:,}/{total:,}"
-        print(_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)
+        _draw(f"{inert_line(stage)} {done:,}/{total:,}")
 
     try:
         yield update
     finally:
         if drawn:
-            print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
+            _draw("")
+
+
+@contextmanager
+def live_progress(script: str) -> Iterator[Callable[["Progress"], None] | None]:
+    if not is_terminal(sys.stderr):
+        yield None
+        return
+
+    def draw(line: str) -> None:
+        # The terminal may have gone, and the job must still be ended and reported.
+        with suppress(OSError):
+            _draw(line)
+
+    def update(now: "Progress") -> None:
+        stage = f"{count(now.ranks, 'rank')}, step {now.step} of {now.steps}" if now.ranks else "starting"
+        draw(f"Running {inert_line(script)}: {stage}, {format_bytes(now.memory_bytes)}, {now.seconds:.0f} s")
+
+    draw(f"Scanning {inert_line(script)}")
+    try:
+        yield update
+    finally:
+        draw("")
+
+
+def _draw(line: str) -> None:
+    print(_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)

@@ -11,8 +11,8 @@ from auditor.model.growth import growing_holders
 from auditor.model.recording import Holder, Recording, SourceLine
 from auditor.sources.python import ir
 from auditor.sources.python.store import ModuleStore, default_cache_dir
+from auditor.sources.python.walking import SHRINKING_METHODS
 
-_SHRINKING = {"clear", "pop", "popleft", "popitem", "remove", "discard"}
 _SHRINKING_FUNCTIONS = {"heappop", "heappushpop", "heapreplace", "setattr", "delattr"}
 _CUTTING = {"detach", "detach_", "item"}
 # What these do to an attribute, they do once.
@@ -76,7 +76,9 @@ def _releases(holder: Holder, nodes: list[_Placed]) -> Iterator[SourceLine]:
 
 def _shrinks(node: ir.Node, holder: Holder) -> bool:
     match node:
-        case ir.Call(callee=ir.Attribute(value=owner, name=method)) if method in _SHRINKING or method == "detach_":
+        case ir.Call(callee=ir.Attribute(value=owner, name=method)) if (
+            method in SHRINKING_METHODS or method == "detach_"
+        ):
             return _refers_to(owner, holder)
         case ir.Call(callee=callee, arguments=arguments) if _name_of(callee) in _SHRINKING_FUNCTIONS:
             return any(_refers_to(argument.value, holder) for argument in arguments)

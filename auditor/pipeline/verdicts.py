@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from auditor.model.audit import Audit
-from auditor.model.finding import Evidence, Finding, Location
+from auditor.model.finding import Finding, Location
 from auditor.model.growth import growing_holders
 from auditor.model.recording import Recording
 from auditor.rule.definition import Judgement, Rule
@@ -48,8 +48,8 @@ def _growth_that_ends(recording: Recording, findings: list[Finding]) -> Iterator
 def _judgement(finding: Finding, recording: Recording) -> Judgement:
     confirm = all_rules()[finding.rule].confirm
     if confirm is None:
-        return Judgement("not-exercised", [Evidence("A dry run cannot check this rule.")])
+        return Judgement.not_exercised("A dry run cannot check this rule.")
     try:
         return confirm(finding, recording)
     except Exception as error:
-        return Judgement("not-exercised", [Evidence(f"The rule failed on the run's recording: {error!r}")])
+        return Judgement.not_exercised(f"The rule failed on the run's recording: {error!r}")

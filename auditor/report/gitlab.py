@@ -1,12 +1,11 @@
 """GitLab's Code Quality report."""
 
-import hashlib
-
 from auditor.model.audit import Audit
 from auditor.model.finding import Finding
 from auditor.report.json import Object, encode
 from auditor.report.markdown.inert import prose
 from auditor.report.plain import INCOMPLETE, lines_of, one_line, reasons_of, stand_in_path
+from auditor.sources.python.outline import digest
 
 SEVERITIES = {"error": "critical", "warning": "major", "note": "info"}
 
@@ -20,7 +19,7 @@ def render(audit: Audit) -> str:
             {
                 "check_name": INCOMPLETE,
                 "description": one_line(reason.text),
-                "fingerprint": _digest(reason.text),
+                "fingerprint": digest(reason.text),
                 "severity": "minor",
                 "location": {"path": reason.path or stand_in, "lines": {"begin": 1}},
             }
@@ -35,11 +34,7 @@ def _finding(finding: Finding, stand_in: str) -> Object:
         "description": message + "".join(f" ({one_line(condition)})" for condition in finding.conditions),
         "content": {"body": "\n\n".join(map(prose, details))},
         # GitLab merges entries with equal fingerprints, empty ones included.
-        "fingerprint": finding.fingerprint or _digest(f"{finding.rule} {finding.location} {message}"),
+        "fingerprint": finding.fingerprint or digest(f"{finding.rule} {finding.location} {message}"),
         "severity": SEVERITIES[finding.severity],
         "location": {"path": finding.path or stand_in, "lines": {"begin": finding.line, "end": finding.end_line}},
     }
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from auditor.model.audit import RuleText
+from auditor.report.markdown.inert import fenced
 from auditor.report.wording import capitalised, split_code
 
 _INTRODUCTION = """\
@@ -48,5 +49,4 @@ def _source(source: str) -> str:
 
 
 def _fenced(code: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return f"{fence}python\n{code}\n{fence}" if code else ""
+    return fenced(code, "python") if code else ""

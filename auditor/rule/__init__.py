@@ -3,7 +3,7 @@
 from auditor.analysis.choices import when_equal
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition, any_of
 from auditor.analysis.devices import depends_on_rank, placements
-from auditor.analysis.early_use import EarlyUse, early_uses, lands_on_gpu_zero, unentered_scopes
+from auditor.analysis.early_use import EarlyUse, early_uses, lands_on_gpu_zero, selects_on_some_path, unentered_scopes
 from auditor.analysis.editing import Editor, Edits, patch
 from auditor.analysis.events import (
     CheckpointingEnabled,
@@ -118,6 +118,7 @@ __all__ = [
     "placements",
     "repeated_blocks",
     "runs_on_import",
+    "selects_on_some_path",
     "settled",
     "unentered_scopes",
     "unheld_lines",

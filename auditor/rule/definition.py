@@ -45,6 +45,10 @@ class Judgement:
     verdict: Verdict
     evidence: list[Evidence]
 
+    @classmethod
+    def not_exercised(cls, reason: str) -> Judgement:
+        return cls("not-exercised", [Evidence(reason)])
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:

@@ -18,7 +18,7 @@ def confirm_stray(finding: Finding, recording: Recording) -> Judgement:
     ran = _ranks_that_ran(finding, recording)
     traced = [stray for stray in gpu.strays if _opened_by(finding, stray)]
     if not traced and finding.severity == "note":
-        return _not_exercised(
+        return Judgement.not_exercised(
             "No stray context was traced to this line. Its harm depends on other callers or other cards, which one run "
             "cannot rule out."
         )
@@ -30,7 +30,9 @@ def confirm_stray(finding: Finding, recording: Recording) -> Judgement:
     # On a rank whose own GPU is the default one, the faulty line and its fix do the same.
     exposed = [rank for rank in gpu.placements if rank.rank in ran and rank.own_device != rank.default_device]
     if ran and not exposed:
-        return _not_exercised(f"This line ran only on {numbered('rank', ran)}, where the default GPU is the right one.")
+        return Judgement.not_exercised(
+            f"This line ran only on {numbered('rank', ran)}, where the default GPU is the right one."
+        )
     return _nothing_seen(exposed, recording, gpu)
 
 
@@ -103,14 +105,16 @@ def _masked(strays: Sequence[Context]) -> Judgement:
 def _nothing_seen(exposed: Sequence[RankPlacement], recording: Recording, gpu: GpuRecording) -> Judgement:
     """`exposed` are the ranks that ran the line and on which it could have done harm."""
     if not exposed:
-        return _not_exercised("This line did not run." if recording.completed else "The run ended before this line.")
+        return Judgement.not_exercised(
+            "This line did not run." if recording.completed else "The run ended before this line."
+        )
     if not recording.completed:
         reason = "This line ran, but the run did not complete, so a stray context could have gone unseen."
         if gpu.exclusive:
             reason += f" On {numbered('GPU', gpu.exclusive)}, in exclusive mode, it would have failed to open."
-        return _not_exercised(reason)
+        return Judgement.not_exercised(reason)
     if unwatched := next((rank for rank in exposed if rank.unwatched), None):
-        return _not_exercised(
+        return Judgement.not_exercised(
             f"A stray context of rank {unwatched.rank} could have gone unseen: {unwatched.unwatched}."
         )
     evidence = []
@@ -123,11 +127,9 @@ def _nothing_seen(exposed: Sequence[RankPlacement], recording: Recording, gpu: G
 
 def _too_small(recording: Recording) -> Judgement:
     if recording.gpu is None:
-        return _not_exercised("The job ran on the CPU, which cannot show a stray context. That takes two GPUs.")
+        return Judgement.not_exercised(
+            "The job ran on the CPU, which cannot show a stray context. That takes two GPUs."
+        )
     if not recording.completed:
-        return _not_exercised("The run ended before a second rank started.")
-    return _not_exercised("Only one rank ran, and a stray context takes two. Run with `--devices 2`.")
-
-
-def _not_exercised(reason: str) -> Judgement:
-    return Judgement("not-exercised", [Evidence(reason)])
+        return Judgement.not_exercised("The run ended before a second rank started.")
+    return Judgement.not_exercised("Only one rank ran, and a stray context takes two. Run with `--devices 2`.")

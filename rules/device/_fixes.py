@@ -23,14 +23,14 @@ def select_before_group(timeline: Timeline, group: GroupStarted) -> Patch | None
     return _select(editor, rank, imported, safe=only_nccl and timeline.has_local_rank_variable)
 
 
-def select_earlier(timeline: Timeline, first: EarlyUse) -> Patch | None:
+def select_earlier(timeline: Timeline, first: EarlyUse[CudaUsed]) -> Patch | None:
     """Leaves the later selection in place, where it then changes nothing."""
     selection = first.selection
     if not selection or selection.by == "Lightning" or first.use.context.nearest("process"):
         return None
     if not timeline.has_local_rank_variable or _names_a_fixed_gpu(timeline):
         return None
-    editor = timeline.editor(first.stale_read or first.use, beside=selection)
+    editor = timeline.editor(first.cause, beside=selection)
     return _select(editor, *local_rank(editor, or_zero=True), safe=False)
 
 

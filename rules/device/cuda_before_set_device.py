@@ -13,6 +13,7 @@ from auditor.rule import (
     Timeline,
     early_uses,
     runs_on_import,
+    selects_on_some_path,
     unentered_scopes,
 )
 
@@ -31,25 +32,20 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     uses = list(early_uses(timeline))
     late = [early for early in uses if early.selection and not runs_on_import(early.use)]
     # One selection before the first use fixes them all.
-    shared = (
-        select_earlier(timeline, min(late, key=lambda early: (early.stale_read or early.use).moment.order))
-        if late
-        else None
-    )
+    shared = select_earlier(timeline, min(late, key=lambda early: early.cause.moment.order)) if late else None
     yield from (
         _too_early(timeline, early, shared if early.use.guard.implies(late[0].use.guard) else None) for early in late
     )
     never = [early for early in uses if not early.selection and not early.use.context.nearest("import")]
-    certain = [early for early in never if isinstance(early.use, CudaUsed) and not early.use.only]
+    certain = [early for early in never if not early.use.only]
     if certain:
         yield _never_selected(timeline, certain[0], never)
     else:
         yield from _group_without_selection(timeline, never)
 
 
-def _too_early(timeline: Timeline, early: EarlyUse, fix: Patch | None) -> Fault:
+def _too_early(timeline: Timeline, early: EarlyUse[CudaUsed], fix: Patch | None) -> Fault:
     use = early.use
-    assert isinstance(use, CudaUsed)
     return Fault(
         at=use.at,
         severity="note" if early.doubtful else "warning",
@@ -65,9 +61,8 @@ def _too_early(timeline: Timeline, early: EarlyUse, fix: Patch | None) -> Fault:
     )
 
 
-def _never_selected(timeline: Timeline, first: EarlyUse, every: list[EarlyUse]) -> Fault:
+def _never_selected(timeline: Timeline, first: EarlyUse[CudaUsed], every: list[EarlyUse[CudaUsed]]) -> Fault:
     use = first.use
-    assert isinstance(use, CudaUsed)
     return Fault(
         at=use.at,
         severity="note" if first.doubtful else "warning",
@@ -83,11 +78,10 @@ def _never_selected(timeline: Timeline, first: EarlyUse, every: list[EarlyUse]) 
     )
 
 
-def _group_without_selection(timeline: Timeline, possible_uses: list[EarlyUse]) -> Iterator[Fault]:
+def _group_without_selection(timeline: Timeline, possible_uses: list[EarlyUse[CudaUsed]]) -> Iterator[Fault]:
     for group in timeline.of(GroupStarted):
         scenario = timeline.on_several_ranks(group, group.nccl & group.unselected)
-        selects = any(timeline.on_several_ranks(selection) for selection in timeline.selections(group))
-        if not scenario or selects:
+        if not scenario or selects_on_some_path(timeline, group):
             continue
         unsure = scenario.when.implies(timeline.may_have_selected)
         examples = [Link(early.use, "for example, this names no GPU") for early in possible_uses[:1]]
@@ -106,12 +100,12 @@ def _group_without_selection(timeline: Timeline, possible_uses: list[EarlyUse]) 
         )
 
 
-def _select_at_the_group(timeline: Timeline, uses: list[EarlyUse]) -> Patch | None:
-    groups = {group.at: group for group in timeline.of(GroupStarted)}
-    if len(groups) != 1:
+def _select_at_the_group(timeline: Timeline, uses: list[EarlyUse[CudaUsed]]) -> Patch | None:
+    groups = timeline.of(GroupStarted)
+    if len({group.at for group in groups}) != 1:
         return None
-    group = timeline.of(GroupStarted)[0]
-    in_time = all(group.precedes(early.stale_read or early.use) for early in uses)
+    group = groups[0]
+    in_time = all(group.precedes(early.cause) for early in uses)
     return select_before_group(timeline, group) if in_time else None
 
 

@@ -19,9 +19,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             yield _driver_start(timeline, use)
 
 
-def _allocation(timeline: Timeline, early: EarlyUse) -> Fault:
+def _allocation(timeline: Timeline, early: EarlyUse[CudaUsed]) -> Fault:
     use = early.use
-    assert isinstance(use, CudaUsed)
     doubtful = early.doubtful or timeline.library
     return Fault(
         at=use.at,

@@ -67,26 +67,28 @@ def _no_harm_seen(finding: Finding, recording: Recording, explain: Callable[[Hol
     """It is a pass only if every rank that ran the line did so often enough, with the holder in view."""
     ranks = _ranks_that_ran(finding, recording)
     if not ranks:
-        return _not_exercised("This line did not run." if recording.completed else "The run ended before this line.")
+        return Judgement.not_exercised(
+            "This line did not run." if recording.completed else "The run ended before this line."
+        )
     evidence = []
     for rank in ranks:
         steps = [snapshot.step for snapshot in settled(rank.snapshots)]
         if len(steps) < FEWEST_STEPS:
             advice = " Raise `--steps`." if recording.completed else ""
-            return _not_exercised(f"Growth takes {FEWEST_STEPS} steps to show, and the run had {len(steps)}.{advice}")
+            return Judgement.not_exercised(
+                f"Growth takes {FEWEST_STEPS} steps to show, and the run had {len(steps)}.{advice}"
+            )
         ran = rank.steps_that_ran(finding.path, finding.line, finding.end_line).intersection(steps[:-1])
         if len(ran) < FEWEST_STEPS - 1:
-            return _not_exercised("This line ran too seldom in these steps to show a trend. Raise `--steps`.")
+            return Judgement.not_exercised("This line ran too seldom in these steps to show a trend. Raise `--steps`.")
         histories = histories_of(finding, rank)
         if not histories:
-            return _not_exercised(f"This line ran, but `{finding.subject}` was not in reach when a step ended.")
+            return Judgement.not_exercised(
+                f"This line ran, but `{finding.subject}` was not in reach when a step ended."
+            )
         reasons = [explain(history) for history in histories]
         if None in reasons:
-            return _not_exercised(f"`{finding.subject}` changed too little to show a trend. Raise `--steps`.")
+            return Judgement.not_exercised(f"`{finding.subject}` changed too little to show a trend. Raise `--steps`.")
         text = f"Rank {rank.rank}: this line ran in {len(ran)} of the steps compared, and"
         evidence.append(Evidence(f"{text} `{histories[0].latest.name}` {reasons[0]}.", rank=rank.rank))
     return Judgement("not-reproduced", evidence)
-
-
-def _not_exercised(reason: str) -> Judgement:
-    return Judgement("not-exercised", [Evidence(reason)])

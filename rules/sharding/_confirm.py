@@ -26,7 +26,9 @@ def confirm_single_unit(finding: Finding, recording: Recording) -> Judgement:
         return _not_seen(finding, recording, "no model was wrapped in FSDP")
     sharded = [(number, model) for number, model in models if model.shards > 1]
     if not sharded:
-        return _not_exercised("The model was on one rank or replicated, so nothing was sharded. Try `--devices 2`.")
+        return Judgement.not_exercised(
+            "The model was on one rank or replicated, so nothing was sharded. Try `--devices 2`."
+        )
     single = [(number, model) for number, model in sharded if len(model.unit_parameters) == 1]
     evidence = [_units(number, model) for number, model in single or sharded]
     return Judgement("confirmed" if single else "not-reproduced", evidence)
@@ -61,7 +63,7 @@ def confirm_checkpointing_skipped(finding: Finding, recording: Recording) -> Jud
         return Judgement("confirmed", [_recomputation(number, model) for number, model in skipped])
     if all(model.recomputed for _, model in models):
         return Judgement("not-reproduced", [_recomputation(number, model) for number, model in models])
-    return _not_exercised("The layers ran in training mode, but no backward pass went through them.")
+    return Judgement.not_exercised("The layers ran in training mode, but no backward pass went through them.")
 
 
 def _recomputation(rank: int, model: CheckpointedModel) -> Evidence:
@@ -78,9 +80,9 @@ def _set_up_by(finding: Finding, stack: Sequence[SourceLine]) -> bool:
 
 def _not_seen(finding: Finding, recording: Recording, absence: str) -> Judgement:
     if recording.executed(finding.path, finding.line, finding.end_line):
-        return _not_exercised(f"This line ran, but {absence}{'' if recording.completed else ' before the run ended'}.")
-    return _not_exercised("This line did not run." if recording.completed else "The run ended before this line.")
-
-
-def _not_exercised(reason: str) -> Judgement:
-    return Judgement("not-exercised", [Evidence(reason)])
+        return Judgement.not_exercised(
+            f"This line ran, but {absence}{'' if recording.completed else ' before the run ended'}."
+        )
+    return Judgement.not_exercised(
+        "This line did not run." if recording.completed else "The run ended before this line."
+    )

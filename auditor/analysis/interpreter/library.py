@@ -8,9 +8,9 @@ from auditor.analysis.events import MultiProcess, Site
 from auditor.analysis.interpreter import attributes, calls, classes, modules
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import Arguments, Bound, Class, Function, Instance, Value
-from auditor.analysis.walking import walk
 from auditor.frameworks.ranks import DISTRIBUTED_NAMES
 from auditor.sources.python import ir
+from auditor.sources.python.walking import walk
 
 IsReached = Callable[[ir.FunctionDef], bool]
 

@@ -18,7 +18,7 @@ from auditor.analysis.values import (
     sequence,
     string_of,
 )
-from auditor.analysis.walking import SHRINKING_METHODS
+from auditor.sources.python.walking import SHRINKING_METHODS
 
 _SAME_TEXT = frozenset("lower upper strip lstrip rstrip resolve absolute expanduser as_posix".split())  # noqa: SIM905
 

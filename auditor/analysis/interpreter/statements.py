@@ -10,8 +10,8 @@ from auditor.analysis.interpreter import assignments, attributes, calls, classes
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import compare
 from auditor.analysis.values import NONE, Arguments, Instance, PendingContext, Unknown, Value, options
-from auditor.analysis.walking import is_main_guard, tests_a_limit
 from auditor.sources.python import ir
+from auditor.sources.python.walking import is_main_guard, tests_a_limit
 
 LONGEST_PATH = 12
 

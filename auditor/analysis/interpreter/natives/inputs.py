@@ -102,7 +102,6 @@ def _parsed(m: Machine, arguments: Arguments) -> Value:
 
 
 @native(
-    "fx.config",
     *(f"yaml.{name}" for name in ("load", "safe_load", "full_load")),
     *(f"omegaconf.OmegaConf.{name}" for name in ("load", "merge", "create", "structured", "from_cli")),
     "json.load",
