@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,10 +13,10 @@ from auditor.cli.options import RootOption, one_of
 from auditor.cli.output import FailOnOption, FormatOption, OutputOption, deliver
 from auditor.cli.progress import live_progress
 from auditor.model.errors import UsageError
+from auditor.model.units import parse_size
 
 SCRIPT_ARGUMENTS = "script_arguments"
 _OUR_MARK = b'<meta name="generator" content="training-auditor'
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) *([KMGT])(i?)B?", re.IGNORECASE)
 
 DevicesOption = Annotated[
     int | None, typer.Option("--devices", metavar="N", help="The number of ranks, in place of the script's own.")
@@ -28,8 +27,12 @@ BackendOption = Annotated[
     one_of(
         "--backend",
         ("auto", "nvml", "virtual", "cpu"),
-        "`auto` takes real GPUs if the job uses CUDA and enough are idle, else the CPU.",
+        "`auto` takes the CPU for a CPU job, real GPUs if enough are idle, else virtual ones.",
     ),
+]
+GpuOption = Annotated[
+    str | None,
+    typer.Option("--gpu", metavar="NAME", help="The card that virtual GPUs present, such as t4 or 40GiB."),
 ]
 PythonOption = Annotated[
     str | None,
@@ -84,6 +87,7 @@ def dryrun(
         Path | None, typer.Option("--html", metavar="FILE", help="Where the HTML audit goes. Default: audit.html.")
     ] = None,
     fail_on: FailOnOption = None,
+    gpu: GpuOption = None,
 ) -> None:
     """Run a training script for a few steps, and confirm or refute what the scan finds.
 
@@ -103,6 +107,7 @@ def dryrun(
             devices=devices,
             steps=steps,
             backend=backend,
+            gpu=gpu,
             python=python,
             timeout=timeout,
             command=command,
@@ -117,12 +122,10 @@ def dryrun(
 
 
 def _parse_size(text: str) -> int:
-    size = _SIZE.fullmatch(text.strip())
+    size = parse_size(text)
     if size is None:
         raise UsageError(f"`--max-ram` takes a size with a unit, such as 8GiB or 500MB, not `{text}`")
-    # `8G` is binary, as it is to Slurm and Docker.
-    base = 1000 if text.strip().upper().endswith("B") and not size[3] else 1024
-    return int(float(size[1]) * base ** ("KMGT".index(size[2].upper()) + 1))
+    return size
 
 
 def _default_html(output: Path | None) -> Path:

@@ -14,6 +14,7 @@ from auditor.cli.dryrun import (
     BackendOption,
     CommandOption,
     DevicesOption,
+    GpuOption,
     PythonOption,
     StepsOption,
     TimeoutOption,
@@ -47,6 +48,7 @@ def fix(
     python: PythonOption = None,
     timeout: TimeoutOption = 300,
     command: CommandOption = None,
+    gpu: GpuOption = None,
 ) -> None:
     """Apply the fixes whose edit is certain. The options from --devices on are for --verify, which runs your code."""
     from auditor.pipeline import fixing
@@ -69,6 +71,7 @@ def fix(
                 devices=devices,
                 steps=steps,
                 backend=backend,
+                gpu=gpu,
                 python=python,
                 timeout=timeout,
                 command=command,

@@ -24,6 +24,7 @@ from auditor.dryrun.releases import find_releases
 from auditor.dryrun.running import RunningJob
 from auditor.dryrun.summary import Family, processes_of, rank_recordings
 from auditor.dryrun.supervisor import Limits, Progress, Supervisor, catching_interrupts
+from auditor.dryrun.virtual import virtual_recording
 from auditor.frameworks.cuda_calls import cuda_calls
 from auditor.model.errors import UsageError
 from auditor.model.finding import Location
@@ -52,21 +53,27 @@ def execute(
         orders = _write_orders(plan, watch, port, scratch, writable)
         environment = environment_for(plan, port, scratch, orders)
         journals = Journals(scratch / "journals")
-        with RunningJob(command, cwd=plan.cwd, environment=environment, scratch=scratch, writable=writable) as job:
+        with RunningJob(
+            command, cwd=plan.cwd, environment=environment, scratch=scratch, writable=writable, gpus=bool(plan.gpus)
+        ) as job:
             supervisor = Supervisor(job, journals, limits, gpus)
             ending = supervisor.watch(signals, on_progress)
             # Before the job is ended, since what the kill causes is not the job's doing.
-            conclusion = conclude(ending, plan, limits, job, journals, wrote_files=any((scratch / "shadow").iterdir()))
+            wrote_files = any((scratch / "shadow").iterdir())
+            conclusion = conclude(ending, plan, limits, job, journals, wrote_files=wrote_files, hang=supervisor.hang)
             seconds = supervisor.seconds
 
     alone = plan.launcher in ("plain", "lightning", "command") and not journals.all(Spawning)
     family = Family(journals, supervisor.memory.members, alone=alone)
+    gpu_records = {journal.pid: journal.gpu_records for journal in journals}
     recording = Recording(
         root=plan.root,
         backend=plan.backend,
         outcome=conclusion.outcome,
         by_rank=rank_recordings(family),
-        gpu=gpus.finish(family.ranks, {each.pid: each.gpu_records for each in journals}) if gpus else None,
+        gpu=gpus.finish(family.ranks, gpu_records) if gpus else virtual_recording(plan, family),
+        hang=supervisor.hang,
+        lacked_cuda=conclusion.lacked_cuda,
     )
     imported = {path for event in journals.all(MemoryMeasured) for path in event.project_files}
     recording.released_at = find_releases(recording, imported)
@@ -124,6 +131,8 @@ def _write_orders(plan: Plan, watch: Iterable[Location], port: int, scratch: Pat
         writable=[str(folder) for folder in writable],
         watch={path: sorted(numbers) for path, numbers in lines.items()},
         cuda_calls=[asdict(call) for call in calls.values()],
+        card=asdict(plan.card) if plan.card else None,
+        virtual_gpus=plan.devices if plan.card else 0,
     )
     path = scratch / "orders.json"
     path.write_text(json.dumps(msgspec.structs.asdict(orders)), encoding="utf-8")

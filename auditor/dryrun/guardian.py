@@ -70,7 +70,7 @@ def _start(orders: dict[str, Any]) -> "subprocess.Popen[bytes]":
 
     if orders["landlock"] and landlock.version():
         with suppress(subprocess.SubprocessError):
-            return launch(lambda: landlock.restrict_writes(orders["writable"]))
+            return launch(lambda: landlock.restrict_writes(orders["writable"], gpus=orders["gpus"]))
     return launch(None)
 
 

@@ -17,6 +17,8 @@ _WRITE_FILE = 1 << 1
 _CHANGE_FOLDER = (1 << 13) - (1 << 4)
 _REPARENT = 1 << 13  # from version 2
 _TRUNCATE = 1 << 14  # from version 3
+# The second is how WSL2 reaches the GPUs.
+_GPU_FILES = ("nvidia", "dxg")
 
 
 def version() -> int:
@@ -27,15 +29,16 @@ def version() -> int:
     return 0
 
 
-def restrict_writes(writable: Iterable[str]) -> None:
-    """It cannot be undone."""
+def restrict_writes(writable: Iterable[str], *, gpus: bool = True, devices: str = "/dev") -> None:
+    """It cannot be undone. CUDA opens the driver's files for writing, so without `gpus` it cannot start."""
     abi = version()
     contents = _WRITE_FILE | (_TRUNCATE if abi >= 3 else 0)
     everything = contents | _CHANGE_FOLDER | (_REPARENT if abi >= 2 else 0)
     handled = everything.to_bytes(8, sys.byteorder)
     ruleset = _system_call(_CREATE_RULESET, handled, len(handled), 0)
     # Ranks share memory through /dev/shm, and the CUDA driver names its threads through /proc.
-    rights = {"/dev": contents, "/proc": contents, "/dev/shm": everything, **dict.fromkeys(writable, everything)}
+    rights = dict.fromkeys(["/proc", *([devices] if gpus else _without_gpus(devices))], contents)
+    rights |= dict.fromkeys(["/dev/shm", *writable], everything)
     for path, allowed in rights.items():
         with suppress(FileNotFoundError):
             folder = os.open(path, os.O_PATH | os.O_CLOEXEC)
@@ -45,6 +48,12 @@ def restrict_writes(writable: Iterable[str]) -> None:
     set_process_option(_NO_NEW_PRIVILEGES)
     _system_call(_RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
+
+
+def _without_gpus(devices: str) -> list[str]:
+    """A link is left out, as it may lead to a GPU. What it leads to is listed under its own name."""
+    with os.scandir(devices) as entries:
+        return [entry.path for entry in entries if not (entry.name.startswith(_GPU_FILES) or entry.is_symlink())]
 
 
 def set_process_option(option: int) -> None:

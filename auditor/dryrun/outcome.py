@@ -8,6 +8,7 @@ from auditor.dryrun.journals import Journals
 from auditor.dryrun.plan import Plan
 from auditor.dryrun.running import RunningJob
 from auditor.dryrun.supervisor import Ending, Limits
+from auditor.model.collectives import Hang
 from auditor.model.probe_events import Failed
 from auditor.model.run import Outcome
 from auditor.model.units import format_bytes
@@ -48,12 +49,22 @@ class Conclusion:
     outcome: Outcome
     reason: str | None = None
     error: str | None = None
+    lacked_cuda: bool = False
 
 
 def conclude(
-    ending: Ending, plan: Plan, limits: Limits, job: RunningJob, journals: Journals, *, wrote_files: bool
+    ending: Ending,
+    plan: Plan,
+    limits: Limits,
+    job: RunningJob,
+    journals: Journals,
+    *,
+    wrote_files: bool,
+    hang: Hang | None = None,
 ) -> Conclusion:
     output = "\n".join(job.output.rstrip().split("\n")[-_OUTPUT_LINES:]) or None
+    if hang:
+        return Conclusion("hung", hang.reason)
     if ending == "interrupt":
         return Conclusion("timed-out", "The run was interrupted.", output)
     if ending == "ram-cap":
@@ -105,7 +116,8 @@ def _crash(plan: Plan, job: RunningJob, journals: Journals, output: str | None, 
         reason, error, clue = _exit_reason(job.status), output, "\n".join((output or "").split("\n")[-3:])
     if plan.backend == "cpu" and _LACK_OF_CUDA.search(clue):
         where = f" at {failures[0][0].at}" if failures and failures[0][0].at else ""
-        return Conclusion("unsupported", f"The job needs CUDA{where}, and this run had only the CPU.", error)
+        reason = f"The job needs CUDA{where}, and this run had only the CPU."
+        return Conclusion("unsupported", reason, error, lacked_cuda=True)
     if job.landlocked and "Permission denied" in clue and "[Errno 13]" not in clue:
         reason = (
             "The job was denied a file, probably because native code tried to write where the dry run protects your "

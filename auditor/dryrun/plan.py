@@ -7,6 +7,7 @@ from typing import Literal
 
 from auditor.dryrun.interpreter import Interpreter, find_interpreter
 from auditor.dryrun.nvml import GpuChoice, NvmlUnavailable, choose_gpus
+from auditor.frameworks.cards import Card, find_card
 from auditor.model.errors import UsageError
 from auditor.model.job import Job, Launcher
 from auditor.model.run import Backend
@@ -25,17 +26,25 @@ class Request:
     devices: int | None = None
     steps: int = DEFAULT_STEPS
     backend: str = "auto"
+    gpu: str | None = None
     python: str | None = None
     timeout: float = DEFAULT_TIMEOUT
     command: str | None = None
     max_ram: int | None = None
     writable: Sequence[Path] = ()
+    # Whether epochs keep their length, instead of being cut so that the run reaches their ends.
+    whole_epochs: bool = False
+    # Whether the job is started a second time, on the files that it saved.
+    resume: bool = False
 
     def __post_init__(self) -> None:
-        if self.backend == "virtual":
-            raise UsageError("the `virtual` backend is not available in this version; use `cpu` or `nvml`")
         if self.backend not in BACKENDS:
             raise UsageError(f"there is no backend `{self.backend}`; the choices are {', '.join(BACKENDS)}")
+        if self.gpu is not None and self.backend in ("nvml", "cpu"):
+            raise UsageError(
+                f"`--gpu` names the card that virtual GPUs present, and `--backend {self.backend}` has none"
+            )
+        find_card(self.gpu)
         limits = {"devices": self.devices, "steps": self.steps, "timeout": self.timeout, "max-ram": self.max_ram}
         for flag, value in limits.items():
             if value is not None and not value > 0:
@@ -60,6 +69,8 @@ class Plan:
     forces_devices: bool
     backend: Backend
     gpus: GpuChoice | None
+    # What the virtual backend presents.
+    card: Card | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -68,20 +79,14 @@ def make_plan(job: Job, request: Request, *, root: Path, cwd: Path, environ: Map
     launcher = _launcher(job, request)
     distributes = job.multi_process != "none" or job.launcher != "plain"
     devices = request.devices or job.devices or (DEFAULT_DEVICES if distributes else 1)
+    backend, gpus, why = _choose_backend(job, request, devices, environ)
     if launcher == "plain" and devices > 1:
-        notes.append(f"The script neither starts ranks nor joins any, so it ran as one process and not on {devices}.")
+        rest = f"and not on {devices}" if backend == "cpu" else f"that could see {devices} GPUs"
+        notes.append(f"The script neither starts ranks nor joins any, so it ran as one process {rest}.")
     elif launcher in ("torchrun", "accelerate", "deepspeed") and job.devices not in (None, devices):
         notes.append(f"The project's own count of {job.devices} ranks was overridden with {devices}.")
-    gpus = None
-    if request.backend == "nvml" or (request.backend == "auto" and job.uses_cuda):
-        try:
-            gpus = choose_gpus(devices, environ)
-        except NvmlUnavailable as error:
-            if request.backend == "nvml":
-                raise UsageError(f"`--backend nvml` cannot be used: {error.reason}") from None
-            notes.append(f"The job uses CUDA, but it ran on the CPU: {error.reason}.")
     # Left alone, a script would count on more GPUs than were chosen, or spawn one rank for each of none.
-    counts_gpus = gpus is not None or (launcher == "spawn" and job.uses_cuda and job.devices is None)
+    counts_gpus = backend != "cpu" or (launcher == "spawn" and job.uses_cuda and job.devices is None)
     started_by_us = launcher in ("torchrun", "accelerate", "deepspeed")
     return Plan(
         request=request,
@@ -93,10 +98,27 @@ def make_plan(job: Job, request: Request, *, root: Path, cwd: Path, environ: Map
         launcher=launcher,
         devices=devices,
         forces_devices=request.devices is not None or started_by_us or (counts_gpus and launcher != "command"),
-        backend="nvml" if gpus else "cpu",
+        backend=backend,
         gpus=gpus,
-        notes=notes,
+        card=find_card(request.gpu) if backend == "virtual" else None,
+        notes=[*filter(None, [why]), *notes],
     )
+
+
+def _choose_backend(
+    job: Job, request: Request, devices: int, environ: Mapping[str, str]
+) -> tuple[Backend, GpuChoice | None, str | None]:
+    """The backend, its real GPUs, and a sentence on why, where the report would otherwise leave that open."""
+    if request.backend == "virtual" or request.gpu is not None:
+        return "virtual", None, None
+    if request.backend == "cpu" or (request.backend == "auto" and not job.uses_cuda):
+        return "cpu", None, None
+    try:
+        return "nvml", choose_gpus(devices, environ), None
+    except NvmlUnavailable as error:
+        if request.backend == "nvml":
+            raise UsageError(f"`--backend nvml` cannot be used: {error.reason}") from None
+        return "virtual", None, f"The job uses CUDA, and it ran on virtual GPUs: {error.reason}."
 
 
 def _launcher(job: Job, request: Request) -> Launcher | Literal["command"]:

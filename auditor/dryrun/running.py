@@ -33,7 +33,9 @@ class RunningJob:
         scratch: Path,
         writable: Sequence[Path],
         landlock: bool = True,
+        gpus: bool = True,
     ) -> None:
+        """Without `gpus`, Landlock also keeps the job from opening the NVIDIA driver."""
         libraries = [str(Path(package.__file__ or "").parent.parent) for package in (auditor, psutil)]
         self._guardian = subprocess.Popen(
             [sys.executable, "-I", "-c", _BOOTSTRAP, *libraries],
@@ -56,6 +58,7 @@ class RunningJob:
             "scratch": str(scratch),
             "writable": [str(folder) for folder in writable],
             "landlock": landlock,
+            "gpus": gpus,
         }
         assert self._guardian.stdin and self._guardian.stdout
         with suppress(OSError):

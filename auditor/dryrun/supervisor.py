@@ -12,6 +12,7 @@ from auditor.dryrun.host_memory import TreeMemory
 from auditor.dryrun.journals import Journals
 from auditor.dryrun.nvml import GpuSampler
 from auditor.dryrun.running import RunningJob
+from auditor.model.collectives import Hang
 from auditor.model.probe_events import Failed
 
 POLL_SECONDS = 0.1
@@ -21,7 +22,7 @@ CRASH_GRACE_SECONDS = 3.0
 # How long the other ranks get to take a step after one has finished. A parameter server never takes any.
 STRAGGLER_SECONDS = 60.0
 
-Ending = Literal["finished", "stragglers", "exited", "rank-failed", "timeout", "interrupt", "ram-cap"]
+Ending = Literal["finished", "stragglers", "exited", "rank-failed", "timeout", "interrupt", "ram-cap", "diverged"]
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Supervisor:
         self._first_seen: dict[object, float] = {}
         self._gpus_due = 0.0
         self.memory = TreeMemory()
+        # Set when the ending is `diverged`.
+        self.hang: Hang | None = None
 
     @property
     def seconds(self) -> float:

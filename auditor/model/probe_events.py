@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from auditor.model.collectives import CollectiveEvent
+from auditor.model.journal_event import JournalEvent
 from auditor.model.recording import CheckpointedModel, ShardedModel, Snapshot, SourceLine
 from auditor.model.run import Backend
 
@@ -28,13 +30,12 @@ class Orders(Struct, frozen=True, kw_only=True):
     # The lines whose running is to be recorded, by path.
     watch: dict[str, list[int]]
     cuda_calls: list[dict[str, Any]]
+    # On the virtual backend: the card to present, and how many of it.
+    card: dict[str, Any] | None = None
+    virtual_gpus: int = 0
 
 
-class _Event(Struct, kw_only=True, tag_field="kind", forbid_unknown_fields=True):
-    time: float
-
-
-class Started(_Event, tag="start"):
+class Started(JournalEvent, tag="start"):
     format: int
     parent: int
     command: list[str]
@@ -42,12 +43,12 @@ class Started(_Event, tag="start"):
     redirected: bool
 
 
-class PackageLoaded(_Event, tag="package"):
+class PackageLoaded(JournalEvent, tag="package"):
     name: str
     version: str
 
 
-class RankKnown(_Event, tag="rank"):
+class RankKnown(JournalEvent, tag="rank"):
     """A later one replaces an earlier one: the process group knows better than the environment."""
 
     rank: int
@@ -55,22 +56,22 @@ class RankKnown(_Event, tag="rank"):
     world_size: int | None
 
 
-class Spawning(_Event, tag="spawn"):
+class Spawning(JournalEvent, tag="spawn"):
     ranks: int
 
 
-class LineRan(_Event, tag="line"):
+class LineRan(JournalEvent, tag="line"):
     path: str
     line: int
     step: int
 
 
-class MemoryMeasured(_Event, tag="memory"):
+class MemoryMeasured(JournalEvent, tag="memory"):
     snapshot: Snapshot
     project_files: list[str]
 
 
-class Sharded(_Event, tag="sharded"):
+class Sharded(JournalEvent, tag="sharded"):
     """A module became an FSDP unit. `inner` are the earlier units inside it, which `model` includes."""
 
     unit: int
@@ -78,19 +79,19 @@ class Sharded(_Event, tag="sharded"):
     model: ShardedModel
 
 
-class Checkpointed(_Event, tag="checkpointed"):
+class Checkpointed(JournalEvent, tag="checkpointed"):
     """Replaces the previous one."""
 
     models: list[CheckpointedModel]
 
 
-class StepEnded(_Event, tag="step"):
+class StepEnded(JournalEvent, tag="step"):
     """Written after everything that was measured at this step."""
 
     step: int
 
 
-class Failed(_Event, tag="error"):
+class Failed(JournalEvent, tag="error"):
     exception: str
     message: str
     traceback: str
@@ -98,11 +99,11 @@ class Failed(_Event, tag="error"):
     at: SourceLine | None
 
 
-class Note(_Event, tag="note"):
+class Note(JournalEvent, tag="note"):
     text: str
 
 
 Event = (
     Started | PackageLoaded | RankKnown | Spawning | LineRan | MemoryMeasured | Sharded | Checkpointed | StepEnded
-    | Failed | Note
+    | Failed | Note | CollectiveEvent
 )  # fmt: skip

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from auditor.model.collectives import Hang
 from auditor.model.finding import Location
 from auditor.model.gpu_recording import GpuRecording
 from auditor.model.run import Backend, Outcome
@@ -142,6 +143,9 @@ class Recording(Struct, kw_only=True):
     gpu: GpuRecording | None = None
     # For holders that grew, by `Holder.key`: a statement in the source that empties, replaces or caps them.
     released_at: dict[tuple[str, str, str], SourceLine] = msgspec.field(default_factory=dict)
+    hang: Hang | None = None
+    # The job ended for want of CUDA, on the cpu backend.
+    lacked_cuda: bool = False
 
     @property
     def completed(self) -> bool:

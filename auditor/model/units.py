@@ -1,8 +1,11 @@
 """Sizes as people read them."""
 
+import re
+
 KIB = 1024
 MIB = 1024 * KIB
 GIB = 1024 * MIB
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) *([KMGT])(i?)B?", re.IGNORECASE)
 
 
 def format_bytes(n: float) -> str:
@@ -19,3 +22,13 @@ def unit_for(n: float) -> tuple[int, str]:
         if abs(n) >= threshold:
             return unit, name
     return 1, "B"
+
+
+def parse_size(text: str) -> int | None:
+    """`8GiB`, `500MB`. None for anything else."""
+    size = _SIZE.fullmatch(text.strip())
+    if size is None:
+        return None
+    # `8G` is binary, as it is to Slurm and Docker.
+    base: int = 1000 if text.strip().upper().endswith("B") and not size[3] else 1024
+    return int(float(size[1]) * base ** ("KMGT".index(size[2].upper()) + 1))

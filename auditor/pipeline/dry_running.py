@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from auditor.dryrun.commands import script_in
 from auditor.dryrun.execution import execute
 from auditor.dryrun.plan import DEFAULT_STEPS, DEFAULT_TIMEOUT, Request, make_plan
@@ -33,6 +35,7 @@ def dryrun(
     devices: int | None = None,
     steps: int = DEFAULT_STEPS,
     backend: str = "auto",
+    gpu: str | None = None,
     python: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     command: str | None = None,
@@ -46,6 +49,7 @@ def dryrun(
         devices=devices,
         steps=steps,
         backend=backend,
+        gpu=gpu,
         python=python,
         timeout=timeout,
         command=command,
@@ -65,6 +69,10 @@ def dryrun(
     plan = make_plan(job, request, root=root, cwd=Path.cwd(), environ=os.environ)
     audit.command = "dryrun"
     audit.run, recording = execute(plan, lines_to_watch(audit.findings), on_progress)
+    if recording.lacked_cuda and backend == "auto":
+        # The scan took it for a CPU job, and the run knows better.
+        plan = make_plan(replace(job, uses_cuda=True), request, root=root, cwd=Path.cwd(), environ=os.environ)
+        audit.run, recording = execute(plan, lines_to_watch(audit.findings), on_progress)
     judge(audit, recording, choose_rules(settings.select, settings.ignore))
     judged = audit.findings
     apply_suppressions(audit, root)

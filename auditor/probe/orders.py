@@ -21,6 +21,8 @@ class Orders:
     writable: list[str]
     watch: dict[str, list[int]]
     cuda_calls: list[dict[str, Any]]
+    card: dict[str, Any] | None
+    virtual_gpus: int
 
     def __init__(self) -> None:
         with open(os.environ[VARIABLE], encoding="utf-8") as file:

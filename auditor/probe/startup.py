@@ -9,10 +9,12 @@ from typing import Any
 
 from . import (
     checkpointing,
+    collectives,
     cpu_only,
     crashes,
     cuda_contexts,
     device_count,
+    epochs,
     lines,
     ranks,
     redirection,
@@ -20,12 +22,16 @@ from . import (
     snapshots,
     steps,
     trackers,
+    virtual,
 )
 from .journal import FORMAT
 from .orders import Orders
 from .state import Probe
 
-PARTS = (trackers, cpu_only, crashes, ranks, device_count, steps, snapshots, sharding, checkpointing, lines)
+PARTS = (
+    trackers, cpu_only, virtual, crashes, ranks, device_count, steps, epochs, snapshots, collectives, sharding,
+    checkpointing, lines,
+)  # fmt: skip
 FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "deepspeed", "transformers", "accelerate", "peft")
 
 
@@ -50,6 +56,7 @@ def start() -> None:
     for part in PARTS:
         with probe.journal.attempt(f"set up `{part.__name__.rpartition('.')[2]}`"):
             part.install(probe)
+    probe.imports.after("torch", probe.operators.start)
 
 
 def _report_version(probe: Probe, module: Any) -> None:

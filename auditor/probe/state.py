@@ -7,6 +7,7 @@ from collections.abc import Callable
 from .frames import ProjectFiles
 from .imports import ImportHooks
 from .journal import Journal
+from .operators import Operators
 from .orders import Orders
 
 
@@ -16,6 +17,7 @@ class Probe:
         self.files = ProjectFiles(orders.root)
         self.journal = Journal(orders.journals, self.files)
         self.imports = ImportHooks(self.journal)
+        self.operators = Operators()
         # The optimizer steps that have ended in this process.
         self.step = 0
         # What to do as each of them ends, under a phrase that completes "could not".

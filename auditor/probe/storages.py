@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from .frames import PROBE_FOLDER, Line
+from .operators import Arguments, Keywords, Runner
 from .state import Probe
 
 _FEWEST_BETWEEN_SWEEPS = 4096
@@ -101,26 +102,15 @@ class StorageLedger:
 
 
 def track_storages(probe: Probe, torch: Any) -> StorageLedger:
-    """Records what the calling thread makes from now on. Autograd's threads inherit the mode."""
-    from torch.utils._python_dispatch import TorchDispatchMode
-
     ledger = StorageLedger(probe, torch)
 
-    class Recorder(TorchDispatchMode):  # type: ignore[misc]
-        supports_higher_order_operators = True
+    def record(proceed: Runner, operator: Any, args: Arguments, kwargs: Keywords) -> Any:
+        result = proceed(operator, args, kwargs)
+        try:
+            ledger.record(operator, args, result)
+        except Exception as error:
+            probe.journal.note(f"The probe could not trace some tensors: {type(error).__name__}: {error}")
+        return result
 
-        @classmethod
-        def _should_skip_dynamo(cls) -> bool:
-            # Otherwise the first operator imports Dynamo, which takes seconds. Compilation is off in any case.
-            return False
-
-        def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            result = operator(*args, **(kwargs or {}))
-            try:
-                ledger.record(operator, args, result)
-            except Exception as error:
-                probe.journal.note(f"The probe could not trace some tensors: {type(error).__name__}: {error}")
-            return result
-
-    Recorder().__enter__()
+    probe.operators.add(record)
     return ledger

@@ -1,0 +1,42 @@
+"""The GPUs that a run can present, by the names that `--gpu` takes."""
+
+from dataclasses import dataclass, replace
+
+from auditor.model.errors import UsageError
+from auditor.model.units import MIB, format_bytes, parse_size
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    # As `nvidia-smi` shows it.
+    total_bytes: int
+    capability: tuple[int, int]
+    multiprocessors: int
+
+
+CARDS = {
+    "t4": Card("Tesla T4", 15_360 * MIB, (7, 5), 40),
+    "v100-16gb": Card("Tesla V100-SXM2-16GB", 16_384 * MIB, (7, 0), 80),
+    "v100-32gb": Card("Tesla V100-SXM2-32GB", 32_768 * MIB, (7, 0), 80),
+    "a10": Card("NVIDIA A10", 23_028 * MIB, (8, 6), 72),
+    "a100-40gb": Card("NVIDIA A100-SXM4-40GB", 40_960 * MIB, (8, 0), 108),
+    "a100-80gb": Card("NVIDIA A100-SXM4-80GB", 81_920 * MIB, (8, 0), 108),
+    "l4": Card("NVIDIA L4", 23_034 * MIB, (8, 9), 58),
+    "l40s": Card("NVIDIA L40S", 46_068 * MIB, (8, 9), 142),
+    "h100-80gb": Card("NVIDIA H100 80GB HBM3", 81_559 * MIB, (9, 0), 132),
+    "h200": Card("NVIDIA H200", 143_771 * MIB, (9, 0), 132),
+    "rtx3090": Card("NVIDIA GeForce RTX 3090", 24_576 * MIB, (8, 6), 82),
+    "rtx4090": Card("NVIDIA GeForce RTX 4090", 24_564 * MIB, (8, 9), 128),
+}
+DEFAULT_CARD = "a100-80gb"
+
+
+def find_card(asked: str | None) -> Card:
+    """A card by name, or the default one with the given size of memory."""
+    name = DEFAULT_CARD if asked is None else asked.strip().lower()
+    if name in CARDS:
+        return CARDS[name]
+    if size := parse_size(name):
+        return replace(CARDS[DEFAULT_CARD], name=f"NVIDIA GPU with {format_bytes(size)}", total_bytes=size)
+    raise UsageError(f"`--gpu` takes a size such as 40GiB or one of {', '.join(CARDS)}, not `{asked}`")
