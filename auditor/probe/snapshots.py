@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import gc
-import sys
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 from .frames import Line, as_source_line
 from .holders import find_holders
-from .patching import wrap
 from .state import Probe
 from .storages import StorageLedger, track_storages
 
@@ -19,13 +16,6 @@ def install(probe: Probe) -> None:
     def start(torch: Any) -> None:
         ledger = track_storages(probe, torch)
         probe.after_step["measure memory"] = lambda: _snapshot(probe, torch, ledger)
-        wrap(torch, "compile", compile_eagerly)
-
-    def compile_eagerly(compile: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        # Torch and the frameworks decorate functions of their own as they are imported.
-        if probe.files.path_of(sys._getframe(2).f_code.co_filename):
-            probe.journal.note("`torch.compile` was turned off, so that tensors could be traced to their lines.")
-        return compile(*args, **kwargs)
 
     probe.imports.after("torch", start)
 
