@@ -17,6 +17,20 @@ from .journal import Journal
 
 Hook = Callable[[Any], None]
 
+# Importing these is most of a short run's work.
+HEAVY_IMPORTS = (
+    "torch",
+    "torch._dynamo",
+    "lightning",
+    "pytorch_lightning",
+    "deepspeed",
+    "transformers",
+    "transformers.modeling_utils",
+    "transformers.trainer",
+    "accelerate",
+    "peft",
+)
+
 
 class ImportHooks:
     """A finder that lets the others find, and wraps the loader that they choose."""

@@ -10,21 +10,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from .imports import HEAVY_IMPORTS
 from .state import Probe
-
-# Tracing slows every call, and importing these is most of a short run's calls.
-_HEAVY_IMPORTS = (
-    "torch",
-    "torch._dynamo",
-    "lightning",
-    "pytorch_lightning",
-    "deepspeed",
-    "transformers",
-    "transformers.modeling_utils",
-    "transformers.trainer",
-    "accelerate",
-    "peft",
-)
 
 
 class _Tracer:
@@ -72,7 +59,8 @@ def install(probe: Probe) -> None:
     if not probe.orders.watch:
         return
     tracer = _Tracer(probe)
-    for name in _HEAVY_IMPORTS:
+    # Tracing slows every call.
+    for name in HEAVY_IMPORTS:
         probe.imports.around(name, tracer.paused)
     probe.after_step["check the trace function"] = tracer.check
     threading.settrace(tracer.on_call)

@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-import gc
 from collections import Counter
 from typing import Any
 
-from .frames import Line, as_source_line
+from .collecting import LiveStorages, bytes_by_line, full_collections_postponed
+from .frames import as_source_line
 from .holders import find_holders
+from .imports import HEAVY_IMPORTS
 from .state import Probe
-from .storages import StorageLedger, track_storages
+from .storages import Origin, StorageLedger, track_storages
 
 
 def install(probe: Probe) -> None:
     def start(torch: Any) -> None:
         ledger = track_storages(probe, torch)
-        probe.after_step["measure memory"] = lambda: _snapshot(probe, torch, ledger)
+        storages = LiveStorages(ledger)
+        probe.after_step["measure memory"] = lambda: _snapshot(probe, torch, ledger, storages.after_step(probe.step))
 
     probe.imports.after("torch", start)
+    for name in HEAVY_IMPORTS:
+        probe.imports.around(name, full_collections_postponed)
 
 
-def _snapshot(probe: Probe, torch: Any, ledger: StorageLedger) -> None:
-    # Tensors in a dead cycle are not a leak, unless the job has turned the collector off.
-    if gc.isenabled():
-        gc.collect()
-    sizes: Counter[Line] = Counter()
-    counts: Counter[Line] = Counter()
-    for origin, size in ledger.live():
-        sizes[origin.at] += size
-        counts[origin.at] += 1
+def _snapshot(probe: Probe, torch: Any, ledger: StorageLedger, live: list[tuple[Origin, int]]) -> None:
+    sizes = bytes_by_line(live)
+    counts = Counter(origin.at for origin, _ in live)
     holders: list[dict[str, Any]] = []
     searched_all = False
     with probe.journal.attempt("search for the holders of tensors"):

@@ -1,0 +1,63 @@
+"""Decides when Python's collector goes through the whole heap, which takes a tenth of a second once torch is in it."""
+
+from __future__ import annotations
+
+import gc
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .frames import Line
+from .storages import Origin, StorageLedger
+
+_NEVER = 2**31 - 1
+# Python 3.12 starts with some objects of its own there.
+_FROZEN_AT_START = gc.get_freeze_count()
+
+
+@contextmanager
+def full_collections_postponed() -> Iterator[None]:
+    """For a library's import, nearly all of whose objects stay. Young garbage is collected as usual."""
+    usual = gc.get_threshold()
+    postponed = (*usual[:2], _NEVER)
+    gc.set_threshold(*postponed)
+    try:
+        yield
+    finally:
+        # The job's own settings stand.
+        if usual != postponed and gc.get_threshold() == postponed:
+            if gc.get_freeze_count() <= _FROZEN_AT_START:
+                # This resets the collector's counts, or what was postponed would be due at once.
+                gc.freeze()
+                gc.unfreeze()
+            gc.set_threshold(*usual)
+
+
+class LiveStorages:
+    """Tensors in a dead cycle are not a leak, unless the job has turned the collector off."""
+
+    def __init__(self, ledger: StorageLedger) -> None:
+        self._ledger = ledger
+        self._previous: Counter[Line] = Counter()
+
+    def after_step(self, step: int) -> list[tuple[Origin, int]]:
+        if gc.isenabled():
+            gc.collect(1)
+        live = list(self._ledger.live())
+        if gc.isenabled() and not self._is_steady(live, step):
+            gc.collect()
+            live = list(self._ledger.live())
+        self._previous = bytes_by_line(live)
+        return live
+
+    def _is_steady(self, live: list[tuple[Origin, int]], step: int) -> bool:
+        """No line has grown, and all is from the first step or the last, so old garbage could not change a trend."""
+        has_grown = bytes_by_line(live) - self._previous
+        return not has_grown and all(origin.step in (0, step - 1) for origin, _ in live)
+
+
+def bytes_by_line(storages: list[tuple[Origin, int]]) -> Counter[Line]:
+    sizes: Counter[Line] = Counter()
+    for origin, size in storages:
+        sizes[origin.at] += size
+    return sizes
