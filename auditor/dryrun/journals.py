@@ -22,12 +22,22 @@ class Journal:
     steps: int = 0
     claim: RankKnown | None = None
     read_bytes: int = 0
+    # A sharded job writes thousands of collectives, and the rare kinds are looked up at each poll.
+    _by_kind: dict[type[Event], list[Any]] = field(default_factory=dict)
+
+    def add(self, event: Event) -> None:
+        self.events.append(event)
+        self._by_kind.setdefault(type(event), []).append(event)
+        if isinstance(event, StepEnded):
+            self.steps = event.step
+        elif isinstance(event, RankKnown):
+            self.claim = event
 
     def all(self, kind: type[E]) -> list[E]:
-        return [event for event in self.events if isinstance(event, kind)]
+        return list(self._by_kind.get(kind, ()))
 
     def last(self, kind: type[E]) -> E | None:
-        return next((event for event in reversed(self.events) if isinstance(event, kind)), None)
+        return next(reversed(self._by_kind.get(kind, [])), None)
 
     @property
     def loaded_torch(self) -> bool:
@@ -72,11 +82,7 @@ class Journals:
         except (ValueError, KeyError, TypeError, msgspec.ValidationError):
             self.damaged += 1
             return
-        journal.events.append(event)
-        if isinstance(event, StepEnded):
-            journal.steps = event.step
-        elif isinstance(event, RankKnown):
-            journal.claim = event
+        journal.add(event)
 
     def ranks(self) -> dict[int, RankIdentity]:
         """By PID. Where two processes took one number in turn, the one that trained is the rank."""

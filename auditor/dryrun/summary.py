@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from auditor.dryrun.host_memory import Member
 from auditor.dryrun.journals import Journal, Journals
+from auditor.model.collectives import CollectiveEntered
 from auditor.model.gpu_recording import RankIdentity
 from auditor.model.growth import total_growth
 from auditor.model.probe_events import Checkpointed, LineRan, MemoryMeasured, Sharded, Started
@@ -69,6 +70,7 @@ def _rank_recording(rank: int, journal: Journal) -> RankRecording:
         snapshots=[event.snapshot for event in journal.all(MemoryMeasured)],
         sharded=[event.model for event in wrapped if event.unit not in inner],
         checkpointed=checkpointed.models if checkpointed else [],
+        collectives=[event.call for event in journal.all(CollectiveEntered)],
     )
 
 

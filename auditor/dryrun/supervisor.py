@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
+from auditor.dryrun.hangs import HangWatch
 from auditor.dryrun.host_memory import TreeMemory
 from auditor.dryrun.journals import Journals
 from auditor.dryrun.nvml import GpuSampler
@@ -51,6 +52,7 @@ class Supervisor:
         self._started = time.monotonic()
         self._first_seen: dict[object, float] = {}
         self._gpus_due = 0.0
+        self._hangs = HangWatch(journals, limits.steps)
         self.memory = TreeMemory()
         # Set when the ending is `diverged`.
         self.hang: Hang | None = None
@@ -81,6 +83,14 @@ class Supervisor:
             time.sleep(POLL_SECONDS)
 
     def _ending(self, status: int | None, alive: set[int]) -> Ending | None:
+        ending = self._own_ending(status, alive)
+        # Gloo turns many a hang into a crash, so any ending may be one.
+        self.hang = self._hangs.look(alive, self.seconds, last=ending is not None)
+        if self.hang:
+            return "diverged"
+        return "finished" if ending is None and self._hangs.held_by_the_stop else ending
+
+    def _own_ending(self, status: int | None, alive: set[int]) -> Ending | None:
         ranks = [self._journals.by_pid[pid] for pid in self._journals.ranks()]
         finished = [rank for rank in ranks if rank.steps >= self._limits.steps]
         working = [rank for rank in ranks if rank.pid in alive and rank not in finished]

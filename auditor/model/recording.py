@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from auditor.model.collectives import Hang
+from auditor.model.collectives import Collective, Hang
 from auditor.model.finding import Location
 from auditor.model.gpu_recording import GpuRecording
 from auditor.model.run import Backend, Outcome
@@ -129,6 +129,8 @@ class RankRecording(Struct, kw_only=True):
     lines_run: set[LineRun] = set()
     sharded: list[ShardedModel] = []
     checkpointed: list[CheckpointedModel] = []
+    # In the order of issue, sends and receives included.
+    collectives: list[Collective] = []
 
     def steps_that_ran(self, path: str, line: int, end_line: int) -> set[int]:
         return {run.step for run in self.lines_run if run.path == path and line <= run.line <= end_line}

@@ -1,5 +1,6 @@
 """What a rule may read from a dry run's recording."""
 
+from auditor.model.collectives import CallSite, Collective, Hang, RankState
 from auditor.model.growth import (
     FEWEST_STEPS,
     HolderHistory,
@@ -14,11 +15,15 @@ from auditor.model.recording import CheckpointedModel, Holder, RankRecording, Re
 
 __all__ = [
     "FEWEST_STEPS",
+    "CallSite",
     "CheckpointedModel",
+    "Collective",
+    "Hang",
     "Holder",
     "HolderHistory",
     "LineHistory",
     "RankRecording",
+    "RankState",
     "Recording",
     "ShardedModel",
     "SourceLine",

@@ -1,0 +1,5 @@
+"""Compares the ranks' collectives while a job runs, and tells a hang from an ordinary wait."""
+
+from auditor.dryrun.hangs.watch import HangWatch
+
+__all__ = ["HangWatch"]

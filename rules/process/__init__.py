@@ -1,0 +1,1 @@
+"""Rules on processes, launching and hangs."""

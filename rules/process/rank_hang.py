@@ -1,0 +1,100 @@
+"""Ranks that a run saw wait for one another in vain, and that no scan finding explains."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Evidence, Fault, Finding, Hang, Location, Recording, Rule
+
+from ..device._strays import numbered
+from ._waits import called, chain_of, doing, hidden_in
+
+
+def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
+    hang = recording.hang
+    if hang is None or any(_explains(finding, hang) for finding in findings):
+        return
+    stack = hang.call.site.stack
+    yield Fault(
+        at=recording.locate(stack[-1].path, stack[-1].line) if stack else Location(""),
+        severity="error",
+        confidence="high",
+        message=_message(hang),
+        cost="The job holds its GPUs idle until the process group times out, or goes on with garbled values.",
+        fix=_fix(hang),
+        chain=chain_of(hang),
+        subject=hang.call.name,
+        evidence=[
+            Evidence(f"Rank {state.rank} {doing(state, hang, with_places=True)}.", rank=state.rank)
+            for state in hang.ranks
+        ],
+    )
+
+
+def _explains(finding: Finding, hang: Hang) -> bool:
+    lines = hang.call.site.stack
+    return finding.verdict == "confirmed" and any(finding.covers(frame.path, frame.line) for frame in lines[-1:])
+
+
+def _message(hang: Hang) -> str:
+    call = hang.call
+    callers = numbered("Rank", hang.callers) + (" call" if len(hang.callers) > 1 else " calls")
+    text = f"{callers} {called(call, hang)}{hidden_in(call)}"
+    if not hang.absent:
+        return f"{text} out of step"
+    verb = "answer" if call.point_to_point else "join"
+    return f"{text}, and {numbered('rank', hang.absent)} never {verb}{'' if len(hang.absent) > 1 else 's'} it"
+
+
+def _fix(hang: Hang) -> str | None:
+    calls = [state.call for state in hang.ranks if state.call]
+    if hang.call.handling:
+        return "Fix that error, and keep collectives out of the clean-up that only a failing rank runs."
+    if hang.cause == "mismatch" and len({(call.operation, call.site.stack) for call in calls}) == 1:
+        return "Give this call tensors of one size and type, and the same root, on every rank."
+    if hang.cause == "deadlock":
+        return "Order these calls so that the ranks reach each of them together."
+    if hang.cause == "left" and hang.call.in_backward:
+        return "Give every rank the same number of batches, or train inside `model.join()`."
+    return None
+
+
+RULE = Rule(
+    id="rank-hang",
+    family="process",
+    summary="Ranks diverge, so that one waits for a collective that the others never join",
+    explanation="""
+        Every rank of a process group must issue the same collectives in the same order. When one rank makes an extra
+        call, skips one or leaves early, the others wait until the group times out: by default 10 minutes with NCCL and
+        30 with gloo. Calls that differ can also pair up and exchange the wrong data.
+
+        The call is often hidden. DDP reduces gradients inside `backward`, and Lightning's `save_checkpoint` ends with a
+        barrier.
+    """,
+    silent="""
+        A rank that waits, however long, for one that is still working. Matching calls on different lines, subgroups,
+        and uneven inputs under `Join`. A rank that crashed: the run reports its error. A rank that waits only because
+        the dry run stopped another.
+    """,
+    fix="""
+        Make the call on every rank, and guard only what is done with its result. Where one rank's data decides whether
+        to skip or stop, reduce that decision first.
+    """,
+    bad="""
+        if dist.get_rank() == 0:
+            torch.save(state, path)
+            dist.barrier()
+    """,
+    good="""
+        if dist.get_rank() == 0:
+            torch.save(state, path)
+        dist.barrier()
+    """,
+    confirmation="""
+        Only a run raises it. A dry run on two or more ranks records each rank's collectives and compares them as the
+        job runs.
+    """,
+    sources=(
+        "https://github.com/deepspeedai/DeepSpeed/issues/2993",
+        "https://github.com/Lightning-AI/pytorch-lightning/issues/18148",
+    ),
+    observe=observe,
+)
