@@ -52,7 +52,7 @@ def _launcher_arguments(plan: Plan, port: int, scratch: Path) -> list[str]:
             return ["-m", "torch.distributed.run", f"--nproc_per_node={plan.devices}", *rendezvous]
         case "deepspeed":
             # With `--num_gpus` it would take the machine's first GPUs, and not the chosen ones.
-            count = [] if plan.gpus else [f"--num_gpus={plan.devices}"]
+            count = [] if plan.backend != "cpu" else [f"--num_gpus={plan.devices}"]
             # The default host file would send the job to a cluster.
             return ["-m", "deepspeed.launcher.runner", "--hostfile=", *count, f"--master_port={port}"]
         case "accelerate":

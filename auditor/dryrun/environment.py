@@ -7,6 +7,7 @@ from pathlib import Path
 import auditor.probe
 from auditor.dryrun.commands import LOOPBACK
 from auditor.dryrun.plan import Plan
+from auditor.probe.virtual.mask import PREFIX as VIRTUAL_MASK_PREFIX
 
 PROBE_BOOT = Path(auditor.probe.__file__).parent / "boot"
 
@@ -98,6 +99,10 @@ def _download_caches(plan: Plan) -> Iterator[tuple[str, Path | None]]:
 def _devices(plan: Plan) -> dict[str, str]:
     if plan.gpus:
         return plan.gpus.environment
+    if plan.card:
+        mask = VIRTUAL_MASK_PREFIX + ",".join(map(str, range(plan.devices)))
+        # Transformers would fetch native kernels from the Hub for the GPU that it sees.
+        return {"CUDA_VISIBLE_DEVICES": mask, "DS_ACCELERATOR": "cuda", "USE_HUB_KERNELS": "0"}
     return {"CUDA_VISIBLE_DEVICES": "", "ACCELERATE_USE_CPU": "true", "DS_ACCELERATOR": "cpu"}
 
 

@@ -8,6 +8,7 @@ from auditor.dryrun.journals import Journals
 from auditor.dryrun.plan import Plan
 from auditor.dryrun.running import RunningJob
 from auditor.dryrun.supervisor import Ending, Limits
+from auditor.dryrun.virtual.limits import beyond_simulation, lacks_gpus
 from auditor.model.collectives import Hang
 from auditor.model.probe_events import Failed
 from auditor.model.run import Outcome
@@ -118,6 +119,13 @@ def _crash(plan: Plan, job: RunningJob, journals: Journals, output: str | None, 
         where = f" at {failures[0][0].at}" if failures and failures[0][0].at else ""
         reason = f"The job needs CUDA{where}, and this run had only the CPU."
         return Conclusion("unsupported", reason, error, lacked_cuda=True)
+    if plan.backend == "virtual" and lacks_gpus(clue):
+        had = "1 GPU" if plan.devices == 1 else f"{plan.devices} GPUs"
+        return Conclusion("crashed", f"{reason.rstrip('.')}. The run presented {had}; `--devices` sets that.", error)
+    if plan.backend == "virtual":
+        first, lacks_cuda = failures[0][0] if failures else None, bool(_LACK_OF_CUDA.search(clue))
+        if limit := beyond_simulation(first, clue, journals, lacks_cuda=lacks_cuda):
+            return Conclusion("unsupported", limit, error)
     if job.landlocked and "Permission denied" in clue and "[Errno 13]" not in clue:
         reason = (
             "The job was denied a file, probably because native code tried to write where the dry run protects your "

@@ -11,6 +11,9 @@ from packaging.version import Version
 
 # `driver` freezes CUDA_VISIBLE_DEVICES and breaks fork, but takes no GPU memory. `context` takes hundreds of MiB.
 Effect = Literal["nothing", "driver", "context"]
+# The device is already the current one; the card is Ampere or later; the process has a context on any GPU;
+# PYTORCH_NVML_BASED_CUDA_CHECK is set, as importing Lightning does.
+Reprieve = Literal["current", "ampere", "any-context", "nvml-check"]
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,13 @@ class CudaCall:
     since: str = "0"
     # Set when the effect occurs on some cards or in some states only: a clause that says when.
     only: str | None = None
+    # The state in which the effect is one step milder, for a run that can tell.
+    unless: Reprieve | None = None
 
 
 CUDA_CALLS = (
     CudaCall("torch.cuda.is_available", "driver"),
+    CudaCall("torch.cuda.is_available", "driver", since="2.0", unless="nvml-check"),
     CudaCall("torch.cuda.device_count", "driver"),
     CudaCall("torch.cuda.device_count", "nothing", since="1.13"),
     CudaCall("torch.cuda.init", "driver"),
@@ -40,8 +46,19 @@ CUDA_CALLS = (
     CudaCall("torch.cuda.current_stream", "driver", takes_device=True),
     CudaCall("torch.cuda.default_stream", "driver", takes_device=True),
     CudaCall("torch.cuda.is_bf16_supported", "driver"),
-    CudaCall("torch.cuda.is_bf16_supported", "context", since="2.3", only="on GPUs older than Ampere (V100, T4)"),
+    CudaCall(
+        "torch.cuda.is_bf16_supported",
+        "context",
+        since="2.3",
+        only="on GPUs older than Ampere (V100, T4)",
+        unless="ampere",
+    ),
     CudaCall("torch.cuda.set_device", "context", takes_device=True, selects_device=True),
+    CudaCall("torch.cuda.set_device", "context", takes_device=True, selects_device=True, since="2.1", unless="current"),
+    CudaCall("torch.cuda.set_device", "context", takes_device=True, selects_device=True, since="2.8"),
+    # The two scopes act when they are entered.
+    CudaCall("torch.cuda.device", "context", takes_device=True, unless="current"),
+    CudaCall("torch.accelerator.device_index", "context", takes_device=True, unless="current"),
     CudaCall("torch.cuda.synchronize", "context", takes_device=True),
     CudaCall("torch.cuda.mem_get_info", "context", takes_device=True),
     CudaCall("torch.cuda.Stream", "context", takes_device=True),
@@ -52,13 +69,17 @@ CUDA_CALLS = (
     CudaCall("torch.cuda.memory_allocated", "nothing", takes_device=True),
     CudaCall("torch.cuda.memory_reserved", "nothing", takes_device=True),
     CudaCall("torch.cuda.memory_stats", "nothing", takes_device=True),
-    CudaCall("torch.accelerator.is_available", "driver"),
+    CudaCall("torch.accelerator.is_available", "driver", unless="nvml-check"),
     CudaCall("torch.accelerator.device_count", "nothing"),
     CudaCall("torch.accelerator.current_device_index", "driver"),
-    CudaCall("torch.accelerator.set_device_index", "context", takes_device=True, selects_device=True),
+    CudaCall("torch.accelerator.set_device_index", "context", takes_device=True, selects_device=True, unless="current"),
     CudaCall("torch.accelerator.synchronize", "context", takes_device=True),
     CudaCall("torch.accelerator.get_memory_info", "context", takes_device=True),
-    CudaCall("torch.Tensor.pin_memory", "context", only="if the process has no CUDA context yet"),
+    CudaCall("torch.Tensor.pin_memory", "context", only="if the process has no CUDA context yet", unless="any-context"),
+    # For NCCL groups. The device is `device_id`, or the first of a barrier's `device_ids`.
+    CudaCall("torch.distributed.init_process_group", "context", takes_device=True, since="2.3"),
+    CudaCall("torch.distributed.barrier", "context"),
+    CudaCall("torch.distributed.barrier", "context", takes_device=True, since="2.7.1"),
 )
 
 

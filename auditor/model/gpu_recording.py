@@ -1,14 +1,18 @@
 """What the driver says about each GPU, and which of a job's CUDA contexts are strays. Unknown figures are None."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
 
 from auditor.model.run import DeviceUse, Gpu
-from auditor.model.units import MIB
+from auditor.model.units import MIB, format_bytes
 
 # An unused card shows a few MiB for the driver and a display server. A CUDA context takes more than this.
 IDLE_BYTES = 64 * MIB
+
+# A simulation cannot measure a context. Reports from real jobs give 306 MiB, 799 MiB and about 1 GB.
+CONTEXT_BYTES = (300 * MIB, 1024 * MIB)
 
 ComputeMode = Literal["default", "exclusive", "prohibited"]
 
@@ -66,6 +70,11 @@ class RankIdentity(NamedTuple):
     rank: int
     local_rank: int | None = None
 
+    def gpu_among(self, visible: Sequence[int]) -> int | None:
+        """The GPU that its local rank stands for."""
+        local_rank = self.rank if self.local_rank is None else self.local_rank
+        return visible[local_rank % len(visible)] if visible else None
+
 
 class StackFrame(Struct, frozen=True):
     path: str
@@ -76,7 +85,7 @@ class StackFrame(Struct, frozen=True):
 
 
 class Opening(Struct, frozen=True, kw_only=True):
-    """The call during which a context appeared."""
+    """The call during which a context appeared, or one that would have opened it."""
 
     thread: str
     main_thread: bool
@@ -85,6 +94,8 @@ class Opening(Struct, frozen=True, kw_only=True):
     call: str | None = None
     # For another thread: the stack that started it.
     started_at: tuple[StackFrame, ...] = ()
+    # On a virtual GPU: the most that this call's tensors took there at one time.
+    placed_bytes: int | None = None
 
     @property
     def user_frames(self) -> list[StackFrame]:
@@ -106,6 +117,12 @@ class Context(Struct, frozen=True, kw_only=True):
     opening: Opening | None = None
     # Tells the jobs on one machine apart.
     job: int = 0
+    # On a virtual GPU: every other place that touched it. A real driver shows only the first.
+    later_uses: tuple[Opening, ...] = ()
+
+    @property
+    def uses(self) -> tuple[Opening, ...]:
+        return (self.opening, *self.later_uses) if self.opening else ()
 
 
 class RankPlacement(Struct, frozen=True, kw_only=True):
@@ -132,10 +149,16 @@ class GpuRecording(Struct, kw_only=True):
     # GPUs in exclusive-process mode, where a second context fails to open.
     exclusive: list[int] = []
     notes: list[str] = []
+    simulated: bool = False
 
     @property
     def strays(self) -> list[Context]:
         return [context for context in self.contexts if not context.own]
+
+    @staticmethod
+    def simulated_loss(contexts: int, tensor_bytes: int = 0) -> str:
+        """What some contexts and their tensors would take, as a range."""
+        return " to ".join(format_bytes(contexts * size + tensor_bytes) for size in CONTEXT_BYTES)
 
     def placement_of(self, context: Context) -> RankPlacement | None:
         """The rank that holds a context, or that started the worker which holds it."""

@@ -13,6 +13,8 @@ from .patching import edit_arguments
 from .state import Probe
 
 LONGEST_TRACEBACK = 20_000
+# These only pass the job's own calls on to torch.
+_RELAYS = ("__torch_function__", "_call", "run")
 
 
 def install(probe: Probe) -> None:
@@ -56,4 +58,16 @@ def _record(probe: Probe, error: BaseException) -> None:
             traceback="".join(summary.format())[-LONGEST_TRACEBACK:],
             at={"path": own[-1][0], "line": own[-1][1] or 1} if own else None,
         )
+        if _is_fault_of_simulation(error):
+            probe.journal.write("cuda-fault", message=str(error)[:LONGEST_TRACEBACK])
         cuda_contexts.checkpoint()
+
+
+def _is_fault_of_simulation(error: BaseException) -> bool:
+    """A stand-in lacks something that the real thing has, or its own code broke. It raises none of these on purpose."""
+    import traceback
+
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    inside = frame.f_code.co_filename.startswith(PROBE_FOLDER + "virtual") and frame.f_code.co_name not in _RELAYS
+    on_stand_in = ".virtual." in type(getattr(error, "obj", None)).__module__
+    return on_stand_in or (inside and isinstance(error, (AttributeError, LookupError, NameError)))

@@ -51,7 +51,9 @@ class Operators:
                 # A wrapper such as DTensor goes first, and its operators on the real tensors then come through here.
                 if types and any(kind.__torch_dispatch__ is not plain and _wraps(kind) for kind in types):
                     return NotImplemented
-                return operators._run(operator, args, kwargs or {})
+                # Torch functions have had their turn, higher up.
+                with torch._C.DisableTorchFunction():
+                    return operators._run(operator, args, kwargs or {})
 
         @contextmanager
         def watching() -> Iterator[None]:

@@ -10,6 +10,7 @@ from typing import Any
 from . import (
     checkpointing,
     collectives,
+    compiling,
     cpu_only,
     crashes,
     cuda_contexts,
@@ -30,7 +31,7 @@ from .state import Probe
 
 PARTS = (
     trackers, cpu_only, virtual, crashes, ranks, device_count, steps, epochs, snapshots, collectives, sharding,
-    checkpointing, lines,
+    checkpointing, compiling, lines,
 )  # fmt: skip
 FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "deepspeed", "transformers", "accelerate", "peft")
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from auditor.model.gpu_recording import GpuRecording
 from auditor.model.run import DeviceUse, Gpu, Process, Run
 from auditor.report.wording import NOT_MEASURED, count, numbered, size
 
@@ -13,6 +14,7 @@ class Grid:
     rows: list[tuple[Process, list[DeviceUse | None]]]
     # GPUs that were seen, but that none of these processes uses.
     unused: list[int]
+    simulated: bool = False
 
     def strays(self, gpu: Gpu | None = None) -> list[DeviceUse]:
         uses = (use for _, cells in self.rows for use in cells if use and not use.own)
@@ -24,6 +26,9 @@ class Grid:
         known = [use.driver_bytes for use in strays if use.driver_bytes is not None]
         if not strays:
             return "none"
+        if self.simulated:
+            tensors = sum(use.peak_allocated_bytes or 0 for use in strays)
+            return f"about {GpuRecording.simulated_loss(len(strays), tensors)}"
         if not known:
             return NOT_MEASURED
         return size(sum(known)) if len(known) == len(strays) else f"at least {size(sum(known))}"
@@ -40,7 +45,9 @@ class Grid:
         elif self.lost() == NOT_MEASURED:
             text = f"{self.stray_places}; the size was not measured."
         else:
-            text = f"{self.stray_places}: {self.lost()} lost."
+            text = f"{self.stray_places}: {self.lost()} {'would be lost' if self.simulated else 'lost'}."
+        if self.simulated:
+            text += " The figures are peaks of tensor bytes. A context comes on top, and is not measured."
         return text + (f" None of these processes uses {numbered('GPU', self.unused)}." if self.unused else "")
 
 
@@ -55,7 +62,12 @@ def grid_of(run: Run) -> Grid | None:
     for process in sorted(holders, key=lambda p: (p.rank is None, p.rank or 0, p.role != "rank", p.pid)):
         uses = {use.index: use for use in process.devices}
         rows.append((process, [uses.get(index) for index in used]))
-    return Grid([known.get(index, Gpu(index=index)) for index in used], rows, sorted(known.keys() - used))
+    gpus = [known.get(index, Gpu(index=index)) for index in used]
+    return Grid(gpus, rows, sorted(known.keys() - used), simulated=run.backend == "virtual")
+
+
+def simulated_content(use: DeviceUse) -> str:
+    return size(use.peak_allocated_bytes) if use.peak_allocated_bytes else "bare context"
 
 
 def why_no_grid(run: Run) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from auditor.rule import Context, Evidence, Finding, GpuRecording, Judgement, RankPlacement, Recording
+from auditor.rule import Context, Evidence, Finding, GpuRecording, Judgement, Opening, RankPlacement, Recording
 
 from ._strays import evidence_of, numbered
 
@@ -24,8 +24,9 @@ def confirm_stray(finding: Finding, recording: Recording) -> Judgement:
         )
     reachable = [stray for stray in gpu.strays if stray.rank in ran and _within_reach(finding, stray, gpu)]
     if blamed := traced + [stray for stray in reachable if stray not in traced and _fits(finding, stray, gpu)]:
-        return _confirmed(blamed, gpu)
-    if reachable:
+        return _confirmed(finding, blamed, gpu)
+    # A simulation sees every call that touches a GPU, so there one stray cannot hide another.
+    if reachable and not gpu.simulated:
         return _masked(reachable)
     # On a rank whose own GPU is the default one, the faulty line and its fix do the same.
     exposed = [rank for rank in gpu.placements if rank.rank in ran and rank.own_device != rank.default_device]
@@ -46,8 +47,8 @@ def confirm_probing(finding: Finding, recording: Recording) -> Judgement:
     untraced = [stray for stray in gpu.strays if stray.rank in ran and stray.opening is None]
     # Strays on the default GPU alone are another fault's shape.
     if traced or any(not _on_default(stray, gpu) for stray in untraced):
-        return _confirmed(traced + untraced, gpu)
-    others = [stray for stray in gpu.strays if stray.rank in ran]
+        return _confirmed(finding, traced + untraced, gpu)
+    others = [stray for stray in gpu.strays if stray.rank in ran and not gpu.simulated]
     clean = [rank for rank in gpu.placements if rank.rank in ran - {stray.rank for stray in others}]
     return _masked(others) if others and not clean else _nothing_seen(clean, recording, gpu)
 
@@ -58,12 +59,12 @@ def _ranks_that_ran(finding: Finding, recording: Recording) -> set[int]:
     return {rank for at in calls or [finding.location] for rank in recording.executed(at.path, at.line, at.end_line)}
 
 
-def _opened_by(finding: Finding, stray: Context) -> bool:
-    return stray.opening is not None and any(finding.covers(at.path, at.line) for at in stray.opening.user_frames)
+def _opened_by(finding: Finding, stray: Context) -> Opening | None:
+    return next((use for use in stray.uses if any(finding.covers(at.path, at.line) for at in use.user_frames)), None)
 
 
 def _opened_by_prober(stray: Context) -> bool:
-    return stray.opening is not None and any(at.function in _PROBERS and not at.user for at in stray.opening.stack)
+    return any(at.function in _PROBERS and not at.user for use in stray.uses for at in use.stack)
 
 
 def _on_default(stray: Context, gpu: GpuRecording) -> bool:
@@ -86,8 +87,8 @@ def _fits(finding: Finding, stray: Context, gpu: GpuRecording) -> bool:
     return finding.rule == "cuda-before-set-device" and stray.opening.main_thread and never_selected
 
 
-def _confirmed(strays: Sequence[Context], gpu: GpuRecording) -> Judgement:
-    evidence = [evidence_of(stray, gpu) for stray in strays]
+def _confirmed(finding: Finding, strays: Sequence[Context], gpu: GpuRecording) -> Judgement:
+    evidence = [evidence_of(stray, gpu, _opened_by(finding, stray)) for stray in strays]
     if untraced := [stray.rank for stray in strays if stray.opening is None]:
         ranks = numbered("rank", untraced)
         evidence.append(Evidence(f"This line ran on {ranks}; the call that opened the context was not seen."))
@@ -121,6 +122,8 @@ def _nothing_seen(exposed: Sequence[RankPlacement], recording: Recording, gpu: G
     for rank in exposed:
         devices = [context.device for context in gpu.contexts if context.pid == rank.pid]
         text = f"Rank {rank.rank} (PID {rank.pid}) ran this line and holds memory on {numbered('GPU', devices)} only."
+        if gpu.simulated:
+            text = f"Simulated: Rank {rank.rank} (PID {rank.pid}) ran this line, which touched no GPU but its own."
         evidence.append(Evidence(text, rank=rank.rank, device=rank.own_device))
     return Judgement("not-reproduced", evidence)
 

@@ -10,15 +10,30 @@ from auditor.rule import Context, Evidence, GpuRecording, Opening, StackFrame, f
 _PLUMBING = re.compile(r"^torch/|^<|/lib(64)?/python3\.\d+/")
 
 
-def evidence_of(stray: Context, gpu: GpuRecording) -> Evidence:
-    size = "a context" if stray.driver_bytes is None else format_bytes(stray.driver_bytes)
-    text = f"{holder_of(stray)} holds {size} on GPU {stray.device}"
+def evidence_of(stray: Context, gpu: GpuRecording, use: Opening | None = None) -> Evidence:
+    """`use` is the call to speak of, if that is not the one that opened the context."""
+    use = use or stray.opening
     placement = gpu.placement_of(stray)
+    where = f"on GPU {stray.device}"
     if placement and placement.own_device is not None:
         whose = "its" if stray.role == "rank" else "that rank's"
-        text += f", though {whose} own is GPU {placement.own_device}"
-    text += f". {origin_of(stray.opening)}" if stray.opening else "."
+        where += f", though {whose} own is GPU {placement.own_device}"
+    if gpu.simulated and use:
+        text = _simulated(stray, use, where)
+        return Evidence(text, rank=stray.rank, device=stray.device, bytes=use.placed_bytes or None)
+    size = "a context" if stray.driver_bytes is None else format_bytes(stray.driver_bytes)
+    text = f"{holder_of(stray)} holds {size} {where}" + (f". {origin_of(use)}" if use else ".")
     return Evidence(text, rank=stray.rank, device=stray.device, bytes=stray.driver_bytes)
+
+
+def _simulated(stray: Context, use: Opening, where: str) -> str:
+    """Tensors were counted. A bare context follows only from the table of what each call does."""
+    context = f"a context, which takes about {GpuRecording.simulated_loss(1)} on a real GPU"
+    if use.placed_bytes:
+        placed = f"put {format_bytes(use.placed_bytes)} of tensors {where}"
+        return f"Simulated: {holder_of(stray)} {placed}. {origin_of(use, 'Placed')} They need {context}."
+    touched = f"Simulated: {holder_of(stray)} holds a bare context {where}. {origin_of(use)}"
+    return f"{touched} No tensor shows it: by torch's source, that call opens {context}."
 
 
 def holder_of(context: Context) -> str:
@@ -28,8 +43,8 @@ def holder_of(context: Context) -> str:
     return f"{who} {context.rank} (PID {context.pid})"
 
 
-def origin_of(opening: Opening) -> str:
-    text = "Opened" + (f" by `{opening.call}`" if opening.call else "")
+def origin_of(opening: Opening, verb: str = "Opened") -> str:
+    text = verb + (f" by `{opening.call}`" if opening.call else "")
     own_lines = [frame for frame in opening.stack if frame.user]
     if library := library_frame(opening):
         text += f" in {place_of(library)}" + (f", called from {place_of(own_lines[-1])}" if own_lines else "")

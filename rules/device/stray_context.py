@@ -42,11 +42,12 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
         strays.sort(key=lambda stray: (stray.rank is None, stray.rank or 0, stray.pid, stray.device))
         opening = next((stray.opening for stray in strays if stray.opening), None)
         devices = numbered("GPU", (stray.device for stray in strays))
-        placements = [gpu.placement_of(stray) for stray in strays]
+        inferred = any(placement and placement.inferred for placement in map(gpu.placement_of, strays))
+        bare = gpu.simulated and not any(stray.peak_allocated_bytes for stray in strays)
         yield Fault(
             at=at,
             severity="warning",
-            confidence="medium" if any(placement and placement.inferred for placement in placements) else "high",
+            confidence="medium" if inferred or bare else "high",
             message=_message(strays, devices),
             cost=_cost(strays, devices, gpu),
             fix=_fix(strays, opening, watched=bool(recording.by_rank)),
@@ -71,7 +72,10 @@ def _message(strays: Sequence[Context], devices: str) -> str:
 
 def _cost(strays: Sequence[Context], devices: str, gpu: GpuRecording) -> str:
     sizes = [stray.driver_bytes for stray in strays if stray.driver_bytes is not None]
-    if not sizes:
+    if gpu.simulated:
+        amount = gpu.simulated_loss(len(strays), sum(stray.peak_allocated_bytes or 0 for stray in strays))
+        cost = f"On real GPUs, about {amount} would be lost on {devices} until the job ends."
+    elif not sizes:
         cost = f"Memory on {devices} is lost until the job ends; the driver gave no size."
     else:
         amount = ("" if len(sizes) == len(strays) else "At least ") + format_bytes(sum(sizes))
@@ -143,8 +147,9 @@ RULE = Rule(
         threading.Thread(target=prefetch).start()
     """,
     confirmation="""
-        Only a run raises it. A dry run on two or more GPUs reads the driver's process lists and notes the call during
-        which each context appears. `audit gpus` reads the same lists for a job that is already running.
+        Only a run raises it. A dry run on two or more real GPUs reads the driver's process lists and notes the call
+        during which each context appears. On virtual GPUs it sees each call that would open one; a context with no
+        tensors then has medium confidence. `audit gpus` reads the driver's lists for a job that is already running.
     """,
     sources=("https://github.com/libffcv/ffcv/pull/115", "https://github.com/pytorch/pytorch/issues/135273"),
     observe=observe,

@@ -19,11 +19,11 @@ def call(m: Machine, callee: External, arguments: Arguments) -> Value:
     name = callee.name
     if native := natives.find(name):
         return native(m, arguments)
-    if name in m.cuda_calls:
-        return cuda.call_from_table(m, name, arguments)
     described = stubs.resolve(m, callee)
     if described is not callee:
         return calls.call(m, described, arguments)
+    if name in m.cuda_calls:
+        return cuda.call_from_table(m, name, arguments)
     module, _, last = name.rpartition(".")
     if module in FUNCTION_MODULES:
         return tensors.call_function(m, last, arguments)

@@ -60,11 +60,11 @@ def _opening(record: Record, records: Iterable[Record]) -> Opening:
     return Opening(
         thread=record["thread"],
         main_thread=record["main_thread"],
-        stack=_stack(record),
+        stack=stack_of(record["stack"]),
         call=record.get("call"),
-        started_at=_stack(starts[-1]) if starts else (),
+        started_at=stack_of(starts[-1]["stack"]) if starts else (),
     )
 
 
-def _stack(record: Record) -> tuple[StackFrame, ...]:
-    return tuple(StackFrame(f["path"], f["line"], f["function"], f["user"]) for f in record["stack"])
+def stack_of(frames: Iterable[Record]) -> tuple[StackFrame, ...]:
+    return tuple(StackFrame(f["path"], f["line"], f["function"], f["user"]) for f in frames)

@@ -98,7 +98,7 @@ class GpuSampler:
         matches: Mapping[int, int],
     ) -> dict[int, RankPlacement]:
         pids = sorted(ranks, key=lambda pid: ranks[pid].rank)
-        footprints = [RankFootprint(held[p], _expected(ranks[p], views[p].visible), views[p].selected) for p in pids]
+        footprints = [RankFootprint(held[p], ranks[p].gpu_among(views[p].visible), views[p].selected) for p in pids]
         return {
             pid: RankPlacement(
                 pid=pid,
@@ -139,11 +139,6 @@ class GpuSampler:
                 role="rank" if pid in placements else "worker" if owner else "other",
                 opening=view.openings.get(device),
             )
-
-
-def _expected(identity: RankIdentity, visible: Sequence[int]) -> int | None:
-    local_rank = identity.rank if identity.local_rank is None else identity.local_rank
-    return visible[local_rank % len(visible)] if visible else None
 
 
 def _notes(

@@ -1,7 +1,78 @@
+"""Joins what each process wrote about its virtual GPUs into one recording."""
+
+from collections.abc import Iterator, Mapping
+
+from auditor.dryrun.nvml.ownership import RankFootprint, is_stray, own_devices
 from auditor.dryrun.plan import Plan
 from auditor.dryrun.summary import Family
-from auditor.model.gpu_recording import GpuRecording
+from auditor.dryrun.virtual.records import ProcessView, process_view
+from auditor.model.gpu_recording import Context, GpuRecording, RankIdentity, RankPlacement
+from auditor.model.run import Gpu
 
 
 def virtual_recording(plan: Plan, family: Family) -> GpuRecording | None:
-    return None
+    """None unless the plan's backend is the virtual one."""
+    if plan.card is None:
+        return None
+    views = {journal.pid: process_view(journal.gpu_records, plan.devices) for journal in family.journals}
+    placements = _placements(family.ranks, views)
+    contexts = [context for pid in sorted(views) for context in _contexts(pid, views[pid], placements, family)]
+    seen = {gpu for pid in placements for gpu in views[pid].visible} | {context.device for context in contexts}
+    return GpuRecording(
+        gpus=[Gpu(index=index, name=plan.card.name, total_bytes=plan.card.total_bytes) for index in sorted(seen)],
+        placements=list(placements.values()),
+        contexts=contexts,
+        notes=[f"The GPUs were simulated, each as {plan.card.name}.", *_notes(views)],
+        simulated=True,
+    )
+
+
+def _placements(ranks: Mapping[int, RankIdentity], views: Mapping[int, ProcessView]) -> dict[int, RankPlacement]:
+    pids = sorted(ranks, key=lambda pid: ranks[pid].rank)
+    footprints = [RankFootprint(views[p].peaks, ranks[p].gpu_among(views[p].visible), views[p].selected) for p in pids]
+    return {
+        pid: RankPlacement(
+            pid=pid,
+            rank=ranks[pid].rank,
+            own_device=own,
+            default_device=_first(views[pid]),
+            selected_device=views[pid].selected if views[pid].selected is not None else _first(views[pid]),
+            unwatched="part of the simulation could not be set up" if views[pid].broken else None,
+        )
+        for pid, own in zip(pids, own_devices(footprints), strict=True)
+    }
+
+
+def _first(view: ProcessView) -> int | None:
+    return next(iter(view.visible), None)
+
+
+def _contexts(
+    pid: int, view: ProcessView, placements: Mapping[int, RankPlacement], family: Family
+) -> Iterator[Context]:
+    owned = [placement.own_device for placement in placements.values()]
+    # A rank's children work for it, unless they are ranks themselves.
+    owner = next((placements[each] for each in (pid, *family.ancestors_of(pid)) if each in placements), None)
+    for gpu, uses in sorted(view.uses.items()):
+        if owner:
+            # The sizes here leave the context out, so only a GPU with no tensors on it counts as unused.
+            stray = is_stray(gpu, {gpu: None}, owner.own_device, owned)
+            stray |= len(owned) > 1 and gpu != owner.own_device and not view.peaks[gpu]
+        else:
+            stray = len(owned) > 1 and gpu in owned
+        yield Context(
+            pid=pid,
+            device=gpu,
+            own=not stray,
+            peak_allocated_bytes=view.peaks[gpu],
+            rank=owner.rank if owner else None,
+            role="rank" if pid in placements else "worker" if owner else "other",
+            opening=uses[0],
+            later_uses=tuple(uses[1:]),
+        )
+
+
+def _notes(views: Mapping[int, ProcessView]) -> Iterator[str]:
+    for view in views.values():
+        yield from (f"Part of the simulation could not be set up: {problem}." for problem in view.broken)
+        yield from (f"{refusal.sentence}." for refusal in view.refusals)

@@ -1,7 +1,39 @@
+"""Virtual CUDA. Tensors stay on the CPU, their storages carry a GPU's number, and Python code sees `cuda:N`.
+
+Torch's own Python runs unchanged wherever it can, over stand-ins for its native calls. Each surface that is patched
+has a module here with an `install(driver)`.
+"""
+
 from __future__ import annotations
 
+import importlib
+from functools import partial
+
 from ..state import Probe
+from .driver import Driver
+from .mask import hide_real_gpus
+
+# `calls` wraps what the ones before it define. Operator layers run innermost first.
+TORCH_SURFACES = (
+    "devices", "memory", "generators", "streams", "calls", "refusals", "half_precision", "batch_norm", "placement",
+    "functions", "tensors", "storages", "legacy_types", "autocast", "scripting", "sharing", "nccl", "gloo_gaps",
+    "data_parallel",
+)  # fmt: skip
+# Each with the module after whose import it is installed.
+LIBRARY_SURFACES = {"deepspeed_ops": "deepspeed.ops.op_builder.builder"}
 
 
 def install(probe: Probe) -> None:
-    pass
+    if probe.orders.backend != "virtual":
+        return
+    hide_real_gpus()
+    driver = Driver(probe)
+    for surface, module in {**dict.fromkeys(TORCH_SURFACES, "torch"), **LIBRARY_SURFACES}.items():
+        probe.imports.after(module, partial(_install_surface, driver, surface))
+
+
+def _install_surface(driver: Driver, surface: str, imported: object) -> None:
+    try:
+        importlib.import_module(f"{__name__}.{surface}").install(driver)
+    except Exception as error:
+        driver.probe.journal.write("cuda-broken", surface=surface, error=f"{type(error).__name__}: {error}")

@@ -1,7 +1,7 @@
 """What a run saw: its outcome, the rank x GPU grid and the process tree."""
 
 from auditor.model.run import DeviceUse, Run
-from auditor.report.grid import Grid, grid_of, why_no_grid
+from auditor.report.grid import Grid, grid_of, simulated_content, why_no_grid
 from auditor.report.inert import inert_output
 from auditor.report.run_facts import Branch, command_of, name_of, outcome_of, setting_of, tree_of
 from auditor.report.text.page import GUTTER, STYLES, Page, Piece, width_of
@@ -60,7 +60,7 @@ def _grid_columns(grid: Grid) -> list[list[Piece]]:
         names.append(f"{name_of(process)} (PID {process.pid})" if named else f"PID {process.pid}")
     columns = [names]
     for position, gpu in enumerate(grid.gpus):
-        columns.append([(f"GPU {gpu.index}", "dim"), *(_cell(cells[position]) for _, cells in grid.rows)])
+        columns.append([(f"GPU {gpu.index}", "dim"), *(_cell(cells[position], grid) for _, cells in grid.rows)])
     if grid.strays():
         names.append(("lost to strays", "bold"))
         for column, gpu in zip(columns[1:], grid.gpus, strict=True):
@@ -68,11 +68,11 @@ def _grid_columns(grid: Grid) -> list[list[Piece]]:
     return columns
 
 
-def _cell(use: DeviceUse | None) -> Piece:
+def _cell(use: DeviceUse | None, grid: Grid) -> Piece:
     if use is None:
         return "-", "dim"
-    amount = size(use.driver_bytes)
-    if use.driver_bytes is None and use.peak_allocated_bytes:
+    amount = simulated_content(use) if grid.simulated else size(use.driver_bytes)
+    if not grid.simulated and use.driver_bytes is None and use.peak_allocated_bytes:
         amount = f"{size(use.peak_allocated_bytes)} allocated"
     if use.own:
         return amount

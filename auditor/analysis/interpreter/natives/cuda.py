@@ -176,6 +176,12 @@ def _use_cuda(m: Machine, arguments: Arguments) -> Value:
     return NONE
 
 
+@native("fx.takes_device")
+def _takes_device(m: Machine, arguments: Arguments) -> Value:
+    """(name of a call in the table)"""
+    return TRUE if m.cuda_calls[string_of(arguments.get(0)) or ""].takes_device else FALSE
+
+
 @native("fx.select_device")
 def _select_device(m: Machine, arguments: Arguments) -> Value:
     select(m, string_of(arguments.get(0)) or "")

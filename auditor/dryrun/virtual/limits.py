@@ -1,0 +1,64 @@
+"""Tells a failure that the simulation caused from one that the job would have had on real GPUs too."""
+
+import re
+
+from auditor.dryrun.journals import Journals
+from auditor.dryrun.virtual.records import process_view
+from auditor.model.probe_events import Failed
+
+# Packages whose work is done by native CUDA code.
+_NATIVE_PACKAGES = (
+    "apex bitsandbytes causal_conv1d cudf cupy deep_ep flash_attn flashinfer liger_kernel mamba_ssm numba/cuda "
+    "nvidia/dali pycuda pynvml tensorrt transformer_engine triton vllm xformers"
+)
+_IN_NATIVE_PACKAGE = re.compile(
+    rf'File "[^"]*/({"|".join(_NATIVE_PACKAGES.split())})(?:/[^"]*)?\.py", line \d+, in (\S+)'
+)
+_NO_CPU_KERNEL = re.compile(
+    r"Could not run '([^']+)' with arguments from the '\w*CPU\w*' backend|[\"'](\w+)[\"'] not implemented for"
+)
+_NEEDS_HARDWARE = re.compile(
+    "|".join(
+        (
+            r"(must be|expected( \w+){0,3}|only supports?|to be)( on| a| an)* (CUDA|GPU)",
+            r"is_cuda(\(\))? to be true",
+            r"libcuda\.so|libcudart|libnvidia-ml|libc10_cuda|libtorch_cuda|nvcc|CUDA_HOME|nvidia-smi",
+            "active drivers|CUDA driver|cudaError|cudaGetDeviceCount|NVML",
+            r"with Gloo|ProcessGroupGloo|[Bb]ackend gloo|getFuture not implemented",
+        )
+    )
+)
+_TOO_FEW_GPUS = re.compile(
+    r"invalid device ordinal|Invalid device id|device_count\(\) is \d|[Bb]ut (your|this) machine only has|"
+    r"is out of range\. Please use a device index"
+)
+_FRAME = re.compile(r'File "([^"]+)", line \d+, in (\S+)\n(?: {4}(.*)\n)?')
+
+
+def beyond_simulation(failure: Failed | None, clue: str, journals: Journals, *, lacks_cuda: bool) -> str | None:
+    """Why the run is `unsupported`, as a sentence. None if the failure is the job's own."""
+    trace = failure.traceback if failure else clue
+    where = f" at {failure.at}" if failure and failure.at else ""
+    views = [process_view(journal.gpu_records, 0) for journal in journals]
+    for refusal in (refusal for view in views for refusal in view.refusals):
+        if f"`{refusal.call}` cannot be simulated" in trace:
+            return f"{refusal.sentence}."
+    if broken := [problem for view in views for problem in view.broken]:
+        return f"The simulation does not work with these versions of the job's libraries: {broken[0]}."
+    if kernel := _NO_CPU_KERNEL.search(clue):
+        return f"`{kernel[1] or kernel[2]}`{where} cannot be simulated: it has no kernel for the CPU."
+    if native := _IN_NATIVE_PACKAGE.search(trace):
+        call = native[1].replace("/", ".") + ("" if native[2].startswith("<") else f".{native[2]}")
+        return f"`{call}`{where} cannot be simulated: it needs a real GPU."
+    if lacks_cuda or _NEEDS_HARDWARE.search(clue):
+        frames = _FRAME.findall(trace)
+        call = f"`{frames[-1][2].strip()[:100] or frames[-1][1]}`" if frames else "A call"
+        return f"{call}{where} cannot be simulated: it needs a real GPU."
+    if faults := [fault for view in views for fault in view.faults if failure and fault == failure.message]:
+        return f"The simulation failed{where}, which is a limit of the auditor: {faults[0]}"
+    return None
+
+
+def lacks_gpus(clue: str) -> bool:
+    """Whether the job asked for a GPU beyond the ones that were presented."""
+    return bool(_TOO_FEW_GPUS.search(clue))

@@ -1,0 +1,84 @@
+"""Reads what `probe.virtual` wrote in one process. GPUs have the machine's numbers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from auditor.dryrun.nvml.probe_records import Record, stack_of
+from auditor.model.gpu_recording import Opening
+
+
+@dataclass(frozen=True)
+class Refusal:
+    call: str
+    why: str
+    # The project's innermost line.
+    at: str | None
+
+    @property
+    def sentence(self) -> str:
+        return f"`{self.call}`{f' at {self.at}' if self.at else ''} cannot be simulated: {self.why}"
+
+
+@dataclass
+class ProcessView:
+    visible: list[int]
+    # The last GPU that the main thread selected.
+    selected: int | None = None
+    # For each GPU with a context: the places that touched it, in order, and the most that was allocated on it.
+    uses: dict[int, list[Opening]] = field(default_factory=dict)
+    peaks: dict[int, int] = field(default_factory=dict)
+    refusals: list[Refusal] = field(default_factory=list)
+    broken: list[str] = field(default_factory=list)
+    # The messages of uncaught errors that the simulation's own code raised without meaning to.
+    faults: list[str] = field(default_factory=list)
+
+
+def process_view(records: Sequence[Record], gpus: int) -> ProcessView:
+    view = ProcessView(list(range(gpus)))
+    placed = {record["use"]: record["bytes"] for record in records if record["kind"] == "cuda-use-peak"}
+    for record in records:
+        match record["kind"]:
+            case "cuda-started":
+                view.visible = record["visible"]
+            case "cuda-selected":
+                view.selected = record["gpu"]
+            case "cuda-use":
+                view.uses.setdefault(record["gpu"], []).append(_opening(record, placed.get(record["use"], 0)))
+                view.peaks.setdefault(record["gpu"], 0)
+            case "cuda-peak" if record["gpu"] in view.peaks:
+                view.peaks[record["gpu"]] = record["bytes"]
+            case "cuda-refused":
+                lines = [f"{frame['path']}:{frame['line']}" for frame in record["stack"] if frame["user"]]
+                view.refusals.append(Refusal(record["call"], record["why"], lines[-1] if lines else None))
+            case "cuda-broken":
+                view.broken.append(f"`{record['surface']}` raised {record['error']}")
+            case "cuda-fault":
+                view.faults.append(record["message"])
+    view.uses = {gpu: _one_for_each_place(uses) for gpu, uses in view.uses.items()}
+    return view
+
+
+def _one_for_each_place(uses: list[Opening]) -> list[Opening]:
+    """One line of the project may lead to several calls. The one that placed most stands for them all."""
+    by_place: defaultdict[object, list[Opening]] = defaultdict(list)
+    for use in uses:
+        by_place[use.main_thread, *use.user_frames].append(use)
+    return [replace(max(calls, key=_placed), placed_bytes=sum(map(_placed, calls))) for calls in by_place.values()]
+
+
+def _placed(use: Opening) -> int:
+    return use.placed_bytes or 0
+
+
+def _opening(record: Record, placed_bytes: int) -> Opening:
+    return Opening(
+        thread=record["thread"],
+        main_thread=record["main_thread"],
+        stack=stack_of(record["stack"]),
+        call=record["call"],
+        started_at=stack_of(record["started_at"]),
+        placed_bytes=placed_bytes,
+    )

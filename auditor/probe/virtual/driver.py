@@ -1,0 +1,119 @@
+"""What the CUDA driver would know of this process: its visible GPUs, each thread's current one, and its contexts."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import threading
+from collections import defaultdict
+from typing import Any, NoReturn
+
+from ..frames import frames_above
+from ..state import Probe
+from .mask import visible_gpus
+from .meters import Meter, Use
+
+
+class _PerThread(threading.local):
+    # A new thread starts on the first visible GPU, whatever the one that started it had selected.
+    current = 0
+
+
+class Driver:
+    """An `index` is torch's, among the visible GPUs. The journal gets the machine's number."""
+
+    def __init__(self, probe: Probe) -> None:
+        self.probe = probe
+        self.card: dict[str, Any] = probe.orders.card or {}
+        self.table = {row["name"]: row for row in probe.orders.cuda_calls}
+        self.thread = _PerThread()
+        self.in_bad_fork = False
+        self.meters: defaultdict[int, Meter] = defaultdict(lambda: Meter(probe.journal))
+        self._frozen: list[int] | None = None
+        self._uses: dict[object, Use] = {}
+        self._numbers = itertools.count()
+        self._selected: int | None = None
+        os.register_at_fork(after_in_child=self._forked)
+
+    @property
+    def visible(self) -> list[int]:
+        return visible_gpus(self.probe.orders.virtual_gpus) if self._frozen is None else self._frozen
+
+    def start(self) -> None:
+        """From here on the mask is fixed, and a forked child cannot use CUDA."""
+        if self._frozen is None:
+            self._frozen = self.visible
+            self.probe.journal.write("cuda-started", visible=self._frozen)
+
+    def checked(self, index: int | None) -> int:
+        """The index, or the thread's current one, once CUDA is initialised and it is known to exist."""
+        sys.modules["torch"].cuda._lazy_init()
+        index = self.thread.current if index is None or index < 0 else index
+        if index >= len(self.visible):
+            raise RuntimeError(f"CUDA error: invalid device ordinal {index}, with {len(self.visible)} visible")
+        return index
+
+    def select(self, index: int, *, lasting: bool = True) -> None:
+        self.thread.current = self.checked(index)
+        if lasting and index != self._selected and threading.current_thread() is threading.main_thread():
+            self._selected = index
+            self.probe.journal.write("cuda-selected", gpu=self.visible[index])
+
+    def call(self, name: str, index: int | None = None) -> None:
+        """Does to the driver what the table says that this call does."""
+        row = self.table.get(name)
+        if row is None or row["effect"] == "nothing":
+            return
+        spared = self._is_spared(row["unless"], index)
+        if row["effect"] == "context" and not spared:
+            self.use(index, name)
+        elif row["effect"] == "context" or not spared:
+            self.start()
+
+    def _is_spared(self, unless: str | None, index: int | None) -> bool:
+        if unless == "current":
+            return index in (None, self.thread.current)
+        if unless == "ampere":
+            return bool(self.card["capability"][0] >= 8)
+        if unless == "nvml-check":
+            return os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK") == "1"
+        return unless == "any-context" and bool(self._uses)
+
+    def use(self, index: int | None, call: str) -> Use:
+        """Notes a call that needs a context on a GPU, once for each way that the project's code leads to it."""
+        index = self.checked(index)
+        path_of, thread = self.probe.files.path_of, threading.current_thread()
+        on_main = thread is threading.main_thread()
+        frames = frames_above(sys._getframe())
+        lines = tuple((frame.f_code, frame.f_lineno) for frame in frames if path_of(frame.f_code.co_filename))
+        started_at = getattr(thread, "_audit_started_at", [])
+        key = (index, call, lines, on_main, *((at["path"], at["line"]) for at in started_at if at["user"]))
+        if key not in self._uses:
+            self._uses[key] = use = Use(next(self._numbers), index, self.meters[self.visible[index]])
+            use.meter.gpu = self.visible[index]
+            self.probe.journal.write_with_stack(
+                "cuda-use", use=use.number, gpu=use.meter.gpu, call=call, main_thread=on_main, started_at=started_at
+            )
+        return self._uses[key]
+
+    def has_context(self, index: int) -> bool:
+        return any(use.index == index for use in list(self._uses.values()))
+
+    def meter(self, index: int | None) -> Meter:
+        return self.meters[self.visible[self.checked(index)]]
+
+    def refuse(self, call: str, why: str) -> NoReturn:
+        """The job may catch this and carry on. If it does not, the run is `unsupported`."""
+        self.probe.journal.write_with_stack("cuda-refused", call=call, why=why)
+        raise RuntimeError(f"`{call}` cannot be simulated: {why}")
+
+    def would_fail(self, what: str) -> None:
+        """For mistakes that the simulation lets pass, since stopping the job on a wrong guess would cost more."""
+        lines = self.probe.files.project_stack()
+        where = f" at {lines[-1]['path']}:{lines[-1]['line']}" if lines else ""
+        self.probe.journal.note(f"Real GPUs would raise an error{where}, which the simulation let pass: {what}.")
+
+    def _forked(self) -> None:
+        self.in_bad_fork = self._frozen is not None
+        self._uses = {}

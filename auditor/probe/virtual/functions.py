@@ -1,0 +1,106 @@
+"""Rewrites the `device` of each torch function to the CPU, and remembers which GPU was meant."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext, _device_constructors
+
+from ..operators import Arguments, Keywords
+from ..patching import wrap
+from .driver import Driver
+from .marks import CPU, as_device, first_block, is_cuda, scoped, thread
+from .tensors import pinned
+
+# These fill a tensor without running an operator, and may return the caller's own memory.
+_FROM_DATA = {
+    *(getattr(torch, name) for name in ("tensor", "as_tensor", "asarray")),
+    *(getattr(torch, f"sparse_{layout}_tensor") for layout in ("coo", "csr", "csc", "bsr", "bsc", "compressed")),
+}
+_FROM_DATA_BESIDE = {torch.Tensor.new_tensor, torch.Tensor.new}
+_NAME_A_DEVICE = {torch.device, torch._C._nn._parse_to}
+_SPECIAL = _FROM_DATA | _FROM_DATA_BESIDE | _NAME_A_DEVICE | {torch._pad_packed_sequence}
+
+
+class _Mode(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
+    ) -> Any:
+        before, thread.beside = thread.beside, args
+        try:
+            if function in _SPECIAL or (kwargs and ("device" in kwargs or "pin_memory" in kwargs)):
+                return _call(self._driver, function, args, kwargs or {})
+            return function(*args, **kwargs or {})
+        finally:
+            thread.beside = before
+
+
+def _call(driver: Driver, function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+    device = as_device(kwargs.get("device"))
+    if function in _NAME_A_DEVICE:
+        first = [as_device(each) if isinstance(each, int) else each for each in args[:1]]
+        return function(*first, *args[1:], **{**kwargs, "device": device} if "device" in kwargs else kwargs)
+    if function is torch._pad_packed_sequence:
+        padded, lengths = function(*args, **kwargs)
+        return padded, lengths.cpu()
+    if kwargs.get("pin_memory") and not is_cuda(device):
+        return pinned(driver, _call(driver, function, args, {**kwargs, "pin_memory": False}))
+    if function in _FROM_DATA_BESIDE and device is None and first_block(args[:1]):
+        device = args[0].device
+    if (function in _FROM_DATA or function in _FROM_DATA_BESIDE) and (is_cuda(device) or device == CPU):
+        return _from_data(function, args, kwargs, device)
+    # Torch's Python functions pass the device on to native ones, and need to see it as it was given.
+    if hasattr(function, "__code__") or not (is_cuda(device) or device == CPU):
+        return function(*args, **kwargs)
+    target = driver.use(device.index, _name_of(function)) if is_cuda(device) else "host"
+    with scoped("target", target):
+        return function(*args, **{**kwargs, "device": CPU})
+
+
+def _from_data(function: Callable[..., Any], args: Arguments, kwargs: Keywords, device: Any) -> Any:
+    rest = {name: value for name, value in kwargs.items() if name not in ("device", "requires_grad")}
+    with scoped("beside", ()), scoped("call", _name_of(function)):
+        made = function(*args, **rest).to(device)
+    return made.requires_grad_() if kwargs.get("requires_grad") else made
+
+
+def _name_of(function: Any) -> str:
+    owner = "Tensor" if hasattr(function, "__objclass__") else "torch"
+    return f"{owner}.{getattr(function, '__name__', 'function')}"
+
+
+def install(driver: Driver) -> None:
+    @contextmanager
+    def rewriting() -> Iterator[None]:
+        # Has `torch.tensor(..., device=...)` move its result with an operator, where this mode is not there to help.
+        torch._C._set_only_lift_cpu_tensors(True)
+        with _Mode(driver):
+            yield
+
+    def run_backward(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A mode is lifted while it handles a call, and `backward` runs the job's hooks and recomputed layers."""
+        with _Mode(driver):
+            return run(*args, **kwargs)
+
+    driver.probe.operators.in_each_thread.append(rewriting)
+    wrap(torch.autograd, "_engine_run_backward", run_backward)
+    wrap(DeviceContext, "__torch_function__", partial(_apply_default_device, driver))
+
+
+def _apply_default_device(
+    driver: Driver, apply: Any, context: Any, function: Any, types: Any, args: Arguments = (), kwargs: Any = None
+) -> Any:
+    """The default device's mode may be above ours or beneath it, where ours has already let the call pass."""
+    kwargs = kwargs or {}
+    if is_cuda(context.device) and function in _device_constructors() and kwargs.get("device") is None:
+        with torch._C.DisableTorchFunction():
+            return _call(driver, function, args, {**kwargs, "device": context.device})
+    return apply(context, function, types, args, kwargs)
