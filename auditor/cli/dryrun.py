@@ -88,6 +88,16 @@ def dryrun(
     ] = None,
     fail_on: FailOnOption = None,
     gpu: GpuOption = None,
+    whole_epochs: Annotated[
+        bool, typer.Option("--whole-epochs", help="Do not end the first epoch early to reach validation and a save.")
+    ] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Start the job a second time, on the files that it saved.")
+    ] = False,
+    resume_args: Annotated[
+        str | None,
+        typer.Option("--resume-args", metavar="TEXT", help="More arguments for that second pass. Implies --resume."),
+    ] = None,
 ) -> None:
     """Run a training script for a few steps, and confirm or refute what the scan finds.
 
@@ -113,6 +123,9 @@ def dryrun(
             command=command,
             max_ram=cap,
             writable=writable or (),
+            whole_epochs=whole_epochs,
+            resume=resume,
+            resume_args=resume_args,
             on_progress=on_progress,
         )
     if html is None and format != "html":

@@ -5,10 +5,32 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median_low
 
+from msgspec.structs import replace
+
 from auditor.model.recording import Holder, LineMemory, RankRecording, Snapshot, SourceLine
 
 # Two increases are the least that can be called a trend.
 FEWEST_STEPS = 3
+
+
+class RankWithBreaks(RankRecording, kw_only=True):
+    # The steps after which an epoch ended or a validation ran.
+    breaks: frozenset[int] = frozenset()
+
+
+def breaks_of(rank: RankRecording) -> frozenset[int]:
+    return rank.breaks if isinstance(rank, RankWithBreaks) else frozenset()
+
+
+def since_last_break(rank: RankRecording) -> RankRecording:
+    """The rank's steps after its last break, if they are enough for a trend. What each epoch resets rises in these."""
+    start = max((step for step in breaks_of(rank) if rank.snapshots and step < rank.snapshots[-1].step), default=0)
+    later = [snapshot for snapshot in rank.snapshots if snapshot.step > start]
+    return replace(rank, snapshots=later) if len(later) >= FEWEST_STEPS else rank
+
+
+def _break_positions(rank: RankRecording) -> frozenset[int]:
+    return frozenset(n for n, snapshot in enumerate(settled(rank.snapshots)) if snapshot.step in breaks_of(rank))
 
 
 def settled(snapshots: Sequence[Snapshot]) -> Sequence[Snapshot]:
@@ -21,15 +43,29 @@ class Series:
     """One quantity at consecutive steps."""
 
     values: tuple[int, ...]
+    # The positions of the changes that span a break, and so include whatever happens once in an epoch.
+    breaks: frozenset[int] = frozenset()
 
     @property
     def changes(self) -> list[int]:
         return [after - before for before, after in pairwise(self.values)]
 
     @property
+    def step_changes(self) -> list[int]:
+        """Those that steps alone made. Where every step is an epoch, the two cannot be told apart."""
+        return [change for n, change in enumerate(self.changes) if n not in self.breaks] or self.changes
+
+    @property
     def rises(self) -> bool:
-        """It went up at least twice and never came down."""
-        return sum(change > 0 for change in self.changes) >= FEWEST_STEPS - 1 and not self.falls
+        """It went up at least twice, and not only at breaks, and it never came down."""
+        ups = sum(change > 0 for change in self.changes)
+        return ups >= FEWEST_STEPS - 1 and any(self.step_changes) and not self.falls
+
+    @property
+    def per_break(self) -> int:
+        """The typical rise at a break, if there were two or more and it never came down."""
+        ups = [change for n, change in enumerate(self.changes) if n in self.breaks and change > 0]
+        return median_low(ups) if len(ups) >= FEWEST_STEPS - 1 and not self.falls else 0
 
     @property
     def rises_every_step(self) -> bool:
@@ -44,7 +80,8 @@ class Series:
         """The typical rise. The median ignores a one-off jump; what rises only now and then is averaged."""
         if not self.rises:
             return 0
-        return median_low(self.changes) if self.rises_every_step else round(sum(self.changes) / len(self.changes))
+        changes = self.step_changes
+        return median_low(changes) if min(changes) > 0 else round(sum(changes) / len(changes))
 
 
 @dataclass(frozen=True)
@@ -58,6 +95,9 @@ class HolderHistory:
     bytes: Series
     graph_nodes: Series
     most_graph_steps: int
+    graph_steps: Series = Series(())
+    # The rank since its last break.
+    last_stretch: RankRecording | None = None
 
     @property
     def collects_tensors(self) -> bool:
@@ -66,8 +106,11 @@ class HolderHistory:
 
     @property
     def chains_graphs(self) -> bool:
-        # Two steps are not enough: a value that was computed once may be part of every later graph.
-        return self.most_graph_steps >= FEWEST_STEPS
+        # Two steps are not enough: a value that was computed once may be part of every later graph. That gains no
+        # nodes, unlike a sum which a new epoch has started afresh.
+        return self.most_graph_steps >= FEWEST_STEPS or (
+            self.graph_steps.rises_every_step and self.graph_nodes.rises_every_step
+        )
 
 
 @dataclass(frozen=True)
@@ -86,12 +129,15 @@ class LineHistory:
 def holder_histories(rank: RankRecording) -> list[HolderHistory]:
     steps = [{holder.key: holder for holder in snapshot.holders} for snapshot in settled(rank.snapshots)]
     latest = {key: holder for step in steps for key, holder in step.items()}
-    return [_holder_history(holder, [step.get(key) for step in steps]) for key, holder in latest.items()]
+    breaks, stretch = _break_positions(rank), since_last_break(rank)
+    return [_holder_history(each, [step.get(key) for step in steps], breaks, stretch) for key, each in latest.items()]
 
 
-def _holder_history(latest: Holder, states: list[Holder | None]) -> HolderHistory:
+def _holder_history(
+    latest: Holder, states: list[Holder | None], breaks: frozenset[int], stretch: RankRecording
+) -> HolderHistory:
     def series(field: str) -> Series:
-        return Series(tuple(getattr(state, field) if state else 0 for state in states))
+        return Series(tuple(getattr(state, field) if state else 0 for state in states), breaks)
 
     return HolderHistory(
         latest,
@@ -101,16 +147,18 @@ def _holder_history(latest: Holder, states: list[Holder | None]) -> HolderHistor
         bytes=series("bytes"),
         graph_nodes=series("graph_nodes"),
         most_graph_steps=max(series("graph_steps").values),
+        graph_steps=series("graph_steps"),
+        last_stretch=stretch,
     )
 
 
 def growing_lines(rank: RankRecording) -> list[LineHistory]:
     """The lines whose live tensors grew, fastest first."""
     steps = [{line.at: line for line in snapshot.lines} for snapshot in settled(rank.snapshots)]
-    histories = []
+    histories, breaks = [], _break_positions(rank)
     for at, last in steps[-1].items() if steps else ():
         states = [step.get(at) or LineMemory(at=at, bytes=0, tensors=0) for step in steps]
-        sizes, counts = Series(tuple(s.bytes for s in states)), Series(tuple(s.tensors for s in states))
+        sizes, counts = Series(tuple(s.bytes for s in states), breaks), Series(tuple(s.tensors for s in states), breaks)
         histories.append(LineHistory(at, sizes, counts, last.extends_itself))
     return sorted((line for line in histories if line.grows), key=lambda line: -line.bytes.per_step)
 
@@ -144,6 +192,9 @@ def total_growth(rank: RankRecording) -> int | None:
     """Steady growth of all the rank's live tensor bytes per step, or None if there were too few steps to tell."""
     if len(rank.snapshots) < FEWEST_STEPS or rank.snapshots[-1].tensor_bytes is None:
         return None
+    if any(history.chains_graphs for history in growing_holders(since_last_break(rank))):
+        # A sum that each epoch resets still holds a whole epoch's graphs.
+        rank = since_last_break(rank)
     by_line = sum(line.bytes.per_step for line in growing_lines(rank))
     # Batches from a DataLoader's workers were made in another process, so only their holder shows them.
     return by_line or sum(history.bytes.per_step for history in growing_holders(rank))

@@ -1,6 +1,6 @@
 """What passes between the supervisor and the probe: one file of orders in, and JSON lines out."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -33,6 +33,14 @@ class Orders(Struct, frozen=True, kw_only=True):
     # On the virtual backend: the card to present, and how many of it.
     card: dict[str, Any] | None = None
     virtual_gpus: int = 0
+    # The steps after which the first epoch is to end, and the fewest that must then be left. None keeps it whole.
+    epoch_steps: int | None = None
+    fewest_steps: int = 0
+    validation_batches: int | None = None
+    # False for a run of which only the outcome matters.
+    measures: bool = True
+    # What an earlier pass saved: each file's inode and time of modification, by the job's name for it.
+    saved: dict[str, list[int]] = {}
 
 
 class Started(JournalEvent, tag="start"):
@@ -91,6 +99,32 @@ class StepEnded(JournalEvent, tag="step"):
     step: int
 
 
+class Reached(JournalEvent, tag="reached"):
+    """It came after `step` steps. `epochs` says that a `DataLoader` feeds the steps, so that epochs can be seen."""
+
+    what: Literal["validation", "next-epoch", "only-epoch", "epochs"]
+    step: int
+
+
+class Shortened(JournalEvent, tag="shortened"):
+    """An epoch or a validation was ended early, or a validation or a save was brought forward."""
+
+    what: Literal["epoch", "validation", "validation-time", "save-time"]
+    step: int
+    # The steps of the whole epoch, where that is known.
+    whole: int | None
+
+
+class Saved(JournalEvent, tag="saved"):
+    path: str
+
+
+class Loaded(JournalEvent, tag="loaded"):
+    """One of `Orders.saved` was opened for reading."""
+
+    path: str
+
+
 class Failed(JournalEvent, tag="error"):
     exception: str
     message: str
@@ -105,5 +139,5 @@ class Note(JournalEvent, tag="note"):
 
 Event = (
     Started | PackageLoaded | RankKnown | Spawning | LineRan | MemoryMeasured | Sharded | Checkpointed | StepEnded
-    | Failed | Note | CollectiveEvent
+    | Reached | Shortened | Saved | Loaded | Failed | Note | CollectiveEvent
 )  # fmt: skip

@@ -48,6 +48,29 @@ class Gpu(Struct, kw_only=True):
     total_bytes: int | None = None
 
 
+class Reach(Struct, kw_only=True):
+    """What the job came to after its first step, on any rank."""
+
+    validation: bool = False
+    save: bool = False
+    # None where epochs cannot be seen: no trainer and no `DataLoader` fed the steps.
+    second_epoch: bool | None = None
+    # The trainer is set to run one epoch.
+    single_epoch: bool = False
+
+
+class Resumption(Struct, kw_only=True):
+    """The second pass, on the files that the first one saved. Paths are relative to the root where they are in it."""
+
+    saved: list[str] = []
+    # Those that the second pass opened for reading.
+    read: list[str] = []
+    # None if it was not started.
+    outcome: Outcome | None = None
+    steps: int = 0
+    command: list[str] = []
+
+
 class Run(Struct, kw_only=True):
     backend: Backend
     outcome: Outcome
@@ -74,3 +97,6 @@ class Run(Struct, kw_only=True):
     versions: dict[str, str] = {}
     # What the auditor changed or could not measure, a sentence each.
     notes: list[str] = []
+    reached: Reach | None = None
+    # Set when `--resume` was given.
+    resume: Resumption | None = None

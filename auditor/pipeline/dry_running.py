@@ -1,13 +1,14 @@
 """A dry run: scan a script, run it for a few steps, and judge the findings by what happened."""
 
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from auditor.dryrun.commands import script_in
-from auditor.dryrun.execution import execute
+from auditor.dryrun.execution import execute_passes
 from auditor.dryrun.plan import DEFAULT_STEPS, DEFAULT_TIMEOUT, Request, make_plan
 from auditor.dryrun.supervisor import Progress
 from auditor.model.audit import Audit
@@ -41,6 +42,9 @@ def dryrun(
     command: str | None = None,
     max_ram: int | None = None,
     writable: Sequence[Path] = (),
+    whole_epochs: bool = False,
+    resume: bool = False,
+    resume_args: str | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Audit:
     """Runs the user's code, from the current folder. The parameters are the options of `audit dryrun`."""
@@ -55,7 +59,10 @@ def dryrun(
         command=command,
         max_ram=max_ram,
         writable=writable,
+        whole_epochs=whole_epochs,
+        resume=resume or resume_args is not None,
     )
+    resume_arguments = _words_of(resume_args or "")
     script = choose_script(script, command=command, root=root)
     root = find_root([script], root)
     settings = load_settings(root)
@@ -68,12 +75,13 @@ def dryrun(
 
     plan = make_plan(job, request, root=root, cwd=Path.cwd(), environ=os.environ)
     audit.command = "dryrun"
-    audit.run, recording = execute(plan, lines_to_watch(audit.findings), on_progress)
-    if recording.lacked_cuda and backend == "auto":
+    passes = execute_passes(plan, lines_to_watch(audit.findings), on_progress, resume_arguments=resume_arguments)
+    if passes.lacked_cuda and backend == "auto":
         # The scan took it for a CPU job, and the run knows better.
         plan = make_plan(replace(job, uses_cuda=True), request, root=root, cwd=Path.cwd(), environ=os.environ)
-        audit.run, recording = execute(plan, lines_to_watch(audit.findings), on_progress)
-    judge(audit, recording, choose_rules(settings.select, settings.ignore))
+        passes = execute_passes(plan, lines_to_watch(audit.findings), on_progress, resume_arguments=resume_arguments)
+    audit.run = passes.run
+    judge(audit, passes.recording, choose_rules(settings.select, settings.ignore), passes.others)
     judged = audit.findings
     apply_suppressions(audit, root)
     audit.run.notes += [
@@ -82,6 +90,13 @@ def dryrun(
         if finding.verdict == "confirmed" and finding not in audit.findings
     ]
     return complete(audit, root)
+
+
+def _words_of(resume_args: str) -> list[str]:
+    try:
+        return shlex.split(resume_args)
+    except ValueError as error:
+        raise UsageError(f"cannot read `--resume-args`: {str(error).lower()}") from None
 
 
 def choose_script(script: Path | None, *, command: str | None = None, root: Path | None = None) -> Path:

@@ -1,35 +1,79 @@
 """Joins a run's recording to the scan's findings."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
 
 from auditor.model.audit import Audit
-from auditor.model.finding import Finding, Location
+from auditor.model.finding import Evidence, Finding, Location, Verdict
 from auditor.model.growth import growing_holders
 from auditor.model.recording import Recording
 from auditor.rule.definition import Judgement, Rule
 from auditor.rule.registry import all_rules
+
+_STRONGEST_FIRST: tuple[Verdict, ...] = ("confirmed", "not-reproduced", "not-exercised")
 
 
 def lines_to_watch(findings: Iterable[Finding]) -> Iterator[Location]:
     return (at for finding in findings for at in (finding.location, *finding.witnesses))
 
 
-def judge(audit: Audit, recording: Recording, rules: Iterable[Rule]) -> None:
-    """Give each finding its verdict, then add what `rules` observe that no finding explains."""
-    for finding in audit.findings:
-        judgement = _judgement(finding, recording)
+def judge(
+    audit: Audit, recording: Recording, rules: Iterable[Rule], others: Mapping[str, Recording] | None = None
+) -> None:
+    """Give each finding its verdict, then add what `rules` observe that no finding explains.
+
+    `others` are the recordings of further passes, by name.
+    """
+    passes, rules = {"first pass": recording, **(others or {})}, list(rules)
+    judgements = {name: [_judgement(finding, each) for finding in audit.findings] for name, each in passes.items()}
+    observed: dict[tuple[object, ...], tuple[str, list[Finding]]] = {}
+    for name, each in passes.items():
+        # A rule takes a finding's evidence for what that finding explains, so it gets this pass's own.
+        pairs = zip(audit.findings, judgements[name], strict=True)
+        predicted = [replace(finding, verdict=own.verdict, evidence=own.evidence) for finding, own in pairs]
+        for finding in _observed(audit, each, rules, predicted):
+            key = finding.rule, finding.path, finding.line, finding.subject
+            first_seen_in, findings = observed.setdefault(key, (name, []))
+            if first_seen_in == name:
+                findings.append(replace(finding, evidence=_labelled(finding.evidence, name)) if others else finding)
+    for position, finding in enumerate(audit.findings):
+        judgement = _strongest({name: each[position] for name, each in judgements.items()})
         finding.verdict, finding.evidence = judgement.verdict, judgement.evidence
         if finding.verdict == "confirmed" and finding.severity == "note":
             # It was a note for want of proof, and it now stands in for what the run would have reported.
             finding.severity, finding.confidence = "warning", "high"
-    predicted = list(audit.findings)
+    audit.findings += [finding for _, findings in observed.values() for finding in findings]
+    if audit.run:
+        audit.run.notes += dict.fromkeys(
+            note for each in passes.values() for note in _growth_that_ends(each, audit.findings)
+        )
+
+
+def _observed(audit: Audit, recording: Recording, rules: list[Rule], predicted: list[Finding]) -> list[Finding]:
+    findings: list[Finding] = []
     for rule in rules:
         try:
-            audit.findings += map(rule.finding, list(rule.observe(recording, predicted)) if rule.observe else ())
+            findings += map(rule.finding, list(rule.observe(recording, predicted)) if rule.observe else ())
         except Exception as error:
-            audit.gaps.append(f"The rule `{rule.id}` failed on the run's recording: {error!r}")
-    if audit.run:
-        audit.run.notes += dict.fromkeys(_growth_that_ends(recording, audit.findings))
+            if (gap := f"The rule `{rule.id}` failed on the run's recording: {error!r}") not in audit.gaps:
+                audit.gaps.append(gap)
+    return findings
+
+
+def _strongest(by_pass: dict[str, Judgement]) -> Judgement:
+    name, strongest = min(by_pass.items(), key=lambda item: _STRONGEST_FIRST.index(item[1].verdict))
+    if len(by_pass) == 1:
+        return strongest
+    if strongest.verdict != "not-exercised":
+        return Judgement(strongest.verdict, _labelled(strongest.evidence, name))
+    if all(each == strongest for each in by_pass.values()):
+        return strongest
+    return Judgement("not-exercised", [one for name, each in by_pass.items() for one in _labelled(each.evidence, name)])
+
+
+def _labelled(evidence: list[Evidence], name: str) -> list[Evidence]:
+    return [replace(each, text=f"{name.capitalize()}: {each.text}") for each in evidence]
 
 
 def _growth_that_ends(recording: Recording, findings: list[Finding]) -> Iterator[str]:

@@ -23,6 +23,11 @@ class Orders:
     cuda_calls: list[dict[str, Any]]
     card: dict[str, Any] | None
     virtual_gpus: int
+    epoch_steps: int | None
+    fewest_steps: int
+    validation_batches: int | None
+    measures: bool
+    saved: dict[str, list[int]]
 
     def __init__(self) -> None:
         with open(os.environ[VARIABLE], encoding="utf-8") as file:

@@ -46,13 +46,33 @@ class _Counter:
 
     def _end_step(self) -> None:
         probe = self._probe
+        if probe.step >= probe.orders.steps:
+            # The batch that took the last step has taken another.
+            LAST_STEP.finish(probe)
         probe.step += 1
-        for what, measure in probe.after_step.items():
+        for what, measure in probe.after_step.items() if probe.orders.measures else ():
             with probe.journal.attempt(what):
                 measure()
-        probe.journal.write("step", step=probe.step)
+        if probe.step < probe.orders.steps:
+            probe.journal.write("step", step=probe.step)
+        elif not LAST_STEP.postponed:
+            LAST_STEP.finish(probe)
+
+
+class _LastStep:
+    """The supervisor ends the job when it hears of the last step, so whatever is to follow that step comes first."""
+
+    postponed = False
+
+    def finish(self, probe: Probe) -> None:
+        """Returns only if the last step is still to be taken."""
+        self.postponed = False
         if probe.step >= probe.orders.steps:
+            probe.journal.write("step", step=probe.step)
             _wait_to_be_killed()
+
+
+LAST_STEP = _LastStep()
 
 
 def _wait_to_be_killed() -> NoReturn:

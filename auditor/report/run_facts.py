@@ -4,7 +4,7 @@ import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 
-from auditor.model.run import Process, Run
+from auditor.model.run import Process, Reach, Resumption, Run
 from auditor.report.wording import count, listing
 
 BACKENDS = {
@@ -22,6 +22,7 @@ ENDINGS = {
 }
 _STOPS = {"interrupt": "was interrupted", "ram-cap": "was stopped at its RAM cap"}
 _LAYERS = {"redirection": "write redirection", "landlock": "Landlock"}
+_MOST_FILES = 3
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,48 @@ def setting_of(run: Run) -> list[tuple[str, str]]:
         ran.append(f"{run.seconds:,.1f} s")
     facts = [
         ("ran", ", ".join(ran)),
+        *progress_of(run),
         ("versions", ", ".join(f"{name} {version}" for name, version in run.versions.items())),
         ("protection", _protection(run)),
     ]
     return [(label, text) for label, text in facts if text]
+
+
+def progress_of(run: Run) -> list[tuple[str, str]]:
+    """How far into the job the run came, as labelled lines of prose."""
+    facts = _reach(run.reached) if run.reached else []
+    if run.resume:
+        facts.append(("resume", _resumption(run.resume)))
+    return [(label, text) for label, text in facts if text]
+
+
+def _reach(reach: Reach) -> list[tuple[str, str]]:
+    epoch = "a second epoch" + (" (the job has one)" if reach.single_epoch and not reach.second_epoch else "")
+    stages = {"validation": reach.validation, "a save": reach.save, epoch: reach.second_epoch}
+    reached = [stage for stage, seen in stages.items() if seen]
+    missed = [stage for stage, seen in stages.items() if seen is False]
+    return [
+        ("reached", listing(reached) if reached else ""),
+        ("not reached", f"{listing(missed)}; any code that waits for that is unchecked" if missed else ""),
+        ("not seen", "a second epoch: no trainer or `DataLoader` fed a step" if reach.second_epoch is None else ""),
+    ]
+
+
+def _resumption(resume: Resumption) -> str:
+    if resume.outcome is None:
+        why = "the first did not complete" if resume.saved else "the first saved nothing"
+        return f"no second pass was started, since {why}; the job's resume code is unchecked"
+    ending = ENDINGS[resume.outcome] + ("" if resume.outcome == "completed" else " after")
+    did = f"{ending} {count(resume.steps, 'step')}"
+    if resume.read:
+        return f"the second pass read {_files(resume.read)}, which the first saved, and {did}"
+    advice = "; `--resume-args` gives it a flag to resume with" if resume.outcome == "completed" else ""
+    return f"the second pass {did}, but read nothing of what the first saved ({_files(resume.saved)}){advice}"
+
+
+def _files(paths: list[str]) -> str:
+    more = [f"{len(paths) - _MOST_FILES:,} more"] if len(paths) > _MOST_FILES else []
+    return listing([*(f"`{path}`" for path in paths[:_MOST_FILES]), *more])
 
 
 def command_of(run: Run) -> str:

@@ -15,7 +15,7 @@ from auditor.rule import (
     unheld_lines,
 )
 
-from ._growth import graph_evidence, histories_of, holder_evidence, line_evidence
+from ._growth import epoch_evidence, graph_evidence, histories_of, holder_evidence, line_evidence
 
 
 def confirm_growth(finding: Finding, recording: Recording) -> Judgement:
@@ -23,8 +23,10 @@ def confirm_growth(finding: Finding, recording: Recording) -> Judgement:
     evidence = []
     for rank in _ranks_that_ran(finding, recording):
         histories = histories_of(finding, rank)
-        growing = [history for history in histories if history.bytes.rises and history.latest.limit is None]
-        evidence += [holder_evidence(history, rank) for history in growing[:1]]
+        unbounded = [history for history in histories if history.latest.limit is None]
+        growing = [holder_evidence(history, rank) for history in unbounded if history.bytes.rises]
+        growing += [epoch_evidence(history, rank) for history in unbounded if history.bytes.per_break]
+        evidence += growing[:1]
         if not histories:
             lines = [line for line in unheld_lines(rank) if finding.covers(line.at.path, line.at.line)]
             evidence += [line_evidence(line, rank) for line in lines[:1]]
@@ -35,8 +37,15 @@ def confirm_retained_graph(finding: Finding, recording: Recording) -> Judgement:
     """For a value that outlives the step together with its autograd history."""
     evidence = []
     for rank in _ranks_that_ran(finding, recording):
-        chained = [h for h in histories_of(finding, rank) if h.chains_graphs and h.latest.limit is None]
-        evidence += [graph_evidence(history, rank) for history in chained[:1]]
+        # A sum that each epoch resets shows its rate only within an epoch.
+        stretches = [history.last_stretch for history in histories_of(finding, rank)[:1] if history.last_stretch]
+        chained = [
+            graph_evidence(history, steps)
+            for steps in (*stretches, rank)
+            for history in histories_of(finding, steps)
+            if history.chains_graphs and history.latest.limit is None
+        ]
+        evidence += chained[:1]
     return Judgement("confirmed", evidence) if evidence else _no_harm_seen(finding, recording, _why_no_graph_is_kept)
 
 
@@ -54,6 +63,9 @@ def _why_it_is_bounded(history: HolderHistory) -> str | None:
 def _why_no_graph_is_kept(history: HolderHistory) -> str | None:
     if history.latest.limit is not None:
         return f"stops at {history.latest.limit:,} entries"
+    if history.graph_steps.breaks and history.graph_steps.changes[-1] > 0:
+        # The new epoch may have only begun to build its chain.
+        return None
     return {0: "held no autograd graph", 1: "never held more than one step's graph"}.get(history.most_graph_steps)
 
 
@@ -79,9 +91,13 @@ def _no_harm_seen(finding: Finding, recording: Recording, explain: Callable[[Hol
                 f"Growth takes {FEWEST_STEPS} steps to show, and the run had {len(steps)}.{advice}"
             )
         ran = rank.steps_that_ran(finding.path, finding.line, finding.end_line).intersection(steps[:-1])
-        if len(ran) < FEWEST_STEPS - 1:
-            return Judgement.not_exercised("This line ran too seldom in these steps to show a trend. Raise `--steps`.")
         histories = histories_of(finding, rank)
+        if len(ran) < FEWEST_STEPS - 1:
+            if kept := next((h for h in histories if any(h.bytes.changes) and not any(h.bytes.step_changes)), None):
+                return Judgement.not_exercised(
+                    f"`{kept.latest.name}` changed only in one validation or at one epoch's end, which shows no trend."
+                )
+            return Judgement.not_exercised("This line ran too seldom in these steps to show a trend. Raise `--steps`.")
         if not histories:
             return Judgement.not_exercised(
                 f"This line ran, but `{finding.subject}` was not in reach when a step ended."

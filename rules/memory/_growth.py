@@ -52,6 +52,12 @@ def holder_evidence(history: HolderHistory, rank: RankRecording) -> Evidence:
     return Evidence(text, rank=rank.rank, bytes=holder.bytes, bytes_per_step=rate)
 
 
+def epoch_evidence(history: HolderHistory, rank: RankRecording) -> Evidence:
+    holder, rate = history.latest, format_bytes(history.bytes.per_break)
+    text = f"Rank {rank.rank}: `{holder.name}` grew by {rate} with each epoch or validation"
+    return Evidence(f"{text}, to {format_bytes(holder.bytes)}.", rank=rank.rank, bytes=holder.bytes)
+
+
 def graph_evidence(history: HolderHistory, rank: RankRecording) -> Evidence:
     holder = history.latest
     text = f"Rank {rank.rank}: `{holder.name}` keeps the autograd graphs of {history.most_graph_steps} steps"

@@ -128,8 +128,8 @@ RULE = Rule(
     silent="""
         Growth in the first step, when optimizer state and caches appear. A `deque` with a `maxlen`. A holder that the
         project clears, trims or replaces somewhere, and a local list of a function that a loop calls. Optimizer state
-        and torchmetrics state. Batches that only get longer. Growth that a scan finding explains: it is that finding's
-        evidence.
+        and torchmetrics state. Batches that only get longer. What is gained only in validation or at an epoch's end.
+        Growth that a scan finding explains: it is that finding's evidence.
     """,
     fix="Store numbers (`.item()`) in place of tensors, empty the container each epoch, or bound it with a `deque`.",
     bad="""

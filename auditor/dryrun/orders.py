@@ -1,0 +1,58 @@
+"""Writes the file that tells the probe what to do."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import msgspec
+from packaging.version import InvalidVersion
+
+from auditor.dryrun.plan import Plan
+from auditor.frameworks.cuda_calls import cuda_calls
+from auditor.model.finding import Location
+from auditor.model.growth import FEWEST_STEPS
+from auditor.model.probe_events import Orders
+
+
+@dataclass(frozen=True, kw_only=True)
+class Course:
+    """What differs from one start of a job to the next. The fields are those of `Orders`."""
+
+    epoch_steps: int | None = None
+    validation_batches: int | None = None
+    measures: bool = True
+    saved: Mapping[str, list[int]] = field(default_factory=dict)
+
+
+def write_orders(
+    plan: Plan, course: Course, watch: Iterable[Location], port: int, scratch: Path, writable: list[Path]
+) -> Path:
+    lines: defaultdict[str, set[int]] = defaultdict(set)
+    for at in watch:
+        lines[at.path].update(range(at.line, at.end_line + 1))
+    try:
+        calls = cuda_calls(plan.interpreter.torch_version or "")
+    except InvalidVersion:
+        calls = {}
+    orders = Orders(
+        root=str(plan.root),
+        backend=plan.backend,
+        steps=plan.request.steps,
+        devices=plan.devices if plan.forces_devices else None,
+        spawns_ranks=plan.job.launcher == "spawn" or plan.launcher in ("lightning", "command"),
+        port=port,
+        journals=str(scratch / "journals"),
+        shadow=str(scratch / "shadow"),
+        writable=[str(folder) for folder in writable],
+        watch={path: sorted(numbers) for path, numbers in lines.items()},
+        cuda_calls=[asdict(call) for call in calls.values()],
+        card=asdict(plan.card) if plan.card else None,
+        virtual_gpus=plan.devices if plan.card else 0,
+        fewest_steps=FEWEST_STEPS,
+        **asdict(course),
+    )
+    path = scratch / "orders.json"
+    path.write_text(json.dumps(msgspec.structs.asdict(orders)), encoding="utf-8")
+    return path
