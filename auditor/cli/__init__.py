@@ -1,5 +1,7 @@
 """The `audit` command: one module per subcommand."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -8,9 +10,13 @@ from auditor.model.errors import UsageError
 
 EXIT_UNUSABLE = 2
 EXIT_INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def main() -> None:
+    # Most of what a command makes stays until it ends, and then the system frees it faster than the collector would.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     prepare_streams()
     try:
         from auditor.cli.app import app

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 # Reading PSS walks a process's page tables. It gets at most this share of the time.
-_SAMPLING_SHARE = 0.05
+_SAMPLING_SHARE = 0.02
 _SHORTEST_INTERVAL = 0.25
 _DEFAULT_CAP_SHARE = 0.9
 _CGROUP = Path("/sys/fs/cgroup")

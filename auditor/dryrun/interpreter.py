@@ -13,11 +13,24 @@ from auditor.model.errors import UsageError
 from auditor.sources.files import describe_os_error, is_file
 
 OLDEST = (3, 10)
+# Importing `importlib.metadata` takes longer than starting Python, and a wheel's version is in its folder's name.
 _QUESTION = """
-import json, sys
-try:
+import json, os, re, sys
+
+def torch_version():
+    for folder in sys.path:
+        entries = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+        names = [name for name in entries if re.match(r"torch(-.*)?[.](dist-info|egg-info)$", name)]
+        if names:
+            wheel = re.match(r"torch-([0-9a-z.+]+)[.]dist-info$", names[0])
+            if wheel and len(names) == 1:
+                return wheel.group(1)
+            break
     from importlib.metadata import version
-    torch = version("torch")
+    return version("torch")
+
+try:
+    torch = torch_version()
 except Exception:
     torch = None
 print(json.dumps([sys.version_info[:3], torch, sys.executable]))

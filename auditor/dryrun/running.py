@@ -17,7 +17,8 @@ from auditor.dryrun.guardian import end_all, is_alive
 from auditor.model.errors import UsageError
 
 KEPT_OUTPUT_BYTES = 16_384
-# Isolated from the current folder and the environment, either of which may shadow a module.
+# Isolated from the current folder and the environment, either of which may shadow a module. It is told
+# where its two packages are, so it does not wait for the `.pth` files of `site`.
 _BOOTSTRAP = "import sys; sys.path += sys.argv[1:]; from auditor.dryrun.guardian import main; main()"
 
 
@@ -38,7 +39,7 @@ class RunningJob:
         """Without `gpus`, Landlock also keeps the job from opening the NVIDIA driver."""
         libraries = [str(Path(package.__file__ or "").parent.parent) for package in (auditor, psutil)]
         self._guardian = subprocess.Popen(
-            [sys.executable, "-I", "-c", _BOOTSTRAP, *libraries],
+            [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, *libraries],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

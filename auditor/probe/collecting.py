@@ -11,15 +11,17 @@ from .frames import Line
 from .storages import Origin, StorageLedger
 
 _NEVER = 2**31 - 1
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # Python 3.12 starts with some objects of its own there.
 _FROZEN_AT_START = gc.get_freeze_count()
 
 
 @contextmanager
 def full_collections_postponed() -> Iterator[None]:
-    """For a library's import, nearly all of whose objects stay. Young garbage is collected as usual."""
+    """For a library's import, nearly all of whose objects stay. Each is examined once, so that young garbage goes."""
     usual = gc.get_threshold()
-    postponed = (*usual[:2], _NEVER)
+    # A first threshold of 0 turns the collector off.
+    postponed = (usual[0] and _OBJECTS_BETWEEN_COLLECTIONS, _NEVER, _NEVER)
     gc.set_threshold(*postponed)
     try:
         yield
