@@ -23,7 +23,7 @@ class Journal:
     claim: RankKnown | None = None
     read_bytes: int = 0
     # A sharded job writes thousands of collectives, and the rare kinds are looked up at each poll.
-    _by_kind: dict[type[Event], list[Any]] = field(default_factory=dict)
+    _by_kind: dict[type, list[Any]] = field(default_factory=dict)
 
     def add(self, event: Event) -> None:
         self.events.append(event)

@@ -8,8 +8,8 @@ from auditor.model.gpu_recording import StackFrame
 from auditor.model.journal_event import JournalEvent
 
 Operation = Literal[
-    "all_gather", "all_reduce", "all_to_all", "barrier", "broadcast", "gather", "monitored_barrier", "recv", "reduce",
-    "reduce_scatter", "scatter", "send",
+    "all_gather", "all_reduce", "all_to_all", "barrier", "broadcast", "gather", "monitored_barrier", "new_group",
+    "recv", "reduce", "reduce_scatter", "scatter", "send",
 ]  # fmt: skip
 
 
@@ -21,7 +21,7 @@ class CallSite(Struct, frozen=True, kw_only=True):
 
 
 class Collective(Struct, frozen=True, kw_only=True):
-    """One call that needs other ranks: a collective, a send or a receive."""
+    """One call that needs other ranks: a collective, a send, a receive, or the making of a group."""
 
     # As it was called, such as `all_gather_object`, and what that sends.
     name: str
@@ -103,7 +103,7 @@ class RankState(Struct, frozen=True, kw_only=True):
 
     rank: int
     state: Literal["waiting", "exited", "destroyed", "finished", "running"]
-    # The call that it waits in, or that did not match.
+    # The call that it waits in, or that did not match. Gloo lets some of those through.
     call: Collective | None = None
     # Where it stands, which for an asynchronous call is the later wait.
     site: CallSite | None = None

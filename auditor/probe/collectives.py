@@ -64,10 +64,44 @@ class _Recorder:
             return None
         functional = operator.namespace != "c10d"
         size = None if meaning.sized is None else bytes_in(args[meaning.sized])
-        peer = next((named[name] for name in ("root_rank", "src", "dst") if name in named), None)
+        peer = next((named[name] for name in ("root_rank", "src", "dst") if name in named), -1)
         if functional and meaning.operation in ("send", "recv"):
             # One such call may stand for a batch, so these are not paired up.
-            peer = None
+            peer = -1
+        count, expected = _count_of(group), self._counts.get(group.group_name)
+        self._write(
+            meaning.operation,
+            group.group_name,
+            members,
+            size=size and size * (len(members) if meaning.share else 1),
+            peer=members[peer] if 0 <= peer < len(members) else None,
+            functional=functional,
+            follows_unseen=expected is not None and count != expected,
+        )
+        return group
+
+    def making_group(self, make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Gloo connects a new group's members at once, so each waits here for the others."""
+        with self._probe.journal.attempt("record a new process group"):
+            import inspect
+
+            named = inspect.signature(make).bind(*args, **kwargs).arguments
+            members = list(named.get("global_ranks_in_group") or ())
+            if members and self._c10d.get_rank() in members:
+                self._write("new_group", named["group_name"], members)
+        return make(*args, **kwargs)
+
+    def _write(
+        self,
+        operation: str,
+        group: str,
+        members: list[int],
+        *,
+        size: int | None = None,
+        peer: int | None = None,
+        functional: bool = False,
+        follows_unseen: bool = False,
+    ) -> None:
         in_backward = self._c10d.torch._C._current_graph_task_id() != -1
         on_main_thread = threading.get_ident() == threading.main_thread().ident
         frames = visible_frames(sys._getframe())
@@ -75,26 +109,24 @@ class _Recorder:
         if in_backward and not on_main_thread:
             # Autograd runs a GPU's work on a thread of its own, while the main one waits in `backward`.
             frames += main_thread_frames()
-        count, expected = _count_of(group), self._counts.get(group.group_name)
         error = sys.exc_info()[1]
         call = {
-            "name": own_calls[-1].f_code.co_name if own_calls else meaning.operation,
-            "operation": meaning.operation,
-            "group": group.group_name,
+            "name": own_calls[-1].f_code.co_name if own_calls else operation,
+            "operation": operation,
+            "group": group,
             "members": members,
             "site": site_of(frames, self._probe.files),
             "step": self._probe.step,
-            "bytes": size and size * (len(members) if meaning.share else 1),
-            "peer": members[peer] if peer in range(len(members)) else None,
+            "bytes": size,
+            "peer": peer,
             "awaited": in_backward or (on_main_thread and (functional or _blocks(own_calls))),
             "in_backward": in_backward,
             "background": not (on_main_thread or in_backward),
             "handling": _summary(error) if isinstance(error, Exception) else None,
-            "follows_unseen": expected is not None and count != expected,
+            "follows_unseen": follows_unseen,
         }
         self._stalls.calls += 1
         self._probe.journal.write("collective", call=call)
-        return group
 
     def _group_in(self, named: dict[str, Any]) -> Any:
         group = named["process_group"] if "process_group" in named else named["group_name"]
@@ -151,4 +183,5 @@ def _watch_groups(probe: Probe, c10d: Any) -> None:
         return result
 
     wrap(c10d, "init_process_group", join_group)
+    wrap(c10d, "_new_process_group_helper", recorder.making_group)
     wrap(c10d, "destroy_process_group", departures.destroy)

@@ -17,7 +17,8 @@ def called(call: Collective, hang: Hang) -> str:
         text += f" of {call.bytes:,} bytes"
     if call.peer is not None and (call.point_to_point or any(other.peer != call.peer for other in alike)):
         text += f" {'from' if call.operation in ('recv', 'broadcast', 'scatter') else 'to'} rank {call.peer}"
-    if not call.point_to_point and any(other.group != call.group for other in others):
+    groups = {other.group for other in others if other.operation != "new_group"}
+    if not call.point_to_point and len(groups) > 1:
         text += f" on process group {call.group} ({numbered('rank', call.members)})"
     return text
 
@@ -42,7 +43,9 @@ def doing(state: RankState, hang: Hang, *, with_places: bool) -> str:
         }.get(state.state, f"is still running{at}")
     call = state.call
     text = called(call, hang) + hidden_in(call, with_place=with_places)
-    if state.site and state.site.stack and state.site.stack != call.site.stack:
+    if state.state != "waiting":
+        text = f"calls {text}{at}, and goes on"
+    elif state.site and state.site.stack and state.site.stack != call.site.stack:
         text = f"waits{at}, after calling {text}{_at(call.site)}"
     else:
         text = f"waits{at} in {text}"

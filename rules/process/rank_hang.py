@@ -34,8 +34,17 @@ def _explains(finding: Finding, hang: Hang) -> bool:
     return finding.verdict == "confirmed" and any(finding.covers(frame.path, frame.line) for frame in lines[-1:])
 
 
+def _is_one_call(hang: Hang) -> bool:
+    """The ranks are at the same call, and only its arguments differ."""
+    calls = [hang.call, *(state.call for state in hang.ranks if state.call)]
+    return hang.cause == "mismatch" and len({(call.operation, call.site, call.step) for call in calls}) == 1
+
+
 def _message(hang: Hang) -> str:
     call = hang.call
+    if _is_one_call(hang):
+        differing = "sizes" if len({state.call.bytes for state in hang.ranks if state.call}) > 1 else "roots"
+        return f"The ranks call `{call.name}`{hidden_in(call)} with different {differing}"
     callers = numbered("Rank", hang.callers) + (" call" if len(hang.callers) > 1 else " calls")
     text = f"{callers} {called(call, hang)}{hidden_in(call)}"
     if not hang.absent:
@@ -45,10 +54,9 @@ def _message(hang: Hang) -> str:
 
 
 def _fix(hang: Hang) -> str | None:
-    calls = [state.call for state in hang.ranks if state.call]
     if hang.call.handling:
         return "Fix that error, and keep collectives out of the clean-up that only a failing rank runs."
-    if hang.cause == "mismatch" and len({(call.operation, call.site.stack) for call in calls}) == 1:
+    if _is_one_call(hang):
         return "Give this call tensors of one size and type, and the same root, on every rank."
     if hang.cause == "deadlock":
         return "Order these calls so that the ranks reach each of them together."

@@ -37,11 +37,13 @@ def _state_of(
     trail: Trail, call: Collective | None, waits: dict[int, Wait], finished: Set[int], world: int
 ) -> RankState:
     rank, stall = trail.rank, trail.stall
+    if call and (rank in finished or (trail.exit and trail.exit.clean)):
+        return RankState(rank=rank, state="finished" if rank in finished else "exited", call=call, site=call.site)
     if call or rank in waits:
         call = call or waits[rank].call
         # A rank that gloo let through has moved on, and where it stands now says nothing.
         still_there = stall and trail.latest and trail.calls[trail.latest][-1].call.step == call.step
-        site = stall.site if stall and still_there and rank not in finished and not trail.failure else None
+        site = stall.site if stall and still_there and not trail.failure else None
         return RankState(rank=rank, state="waiting", call=call, site=site or call.site)
     if has_left(trail, world):
         if len(trail.destroyed) > world:

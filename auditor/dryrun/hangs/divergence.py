@@ -47,7 +47,7 @@ def find_waits(trails: Trails, working: Set[int]) -> dict[int, Wait]:
             continue
         call = trail.calls[channel][-1].call
         # NCCL returns at once, and the rank blocks at whatever reads the result. It buffers small messages.
-        blocked = trail.stall.waiting or (call.awaited and not call.in_backward and not call.point_to_point)
+        blocked = trail.is_waiting or (call.awaited and not call.in_backward and not call.point_to_point)
         counts = {rank: trails.count(rank, channel) for rank in channel.ranks}
         absent = frozenset(rank for rank, count in counts.items() if count < trail.count(channel))
         if blocked and absent and not call.background:
@@ -70,7 +70,7 @@ def awaited_by(rank: int, waits: dict[int, Wait]) -> set[int]:
 def _abandoned(trails: Trails) -> Iterator[Place]:
     for trail in trails:
         lost_peer = trail.failure is not None and blames_a_peer(trail.failure.message)
-        waiting = lost_peer or (trail.stall is not None and trail.stall.waiting)
+        waiting = lost_peer or trail.is_waiting
         for channel, calls in trail.calls.items():
             for other in trails:
                 position = other.count(channel)

@@ -55,6 +55,14 @@ class Trail:
     def count(self, channel: Channel) -> int:
         return len(self.calls.get(channel, ()))
 
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it is blocked on communication, presumably its latest call."""
+        if not self.stall or not self.stall.site or not self.latest:
+            return False
+        call = self.calls[self.latest][-1].call
+        return self.stall.waiting and (call.operation != "new_group" or call.site.stack == self.stall.site.stack)
+
     def catch_up(self) -> None:
         for event in self.journal.events[self._read :]:
             match event:
@@ -86,6 +94,9 @@ class Trail:
             self.unpaired.add(call.group)
 
     def _channel_of(self, call: Collective, whole_group: Channel) -> Channel | None:
+        if call.operation == "new_group":
+            # Apart from the group's calls: with NCCL, ranks that never use a group need not make it.
+            return whole_group._replace(group=f"making {call.group}")
         if not call.point_to_point:
             return whole_group
         if call.peer is None or call.peer == self.rank:
