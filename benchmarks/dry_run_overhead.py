@@ -1,0 +1,174 @@
+"""Compares the wall time and PSS of `audit dryrun` with those of the same steps run bare.
+
+Exit status: 0 if every target is met, 1 on a miss, 2 if the runs could not be compared.
+"""
+
+import argparse
+import compileall
+import importlib.util
+import json
+import os
+import re
+import shutil
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from measuring import Measurement, measure
+
+MOST_TIME = 1.3
+MOST_PSS = 1.2
+STEPS = 5
+JOBS_FOLDER = Path(__file__).parent / "jobs"
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    ranks: int
+    launcher: tuple[str, ...] = ()
+    # The rules whose findings the dry run must confirm.
+    confirms: tuple[str, ...] = ()
+
+    @property
+    def script(self) -> str:
+        return f"{self.name}.py"
+
+
+JOBS = (
+    Job("one_process", ranks=1),
+    Job("torchrun_ddp", ranks=2, launcher=("-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2")),
+    Job("lightning_leak", ranks=2, confirms=("unbounded-tensor-list",)),
+)
+
+
+@dataclass(frozen=True)
+class DryRun:
+    whole: Measurement
+    job_seconds: float
+    job_pss: int
+
+
+class NotComparable(Exception):
+    """A run did not do the work that it is being timed for."""
+
+
+@contextmanager
+def fresh_project() -> Iterator[tuple[Path, dict[str, str]]]:
+    """A copy of the jobs, and an environment in which the scan's cache is empty."""
+    with tempfile.TemporaryDirectory(prefix="audit-benchmark-") as name:
+        project = shutil.copytree(JOBS_FOLDER, Path(name, "project"), ignore=shutil.ignore_patterns("__pycache__"))
+        yield project, {**os.environ, "AUDIT_CACHE_DIR": str(Path(name, "cache")), "CUDA_VISIBLE_DEVICES": ""}
+
+
+def run_bare(job: Job) -> Measurement:
+    with fresh_project() as (project, environment):
+        bare = measure([sys.executable, *job.launcher, job.script], cwd=project, environment=environment)
+    steps = [int(count) for count in re.findall(r"took (\d+) steps", bare.stdout)]
+    if bare.status != 0 or steps != [STEPS] * job.ranks:
+        raise NotComparable(f"bare, {job.script} took steps {steps} and exited with {bare.status}:\n{bare.stderr}")
+    return bare
+
+
+def run_dry(job: Job) -> DryRun:
+    with fresh_project() as (project, environment):
+        command = [sys.executable, "-m", "auditor", "dryrun", job.script, f"--root={project}", f"--steps={STEPS}"]
+        command += [f"--python={sys.executable}", "--output=audit.json", "--format=json"]
+        whole = measure(command, cwd=project, environment=environment)
+        if whole.status not in (0, 1) or not (project / "audit.html").exists():
+            raise NotComparable(f"the dry run of {job.script} exited with {whole.status}:\n{whole.stderr}")
+        audit = json.loads((project / "audit.json").read_bytes())
+    run = audit["run"]
+    seen = {
+        "outcome": run["outcome"],
+        "steps": run["steps"],
+        "ranks": sum(process["role"] == "rank" for process in run["processes"]),
+        "confirmed": tuple(finding["rule"] for finding in audit["findings"] if finding["verdict"] == "confirmed"),
+    }
+    expected = {"outcome": "completed", "steps": STEPS, "ranks": job.ranks, "confirmed": job.confirms}
+    if seen != expected:
+        raise NotComparable(f"the dry run of {job.script} gave {seen}, and not {expected}")
+    return DryRun(whole, run["seconds"], whole.peak_pss(only={process["pid"] for process in run["processes"]}))
+
+
+def compare(job: Job, repeats: int) -> bool:
+    """Prints the job's figures, and says whether both targets hold."""
+    bare: list[Measurement] = []
+    dry: list[DryRun] = []
+    for repeat in range(repeats):
+        # Each goes first in turn, so that a drift in the machine's speed favours neither.
+        if repeat % 2:
+            dry.append(run_dry(job))
+        bare.append(run_bare(job))
+        if not repeat % 2:
+            dry.append(run_dry(job))
+    seconds = [run.seconds for run in bare]
+    pss = [run.peak_pss() / MIB for run in bare]
+    print(f"\n{job.name:<30}{'bare':<26}{'dry run':<26}ratio")
+    verdicts = [
+        show("wall s, whole command", seconds, [run.whole.seconds for run in dry], MOST_TIME),
+        show("wall s, the job's share", seconds, [run.job_seconds for run in dry]),
+        show("CPU s, whole command", [run.cpu_seconds for run in bare], [run.whole.cpu_seconds for run in dry]),
+        show("PSS MiB, with the auditor", pss, [run.whole.peak_pss() / MIB for run in dry], MOST_PSS),
+        show("PSS MiB, the job alone", pss, [run.job_pss / MIB for run in dry]),
+    ]
+    return all(verdicts)
+
+
+def show(label: str, bare: Sequence[float], dry: Sequence[float], target: float | None = None) -> bool:
+    ratio = statistics.median(dry) / statistics.median(bare)
+    met = target is None or ratio <= target
+    verdict = "" if target is None else f"  {'meets' if met else 'MISSES'} {target}"
+    print(f"  {label:<28}{spread(bare):<26}{spread(dry):<26}{ratio:.2f}{verdict}", flush=True)
+    return met
+
+
+def spread(values: Sequence[float]) -> str:
+    digits = 2 if max(values) < 100 else 0
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def compile_auditor() -> None:
+    """pip does this for an ordinary install, as it did for torch, and not for an editable one."""
+    for package in ("auditor", "auditor_rules"):
+        spec = importlib.util.find_spec(package)
+        if spec is None:
+            raise NotComparable(f"training-auditor is not installed in {sys.executable}")
+        for folder in spec.submodule_search_locations or ():
+            compileall.compile_dir(folder, quiet=2)
+
+
+def main() -> int:
+    names = [job.name for job in JOBS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--job", action="append", choices=names, help="run this job only; can be repeated")
+    parser.add_argument("--repeats", type=int, default=5, help="pairs of runs for each job (default: 5)")
+    options = parser.parse_args()
+    if options.repeats < 1:
+        parser.error("--repeats must be 1 or more")
+    if sys.platform != "linux":
+        parser.error("PSS can be measured on Linux only")
+    print(f"Median (least to most) of {options.repeats} runs of {STEPS} steps, on {len(os.sched_getaffinity(0))} cores")
+    missed = []
+    try:
+        compile_auditor()
+        for job in JOBS:
+            if job.name in (options.job or names):
+                # Not counted: it brings the libraries into the page cache.
+                run_bare(job)
+                if not compare(job, options.repeats):
+                    missed.append(job.name)
+    except NotComparable as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    print(f"\nMissed: {', '.join(missed)}" if missed else "\nEvery target is met.")
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
