@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .patching import wrap
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -55,10 +52,13 @@ class Operators:
                 with torch._C.DisableTorchFunction():
                     return operators._run(operator, args, kwargs or {})
 
+        # Older releases free a mode as they take it off the stack, unless something else refers to it.
+        mode = Mode()
+
         @contextmanager
         def watching() -> Iterator[None]:
             # `with Mode()` would also set flags that all threads share.
-            torch._C._push_on_torch_dispatch_stack(Mode())
+            torch._C._push_on_torch_dispatch_stack(mode)
             try:
                 yield
             finally:

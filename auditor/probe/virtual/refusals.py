@@ -20,6 +20,8 @@ REFUSED = {
     "cuda.graph": _GRAPHS,
     "cuda.graph_pool_handle": _GRAPHS,
     "cuda.make_graphed_callables": _GRAPHS,
+    "cuda.export_dot": _GRAPHS,
+    "cuda.export_graph_data": _GRAPHS,
     "accelerator.Graph": _GRAPHS,
     "accelerator.get_device_capability": "the cards' data types are not modelled",
     "cuda.CUDAPluggableAllocator": _HANDLES,

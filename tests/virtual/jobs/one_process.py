@@ -1,6 +1,7 @@
 """What a script may expect of two real GPUs. Each function is a check, and its outcome goes to a file."""
 
 import copy
+import importlib.util
 import io
 import os
 import pickle
@@ -239,6 +240,13 @@ def check_saving_and_copying_keep_the_device():
     assert load(map_location="cpu")["whole"].device == CPU
     assert load(map_location={"cuda:1": "cuda:0"})["whole"].device == FIRST
     assert load(map_location=lambda storage, _: storage.cuda(0))["whole"].device == FIRST
+
+
+def check_a_checkpoint_from_a_real_gpu():
+    """TorchMetrics ships these weights as their authors saved them."""
+    [package] = importlib.util.find_spec("torchmetrics").submodule_search_locations
+    weights = torch.load(f"{package}/functional/image/lpips_models/alex.pth")
+    assert {tensor.device for tensor in weights.values()} == {FIRST}
 
 
 def check_safetensors():

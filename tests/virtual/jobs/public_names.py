@@ -38,8 +38,8 @@ ARGUMENTS = {
 # Constants, error classes, and submodules. What needs a real GPU in a submodule fails as any native extension does.
 PASSIVE = """
     AcceleratorError CudaError DeferredCudaCallError OutOfMemoryError cudaStatus default_generators has_half has_magma
-    DEVICE_REQUIREMENT PYTORCH_RELEASES_CODE_CC Device classproperty
-    amp comm gds graphs green_contexts jiterator memory nccl nvtx profiler random sparse streams tunable
+    DEVICE_REQUIREMENT DEVICE_REQUIREMENT_POST_JETSON_SBSA_UNIFICATION PYTORCH_RELEASES_CODE_CC Device classproperty
+    amp comm gds graph_annotations graphs green_contexts jiterator memory nccl nvtx profiler random sparse streams tunable
 """
 
 
