@@ -24,7 +24,16 @@ from auditor.dryrun.supervisor import Limits, Progress, Supervisor
 from auditor.dryrun.virtual import virtual_recording
 from auditor.model.finding import Location
 from auditor.model.growth import RankWithBreaks
-from auditor.model.probe_events import MemoryMeasured, Note, PackageLoaded, Reached, Saved, Spawning, Started
+from auditor.model.probe_events import (
+    Checkpointed,
+    MemoryMeasured,
+    Note,
+    PackageLoaded,
+    Reached,
+    Saved,
+    Spawning,
+    Started,
+)
 from auditor.model.recording import RankRecording, Recording
 from auditor.model.run import Reach, Run
 
@@ -128,9 +137,13 @@ def _steps_of(journal: Journal) -> int:
 
 
 def _with_breaks(rank: RankRecording, journals: Journals) -> RankRecording:
-    events = journals.by_pid[rank.pid].all(Reached)
-    breaks = frozenset(event.step for event in events if event.what in ("validation", "next-epoch"))
-    return RankWithBreaks(**msgspec.structs.asdict(rank), breaks=breaks)
+    journal = journals.by_pid[rank.pid]
+    breaks = [event for event in journal.all(Reached) if event.what in ("validation", "next-epoch")]
+    marked = RankWithBreaks(**msgspec.structs.asdict(rank), breaks=frozenset(event.step for event in breaks))
+    # A `model.train()` after validation would hide that the first epoch ran in eval mode, with no checkpointing.
+    if early := [event.models for event in journal.all(Checkpointed) if breaks and event.time < breaks[0].time]:
+        marked.checkpointed = [*early[-1], *rank.checkpointed[len(early[-1]) :]]
+    return marked
 
 
 def _reach_of(journals: Journals) -> Reach:

@@ -1,5 +1,7 @@
 """Runs the job with its first epoch cut short, and starts it again wherever the cut may have changed the result."""
 
+import errno
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -56,6 +58,8 @@ def first_pass(plan: Plan, start: Start) -> FirstPass:
         cut = again
     if not _cuts(cut, "epoch") or cut.interrupted or cut.recording.lacked_cuda:
         return FirstPass(cut)
+    if _has_failed(cut) and os.strerror(errno.ENOSPC) in (cut.run.error or ""):
+        return _whole(plan, start, cut, "the temporary folder has no room for what the job saves")
     if _has_failed(cut):
         return _check_failure(plan, start, cut)
     if cut.run.outcome == "unsupported":

@@ -22,18 +22,32 @@ DIARY = """
         with open(os.environ["DIARY"], "a") as file:
             print(json.dumps(words), file=file)
 """
-LOOP = """
+# Torch's own optimizers import Dynamo, which would double the time of these small jobs.
+OPTIMIZER = """
     import torch
+
+    class Optimizer(torch.optim.Optimizer):
+        def add_param_group(self, group):
+            self.param_groups.append(group)
+
+        def step(self):
+            pass
+
+    optimizer = Optimizer([torch.zeros(1)], {})
+"""
+LOOP = (
+    OPTIMIZER
+    + """
     from torch.utils.data import DataLoader
 
     model = torch.nn.Linear(4, 1)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     loader = DataLoader(torch.rand(40, 4), batch_size=2)
 
     def train(batch):
         model(batch).sum().backward()
         optimizer.step()
 """
+)
 
 
 def run_with_diary(tmp_path, source, **options):
@@ -312,7 +326,7 @@ def test_a_loop_that_calls_next_is_left_whole_and_a_teacher_is_no_validation(tmp
 def test_a_crash_that_the_cut_causes_is_not_the_jobs(tmp_path):
     source = """
     for epoch in range(2):
-        for index, batch in enumerate(loader):
+        for index, batch in enumerate(DataLoader(loader.dataset, batch_size=2)):
             train(batch)
         print(1 / (index // 10))
     """

@@ -11,6 +11,7 @@ from auditor.model.errors import UsageError
 from auditor.pipeline.dry_running import dryrun
 from auditor.report.run_facts import progress_of
 from tests.dryrun.harness import contents_of, run_job, write
+from tests.dryrun.test_epochs import OPTIMIZER
 
 RESUMES = """
     import os, sys
@@ -33,12 +34,6 @@ RESUMES = """
                 globals()["only_" + "resumed"].append(torch.rand(3000))
             optimizer.step()
         torch.save(model.state_dict(), "last.pt")
-"""
-PLAIN = """
-    import os, sys
-    import torch
-
-    optimizer = torch.optim.SGD([torch.zeros(1)])
 """
 
 
@@ -71,13 +66,14 @@ def test_a_file_that_the_second_pass_wrote_itself_is_not_the_first_ones(tmp_path
         torch.save(step, "last.pt")
         torch.load("last.pt")
     """
-    run, _ = run_job(write(tmp_path, PLAIN + source), resume=True)
+    run, _ = run_job(write(tmp_path, OPTIMIZER + source), resume=True)
     assert (run.outcome, run.resume.saved, run.resume.read) == ("completed", ["last.pt"], [])
     assert "read nothing of what the first saved (`last.pt`)" in dict(progress_of(run))["resume"]
 
 
 def test_a_second_pass_that_crashes_is_the_outcome(tmp_path):
     source = """
+    import os
     from safetensors.torch import load_file, save_file
     if os.path.exists("last.safetensors"):
         load_file("last.safetensors")["optimizer"]
@@ -85,7 +81,7 @@ def test_a_second_pass_that_crashes_is_the_outcome(tmp_path):
         optimizer.step()
         save_file({"model": torch.zeros(1)}, "last.safetensors")
     """
-    run, _ = run_job(write(tmp_path, PLAIN + source), resume=True)
+    run, _ = run_job(write(tmp_path, OPTIMIZER + source), resume=True)
     assert (run.outcome, run.resume.outcome, run.resume.read) == ("crashed", "crashed", ["last.safetensors"])
     assert run.reason.startswith("In the second pass")
     assert "KeyError: 'optimizer'" in run.error
@@ -97,7 +93,7 @@ def test_a_log_is_nothing_to_resume_from(tmp_path):
         optimizer.step()
         print(step, file=open("train.log", "a"))
     """
-    run, _ = run_job(write(tmp_path, PLAIN + source), resume=True)
+    run, _ = run_job(write(tmp_path, OPTIMIZER + source), resume=True)
     assert (run.outcome, run.resume.outcome) == ("completed", None)
     facts = dict(progress_of(run))
     assert facts["resume"].startswith("no second pass was started, since the first saved nothing")

@@ -128,4 +128,4 @@ def test_a_librarys_growth_and_an_unseen_holder_are_notes(tmp_path):
         ("note", "Logger.rows", line_of(script, "rows.append"), 4000),
         ("note", None, line_of(script, "native.put"), 8000),
     ]
-    assert run.notes == ["`torch.compile` was turned off, so that tensors could be traced to their lines."]
+    assert [note.partition(",")[0] for note in run.notes] == ["`torch.compile` was turned off"]

@@ -94,7 +94,8 @@ def _comes_round(trainer: Any, epochs: int) -> bool:
 
 def _would_save_later(saver: Any, trainer: Any) -> bool:
     by_epoch = saver._every_n_epochs and _comes_round(trainer, saver._every_n_epochs)
-    timed = by_epoch or saver._every_n_train_steps or saver._train_time_interval
+    by_step = saver._every_n_train_steps and not 0 <= trainer.estimated_stepping_batches < saver._every_n_train_steps
+    timed = by_epoch or by_step or saver._train_time_interval
     return bool(timed and (saver.save_top_k or saver.save_last)) and not saver._should_skip_saving_checkpoint(trainer)
 
 

@@ -17,12 +17,14 @@ from .schedule import Schedule
 
 
 class _Pass:
-    def __init__(self, loader: Any, step: int, evaluations: int) -> None:
-        self.loader = weakref.ref(loader)
+    def __init__(self, loader: Any, iterator: Any, step: int, evaluations: int) -> None:
+        # A loader that is made in the `for` statement is gone by the first batch.
+        self._sized = weakref.ref(loader), weakref.ref(iterator)
         self.dataset = id(loader.dataset)
         # The counts when its first batch was asked for.
         self.first_step = step
         self.evaluations = evaluations
+        # The count of steps at its latest batch.
         self.last_step = step
         self.batches = 0
         self.ended = False
@@ -31,8 +33,9 @@ class _Pass:
 
     @property
     def length(self) -> int | None:
-        with suppress(Exception):
-            return len(self.loader())  # type: ignore[arg-type]
+        for sized in self._sized:
+            with suppress(Exception):
+                return len(sized())  # type: ignore[arg-type]
         return None
 
 
@@ -47,6 +50,7 @@ class Passes:
         # Those that began after the last step, and the latest one that went on after a step.
         self._new: weakref.WeakSet[_Pass] = weakref.WeakSet()
         self._training: _Pass | None = None
+        self._has_served = False
         # Set while a framework runs an evaluation that can be cut short.
         self.in_evaluation = False
 
@@ -55,7 +59,7 @@ class Passes:
         with self._probe.journal.attempt("follow a `DataLoader`"):
             if loader not in self._read_ahead:
                 # Persistent workers keep one iterator for all passes.
-                self._by_iterator[iterator] = _Pass(loader, self._probe.step, self._milestones.evaluations)
+                self._by_iterator[iterator] = _Pass(loader, iterator, self._probe.step, self._milestones.evaluations)
         return iterator
 
     def fetch(self, fetch: Callable[..., Any], iterator: Any) -> Any:
@@ -77,7 +81,7 @@ class Passes:
         current = None
         with self._probe.journal.attempt("follow Accelerate's loader"):
             self._read_ahead.add(getattr(loader, "base_dataloader", loader))
-            current = _Pass(loader, self._probe.step, self._milestones.evaluations)
+            current = _Pass(loader, loader, self._probe.step, self._milestones.evaluations)
         batches = iterate(loader)
         if current is None:
             yield from batches
@@ -101,8 +105,8 @@ class Passes:
     def after_step(self) -> None:
         new, earlier = [each for each in self._new if not each.ended], self._training
         self._new.clear()
-        if new:
-            self._milestones.reach("epochs")
+        if self._has_served:
+            self._milestones.reach("epochs", 1)
         # A loop that is left with `break` never ends its pass.
         left = earlier is not None and earlier.last_step < self._probe.step - 1
         if earlier and any(earlier.ended or (left and earlier.dataset == each.dataset) for each in new):
@@ -114,6 +118,7 @@ class Passes:
             current.first_step, current.evaluations = self._probe.step, self._milestones.evaluations
             self._new.add(current)
             self._milestones.begin_pass()
+        self._has_served = True
         current.batches += 1
         current.last_step = self._probe.step
 

@@ -42,8 +42,8 @@ class _Training:
 
     def _end_epoch(self, args: Any, state: Any, control: Any) -> None:
         done = state.epoch - self._epoch
-        over = done >= 1 or state.global_step >= state.max_steps
-        if not self._schedule.end_epoch(round(state.global_step / state.epoch), over=over):
+        finished = state.global_step >= state.max_steps
+        if not self._schedule.end_epoch(round(state.global_step / state.epoch), over=finished or done >= 1) or finished:
             return
         control.should_epoch_stop = True
         # Callbacks look for the training loss in the log, once there has been an evaluation.
