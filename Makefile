@@ -1,34 +1,54 @@
 # Every target does its own set-up, in .venv.
 PYTHON ?= python3
 PYTEST_ARGS ?=
+# The torch releases of `make test-matrix`. `newest` is whatever `pip install torch` gives.
+MATRIX ?= newest 2.6.0
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --quiet
 CHECK_VERSION := import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON")
-DEMO_SCRIPT := fixtures/incidents/1-memory-per-rank/bad/pipeline.py
+DEMO_SCRIPT := fixtures/demo/train.py
 DEMO_OUTPUT := build/demo
 SCHEMA_PACKAGES := @microsoft/jest-sarif@1.0.0-beta.0 @umbrelladocs/rdformat-validator@1.0.1
 
-.PHONY: help demo test docs chromium actionlint schemas
+.PHONY: help demo test test-matrix docs chromium actionlint schemas
 
 help:
-	@echo "make demo   scan and dry-run a leaking Lightning job, and write its HTML audit"
-	@echo "make test   run the tests; PYTEST_ARGS='-k page' picks some"
-	@echo "make docs   regenerate docs/rules.md"
+	@echo "make demo         scan a GPU script, confirm its faults on two virtual GPUs, and write its HTML audit"
+	@echo "make test         run the tests; PYTEST_ARGS='-k page' picks some"
+	@echo "make test-matrix  run the tests of virtual GPUs on CUDA builds of torch, about 6 GB each"
+	@echo "make docs         regenerate docs/rules.md"
 
-# The job has a fault, so both commands must exit with 1. A run that crashes after a finding does too, which is why
+# The job has faults, so both commands must exit with 1. A run that crashes after a finding does too, which is why
 # the audits are checked as well.
 demo: .venv/installed-demo
 	@rm -rf $(DEMO_OUTPUT)
-	$(BIN)/audit scan $(DEMO_SCRIPT) --html $(DEMO_OUTPUT)/scan.html; test $$? -eq 1
+	$(BIN)/audit scan $(DEMO_SCRIPT) --root $(dir $(DEMO_SCRIPT)) --html $(DEMO_OUTPUT)/scan.html; test $$? -eq 1
 	@grep -q 'unbounded-tensor-list' $(DEMO_OUTPUT)/scan.html || { echo "The scan missed the leak." >&2; exit 1; }
-	$(BIN)/audit dryrun $(DEMO_SCRIPT) --devices 2 --python $(BIN)/python --html $(DEMO_OUTPUT)/audit.html; test $$? -eq 1
-	@grep -q 'The run completed' $(DEMO_OUTPUT)/audit.html && grep -q '"verdict confirmed"' $(DEMO_OUTPUT)/audit.html \
-		|| { echo "The dry run did not complete and confirm the leak." >&2; exit 1; }
+	$(BIN)/audit dryrun $(DEMO_SCRIPT) --root $(dir $(DEMO_SCRIPT)) --devices 2 --backend virtual \
+		--python $(BIN)/python --html $(DEMO_OUTPUT)/audit.html; test $$? -eq 1
+	@grep -q 'The run completed' $(DEMO_OUTPUT)/audit.html && \
+		grep -q '2 confirmed' $(DEMO_OUTPUT)/audit.html \
+		|| { echo "The dry run did not complete and confirm both faults." >&2; exit 1; }
 	@echo "The demo worked. Open $(DEMO_OUTPUT)/audit.html in a browser."
 
 test: .venv/installed-dev chromium actionlint schemas
-	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest $(PYTEST_ARGS)
+	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+
+# These environments hold the job's libraries and not the auditor.
+test-matrix: .venv/installed-dev $(MATRIX:%=.venv/matrix/%/installed)
+	@failed=; for release in $(MATRIX); do \
+		echo "torch $$release"; \
+		AUDIT_TEST_PYTHON="$$PWD/.venv/matrix/$$release/bin/python" $(BIN)/python -m pytest tests/virtual $(PYTEST_ARGS) \
+			|| failed="$$failed $$release"; \
+	done; \
+	[ -z "$$failed" ] || { echo "Failed on torch$$failed." >&2; exit 1; }
+
+.venv/matrix/%/installed: | .venv/created
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --disable-pip-version-check --quiet \
+		$(if $(filter newest,$*),torch,torch==$*) numpy accelerate deepspeed lightning peft pytorch-lightning transformers
+	@touch $@
 
 docs: .venv/installed-auditor
 	$(BIN)/audit rules --format markdown > .venv/rules.md

@@ -4,6 +4,7 @@ import re
 import signal
 from dataclasses import dataclass
 
+from auditor.dryrun.hangs import blames_a_peer
 from auditor.dryrun.journals import Journals
 from auditor.dryrun.plan import Plan
 from auditor.dryrun.running import RunningJob
@@ -99,7 +100,7 @@ def _failures(job: RunningJob, journals: Journals) -> list[tuple[Failed, str]]:
         # A helper process may fail by design, unless it is the project's own code and the job failed with it.
         if journal.pid in names or (failure.at and job.status)
     ]
-    return sorted(failures, key=lambda pair: pair[0].time)
+    return sorted(failures, key=lambda pair: (blames_a_peer(pair[0].message), pair[0].time))
 
 
 def _crash(plan: Plan, job: RunningJob, journals: Journals, output: str | None, wrote_files: bool) -> Conclusion:

@@ -6,13 +6,13 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, structs
 
 from auditor.model.run import DeviceUse, Gpu
-from auditor.model.units import MIB, format_bytes
+from auditor.model.units import GIB, MIB, format_bytes
 
 # An unused card shows a few MiB for the driver and a display server. A CUDA context takes more than this.
 IDLE_BYTES = 64 * MIB
 
 # A simulation cannot measure a context. Reports from real jobs give 306 MiB, 799 MiB and about 1 GB.
-CONTEXT_BYTES = (300 * MIB, 1024 * MIB)
+CONTEXT_BYTES = (300 * MIB, GIB)
 
 ComputeMode = Literal["default", "exclusive", "prohibited"]
 
@@ -158,7 +158,8 @@ class GpuRecording(Struct, kw_only=True):
     @staticmethod
     def simulated_loss(contexts: int, tensor_bytes: int = 0) -> str:
         """What some contexts and their tensors would take, as a range."""
-        return " to ".join(format_bytes(contexts * size + tensor_bytes) for size in CONTEXT_BYTES)
+        least, most = (contexts * size + tensor_bytes for size in CONTEXT_BYTES)
+        return f"{format_bytes(least)} to {round(most / GIB, 1):g} GiB"
 
     def placement_of(self, context: Context) -> RankPlacement | None:
         """The rank that holds a context, or that started the worker which holds it."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
 from collections.abc import Iterator
+from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -12,7 +14,6 @@ from .frames import PROBE_FOLDER, Line
 from .operators import Arguments, Keywords, Runner
 from .state import Probe
 
-_FEWEST_BETWEEN_SWEEPS = 4096
 _CONCATENATIONS = ("cat", "concat", "concatenate", "hstack", "vstack")
 
 
@@ -22,14 +23,13 @@ class Origin(NamedTuple):
 
 
 class StorageLedger:
-    """Holds weak references, so it keeps no data alive, and no address is reused while it is listed."""
+    """Holds weak references, so it keeps no data alive. A storage's Python object lasts as long as the storage."""
 
     def __init__(self, probe: Probe, torch: Any) -> None:
         self._probe = probe
         self._torch = torch
         self._plumbing = (PROBE_FOLDER, os.path.dirname(torch.__file__) + os.sep, "<")
-        self._origins: dict[int, Origin] = {}
-        self._sweep_at = _FEWEST_BETWEEN_SWEEPS
+        self._entries: dict[int, tuple[weakref.ref[Any], Origin]] = {}
         self._concatenations = {getattr(torch.ops.aten, name).default for name in _CONCATENATIONS}
         # The lines that concatenated onto what they had made in an earlier step.
         self.self_extending: set[Line] = set()
@@ -50,26 +50,25 @@ class StorageLedger:
             return None
 
     def origin_of(self, storage: Any) -> Origin | None:
-        return self._origins.get(storage._cdata)
+        entry = self._entries.get(id(storage))
+        return entry[1] if entry else None
 
     def record(self, operator: Any, args: tuple[Any, ...], result: Any) -> None:
         at = None
         for output in result if isinstance(result, (tuple, list)) else (result,):
             if isinstance(output, self._torch.Tensor):
                 storage = self.storage_of(output)
-                if storage is not None and storage._cdata not in self._origins:
+                if storage is not None and id(storage) not in self._entries:
                     at = at or self._calling_line()
-                    self._origins[storage._weak_ref()] = Origin(at, self._probe.step)
+                    reference = weakref.ref(storage, partial(self._entries.pop, id(storage)))
+                    self._entries[id(storage)] = reference, Origin(at, self._probe.step)
         if at and operator in self._concatenations and self._extends(at, args[0]):
             self.self_extending.add(at)
-        if len(self._origins) > self._sweep_at:
-            self._sweep()
 
     def live(self) -> Iterator[tuple[Origin, int]]:
         """Sizes are read now, because FSDP frees a storage by resizing it."""
-        self._sweep()
-        for address, origin in list(self._origins.items()):
-            storage = self._torch.UntypedStorage._new_with_weak_ptr(address)
+        for reference, origin in self._entries.copy().values():
+            storage = reference()
             if storage is not None and storage.nbytes():
                 yield origin, storage.nbytes()
 
@@ -77,14 +76,6 @@ class StorageLedger:
         storages = [storage for storage in map(self.storage_of, inputs) if storage is not None]
         origins = filter(None, map(self.origin_of, storages))
         return any(origin.at == at and origin.step < self._probe.step for origin in origins)
-
-    def _sweep(self) -> None:
-        kind = self._torch.UntypedStorage
-        for address in list(self._origins):
-            # Autograd's device threads sweep too, and a reference must be freed once.
-            if address in self._origins and kind._expired(address) and self._origins.pop(address, None):
-                kind._free_weak_ref(address)
-        self._sweep_at = 2 * len(self._origins) + _FEWEST_BETWEEN_SWEEPS
 
     def _calling_line(self) -> Line:
         """The project's innermost line, else a library's: a spawned Lightning rank has none of the project's."""
@@ -102,6 +93,8 @@ class StorageLedger:
 
 
 def track_storages(probe: Probe, torch: Any) -> StorageLedger:
+    if torch.__version__ < "2.2":
+        raise RuntimeError("tracing tensors takes torch 2.2 or later")
     ledger = StorageLedger(probe, torch)
 
     def record(proceed: Runner, operator: Any, args: Arguments, kwargs: Keywords) -> Any:

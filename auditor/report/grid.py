@@ -28,7 +28,7 @@ class Grid:
             return "none"
         if self.simulated:
             tensors = sum(use.peak_allocated_bytes or 0 for use in strays)
-            return f"about {GpuRecording.simulated_loss(len(strays), tensors)}"
+            return GpuRecording.simulated_loss(len(strays), tensors)
         if not known:
             return NOT_MEASURED
         return size(sum(known)) if len(known) == len(strays) else f"at least {size(sum(known))}"

@@ -31,7 +31,9 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
 
 def _explains(finding: Finding, hang: Hang) -> bool:
     lines = hang.call.site.stack
-    return finding.verdict == "confirmed" and any(finding.covers(frame.path, frame.line) for frame in lines[-1:])
+    # A barrier may also open a stray context, which is another fault.
+    is_hang = finding.rule.startswith("rank-") and finding.verdict == "confirmed"
+    return is_hang and any(finding.covers(frame.path, frame.line) for frame in lines[-1:])
 
 
 def _is_one_call(hang: Hang) -> bool:

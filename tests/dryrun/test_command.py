@@ -103,7 +103,7 @@ def test_what_the_scan_cannot_see_is_reported_by_the_run_and_can_be_silenced(aud
         ({}, ["missing.py"], "cannot run missing.py: no such file"),
         ({"train.py": "def broken(:\n"}, ["train.py"], "cannot run train.py: syntax error"),
         ({"a.py": QUICK, "b.py": QUICK}, [], "name one: `audit dryrun SCRIPT`\n  a.py\n  b.py"),
-        ({"a.py": QUICK}, ["--backend", "virtual"], "not available"),
+        ({"a.py": QUICK}, ["--gpu", "a1000"], "`--gpu` takes a size"),
         ({"a.py": QUICK}, ["--max-ram", "lots"], "`--max-ram` takes a size"),
         ({"a.py": QUICK}, ["--python", "no-such-python"], "not a program that can be run"),
     ],

@@ -40,8 +40,8 @@ def test_what_was_changed_is_said(tmp_path):
         "count of 8 ranks was overridden with 2" in plan_for(script, "torchrun", job={"devices": 8}, devices=2).notes[0]
     )
     fallback = plan_for(script, job={"uses_cuda": True}, environ=NO_GPUS)
-    assert fallback.backend == "cpu"
-    assert fallback.notes[0].startswith("The job uses CUDA, but it ran on the CPU: ")
+    assert fallback.backend == "virtual"
+    assert fallback.notes[0].startswith("The job uses CUDA, and it ran on virtual GPUs: ")
 
 
 def test_nvml_without_gpus_is_a_usage_error(tmp_path):
@@ -52,7 +52,6 @@ def test_nvml_without_gpus_is_a_usage_error(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"backend": "virtual"}, "not available"),
         ({"backend": "tpu"}, "no backend `tpu`"),
         ({"devices": 0}, "`--devices` must be more than 0"),
         ({"steps": -1}, "`--steps` must be more than 0"),

@@ -3,13 +3,13 @@
 import json
 import sys
 import threading
-from functools import partial
+from functools import partialmethod
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
-from auditor.dryrun import execution, landlock
+from auditor.dryrun import landlock
 from auditor.dryrun.running import RunningJob
 from tests.dryrun.harness import contents_of, run_job, write
 
@@ -19,7 +19,7 @@ needs_landlock = pytest.mark.skipif(landlock.version() < 3, reason="the kernel h
 
 @pytest.fixture
 def without_landlock(monkeypatch):
-    monkeypatch.setattr(execution, "RunningJob", partial(RunningJob, landlock=False))
+    monkeypatch.setattr(RunningJob, "__init__", partialmethod(RunningJob.__init__, landlock=False))
 
 
 def test_redirection_alone_guards_against_the_common_savers(tmp_path, without_landlock):

@@ -13,7 +13,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 EXPECTATION = re.compile(r"# expect: ([\w-]+)(?: (error|warning|note))?")
 
 # A file under `rules/<id>/` is a project by itself. A folder is one project.
-CASES = sorted(case for family in ("incidents", "rules") for case in FIXTURES.glob(f"{family}/*/*"))
+CASES = sorted(case for family in ("incidents", "rules", "twins") for case in FIXTURES.glob(f"{family}/*/*"))
 CASES = [case for case in CASES if case.is_dir() or case.suffix == ".py"]
 
 
@@ -37,6 +37,12 @@ def test_fixture(case, tmp_path):
 
     assert (audit.files.skipped, audit.gaps) == ([], [])
     assert sorted((f.path, f.line, f.rule, f.severity) for f in audit.findings) == expected_in(root)
+
+
+def test_the_demo_has_the_two_faults_that_the_readme_shows():
+    audit = scan([FIXTURES / "demo"], root=FIXTURES / "demo", jobs=1)
+
+    assert sorted(finding.rule for finding in audit.findings) == ["cuda-before-set-device", "unbounded-tensor-list"]
 
 
 SCAN_RULES = [rule for rule in all_rules().values() if rule.check]

@@ -59,7 +59,7 @@ def test_each_line_that_reaches_gpu_0_gets_its_own_bytes(faulty_loop, rule, size
     assert (finding.verdict, finding.line, strays_in(finding)) == ("confirmed", line_of(script, rule), [(1, 0, size)])
     text = finding.evidence[0].text
     assert text.startswith("Simulated: ") and f"by `{call}` at train.py:{finding.line}" in text
-    assert "300 MiB to 1,024 MiB" in text
+    assert "300 MiB to 1 GiB" in text
 
 
 @pytest.mark.parametrize("rule", ["retained-graph", "unbounded-tensor-list"])
@@ -94,7 +94,9 @@ def test_incident_2_one_fsdp_unit(tmp_path):
     finding = only_finding(bad := dry_run(script), "fsdp-no-wrap-policy", script, "FSDPStrategy()")
     assert [evidence.rank for evidence in finding.evidence] == [0, 1]
     assert "one unit holds all" in finding.evidence[0].text and grid(bad) == {0: {0: True}, 1: {1: True}}
-    assert_clean(dry_run(project(tmp_path / "fixed", "incidents/2-fsdp-one-unit/fixed", SMALL_TRANSFORMER) / "train.py"))
+    assert_clean(
+        dry_run(project(tmp_path / "fixed", "incidents/2-fsdp-one-unit/fixed", SMALL_TRANSFORMER) / "train.py")
+    )
 
 
 def test_incident_3_probing_leaves_strays_everywhere(tmp_path):
@@ -113,7 +115,9 @@ def test_incident_3_the_default_device_leaves_strays_on_gpu_0_alone(tmp_path):
 
 def test_incident_4_before_and_after_its_fix(tmp_path, saved):
     folder = project(tmp_path, "incidents/4-checkpointing-skipped/bad")
-    result, before, after = verified_fix(folder / "pipeline.py", "--model", saved / "llama", "--tokens", 16, unsafe=True)
+    result, before, after = verified_fix(
+        folder / "pipeline.py", "--model", saved / "llama", "--tokens", 16, unsafe=True
+    )
     finding = only_finding(before, "checkpointing-ineffective", folder / "module.py", "checkpointing_enable")
     assert [evidence.rank for evidence in finding.evidence] == [0, 1]
     assert {"lightning", "deepspeed", "peft"} <= set(before.run.versions)

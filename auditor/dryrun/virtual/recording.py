@@ -22,7 +22,10 @@ def virtual_recording(plan: Plan, family: Family) -> GpuRecording | None:
         gpus=[Gpu(index=index, name=plan.card.name, total_bytes=plan.card.total_bytes) for index in sorted(seen)],
         placements=list(placements.values()),
         contexts=contexts,
-        notes=[f"The GPUs were simulated, each as {plan.card.name}.", *_notes(views)],
+        notes=[
+            f"The GPUs were simulated, each as {plan.card.name}. Their tensors count as host memory.",
+            *_notes(views),
+        ],
         simulated=True,
     )
 

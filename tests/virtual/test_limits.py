@@ -1,0 +1,116 @@
+"""What cannot be simulated is named, and is not blamed on the job. The job's own errors still are."""
+
+import subprocess
+import sys
+
+import pytest
+
+from auditor.dryrun import landlock
+from auditor.model.errors import UsageError
+from tests.dryrun.harness import plan_for, write
+from tests.virtual.harness import dry_run
+
+NO_GPUS = {"CUDA_VISIBLE_DEVICES": ""}
+COMPILE = "from torch.utils.cpp_extension import load; load('scan', ['scan.cu'])"
+EXTENSION = """
+    import torch
+
+    def fused_softmax(scores):
+        # What native code sees.
+        with torch._C.DisableTorchFunction():
+            torch._check(torch._C.TensorBase.is_cuda.__get__(scores), lambda: "scores must be a CUDA tensor")
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "outcome", "reason"),
+    [
+        ("torch.cuda.CUDAGraph()", "unsupported", "`torch.cuda.CUDAGraph` at train.py:3 cannot be simulated: CUDA gr"),
+        ("torch.batch_norm_gather_stats(*[x] * 5, 0.1, 0.1, 1)", "unsupported", "`aten::batch_norm_gather_stats` at"),
+        ("import kernels_of_mine; kernels_of_mine.fused_softmax(x)", "unsupported", "needs a real GPU"),
+        (COMPILE, "unsupported", "`torch.utils.cpp_extension.load('scan')` at train.py:3 cannot be simulated"),
+        ("torch.cuda.get_device_properties(0).memory_bus_width", "unsupported", "a limit of the auditor"),
+        ("x @ torch.ones(3, device='cuda')", "crashed", "raised RuntimeError at train.py:3"),
+        ("x.to(3)", "crashed", "The run presented 1 GPU; `--devices` sets that."),
+    ],
+    ids=["graph", "operator", "extension", "compiling", "stand-in", "own error", "ordinal"],
+)
+def test_how_it_ends(tmp_path, code, outcome, reason):
+    write(tmp_path, EXTENSION, "kernels_of_mine.py")
+    run = dry_run(write(tmp_path, f"import torch\nx = torch.ones(2, 2, device='cuda')\n{code}\n"), devices=1).run
+    assert run.outcome == outcome and reason in run.reason, run.error
+
+
+def test_what_real_gpus_would_reject_is_noted_and_an_old_card_has_its_quirks(tmp_path):
+    script = write(
+        tmp_path,
+        """
+        import torch
+        assert torch.cuda.is_bf16_supported() and torch._C._cuda_hasPrimaryContext(0)
+        (torch.ones(2, device=0) + torch.ones(2)).numpy()
+        torch.ones(2, device=0) * torch.tensor(2.0)
+        try:
+            torch.cuda.CUDAGraph()
+        except RuntimeError:
+            pass
+        """,
+    )
+    run = dry_run(script, devices=1, gpu="t4").run
+    assert run.outcome == "completed", run.error
+    assert [note.partition(": ")[2] for note in run.notes if note.startswith("Real GPUs would raise")] == [
+        "`add` was given one tensor on a GPU and one on the CPU.",
+        "a tensor on a GPU was converted to NumPy without `.cpu()`.",
+    ]
+    assert any(note.startswith("`torch.cuda.CUDAGraph` at train.py:6 cannot be simulated") for note in run.notes)
+
+
+def test_a_job_that_hides_its_cuda_from_the_scan_is_started_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    script = write(tmp_path, "import torch\ngetattr(torch.ones(1), 'aduc'[::-1])()\n")
+    run = dry_run(script, backend="auto", devices=1).run
+    assert (run.backend, run.outcome) == ("virtual", "completed")
+
+
+@pytest.mark.parametrize(
+    ("uses_cuda", "asked", "backend", "card"),
+    [
+        (False, {}, "cpu", None),
+        (True, {}, "virtual", "NVIDIA A100-SXM4-80GB"),
+        (True, {"backend": "cpu"}, "cpu", None),
+        (False, {"gpu": "V100-32GB"}, "virtual", "Tesla V100-SXM2-32GB"),
+        (False, {"backend": "virtual", "gpu": "40GiB"}, "virtual", "NVIDIA GPU with 40 GiB"),
+    ],
+)
+def test_the_choice_of_backend_and_card(tmp_path, uses_cuda, asked, backend, card):
+    plan = plan_for(tmp_path / "train.py", job={"uses_cuda": uses_cuda}, environ=NO_GPUS, **asked)
+    assert (plan.backend, plan.card and plan.card.name) == (backend, card)
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"gpu": "a1000"}, "one of t4, "),
+        ({"gpu": "0GiB"}, "not `0GiB`"),
+        ({"gpu": "t4", "backend": "nvml"}, "has none"),
+    ],
+)
+def test_a_card_that_cannot_be_presented(tmp_path, asked, message):
+    with pytest.raises(UsageError, match=message):
+        plan_for(tmp_path / "train.py", **asked)
+
+
+@pytest.mark.skipif(not landlock.version(), reason="this kernel has no Landlock")
+@pytest.mark.parametrize(("gpus", "opened"), [(True, "null nvidia0 alias"), (False, "null")])
+def test_the_kernel_keeps_a_run_without_gpus_from_the_driver(tmp_path, gpus, opened):
+    for name in ("null", "nvidia0"):
+        (tmp_path / name).touch()
+    (tmp_path / "alias").symlink_to("nvidia0")
+    program = f"""
+import contextlib, sys
+from auditor.dryrun import landlock
+landlock.restrict_writes([], gpus={gpus}, devices=sys.argv[1])
+for name in ("null", "nvidia0", "alias"):
+    with contextlib.suppress(PermissionError), open(f"{{sys.argv[1]}}/{{name}}", "r+"):
+        print(name)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True).split() == opened.split()
