@@ -1,39 +1,13 @@
-"""Starts the job once, and turns what the probe saw into a run and its recording."""
+"""One start of the job, and how far its journals say that it came."""
 
-import shutil
-import socket
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from auditor.dryrun.caveats import caveats, changes
-from auditor.dryrun.commands import LOOPBACK, command_for
-from auditor.dryrun.environment import environment_for, writable_folders
-from auditor.dryrun.host_memory import default_cap
 from auditor.dryrun.journals import Journal, Journals
-from auditor.dryrun.nvml import GpuSampler
-from auditor.dryrun.orders import Course, write_orders
-from auditor.dryrun.outcome import conclude
-from auditor.dryrun.plan import Plan
-from auditor.dryrun.releases import find_releases
-from auditor.dryrun.running import RunningJob
-from auditor.dryrun.summary import Family, processes_of, rank_recordings
-from auditor.dryrun.supervisor import Limits, Progress, Supervisor
-from auditor.dryrun.virtual import virtual_recording
-from auditor.model.finding import Location
 from auditor.model.growth import RankWithBreaks
-from auditor.model.probe_events import (
-    Checkpointed,
-    MemoryMeasured,
-    Note,
-    PackageLoaded,
-    Reached,
-    Saved,
-    Spawning,
-    Started,
-)
+from auditor.model.probe_events import Checkpointed, MemoryMeasured, Reached, Saved
 from auditor.model.recording import RankRecording, Recording
 from auditor.model.run import Reach, Run
 
@@ -50,93 +24,13 @@ class Attempt:
         return self.run.stopped_by == "interrupt"
 
 
-def attempt(
-    plan: Plan,
-    course: Course,
-    scratch: Path,
-    *,
-    watch: Sequence[Location],
-    signals: list[int],
-    on_progress: Callable[[Progress], None] | None,
-) -> Attempt:
-    """The job sees the files that an earlier attempt in `scratch` wrote."""
-    request = plan.request
-    limits = Limits(request.steps, request.timeout, request.max_ram or default_cap())
-    gpus = GpuSampler(plan.gpus) if plan.gpus else None
-    shutil.rmtree(scratch / "journals", ignore_errors=True)
-    for folder in ("journals", "shadow"):
-        (scratch / folder).mkdir(exist_ok=True)
-    port = _free_port()
-    command = command_for(plan, port, scratch)
-    writable = writable_folders(plan, scratch)
-    orders = write_orders(plan, course, watch, port, scratch, writable)
-    environment = environment_for(plan, port, scratch, orders)
-    journals = Journals(scratch / "journals")
-    with RunningJob(
-        command, cwd=plan.cwd, environment=environment, scratch=scratch, writable=writable, gpus=bool(plan.gpus)
-    ) as job:
-        supervisor = Supervisor(job, journals, limits, gpus)
-        ending = supervisor.watch(signals, on_progress)
-        # Before the job is ended, since what the kill causes is not the job's doing.
-        wrote_files = any((scratch / "shadow").iterdir())
-        conclusion = conclude(ending, plan, limits, job, journals, wrote_files=wrote_files, hang=supervisor.hang)
-        seconds = supervisor.seconds
-
-    alone = plan.launcher in ("plain", "lightning", "command") and not journals.all(Spawning)
-    family = Family(journals, supervisor.memory.members, alone=alone)
-    gpu_records = {journal.pid: journal.gpu_records for journal in journals}
-    recording = Recording(
-        root=plan.root,
-        backend=plan.backend,
-        outcome=conclusion.outcome,
-        by_rank={rank: _with_breaks(seen, journals) for rank, seen in rank_recordings(family).items()},
-        gpu=gpus.finish(family.ranks, gpu_records) if gpus else virtual_recording(plan, family),
-        hang=supervisor.hang,
-        lacked_cuda=conclusion.lacked_cuda,
-    )
-    imported = {path for event in journals.all(MemoryMeasured) for path in event.project_files}
-    recording.released_at = find_releases(recording, imported)
-    starts = journals.all(Started)
-    layers = {"redirection": bool(starts) and all(start.redirected for start in starts), "landlock": job.landlocked}
-    run = Run(
-        backend=plan.backend,
-        outcome=conclusion.outcome,
-        steps=min(filter(None, map(_steps_of, journals)), default=0),
-        total_pss_bytes=supervisor.memory.total_bytes,
-        processes=list(processes_of(family, recording)),
-        gpus=recording.gpu.gpus if recording.gpu else [],
-        command=[word.encode(errors="replace").decode() for word in command],
-        script=plan.job.path or None,
-        launcher=plan.launcher,
-        devices=len(family.ranks) if recording.completed and family.ranks else plan.devices,
-        requested_steps=request.steps,
-        seconds=round(seconds, 1),
-        reason=conclusion.reason,
-        stopped_by=ending if ending in ("timeout", "interrupt", "ram-cap") else None,
-        error=conclusion.error,
-        protection=[layer for layer, held in layers.items() if held],
-        versions={"python": plan.interpreter.version} | {p.name: p.version for p in journals.all(PackageLoaded)},
-        reached=_reach_of(journals),
-    )
-    from_job = [*(note.text for note in journals.all(Note)), *(recording.gpu.notes if recording.gpu else ())]
-    notes = [*plan.notes, *from_job, *changes(course, journals), *caveats(plan, run, recording, journals)]
-    run.notes = list(dict.fromkeys(notes))
-    return Attempt(run, recording, journals, scratch)
-
-
-def _free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind((LOOPBACK, 0))
-        return int(listener.getsockname()[1])
-
-
-def _steps_of(journal: Journal) -> int:
+def steps_of(journal: Journal) -> int:
     """The last step is announced only after the epoch's end that follows it, which may crash."""
     measured = journal.last(MemoryMeasured)
     return max(journal.steps, measured.snapshot.step if measured else 0)
 
 
-def _with_breaks(rank: RankRecording, journals: Journals) -> RankRecording:
+def with_breaks(rank: RankRecording, journals: Journals) -> RankRecording:
     journal = journals.by_pid[rank.pid]
     breaks = [event for event in journal.all(Reached) if event.what in ("validation", "next-epoch")]
     marked = RankWithBreaks(**msgspec.structs.asdict(rank), breaks=frozenset(event.step for event in breaks))
@@ -146,7 +40,7 @@ def _with_breaks(rank: RankRecording, journals: Journals) -> RankRecording:
     return marked
 
 
-def _reach_of(journals: Journals) -> Reach:
+def reach_of(journals: Journals) -> Reach:
     seen = {event.what for event in journals.all(Reached)}
     return Reach(
         validation="validation" in seen,

@@ -75,7 +75,6 @@ def by_hand(tmp_path_factory):
     from torch.utils.data import DataLoader
 
     model, teacher = torch.nn.Linear(4, 250), torch.nn.Linear(4, 250).eval()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     loader = DataLoader(torch.rand(200, 4), batch_size=2, num_workers=1, persistent_workers=True)
     held_out = DataLoader(torch.rand(200, 4), batch_size=2)
     leak, this_epoch, per_epoch, per_validation, alternate = [], [], [], [], []
@@ -110,7 +109,7 @@ def by_hand(tmp_path_factory):
     """
     names = ("leak", "this_epoch", "per_validation", "alternate")
     findings = {name: (f"{name}.append", name) for name in names} | {"total": ("total +=", "total")}
-    return run_with_diary(tmp_path_factory.mktemp("by_hand"), source, findings=findings)
+    return run_with_diary(tmp_path_factory.mktemp("by_hand"), OPTIMIZER + source, findings=findings)
 
 
 def test_a_loop_is_cut_after_whole_steps_and_other_passes_are_left_alone(by_hand):
