@@ -13,24 +13,15 @@ from auditor.model.recording import Holder, LineMemory, RankRecording, Snapshot,
 FEWEST_STEPS = 3
 
 
-class RankWithBreaks(RankRecording, kw_only=True):
-    # The steps after which an epoch ended or a validation ran.
-    breaks: frozenset[int] = frozenset()
-
-
-def breaks_of(rank: RankRecording) -> frozenset[int]:
-    return rank.breaks if isinstance(rank, RankWithBreaks) else frozenset()
-
-
 def since_last_break(rank: RankRecording) -> RankRecording:
     """The rank's steps after its last break, if they are enough for a trend. What each epoch resets rises in these."""
-    start = max((step for step in breaks_of(rank) if rank.snapshots and step < rank.snapshots[-1].step), default=0)
+    start = max((step for step in rank.breaks if rank.snapshots and step < rank.snapshots[-1].step), default=0)
     later = [snapshot for snapshot in rank.snapshots if snapshot.step > start]
     return replace(rank, snapshots=later) if len(later) >= FEWEST_STEPS else rank
 
 
 def _break_positions(rank: RankRecording) -> frozenset[int]:
-    return frozenset(n for n, snapshot in enumerate(settled(rank.snapshots)) if snapshot.step in breaks_of(rank))
+    return frozenset(n for n, snapshot in enumerate(settled(rank.snapshots)) if snapshot.step in rank.breaks)
 
 
 def settled(snapshots: Sequence[Snapshot]) -> Sequence[Snapshot]:
@@ -96,8 +87,6 @@ class HolderHistory:
     graph_nodes: Series
     most_graph_steps: int
     graph_steps: Series = Series(())
-    # The rank since its last break.
-    last_stretch: RankRecording | None = None
 
     @property
     def collects_tensors(self) -> bool:
@@ -129,13 +118,11 @@ class LineHistory:
 def holder_histories(rank: RankRecording) -> list[HolderHistory]:
     steps = [{holder.key: holder for holder in snapshot.holders} for snapshot in settled(rank.snapshots)]
     latest = {key: holder for step in steps for key, holder in step.items()}
-    breaks, stretch = _break_positions(rank), since_last_break(rank)
-    return [_holder_history(each, [step.get(key) for step in steps], breaks, stretch) for key, each in latest.items()]
+    breaks = _break_positions(rank)
+    return [_holder_history(each, [step.get(key) for step in steps], breaks) for key, each in latest.items()]
 
 
-def _holder_history(
-    latest: Holder, states: list[Holder | None], breaks: frozenset[int], stretch: RankRecording
-) -> HolderHistory:
+def _holder_history(latest: Holder, states: list[Holder | None], breaks: frozenset[int]) -> HolderHistory:
     def series(field: str) -> Series:
         return Series(tuple(getattr(state, field) if state else 0 for state in states), breaks)
 
@@ -148,7 +135,6 @@ def _holder_history(
         graph_nodes=series("graph_nodes"),
         most_graph_steps=max(series("graph_steps").values),
         graph_steps=series("graph_steps"),
-        last_stretch=stretch,
     )
 
 

@@ -129,6 +129,8 @@ class RankRecording(Struct, kw_only=True):
     lines_run: set[LineRun] = set()
     sharded: list[ShardedModel] = []
     checkpointed: list[CheckpointedModel] = []
+    # The steps after which an epoch ended or a validation ran.
+    breaks: frozenset[int] = frozenset()
     # In the order of issue, sends and receives included.
     collectives: list[Collective] = []
 

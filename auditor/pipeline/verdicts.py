@@ -44,6 +44,9 @@ def judge(
             # It was a note for want of proof, and it now stands in for what the run would have reported.
             finding.severity, finding.confidence = "warning", "high"
     audit.findings += [finding for _, findings in observed.values() for finding in findings]
+    if recording.backend == "virtual":
+        for finding in (each for each in audit.findings if each.verdict != "not-exercised"):
+            finding.evidence = _labelled(finding.evidence, "simulated")
     if audit.run:
         audit.run.notes += dict.fromkeys(
             note for each in passes.values() for note in _growth_that_ends(each, audit.findings)

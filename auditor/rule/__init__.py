@@ -48,6 +48,7 @@ from auditor.rule.runs import (
     growing_holders,
     holder_histories,
     settled,
+    since_last_break,
     unheld_lines,
 )
 
@@ -128,6 +129,7 @@ __all__ = [
     "runs_on_import",
     "selects_on_some_path",
     "settled",
+    "since_last_break",
     "unentered_scopes",
     "unheld_lines",
     "when_equal",

@@ -9,6 +9,7 @@ from auditor.model.growth import (
     growing_lines,
     holder_histories,
     settled,
+    since_last_break,
     unheld_lines,
 )
 from auditor.model.recording import CheckpointedModel, Holder, RankRecording, Recording, ShardedModel, SourceLine
@@ -31,5 +32,6 @@ __all__ = [
     "growing_lines",
     "holder_histories",
     "settled",
+    "since_last_break",
     "unheld_lines",
 ]

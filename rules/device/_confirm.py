@@ -123,7 +123,7 @@ def _nothing_seen(exposed: Sequence[RankPlacement], recording: Recording, gpu: G
         devices = [context.device for context in gpu.contexts if context.pid == rank.pid]
         text = f"Rank {rank.rank} (PID {rank.pid}) ran this line and holds memory on {numbered('GPU', devices)} only."
         if gpu.simulated:
-            text = f"Simulated: Rank {rank.rank} (PID {rank.pid}) ran this line, which touched no GPU but its own."
+            text = f"Rank {rank.rank} (PID {rank.pid}) ran this line, which touched no GPU but its own."
         evidence.append(Evidence(text, rank=rank.rank, device=rank.own_device))
     return Judgement("not-reproduced", evidence)
 

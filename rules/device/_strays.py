@@ -31,8 +31,8 @@ def _simulated(stray: Context, use: Opening, where: str) -> str:
     context = f"a context, which takes about {GpuRecording.simulated_loss(1)} on a real GPU"
     if use.placed_bytes:
         placed = f"put {format_bytes(use.placed_bytes)} of tensors {where}"
-        return f"Simulated: {holder_of(stray)} {placed}. {origin_of(use, 'Placed')} They need {context}."
-    touched = f"Simulated: {holder_of(stray)} holds a bare context {where}. {origin_of(use)}"
+        return f"{holder_of(stray)} {placed}. {origin_of(use, 'Placed')} They need {context}."
+    touched = f"{holder_of(stray)} holds a bare context {where}. {origin_of(use)}"
     return f"{touched} No tensor shows it: by torch's source, that call opens {context}."
 
 

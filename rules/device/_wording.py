@@ -8,7 +8,7 @@ UNSURE = (
     " This is a note because a call that the scan could not follow, or a file that it could not read, may select the "
     "device first; `audit jobs` lists those."
 )
-SEEN_BY_NVML = (
-    "A dry run on two or more GPUs confirms it when NVML lists a rank on a GPU that is not its own, and this line ran "
-    "on that rank."
+SEEN_AS_A_STRAY = (
+    "A dry run on two or more GPUs, real or virtual, confirms it when a rank that ran this line has a context on a GPU "
+    "that is not its own."
 )

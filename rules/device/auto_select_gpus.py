@@ -88,7 +88,7 @@ RULE = Rule(
     good="""
         trainer = Trainer(devices=4, strategy="ddp")
     """,
-    confirmation="A dry run on two or more GPUs confirms it when NVML lists each rank on the other ranks' GPUs.",
+    confirmation="A dry run on two or more GPUs confirms it when each rank has a context on the others' GPUs.",
     sources=("https://github.com/Lightning-AI/pytorch-lightning/issues/4298",),
     check=check,
     confirm=confirm_probing,

@@ -19,7 +19,7 @@ from auditor.rule import (
 
 from ._confirm import confirm_stray
 from ._fixes import select_before_group, select_earlier
-from ._wording import SEEN_BY_NVML, STRAY_CONTEXT, UNSURE
+from ._wording import SEEN_AS_A_STRAY, STRAY_CONTEXT, UNSURE
 
 _IN_LIGHTNING = (
     "Leave the placing to Lightning: use `register_buffer` or `self.device`, or move this to the `setup` hook."
@@ -140,7 +140,7 @@ RULE = Rule(
         dist.init_process_group("nccl")
         weights = torch.ones(10).cuda()
     """,
-    confirmation=SEEN_BY_NVML,
+    confirmation=SEEN_AS_A_STRAY,
     sources=("https://github.com/NVIDIA/apex/issues/222", "https://github.com/pytorch/pytorch/issues/86849"),
     check=check,
     confirm=confirm_stray,

@@ -26,7 +26,7 @@ from auditor.rule import (
 
 from ._confirm import confirm_stray
 from ._fixes import local_rank
-from ._wording import SEEN_BY_NVML
+from ._wording import SEEN_AS_A_STRAY
 
 _STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
 _PILE = "Every rank puts its copy of the model on the same GPU, which fills while the others stay empty."
@@ -170,7 +170,7 @@ RULE = Rule(
         model = AutoModelForCausalLM.from_pretrained("gpt2", device_map={"": arguments.local_process_index})
         Trainer(model, arguments).train()
     """,
-    confirmation=SEEN_BY_NVML,
+    confirmation=SEEN_AS_A_STRAY,
     sources=(
         "https://github.com/huggingface/transformers/issues/31557",
         "https://github.com/locuslab/open-unlearning/issues/38",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from auditor.rule import CudaUsed, EarlyUse, Fault, Link, Rule, Timeline, early_uses, runs_on_import
 
 from ._confirm import confirm_stray
-from ._wording import SEEN_BY_NVML, STRAY_CONTEXT, UNSURE
+from ._wording import SEEN_AS_A_STRAY, STRAY_CONTEXT, UNSURE
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
@@ -75,7 +75,7 @@ RULE = Rule(
     good="""
         MEAN = torch.tensor([0.485, 0.456, 0.406])
     """,
-    confirmation=SEEN_BY_NVML,
+    confirmation=SEEN_AS_A_STRAY,
     sources=("https://github.com/EleutherAI/bergson/pull/267", "https://github.com/Dao-AILab/quack/pull/85"),
     check=check,
     confirm=confirm_stray,

@@ -23,7 +23,7 @@ from auditor.rule import (
 )
 
 from ._confirm import confirm_stray
-from ._wording import SEEN_BY_NVML
+from ._wording import SEEN_AS_A_STRAY
 
 _CHECKPOINT = re.compile(r"ckpt|checkpoint|snapshot|resume", re.IGNORECASE)
 
@@ -101,7 +101,7 @@ RULE = Rule(
         dist.init_process_group("nccl")
         model.load_state_dict(torch.load("last.pt", map_location="cpu"))
     """,
-    confirmation=SEEN_BY_NVML,
+    confirmation=SEEN_AS_A_STRAY,
     sources=("https://github.com/pytorch/pytorch/issues/23138", "https://github.com/mir-group/nequip/pull/613"),
     check=check,
     confirm=confirm_stray,

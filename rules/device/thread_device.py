@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from auditor.rule import LOCAL_RANK_ZERO, CudaUsed, Fault, Link, Rule, Scenario, Timeline, placements
 
 from ._confirm import confirm_stray
-from ._wording import SEEN_BY_NVML, STRAY_CONTEXT
+from ._wording import SEEN_AS_A_STRAY, STRAY_CONTEXT
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
@@ -74,7 +74,7 @@ RULE = Rule(
         dist.init_process_group("nccl")
         threading.Thread(target=prefetch, args=(torch.cuda.current_device(),)).start()
     """,
-    confirmation=SEEN_BY_NVML,
+    confirmation=SEEN_AS_A_STRAY,
     sources=("https://github.com/libffcv/ffcv/pull/115", "https://github.com/meta-pytorch/torchrec/pull/1742"),
     check=check,
     confirm=confirm_stray,

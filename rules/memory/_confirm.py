@@ -12,6 +12,7 @@ from auditor.rule import (
     Recording,
     format_bytes,
     settled,
+    since_last_break,
     unheld_lines,
 )
 
@@ -38,10 +39,9 @@ def confirm_retained_graph(finding: Finding, recording: Recording) -> Judgement:
     evidence = []
     for rank in _ranks_that_ran(finding, recording):
         # A sum that each epoch resets shows its rate only within an epoch.
-        stretches = [history.last_stretch for history in histories_of(finding, rank)[:1] if history.last_stretch]
         chained = [
             graph_evidence(history, steps)
-            for steps in (*stretches, rank)
+            for steps in (since_last_break(rank), rank)
             for history in histories_of(finding, steps)
             if history.chains_graphs and history.latest.limit is None
         ]

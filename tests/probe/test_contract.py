@@ -15,8 +15,10 @@ from auditor.model import probe_events
 from auditor.probe import journal, orders
 from tests.dryrun.harness import finding_at, python_of, run_job, write
 
-SOURCES = sorted(Path(auditor.probe.__file__).parent.rglob("*.py"))
+PROBE = Path(auditor.probe.__file__).parent
+SOURCES = sorted(PROBE.rglob("*.py"))
 EVERYTHING = """
+    import time
     import torch
     import torch.distributed as dist
     from torch.distributed.fsdp import fully_shard
@@ -29,10 +31,27 @@ EVERYTHING = """
         model.gradient_checkpointing_enable()
         kept = [model(torch.tensor([[1]])).last_hidden_state]
         torch.optim.SGD(model.parameters()).step()
+        dist.barrier()
+        try:
+            dist.broadcast(torch.zeros(1), 9)
+        except RuntimeError:
+            time.sleep(1.5)
         raise ValueError("the end")
 
     if __name__ == "__main__":
         torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
+"""
+EPOCHS = """
+    import os
+    import torch
+
+    optimizer = torch.optim.SGD([torch.zeros(1)])
+    if os.path.exists("last.pt"):
+        torch.load("last.pt")
+    for epoch in range(2):
+        for batch in torch.utils.data.DataLoader(range(9)):
+            optimizer.step()
+        torch.save(epoch, "last.pt")
 """
 
 
@@ -43,6 +62,7 @@ def test_every_kind_of_line_is_written_exactly_as_the_model_has_it(tmp_path, mon
     script = write(tmp_path, EVERYTHING)
     run, _ = run_job(script, "spawn", devices=1, findings=[finding_at(script, "kept =")])
     assert run.reason.startswith("Rank 0 raised ValueError"), run.error
+    run_job(write(tmp_path, EPOCHS, "epochs.py"), resume=True)
     events = [msgspec.json.decode(line, type=probe_events.Event) for line in lines]
     assert {type(event) for event in events} == set(get_args(probe_events.Event))
     # The round trip shows a field that only one side has, at any depth.
@@ -66,14 +86,14 @@ def test_a_damaged_or_unfinished_line_costs_only_itself(tmp_path):
     assert (journals.by_pid[7].steps, journals.damaged) == (3, 3)
 
 
-@pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.relative_to(PROBE).as_posix())
 def test_it_is_python_3_10_and_imports_only_the_standard_library_and_torch(path):
     imported = set()
     for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 10))):
         if isinstance(node, ast.Import):
             imported.update(alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert node.level <= 1
+            assert node.level <= len(path.relative_to(PROBE).parts)
             imported.update([] if node.level else [node.module])
     assert {name.partition(".")[0] for name in imported} <= {*sys.stdlib_module_names, "torch"}
 

@@ -6,6 +6,7 @@ from auditor.report.grid import grid_of
 from auditor.report.markdown.findings import bullets, described, finding_markdown, place, sentence
 from auditor.report.markdown.inert import code, prose
 from auditor.report.patch import fixable
+from auditor.report.run_facts import progress_of
 from auditor.report.summary import omissions_of, summarise
 from auditor.report.wording import count, shortened
 
@@ -21,6 +22,8 @@ def render(audit: Audit) -> str:
     blocks = [f"## {prose(summary.headline)}", sentence(summary.scope)]
     if audit.run and audit.run.backend != "cpu" and (grid := grid_of(audit.run)):
         blocks.append(sentence(grid.conclusion))
+    if audit.run:
+        blocks += [sentence(f"{label}: {text}") for label, text in progress_of(audit.run)]
     blocks.append(prose(fixable(audit.findings)))
     if summary.caveats:
         blocks.append(f"**Incomplete.** {prose(' '.join(summary.caveats))}")

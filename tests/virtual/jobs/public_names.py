@@ -39,7 +39,8 @@ ARGUMENTS = {
 PASSIVE = """
     AcceleratorError CudaError DeferredCudaCallError OutOfMemoryError cudaStatus default_generators has_half has_magma
     DEVICE_REQUIREMENT DEVICE_REQUIREMENT_POST_JETSON_SBSA_UNIFICATION PYTORCH_RELEASES_CODE_CC Device classproperty
-    amp comm gds graph_annotations graphs green_contexts jiterator memory nccl nvtx profiler random sparse streams tunable
+    amp comm gds graph_annotations graphs green_contexts jiterator memory nccl nvtx profiler random
+    sparse streams tunable
 """
 
 
