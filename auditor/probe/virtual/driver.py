@@ -18,6 +18,8 @@ from .meters import Meter, Use
 class _PerThread(threading.local):
     # A new thread starts on the first visible GPU, whatever the one that started it had selected.
     current = 0
+    # Whether the call in progress stands for native code.
+    native = False
 
 
 class Driver:
@@ -48,7 +50,10 @@ class Driver:
 
     def checked(self, index: int | None) -> int:
         """The index, or the thread's current one, once CUDA is initialised and it is known to exist."""
-        sys.modules["torch"].cuda._lazy_init()
+        if self.thread.native:
+            self.start()
+        else:
+            sys.modules["torch"].cuda._lazy_init()
         index = self.thread.current if index is None or index < 0 else index
         if index >= len(self.visible):
             raise RuntimeError(f"CUDA error: invalid device ordinal {index}, with {len(self.visible)} visible")
@@ -70,6 +75,14 @@ class Driver:
             self.use(index, name)
         elif row["effect"] == "context" or not spared:
             self.start()
+
+    def call_natively(self, name: str, index: int | None) -> None:
+        """NCCL leaves `torch.cuda.is_initialized()` false, so a device mesh still selects the rank's GPU afterwards."""
+        self.thread.native = True
+        try:
+            self.call(name, index)
+        finally:
+            self.thread.native = False
 
     def _is_spared(self, unless: str | None, index: int | None) -> bool:
         if unless == "current":

@@ -82,7 +82,7 @@ def _create_group(driver: Driver, create: Callable[..., Any], /, *args: Any, **k
             options = "backend_options" if "backend_options" in arguments else "pg_options"
             arguments.update({"backend": c10d.Backend("gloo"), options: None})
             if index is not None:
-                driver.call("torch.distributed.init_process_group", index)
+                driver.call_natively("torch.distributed.init_process_group", index)
 
     group, store = call_edited(create, use_gloo, args, kwargs)
     if asked and isinstance(group, dist.ProcessGroup):
@@ -109,7 +109,7 @@ def _barrier(driver: Driver, barrier: Callable[..., Any], /, *args: Any, **kwarg
         index = named[0] if named else asked.bound_index if asked else None
         if asked and (asked.nccl_only or index is not None):
             follows_device = driver.table.get("torch.distributed.barrier", {}).get("takes_device")
-            driver.call("torch.distributed.barrier", index if follows_device else None)
+            driver.call_natively("torch.distributed.barrier", index if follows_device else None)
 
     with scoped("bare", True):
         return call_edited(barrier, open_context, args, kwargs)

@@ -40,6 +40,13 @@ def train(model, steps=2):
     return optimizer
 
 
+def check_a_mesh_selects_the_gpu_though_the_group_has_used_it():
+    dist.barrier()
+    assert not torch.cuda.is_initialized()
+    fully_shard(nn.Linear(2, 2))
+    assert torch.cuda.current_device() == RANK
+
+
 def check_the_group_says_that_it_is_nccl():
     assert dist.is_nccl_available() and dist.get_backend() == dist.get_backend(dist.new_group()) == "nccl"
     assert dist.get_backend(dist.new_group(backend="gloo")) == "gloo" and torch.cuda.nccl.version() > (2, 10)
@@ -151,7 +158,7 @@ def check_tensor_parallelism():
 
 
 if __name__ == "__main__":
-    torch.cuda.set_device(RANK)
+    # The first check selects the device.
     dist.init_process_group("nccl", device_id=OWN)
     run_checks(globals())
     dist.destroy_process_group()
