@@ -19,6 +19,8 @@ CALLS: dict[str, tuple[tuple[str, int, str, Use], ...]] = {
     "torch.jit._script": (("RecursiveScriptModule.save", 1, "f", "write"), ("ScriptModule.save", 1, "f", "write")),
     "tokenizers": (("Tokenizer.save", 1, "path", "write"), ("Tokenizer.from_file", 0, "path", "read")),
     "safetensors": (("serialize_file", 1, "filename", "write"), ("safe_open", 0, "filename", "read")),
+    # `datasets` and `evaluate` write their caches through Python, and read them back with these.
+    "pyarrow": (("memory_map", 0, "path", "read"), ("input_stream", 0, "source", "read")),
     "sqlite3.dbapi2": (("connect", 0, "database", "update"),),
 }
 

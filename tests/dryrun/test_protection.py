@@ -34,6 +34,21 @@ def test_redirection_alone_guards_against_the_common_savers(tmp_path, without_la
     assert any(note.startswith("Landlock is not available") for note in run.notes)
 
 
+def test_arrow_reads_back_a_redirected_file(tmp_path):
+    pytest.importorskip("pyarrow")
+    script = write(
+        tmp_path,
+        """
+        import pathlib, pyarrow
+        pathlib.Path("cache.arrow").write_bytes(b"rows")
+        assert pyarrow.memory_map("cache.arrow").read() == pyarrow.input_stream("cache.arrow").read() == b"rows"
+        """,
+    )
+    run, _ = run_job(script)
+    assert run.outcome == "completed", run.error
+    assert not (tmp_path / "cache.arrow").exists()
+
+
 @needs_landlock
 def test_landlock_stops_other_programs_and_native_code(tmp_path):
     script = write(
