@@ -114,3 +114,12 @@ for name in ("null", "nvidia0", "alias"):
         print(name)
 """
     assert subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True).split() == opened.split()
+
+
+def test_a_library_that_asks_transformers_about_triton_does_without(tmp_path):
+    write(tmp_path, "__version__ = '99.0'", "triton/__init__.py")
+    write(tmp_path, "Name: triton\nVersion: 99.0\n", "triton-99.0.dist-info/METADATA")
+    script = write(tmp_path, "from transformers.utils import is_triton_available\nassert not is_triton_available()\n")
+    run = dry_run(script, devices=1).run
+    assert run.outcome == "completed", run.error
+    assert any(note.startswith("Transformers was told that Triton is absent") for note in run.notes)

@@ -20,7 +20,10 @@ TORCH_SURFACES = (
     "data_parallel",
 )  # fmt: skip
 # Each with the module after whose import it is installed.
-LIBRARY_SURFACES = {"deepspeed_ops": "deepspeed.ops.op_builder.builder"}
+LIBRARY_SURFACES = {
+    "deepspeed_ops": "deepspeed.ops.op_builder.builder",
+    "optional_kernels": "transformers.utils.import_utils",
+}
 
 
 def install(probe: Probe) -> None:

@@ -11,7 +11,7 @@ import torch
 
 from ..operators import Arguments, Keywords, Runner
 from .driver import Driver
-from .marks import tensors_in
+from .marks import first_block, tensors_in
 
 _HALVES = (torch.float16, torch.bfloat16)
 # Under `inference_mode` an operator arrives before it is decomposed, so the composite ones are listed too.
@@ -29,7 +29,13 @@ def install(driver: Driver) -> None:
     # Attention keeps its second result, the log of each row's sum, in fp32.
     attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 
+    # With `out_dtype`, a product has a kernel for CUDA alone.
+    products = [getattr(torch.ops.aten, name) for name in ("mm", "addmm", "bmm", "baddbmm")]
+    plain = {getattr(each, name): each.default for each in products for name in each.overloads() if "dtype" in name}
+
     def widen(proceed: Runner, operator: Any, args: Arguments, kwargs: Keywords) -> Any:
+        if operator in plain and first_block(args):
+            return _with_out_dtype(proceed, plain[operator], args, kwargs)
         if operator in slow and (half := _half_among(args)) and _agree(args, half):
             result = _in_fp32(proceed, operator, args, kwargs)
             return (result[0].to(half), result[1]) if operator is attention else _cast(result, (torch.float32,), half)
@@ -42,6 +48,15 @@ def install(driver: Driver) -> None:
         return _cast(_in_fp32(proceed, operator, args, kwargs), (torch.float32,), half)
 
     driver.probe.operators.add(widen)
+
+
+def _with_out_dtype(proceed: Runner, product: Any, args: Arguments, kwargs: Keywords) -> Any:
+    result = _in_fp32(proceed, product, args[:-1], {name: value for name, value in kwargs.items() if name != "out"})
+    return (
+        kwargs["out"].resize_(result.shape).copy_(result)
+        if "out" in kwargs
+        else _cast(result, (torch.float32,), args[-1])
+    )
 
 
 def _agree(args: Arguments, half: Any) -> bool:

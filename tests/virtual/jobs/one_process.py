@@ -361,6 +361,16 @@ def check_deepspeeds_adam_matches_torchs():
         assert torch.allclose(*weights, atol=1e-6)
 
 
+def check_a_half_precision_product_with_a_wider_result():
+    if "dtype" not in torch.ops.aten.mm.overloads():
+        return
+    # 257 is the first whole number that bfloat16 cannot hold.
+    row, total = torch.ones(1, 257, device=1, dtype=torch.bfloat16), torch.ones(1, 1, device=1)
+    product = torch.mm(row, row.T, out_dtype=torch.float32)
+    torch.addmm(total, row, row.T, out_dtype=torch.float32, beta=2, out=total)
+    assert (product.item(), product.dtype, product.device, total.item()) == (257, torch.float32, SECOND, 259)
+
+
 def check_every_public_name_is_classified_and_behaves_so():
     from public_names import problems
 
