@@ -47,7 +47,7 @@ def script_in(command: str, cwd: Path) -> Path | None:
 def _launcher_arguments(plan: Plan, port: int, scratch: Path) -> list[str]:
     """Launchers run as modules, so that they are the interpreter's own."""
     match plan.launcher:
-        case "torchrun":
+        case "torchrun" | "fabric":
             rendezvous = [f"--master_addr={LOOPBACK}", f"--master_port={port}"]
             return ["-m", "torch.distributed.run", f"--nproc_per_node={plan.devices}", *rendezvous]
         case "deepspeed":

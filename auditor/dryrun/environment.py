@@ -54,6 +54,8 @@ def environment_for(plan: Plan, port: int, scratch: Path, orders: Path) -> dict[
         **{name: _made(scratch / name.lower()) for name in _PRIVATE_FOLDERS},
         **{name: _made(scratch / name.lower()) for name, folder in _download_caches(plan) if folder is None},
         **_devices(plan),
+        # `fabric run` is torchrun with these. Its own name and options differ between releases.
+        **({"LT_CLI_USED": "1", "LT_DEVICES": str(plan.devices)} if plan.launcher == "fabric" else {}),
         "AUDIT_PROBE": str(orders),
         "AUDIT_PROBE_MLFLOW": mlflow,
         "MLFLOW_TRACKING_URI": mlflow,

@@ -16,6 +16,7 @@ BACKENDS = ("auto", "nvml", "virtual", "cpu")
 DEFAULT_DEVICES = 2
 DEFAULT_STEPS = 5
 DEFAULT_TIMEOUT = 300.0
+_STARTED_BY_US = ("torchrun", "accelerate", "deepspeed", "fabric")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,11 +84,11 @@ def make_plan(job: Job, request: Request, *, root: Path, cwd: Path, environ: Map
     if launcher == "plain" and devices > 1:
         rest = f"and not on {devices}" if backend == "cpu" else f"that could see {devices} GPUs"
         notes.append(f"The script neither starts ranks nor joins any, so it ran as one process {rest}.")
-    elif launcher in ("torchrun", "accelerate", "deepspeed") and job.devices not in (None, devices):
+    elif launcher in _STARTED_BY_US and job.devices not in (None, devices):
         notes.append(f"The project's own count of {job.devices} ranks was overridden with {devices}.")
     # Left alone, a script would count on more GPUs than were chosen, or spawn one rank for each of none.
     counts_gpus = backend != "cpu" or (launcher == "spawn" and job.uses_cuda and job.devices is None)
-    started_by_us = launcher in ("torchrun", "accelerate", "deepspeed")
+    started_by_us = launcher in _STARTED_BY_US
     return Plan(
         request=request,
         job=job,

@@ -7,7 +7,7 @@ from msgspec import Struct
 from auditor.model.finding import Location, Related
 
 # `plain` starts no ranks; `lightning` and `spawn` start their own; the rest need that external launcher.
-Launcher = Literal["plain", "lightning", "spawn", "torchrun", "accelerate", "deepspeed"]
+Launcher = Literal["plain", "lightning", "spawn", "torchrun", "accelerate", "deepspeed", "fabric"]
 
 
 class Launch(Struct, frozen=True):

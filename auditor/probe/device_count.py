@@ -43,7 +43,7 @@ def _patch_connector(probe: Probe, owner: str, module: Any) -> None:
         # Lightning 1.x has three names for the count.
         for name in ("devices", "gpus", "num_processes"):
             asked = arguments.get(name)
-            if asked is not None and asked != devices:
+            if asked not in (None, devices, str(devices)):
                 probe.journal.note(f"The script's `{owner}({name}={asked!r})` was overridden with `devices={devices}`.")
             if name in arguments:
                 arguments[name] = devices if name == "devices" else None

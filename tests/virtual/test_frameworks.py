@@ -54,6 +54,32 @@ def test_accelerates_launcher(tmp_path):
     assert (audit.run.launcher, audit.run.steps) == ("accelerate", 5)
 
 
+@pytest.mark.parametrize(
+    ("launch", "launcher"),
+    [("", "fabric"), ("if fabric.world_size > 1: fabric.launch()", "lightning")],
+    ids=["left to the command line", "launched by the script"],
+)
+def test_fabrics_launcher(tmp_path, monkeypatch, launch, launcher):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    script = write(
+        tmp_path,
+        f"""
+        import torch
+        from lightning import Fabric
+
+        fabric, model = Fabric(), torch.nn.Linear(8, 1)
+        {launch}
+        model, optimizer = fabric.setup(model, torch.optim.SGD(model.parameters()))
+        for _ in range(8):
+            fabric.backward(model(torch.ones(8, device=fabric.device)).sum())
+            optimizer.step()
+        """,
+    )
+    assert_clean(audit := dry_run(script, backend="auto"))
+    assert (audit.run.launcher, audit.run.steps) == (launcher, 5)
+    assert not any("devices='2'" in note for note in audit.run.notes)
+
+
 def test_lightnings_spawn_imports_the_constant_in_the_parent_too(tmp_path):
     folder = project(tmp_path, "incidents/3-extra-processes/bad-import-time", {'"ddp"': '"ddp_spawn"'})
     audit = completed(dry_run(folder / "train.py"))
