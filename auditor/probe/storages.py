@@ -33,6 +33,7 @@ class StorageLedger:
         self._concatenations = {getattr(torch.ops.aten, name).default for name in _CONCATENATIONS}
         # The lines that concatenated onto what they had made in an earlier step.
         self.self_extending: set[Line] = set()
+        self._first_reused_step: dict[Line, int] = {}
 
     def storage_of(self, tensor: Any) -> Any:
         """None for a tensor with no memory of its own to count: meta, sparse, or a wrapper of unknown kind."""
@@ -73,9 +74,11 @@ class StorageLedger:
                 yield origin, storage.nbytes()
 
     def _extends(self, at: Line, inputs: Any) -> bool:
+        """What is extended is made anew in each step. A buffer that a trainer made once and joins again is not."""
         storages = [storage for storage in map(self.storage_of, inputs) if storage is not None]
         origins = filter(None, map(self.origin_of, storages))
-        return any(origin.at == at and origin.step < self._probe.step for origin in origins)
+        steps = [origin.step for origin in origins if origin.at == at and origin.step < self._probe.step]
+        return any(step > self._first_reused_step.setdefault(at, step) for step in steps)
 
     def _calling_line(self) -> Line:
         """The project's innermost line, else a library's: a spawned Lightning rank has none of the project's."""

@@ -129,3 +129,24 @@ def test_a_librarys_growth_and_an_unseen_holder_are_notes(tmp_path):
         ("note", None, line_of(script, "native.put"), 8000),
     ]
     assert [note.partition(",")[0] for note in run.notes] == ["`torch.compile` was turned off"]
+
+
+def test_longer_batches_are_no_leak_in_a_trainer_that_joins_its_own_buffers(tmp_path):
+    write(
+        tmp_path,
+        """
+        import torch
+
+        def train():
+            shards = [torch.ones(4, requires_grad=True) for _ in range(2)]
+            optimizer = torch.optim.SGD(shards)
+            for length in range(1, 100):
+                batch = torch.ones(length, 8)
+                (batch @ torch.cat(shards)).sum().backward()
+                optimizer.step()
+        """,
+        "site-packages/trainer.py",
+    )
+    script = write(tmp_path, "import sys\nsys.path.append('site-packages')\nimport trainer\ntrainer.train()\n")
+    run, recording = run_job(script)
+    assert (run.steps, observed(recording)) == (5, {}), run.error
