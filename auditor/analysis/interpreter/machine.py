@@ -133,6 +133,7 @@ class Machine:
         self.events: list[Event] = []
         self.kinds_of_event: set[tuple[type, int, str]] = set()
         self.own_launcher: Launcher | None = None
+        self.launches_inside = False
         self.selection_hidden = NEVER
         self.frameworks: set[str] = set()
         self.tested_inputs: dict[str, None] = {}

@@ -156,6 +156,18 @@ def _varies(m: Machine, arguments: Arguments) -> Value:
     return boolean(any_of(when for when, value in options(arguments.get(0)) if not isinstance(value, Const)))
 
 
+@native("fx.launches_inside")
+def _launches_inside(m: Machine, arguments: Arguments) -> Value:
+    """On any path: Fabric refuses `launch()` in a process that its command line started."""
+    m.launches_inside = True
+    return _starts_its_own_ranks(m, arguments)
+
+
+@native("fx.unless_launched_inside")
+def _unless_launched_inside(m: Machine, arguments: Arguments) -> Value:
+    return NONE if m.launches_inside else _starts_its_own_ranks(m, arguments)
+
+
 @native("fx.starts_its_own_ranks")
 def _starts_its_own_ranks(m: Machine, arguments: Arguments) -> Value:
     m.own_launcher = cast(Launcher, string_of(arguments.get(0)))
