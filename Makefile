@@ -33,7 +33,7 @@ demo: .venv/installed-demo
 	@echo "The demo worked. Open $(DEMO_OUTPUT)/audit.html in a browser."
 
 test: .venv/installed-dev chromium actionlint schemas
-	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 # These environments hold the job's libraries and not the auditor.
 test-matrix: .venv/installed-dev $(MATRIX:%=.venv/matrix/%/installed)

@@ -17,8 +17,8 @@ _WRITE_FILE = 1 << 1
 _CHANGE_FOLDER = (1 << 13) - (1 << 4)
 _REPARENT = 1 << 13  # from version 2
 _TRUNCATE = 1 << 14  # from version 3
-# The second is how WSL2 reaches the GPUs.
-_GPU_FILES = ("nvidia", "dxg")
+# NVIDIA's, the one through which WSL2 reaches them, and AMD's.
+_GPU_FILES = ("nvidia", "dxg", "kfd")
 
 
 def version() -> int:

@@ -124,6 +124,10 @@ class Context(Struct, frozen=True, kw_only=True):
     def uses(self) -> tuple[Opening, ...]:
         return (self.opening, *self.later_uses) if self.opening else ()
 
+    def opened_by(self, opening: Opening | None, *later_uses: Opening) -> "Context":
+        """The same context, with only these of its uses."""
+        return structs.replace(self, opening=opening, later_uses=later_uses)
+
 
 class RankPlacement(Struct, frozen=True, kw_only=True):
     """Where one rank belongs, and how well it could be watched."""

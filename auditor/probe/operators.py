@@ -20,12 +20,20 @@ def _run(operator: Any, args: Arguments, kwargs: Keywords) -> Any:
     return operator(*args, **kwargs)
 
 
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.covered = False
+        self.modes = ExitStack()
+
+
 class Operators:
     def __init__(self) -> None:
         self._run: Runner = _run
         # Torch keeps its modes per thread, so each thread enters these as it starts.
         self.in_each_thread: list[Callable[[], AbstractContextManager[Any]]] = []
-        self._main_thread = ExitStack()
+        self._ready = False
+        self._thread = _PerThread()
+        wrap(threading.Thread, "_bootstrap_inner", self._run_thread)
 
     def add(self, layer: Layer) -> None:
         """`layer(proceed, operator, args, kwargs)` runs around each operator, and around the layers added before."""
@@ -65,12 +73,15 @@ class Operators:
                 torch._C._pop_torch_dispatch_stack(None)
 
         self.in_each_thread.append(watching)
-        self._enter(self._main_thread)
-        wrap(threading.Thread, "_bootstrap_inner", self._run_thread)
+        self._ready = True
+        self.cover_this_thread()
 
-    def _enter(self, stack: ExitStack) -> None:
-        for context in self.in_each_thread:
-            stack.enter_context(context())
+    def cover_this_thread(self) -> None:
+        """A thread that was running before torch was imported can only be covered from the inside."""
+        if self._ready and not self._thread.covered:
+            self._thread.covered = True
+            for context in self.in_each_thread:
+                self._thread.modes.enter_context(context())
 
     def _run_thread(self, run: Callable[..., None], thread: threading.Thread) -> None:
         own_run = thread.run
@@ -78,8 +89,8 @@ class Operators:
         # The modes are left before anyone can join the thread: torch must not meet them as the interpreter ends.
         def run_in_modes() -> None:
             del thread.run
-            with ExitStack() as stack:
-                self._enter(stack)
+            with self._thread.modes:
+                self.cover_this_thread()
                 own_run()
 
         thread.run = run_in_modes  # type: ignore[method-assign]

@@ -32,8 +32,9 @@ def _simulated(stray: Context, use: Opening, where: str) -> str:
     if use.placed_bytes:
         placed = f"put {format_bytes(use.placed_bytes)} of tensors {where}"
         return f"{holder_of(stray)} {placed}. {origin_of(use, 'Placed')} They need {context}."
-    touched = f"{holder_of(stray)} holds a bare context {where}. {origin_of(use)}"
-    return f"{touched} No tensor shows it: by torch's source, that call opens {context}."
+    held = "a context" if stray.peak_allocated_bytes else "a bare context"
+    touched = f"{holder_of(stray)} holds {held} {where}. {origin_of(use)}"
+    return f"{touched} That call placed no tensor; by torch's source, it opens {context}."
 
 
 def holder_of(context: Context) -> str:

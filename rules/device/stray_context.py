@@ -14,6 +14,7 @@ from auditor.rule import (
     Recording,
     Related,
     Rule,
+    Severity,
     format_bytes,
 )
 
@@ -27,35 +28,53 @@ _PROBING_FIX = (
     "Strays on several GPUs mean that each rank tries them all: `auto_select_gpus`, `find_usable_cuda_devices`, "
     '`device_map="auto"` or a loop over the devices.'
 )
+_MAY_OUTLAST = "Another finding explains the context there. Unless this line has the same cause, the context will stay."
+_MOST_USES = 4
 
 
 def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
     gpu = recording.gpu
     if gpu is None:
         return
-    explained = {evidence for finding in findings if finding.verdict == "confirmed" for evidence in finding.evidence}
-    by_cause: defaultdict[tuple[int, Location], list[Context]] = defaultdict(list)
+    confirmed = [finding for finding in findings if finding.verdict == "confirmed"]
+    by_cause: defaultdict[tuple[int, Location, Severity], list[Context]] = defaultdict(list)
     for stray in gpu.strays:
-        if evidence_of(stray, gpu) not in explained:
-            by_cause[stray.job, _location(stray.opening, recording)].append(stray)
-    for (_, at), strays in by_cause.items():
+        for severity, cause in _unexplained(stray, confirmed, gpu):
+            by_cause[stray.job, _location(cause.opening, recording), severity].append(cause)
+    for (_, at, severity), strays in by_cause.items():
         strays.sort(key=lambda stray: (stray.rank is None, stray.rank or 0, stray.pid, stray.device))
         opening = next((stray.opening for stray in strays if stray.opening), None)
         devices = numbered("GPU", (stray.device for stray in strays))
         inferred = any(placement and placement.inferred for placement in map(gpu.placement_of, strays))
-        bare = gpu.simulated and not any(stray.peak_allocated_bytes for stray in strays)
+        bare = gpu.simulated and not any(use.placed_bytes for stray in strays for use in stray.uses)
         yield Fault(
             at=at,
-            severity="warning",
-            confidence="medium" if inferred or bare else "high",
-            message=_message(strays, devices),
-            cost=_cost(strays, devices, gpu),
+            severity=severity,
+            confidence="medium" if inferred or bare or severity == "note" else "high",
+            message=_message(strays, devices) if severity == "warning" else f"This line also puts tensors on {devices}",
+            cost=_cost(strays, devices, gpu) if severity == "warning" else _MAY_OUTLAST,
             fix=_fix(strays, opening, watched=bool(recording.by_rank)),
             chain=_chain(opening) if opening else (),
             # With a line to name the fault, the GPU's number would only tie the fingerprint to one machine.
             subject=None if at.path else devices,
-            evidence=[evidence_of(stray, gpu) for stray in strays],
+            evidence=[evidence_of(stray, gpu, use) for stray in strays for use in stray.uses[:_MOST_USES] or [None]],
         )
+
+
+def _unexplained(stray: Context, confirmed: list[Finding], gpu: GpuRecording) -> Iterator[tuple[Severity, Context]]:
+    """The stray as a whole, or else each further line that puts tensors there and may be a fault of its own."""
+    placing = [
+        use
+        for use in stray.later_uses
+        if use.placed_bytes and not any(one.covers(at.path, at.line) for one in confirmed for at in use.user_frames)
+    ]
+    if not any(evidence_of(stray, gpu) in finding.evidence for finding in confirmed):
+        yield "warning", stray.opened_by(stray.opening, *placing)
+        return
+    placement = gpu.placement_of(stray)
+    # A rank that never leaves that GPU does all its work there, for the one reason.
+    if not placement or placement.selected_device != stray.device:
+        yield from (("note", stray.opened_by(use)) for use in placing)
 
 
 def _location(opening: Opening | None, recording: Recording) -> Location:

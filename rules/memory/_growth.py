@@ -61,8 +61,8 @@ def epoch_evidence(history: HolderHistory, rank: RankRecording) -> Evidence:
 def graph_evidence(history: HolderHistory, rank: RankRecording) -> Evidence:
     holder = history.latest
     text = f"Rank {rank.rank}: `{holder.name}` keeps the autograd graphs of {history.most_graph_steps} steps"
-    if history.graph_nodes.rises:
-        text += f", and gains {history.graph_nodes.per_step:,} nodes per step"
+    if nodes := history.graph_nodes.per_step:
+        text += f", and gains {nodes:,} node{'s' * (nodes != 1)} per step"
     rate = history.bytes.per_step + graph_bytes_per_step(rank)
     if history.bytes.rises:
         text += f". Its own tensors grew by {format_bytes(history.bytes.per_step)} per step"

@@ -107,9 +107,10 @@ def test_a_rank_that_exits_is_no_crash_of_the_one_that_waits(tmp_path):
         f"Rank 0 waits at train.py:{line_of(script, 'all_gather')} in `all_gather_object`.",
         f"Rank 1 has exited at train.py:{line_of(script, 'sys.exit')}.",
     ]
-    predicted = finding_at(script, "all_gather")
-    assert reported(recording, [predicted])
+    predicted = finding_at(script, "all_gather", rule="cuda-before-set-device")
     predicted.verdict = "confirmed"
+    assert reported(recording, [predicted])
+    predicted.rule = "rank-guarded-collective"
     assert not reported(recording, [predicted])
 
 

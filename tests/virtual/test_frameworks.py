@@ -3,7 +3,7 @@
 import pytest
 
 from tests.dryrun.harness import line_of, processes_in, write
-from tests.virtual.harness import Checked, assert_clean, checks_in, completed, dry_run, grid, project
+from tests.virtual.harness import Checked, assert_clean, checks_in, completed, dry_run, grid, project, strays_in
 
 OWN_GPUS_ONLY = {0: {0: True}, 1: {1: True}}
 
@@ -121,6 +121,34 @@ def test_spawn_with_the_scripts_own_gpus_and_a_worker_that_uses_one(tmp_path):
     assert grid(audit) == {0: {5: True}, 1: {6: True}}
     assert (finding.rule, finding.line, finding.confidence) == ("stray-context", line_of(script, "getattr"), "high")
     assert "A worker of rank 1" in finding.evidence[0].text and finding.evidence[0].device == 5
+
+
+def test_later_uses_of_a_stray_and_a_parent_that_waits_its_turn(tmp_path):
+    script = write(
+        tmp_path,
+        """
+        import torch
+        import torch.distributed as dist
+
+        def train(rank):
+            early = torch.ones(1).cuda()
+            torch.cuda.set_device(rank)
+            dist.init_process_group("nccl", rank=rank, world_size=2)
+            follows = torch.ones(128, device=early.device)
+            hidden = torch.ones(1024, device=len(""))
+            dist.all_reduce(torch.ones(1))
+
+        if __name__ == "__main__":
+            torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
+            torch.ones(1, device="cuda:0")
+        """,
+    )
+    audit = dry_run(script)
+    assert [(one.rule, one.severity, one.line, strays_in(one)) for one in audit.findings] == [
+        ("cuda-before-set-device", "warning", line_of(script, "early ="), [(1, 0, 512)]),
+        ("stray-context", "note", line_of(script, "hidden ="), [(1, 0, 4096)]),
+    ]
+    assert any("train.py:10" in note and "NCCL cannot send" in note for note in audit.run.notes)
 
 
 def test_an_nccl_barrier_on_rank_0_alone(tmp_path):

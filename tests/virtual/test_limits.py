@@ -31,9 +31,10 @@ EXTENSION = """
         (COMPILE, "unsupported", "`torch.utils.cpp_extension.load('scan')` at train.py:3 cannot be simulated"),
         ("torch.cuda.get_device_properties(0).memory_bus_width", "unsupported", "a limit of the auditor"),
         ("x @ torch.ones(3, device='cuda')", "crashed", "raised RuntimeError at train.py:3"),
+        ("torch.nn.functional.cross_entropy(x.long(), x[0].long())", "crashed", "not implemented for 'Long'"),
         ("x.to(3)", "crashed", "The run presented 1 GPU; `--devices` sets that."),
     ],
-    ids=["graph", "operator", "extension", "compiling", "stand-in", "own error", "ordinal"],
+    ids=["graph", "operator", "extension", "compiling", "stand-in", "own error", "own type", "ordinal"],
 )
 def test_how_it_ends(tmp_path, code, outcome, reason):
     write(tmp_path, EXTENSION, "kernels_of_mine.py")

@@ -12,10 +12,11 @@ _NATIVE_PACKAGES = (
     "nvidia/dali pycuda pynvml tensorrt transformer_engine triton vllm xformers"
 )
 _IN_NATIVE_PACKAGE = re.compile(
-    rf'File "[^"]*/({"|".join(_NATIVE_PACKAGES.split())})(?:/[^"]*)?\.py", line \d+, in (\S+)'
+    rf'File "[^"]*-packages/({"|".join(_NATIVE_PACKAGES.split())})(?:/[^"]*)?\.py", line \d+, in (\S+)'
 )
 _NO_CPU_KERNEL = re.compile(
-    r"Could not run '([^']+)' with arguments from the '\w*CPU\w*' backend|[\"'](\w+)[\"'] not implemented for"
+    r"Could not run '([^']+)' with arguments from the '\w*CPU\w*' backend|"
+    r"[\"'](\w+)[\"'] not implemented for '(?:Half|BFloat16|ComplexHalf|Float8)"
 )
 _NEEDS_HARDWARE = re.compile(
     "|".join(

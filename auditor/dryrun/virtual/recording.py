@@ -62,7 +62,7 @@ def _contexts(
             stray = is_stray(gpu, {gpu: None}, owner.own_device, owned)
             stray |= len(owned) > 1 and gpu != owner.own_device and not view.peaks[gpu]
         else:
-            stray = len(owned) > 1 and gpu in owned
+            stray = len(owned) > 1 and gpu in owned and _overlaps_ranks(pid, view.opened_at[gpu], family)
         yield Context(
             pid=pid,
             device=gpu,
@@ -73,6 +73,13 @@ def _contexts(
             opening=uses[0],
             later_uses=tuple(uses[1:]),
         )
+
+
+def _overlaps_ranks(pid: int, opened_at: float, family: Family) -> bool:
+    """A process may have a GPU to itself before the ranks start, or after they end."""
+    times = [event.time for rank in family.ranks for event in family.journals.by_pid[rank].events]
+    outlasts_start = pid in family.members or family.role_of(pid) == "launcher" or opened_at > min(times)
+    return outlasts_start and opened_at < max(times)
 
 
 def _notes(views: Mapping[int, ProcessView]) -> Iterator[str]:

@@ -30,6 +30,7 @@ class ProcessView:
     # For each GPU with a context: the places that touched it, in order, and the most that was allocated on it.
     uses: dict[int, list[Opening]] = field(default_factory=dict)
     peaks: dict[int, int] = field(default_factory=dict)
+    opened_at: dict[int, float] = field(default_factory=dict)
     refusals: list[Refusal] = field(default_factory=list)
     broken: list[str] = field(default_factory=list)
     # The messages of uncaught errors that the simulation's own code raised without meaning to.
@@ -48,6 +49,7 @@ def process_view(records: Sequence[Record], gpus: int) -> ProcessView:
             case "cuda-use":
                 view.uses.setdefault(record["gpu"], []).append(_opening(record, placed.get(record["use"], 0)))
                 view.peaks.setdefault(record["gpu"], 0)
+                view.opened_at.setdefault(record["gpu"], record["time"])
             case "cuda-peak" if record["gpu"] in view.peaks:
                 view.peaks[record["gpu"]] = record["bytes"]
             case "cuda-refused":

@@ -15,9 +15,9 @@ from .mask import hide_real_gpus
 
 # `calls` wraps what the ones before it define. Operator layers run innermost first.
 TORCH_SURFACES = (
-    "devices", "memory", "generators", "streams", "calls", "refusals", "half_precision", "batch_norm", "placement",
-    "functions", "tensors", "storages", "legacy_types", "autocast", "scripting", "sharing", "nccl", "gloo_gaps",
-    "data_parallel",
+    "devices", "memory", "generators", "streams", "calls", "backends", "refusals", "half_precision", "batch_norm",
+    "placement", "functions", "tensors", "moves", "pinning", "storages", "legacy_types", "autocast", "scripting",
+    "sharing", "nccl", "gloo_gaps", "data_parallel",
 )  # fmt: skip
 # Each with the module after whose import it is installed.
 LIBRARY_SURFACES = {

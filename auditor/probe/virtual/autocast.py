@@ -1,8 +1,11 @@
-"""Runs CUDA's autocast as the CPU's, while the job still reads each device's setting as it made it."""
+"""CUDA's autocast, for tensors on virtual GPUs.
+
+Torch's own casts only real CUDA tensors, and the CPU's has other rules. These kernels sit on the dispatch key that
+torch keeps for third parties, which is on whenever CUDA's autocast is.
+"""
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,70 +14,79 @@ import torch
 
 from ..patching import wrap
 from .driver import Driver
-from .marks import first_block
+from .marks import block_of, tensors_in
 
-# CUDA's autocast runs these in fp32, and the CPU's leaves them alone.
-_FP32_ON_CUDA = (
-    "layer_norm group_norm softmax.int log_softmax.int exp expm1 log log2 log10 log1p rsqrt reciprocal softplus "
-    "pow.Tensor_Scalar cumsum logsumexp cosine_similarity"
-)
-_is_enabled, _get_dtype = torch.is_autocast_enabled, torch.get_autocast_dtype
-_set_enabled, _set_dtype = torch.set_autocast_enabled, torch.set_autocast_dtype
-# Registrations last as long as their library object.
+_KEY = torch._C.DispatchKey.AutocastPrivateUse1
+# The operators of `ATen/autocast_mode.h`. Each counts only in the releases of torch that cast it.
+LOWERED = """
+    _convolution _scaled_dot_product_flash_attention _thnn_fused_gru_cell _thnn_fused_lstm_cell addbmm addmm addmv addr
+    baddbmm bmm chain_matmul conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d
+    convolution einsum gru_cell linalg_multi_dot linalg_vecdot linear lstm_cell matmul mm mv prelu rnn_relu_cell
+    rnn_tanh_cell scaled_dot_product_attention
+"""
+IN_FP32 = """
+    _upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_exact1d _upsample_nearest_exact2d
+    _upsample_nearest_exact3d acos asin binary_cross_entropy_with_logits cdist cosh cosine_embedding_loss
+    cosine_similarity cumprod cumsum dist erfinv exp expm1 frobenius_norm group_norm hinge_embedding_loss huber_loss
+    kl_div l1_loss layer_norm linalg_matrix_norm linalg_vector_norm log log10 log1p log2 log_softmax logsumexp
+    margin_ranking_loss mse_loss multi_margin_loss multilabel_margin_loss native_layer_norm nll_loss nll_loss2d norm
+    nuclear_norm pdist poisson_nll_loss pow prod reciprocal renorm rms_norm rsqrt sinh smooth_l1_loss soft_margin_loss
+    softmax softplus sum tan triplet_margin_loss upsample_bicubic2d upsample_bilinear2d upsample_linear1d
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
+"""
+PROMOTED = "addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot"
+BANNED = "binary_cross_entropy"
+# On a GPU these reach cuDNN, whose operator is the one that is cast.
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+_CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
+# Registrations last as long as their library objects.
 _libraries: list[Any] = []
 
 
-class _CpuSetting(threading.local):
-    enabled = False
-    dtype = torch.bfloat16
-
-
-_cpu = _CpuSetting()
-
-
 def install(driver: Driver) -> None:
-    for field in ("enabled", "dtype"):
-        wrap(torch, f"set_autocast_{field}", partial(_write, field))
-        wrap(torch, f"set_autocast_cpu_{field}", partial(_write_for_cpu, field))
-    wrap(torch, "set_autocast_gpu_dtype", partial(_write, "dtype"))
-    for field, name in (("enabled", "is_autocast_{}enabled"), ("dtype", "get_autocast_{}dtype")):
-        wrap(torch, name.format(""), partial(_read, field))
-        wrap(torch, name.format("cpu_"), partial(_read_for_cpu, field))
-    library = torch.library.Library("aten", "IMPL")
-    for name in _FP32_ON_CUDA.split():
-        if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "AutocastCPU"):
-            library.impl(name, partial(_in_fp32, name), "AutocastCPU")
-    _libraries.append(library)
+    def banned(tensors: list[Any]) -> Any:
+        driver.would_fail("`binary_cross_entropy` is refused under autocast")
+        return torch.float32
+
+    everything, aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+    _libraries.extend((everything, aten))
+    everything.fallback(torch.library.fallthrough_kernel, _KEY.name)
+    for names, choose in (
+        ([*LOWERED.split(), *_RECURRENT], lambda tensors: torch.get_autocast_dtype("cuda")),
+        (IN_FP32.split(), lambda tensors: torch.float32),
+        (PROMOTED.split(), _widest),
+        ([BANNED], banned),
+    ):
+        for operator in (operator for name in names for operator in _cast_on_cuda(name)):
+            aten.impl(operator, partial(_run, choose, operator), _KEY.name)
+    wrap(torch, "set_autocast_enabled", _follow_cuda)
 
 
-def _write(field: str, write: Callable[..., None], *args: Any) -> None:
-    write(*args)
-    if args[0] == "cpu":
-        setattr(_cpu, field, args[1])
-    on_gpu = _is_enabled("cuda")
-    _set_enabled("cpu", on_gpu or _cpu.enabled)
-    _set_dtype("cpu", _get_dtype("cuda") if on_gpu else _cpu.dtype)
+def _cast_on_cuda(name: str) -> list[Any]:
+    packet = getattr(torch.ops.aten, name, None)
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+    known = [each for each in overloads if torch._C._dispatch_has_kernel(each.name())]
+    return [each for each in known if name in _RECURRENT or each.has_kernel_for_dispatch_key(_KEY.AutocastCUDA)]
 
 
-def _write_for_cpu(field: str, deprecated: object, value: Any) -> None:
-    getattr(torch, f"set_autocast_{field}")("cpu", value)
+def _follow_cuda(set_enabled: Callable[..., None], /, *args: Any) -> None:
+    set_enabled(*args)
+    enabled = torch.is_autocast_enabled("cuda")
+    torch._C._dispatch_tls_set_dispatch_key_included(_KEY, enabled)
+    torch._C._dispatch_tls_set_dispatch_key_excluded(_KEY, not enabled)
 
 
-def _read(field: str, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return getattr(_cpu, field) if "cpu" in (*args, *kwargs.values()) else read(*args, **kwargs)
+def _widest(tensors: list[Any]) -> Any:
+    return tensors[0].dtype if len({tensor.dtype for tensor in tensors}) == 1 else torch.float32
 
 
-def _read_for_cpu(field: str, deprecated: object) -> Any:
-    return getattr(_cpu, field)
+def _run(choose: Callable[[list[Any]], Any], operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def cast(value: Any) -> Any:
+        if isinstance(value, (list, tuple)):
+            return [cast(each) for each in value]
+        return torch._C.TensorBase.to(value, dtype) if any(value is tensor for tensor in eligible) else value
 
-
-def _in_fp32(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    def widened(value: Any) -> Any:
-        is_half = isinstance(value, torch.Tensor) and value.dtype in (torch.float16, torch.bfloat16)
-        return value.float() if is_half else value
-
-    packet, _, overload = name.partition(".")
-    operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
-    as_cuda_would = _is_enabled("cuda") and first_block(args[:1])
-    with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
-        return operator(*map(widened, args) if as_cuda_would else args, **kwargs)
+    with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_KEY)):
+        eligible = [each for each in tensors_in(args) if each.dtype in _CASTABLE and block_of(each)]
+        dtype = choose(eligible) if eligible else None
+        return operator(*cast(args), **kwargs)

@@ -87,10 +87,6 @@ def install(driver: Driver) -> None:
         provide(torch.cuda, **{sensor: lambda device=None: 0})
     torch.cuda._CudaDeviceProperties = _Properties
     torch.version.cuda = torch.version.cuda or _CUDA_VERSION
-    provide(torch.backends.cuda, is_built=lambda: True)
-    # Otherwise an RNN would hand its weights to cuDNN.
-    provide(torch.backends.cudnn, is_acceptable=lambda tensor: False)
-    torch.cuda.nvtx._nvtx = _Silent()
     wrap(threading.Thread, "start", lambda start, thread: _note_start(driver, start, thread))
 
 
@@ -110,11 +106,6 @@ def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
     stand_in.__name__ = stand_in.__qualname__ = name
     return stand_in
-
-
-class _Silent:
-    def __getattr__(self, name: str) -> Callable[..., int]:
-        return lambda *args: 0
 
 
 def _properties(driver: Driver, index: int) -> _Properties:

@@ -34,6 +34,7 @@ class Driver:
         self.meters: defaultdict[int, Meter] = defaultdict(lambda: Meter(probe.journal))
         self._frozen: list[int] | None = None
         self._uses: dict[object, Use] = {}
+        self._contexts: set[int] = set()
         self._numbers = itertools.count()
         self._selected: int | None = None
         os.register_at_fork(after_in_child=self._forked)
@@ -50,6 +51,7 @@ class Driver:
 
     def checked(self, index: int | None) -> int:
         """The index, or the thread's current one, once CUDA is initialised and it is known to exist."""
+        self.probe.operators.cover_this_thread()
         if self.thread.native:
             self.start()
         else:
@@ -91,7 +93,7 @@ class Driver:
             return bool(self.card["capability"][0] >= 8)
         if unless == "nvml-check":
             return os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK") == "1"
-        return unless == "any-context" and bool(self._uses)
+        return unless == "any-context" and bool(self._contexts)
 
     def use(self, index: int | None, call: str) -> Use:
         """Notes a call that needs a context on a GPU, once for each way that the project's code leads to it."""
@@ -104,6 +106,7 @@ class Driver:
         key = (index, call, lines, on_main, *((at["path"], at["line"]) for at in started_at if at["user"]))
         if key not in self._uses:
             self._uses[key] = use = Use(next(self._numbers), index, self.meters[self.visible[index]])
+            self._contexts.add(index)
             use.meter.gpu = self.visible[index]
             self.probe.journal.write_with_stack(
                 "cuda-use", use=use.number, gpu=use.meter.gpu, call=call, main_thread=on_main, started_at=started_at
@@ -111,7 +114,7 @@ class Driver:
         return self._uses[key]
 
     def has_context(self, index: int) -> bool:
-        return any(use.index == index for use in list(self._uses.values()))
+        return index in self._contexts
 
     def meter(self, index: int | None) -> Meter:
         return self.meters[self.visible[self.checked(index)]]
@@ -129,4 +132,4 @@ class Driver:
 
     def _forked(self) -> None:
         self.in_bad_fork = self._frozen is not None
-        self._uses = {}
+        self._uses, self._contexts = {}, set()

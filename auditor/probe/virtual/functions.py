@@ -14,8 +14,8 @@ from torch.utils._device import DeviceContext, _device_constructors
 from ..operators import Arguments, Keywords
 from ..patching import wrap
 from .driver import Driver
-from .marks import CPU, as_device, first_block, is_cuda, scoped, thread
-from .tensors import pinned
+from .marks import CPU, as_device, first_block, is_cuda, scoped, target_on, thread
+from .pinning import pinned
 
 # These fill a tensor without running an operator, and may return the caller's own memory.
 _FROM_DATA = {
@@ -24,7 +24,9 @@ _FROM_DATA = {
 }
 _FROM_DATA_BESIDE = {torch.Tensor.new_tensor, torch.Tensor.new}
 _NAME_A_DEVICE = {torch.device, torch._C._nn._parse_to}
-_SPECIAL = _FROM_DATA | _FROM_DATA_BESIDE | _NAME_A_DEVICE | {torch._pad_packed_sequence}
+_SPECIAL = _FROM_DATA | _FROM_DATA_BESIDE | _NAME_A_DEVICE | {torch._pad_packed_sequence, torch.lstm}
+# A GPU tensor among their arguments is only a size or a value.
+_FACTORIES = frozenset(_device_constructors())
 
 
 class _Mode(TorchFunctionMode):  # type: ignore[misc]
@@ -34,7 +36,8 @@ class _Mode(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
     ) -> Any:
-        before, thread.beside = thread.beside, args
+        before = thread.beside
+        thread.beside = () if function in _FACTORIES else (*args, *kwargs.values()) if kwargs else args
         try:
             if function in _SPECIAL or (kwargs and ("device" in kwargs or "pin_memory" in kwargs)):
                 return _call(self._driver, function, args, kwargs or {})
@@ -51,6 +54,10 @@ def _call(driver: Driver, function: Callable[..., Any], args: Arguments, kwargs:
     if function is torch._pad_packed_sequence:
         padded, lengths = function(*args, **kwargs)
         return padded, lengths.cpu()
+    if function is torch.lstm and first_block(args):
+        # oneDNN has no LSTM in half precision on many CPUs.
+        with _without_onednn():
+            return function(*args, **kwargs)
     if kwargs.get("pin_memory") and not is_cuda(device):
         return pinned(driver, _call(driver, function, args, {**kwargs, "pin_memory": False}))
     if function in _FROM_DATA_BESIDE and device is None and first_block(args[:1]):
@@ -60,9 +67,18 @@ def _call(driver: Driver, function: Callable[..., Any], args: Arguments, kwargs:
     # Torch's Python functions pass the device on to native ones, and need to see it as it was given.
     if hasattr(function, "__code__") or not (is_cuda(device) or device == CPU):
         return function(*args, **kwargs)
-    target = driver.use(device.index, _name_of(function)) if is_cuda(device) else "host"
-    with scoped("target", target):
+    with scoped("target", target_on(driver, device, _name_of(function))):
         return function(*args, **{**kwargs, "device": CPU})
+
+
+@contextmanager
+def _without_onednn() -> Iterator[None]:
+    enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(enabled)
 
 
 def _from_data(function: Callable[..., Any], args: Arguments, kwargs: Keywords, device: Any) -> Any:
@@ -87,8 +103,14 @@ def install(driver: Driver) -> None:
 
     def run_backward(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """A mode is lifted while it handles a call, and `backward` runs the job's hooks and recomputed layers."""
-        with _Mode(driver):
-            return run(*args, **kwargs)
+        root, selected = first_block(args[:1]), driver.thread.current
+        # Autograd has a thread for each GPU, on which that GPU is the current one.
+        driver.thread.current = root.index if root else selected
+        try:
+            with _Mode(driver):
+                return run(*args, **kwargs)
+        finally:
+            driver.thread.current = selected
 
     driver.probe.operators.in_each_thread.append(rewriting)
     wrap(torch.autograd, "_engine_run_backward", run_backward)
@@ -100,7 +122,7 @@ def _apply_default_device(
 ) -> Any:
     """The default device's mode may be above ours or beneath it, where ours has already let the call pass."""
     kwargs = kwargs or {}
-    if is_cuda(context.device) and function in _device_constructors() and kwargs.get("device") is None:
+    if is_cuda(context.device) and function in _FACTORIES and kwargs.get("device") is None:
         with torch._C.DisableTorchFunction():
             return _call(driver, function, args, {**kwargs, "device": context.device})
     return apply(context, function, types, args, kwargs)

@@ -12,8 +12,8 @@ import torch.distributed as dist
 
 from ..patching import call_edited
 from .driver import Driver
-from .marks import scoped
-from .nccl import uses_nccl, wrap_collective
+from .marks import block_of, scoped, thread
+from .nccl import uses_nccl, uses_only_nccl, wrap_collective
 
 Call = dict[str, Any]
 _GLOO_TYPES = {
@@ -30,7 +30,7 @@ def install(driver: Driver) -> None:
         ("reduce_scatter_tensor reduce_scatter_single", _scatter_flat),
     ):
         for name in names.split():
-            wrap_collective(name, partial(_adapted, adapt))
+            wrap_collective(name, partial(_adapted, driver, adapt))
     for name, emulate in (
         ("all_gather", _all_gather),
         ("reduce_scatter", _reduce_scatter),
@@ -38,11 +38,15 @@ def install(driver: Driver) -> None:
     ):
         wrap_collective(name, partial(_emulated, emulate))
     wrap_collective("batch_isend_irecv", _as_on_the_cpu)
-    wrap_collective("_coalescing_manager", partial(_adapted, lambda call: call.update(device=None)))
+    wrap_collective("_coalescing_manager", partial(_adapted, driver, lambda call: call.update(device=None)))
 
 
-def _adapted(adapt: Callable[[Call], None], collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _adapted(
+    driver: Driver, adapt: Callable[[Call], None], collective: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
     def edit(call: Call) -> None:
+        if "tensor" in call and uses_only_nccl(call["group"]) and not (thread.target or block_of(call["tensor"])):
+            driver.would_fail(f"`{collective.__name__}` was given a tensor on the CPU, which NCCL cannot send")
         if uses_nccl(call["group"]):
             # What is made here exists for gloo's sake, and would not be on a real GPU.
             with scoped("target", "host"), torch.no_grad():

@@ -11,7 +11,8 @@ import torch
 from ..patching import wrap
 from .driver import Driver
 from .marks import CPU, as_device, scoped
-from .tensors import index_of, move, replace_method
+from .moves import move
+from .tensors import index_of, replace_method
 
 _KINDS = ("Float", "Double", "Half", "BFloat16", "Byte", "Char", "Short", "Int", "Long", "Bool")
 _native_type = torch._C.TensorBase.type

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import torch
 
+from .driver import Driver
 from .meters import Block, Use
 
 CPU = torch.device("cpu")
@@ -70,6 +71,15 @@ def as_device(value: Any) -> Any:
 
 def is_cuda(device: Any) -> bool:
     return isinstance(device, torch.device) and device.type == "cuda"
+
+
+def target_on(driver: Driver, device: Any, call: str) -> Target:
+    if not is_cuda(device):
+        return "host"
+    # Only a tensor hands out this very object. What merely follows a tensor is no new way to reach its GPU.
+    if device.index is not None and device is cuda_device(device.index) and driver.has_context(device.index):
+        return Use(None, device.index, driver.meter(device.index))
+    return driver.use(device.index, call)
 
 
 def storages_of(tensor: Any) -> list[Any]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..patching import edit_arguments, wrap
@@ -39,14 +39,21 @@ def hide_real_gpus() -> None:
     os.environ[MASK] = inherited.removeprefix(PREFIX)
     if inherited == _UNSET:
         del os.environ[MASK]
-    edit_arguments(subprocess.Popen, "__init__", _hide_from_child)
+    edit_arguments(subprocess.Popen, "__init__", lambda arguments: arguments.update(env=_hidden(arguments["env"])))
+    for name in ("execve", "posix_spawn", "posix_spawnp"):
+        wrap(os, name, _start_hidden)
 
 
-def _hide_from_child(arguments: dict[str, Any]) -> None:
-    if (given := arguments["env"]) is not None:
-        environment = {os.fsdecode(name): value for name, value in given.items()}
-        mask = os.fsdecode(environment.get(MASK, _UNSET))
-        arguments["env"] = {**environment, MASK: PREFIX + mask.removeprefix(PREFIX)}
+def _start_hidden(start: Callable[..., Any], /, path: Any, argv: Any, env: Any, **options: Any) -> Any:
+    return start(path, argv, _hidden(env), **options)
+
+
+def _hidden(given: Mapping[Any, Any] | None) -> dict[str, Any] | None:
+    """A child's environment, where the job spells it out."""
+    if given is None:
+        return None
+    environment = {os.fsdecode(name): value for name, value in given.items()}
+    return {**environment, MASK: PREFIX + os.fsdecode(environment.get(MASK, _UNSET)).removeprefix(PREFIX)}
 
 
 def uuid_of(gpu: int) -> str:

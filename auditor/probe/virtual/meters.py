@@ -32,7 +32,7 @@ class Meter:
         if self.allocated > self._highest:
             self._highest = self.allocated
             self._journal.write("cuda-peak", gpu=self.gpu, bytes=self.allocated)
-        if use and use.allocated > use.peak:
+        if use and use.number is not None and use.allocated > use.peak:
             use.peak = use.allocated
             self._journal.write("cuda-use-peak", use=use.number, bytes=use.peak)
 
@@ -40,7 +40,8 @@ class Meter:
 class Use:
     """A place in the job that touches a GPU, and the bytes that it has put there."""
 
-    def __init__(self, number: int, index: int, meter: Meter) -> None:
+    def __init__(self, number: int | None, index: int, meter: Meter) -> None:
+        # None for one that the journal does not list.
         self.number = number
         self.index = index
         self.meter = meter

@@ -52,6 +52,11 @@ def uses_nccl(group: Any) -> bool:
     return _asked_of(group) is not None
 
 
+def uses_only_nccl(group: Any) -> bool:
+    asked = _asked_of(group)
+    return asked is not None and asked.nccl_only
+
+
 def _asked_of(group: Any) -> _Group | None:
     group = group or c10d.GroupMember.WORLD
     return _groups.get(group) if isinstance(group, dist.ProcessGroup) else None
@@ -98,8 +103,8 @@ def _create_group(driver: Driver, create: Callable[..., Any], /, *args: Any, **k
 
 def _device_for_objects(choose: Callable[..., Any], group: Any = None) -> Any:
     """A group with no backend for the CPU sends pickled objects from the current GPU."""
-    chosen, asked = choose(group), _asked_of(group)
-    return type(chosen)("cuda") if asked and asked.nccl_only and not thread.bare else chosen
+    chosen = choose(group)
+    return type(chosen)("cuda") if uses_only_nccl(group) and not thread.bare else chosen
 
 
 def _barrier(driver: Driver, barrier: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

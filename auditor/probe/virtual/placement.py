@@ -54,8 +54,8 @@ def _place(driver: Driver, proceed: Runner, operator: Any, args: Arguments, kwar
     tensors = tensors_in((*args, *kwargs.values()))
     inputs = [storage for tensor in tensors for storage in storages_of(tensor)]
     source = next((storage._virtual_block for storage in inputs if storage._virtual_block), None)
-    if source and facts.strict and len(inputs) > 1 and not target:
-        _check_one_device(driver, facts, tensors, source)
+    if source and not target and any(_index_of(storage) != source.index for storage in inputs):
+        _handle_mix(driver, facts, tensors, source)
     if facts.custom:
         with scoped("bare", True):
             result = proceed(operator, args, kwargs)
@@ -89,12 +89,33 @@ def _for_the_cpu(
     return args, {**kwargs, "pin_memory": False} if kwargs.get("pin_memory") else kwargs, target
 
 
-def _check_one_device(driver: Driver, facts: _Facts, tensors: list[Any], source: Block) -> None:
+def _index_of(storage: Any) -> int | None:
+    return storage._virtual_block.index if storage._virtual_block else None
+
+
+def _handle_mix(driver: Driver, facts: _Facts, tensors: list[Any], source: Block) -> None:
+    # Backward only repeats what the forward pass did.
+    if torch._C._current_graph_task_id() != -1:
+        return
+    # A mix that torch's own code has made, as in `ctc_loss`, is not the job's.
+    passed = [storage for tensor in tensors_in(thread.beside) for storage in storages_of(tensor)]
     for tensor in tensors:
-        block = next(iter(storages_of(tensor)), torch.UntypedStorage)._virtual_block
-        if block.index != source.index if block else tensor.dim() and tensor.numel() and not tensor.is_meta:
-            # Backward only repeats a mistake of the forward pass.
-            if torch._C._current_graph_task_id() == -1:
-                other = "another GPU" if block else "the CPU"
-                driver.would_fail(f"`{facts.name}` was given one tensor on a GPU and one on {other}")
-            return
+        storage = next(iter(storages_of(tensor)), None)
+        if storage is None or tensor.is_meta or (index := _index_of(storage)) == source.index:
+            continue
+        if index is None and tensor.requires_grad and torch.is_grad_enabled():
+            _return_gradient_to_host(tensor)
+        is_scalar = index is None and not (tensor.dim() and tensor.numel())
+        if facts.strict and not is_scalar and any(storage is each for each in passed):
+            other = "the CPU" if index is None else "another GPU"
+            driver.would_fail(f"`{facts.name}` was given one tensor on a GPU and one on {other}")
+
+
+def _return_gradient_to_host(tensor: Any) -> None:
+    """Once, since the tensor may be moved to a GPU later."""
+
+    def to_host(gradient: Any) -> Any:
+        hook.remove()
+        return None if gradient is None else gradient.cpu()
+
+    hook = tensor.register_hook(torch.utils.hooks.unserializable_hook(to_host))

@@ -1,12 +1,19 @@
 """What a script may expect of two real GPUs. Each function is a check, and its outcome goes to a file."""
 
+# ruff: noqa: E402
 import copy
 import importlib.util
 import io
 import os
 import pickle
 import subprocess
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+
+# Its thread is running before torch is imported.
+WARM_POOL = ThreadPoolExecutor(1)
+WARM_POOL.submit(int).result()
 
 import torch
 from checks import raises, run_checks
@@ -51,6 +58,8 @@ def check_no_child_gets_a_mask_that_names_a_real_gpu():
     ask = ["sh", "-c", "echo $CUDA_VISIBLE_DEVICES"]
     for environment in (None, dict(os.environ), {"CUDA_VISIBLE_DEVICES": "0"}, {}):
         assert subprocess.check_output(ask, env=environment, text=True).startswith("virtual:")
+    ask[2] = "case $CUDA_VISIBLE_DEVICES in virtual:*) exit 7; esac"
+    assert os.waitstatus_to_exitcode(os.waitpid(os.posix_spawnp("sh", ask, os.environ), 0)[1]) == 7
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "0,1"
 
 
@@ -77,6 +86,7 @@ def check_every_way_to_name_a_gpu():
     made = [torch.zeros(2, device=device) for device in (1, "cuda:1", SECOND, torch.device(1))]
     made += [torch.tensor([1.0], device=1), torch.as_tensor([1], device=SECOND), torch.arange(3, device="cuda:1")]
     made += [torch.ones(2).to(1), torch.ones(2).cuda(1), torch.ones(2).to(made[0]), torch.ones(2).type_as(made[0])]
+    made += [torch.ones(2).to(tensor=made[0])]
     made += [torch.ones_like(made[0]), made[0].new_ones(3), made[0].new_tensor([1]), made[0].new(2), made[0].new([1])]
     made += [nn.Linear(2, 2).to(1).weight, nn.Linear(2, 2, device=1).bias, torch.randn_like(torch.ones(2), device=1)]
     assert [tensor.device for tensor in made] == [SECOND] * len(made)
@@ -108,6 +118,37 @@ def check_a_new_thread_starts_on_the_first_gpu():
         assert in_thread(lambda: (torch.ones(1, device="cuda") * 2).device) == FIRST
 
 
+def check_a_thread_that_is_older_than_torch():
+    assert WARM_POOL.submit(lambda: (torch.ones(1).cuda(1) * 2).device).result() == SECOND
+
+
+def check_lazy_modules():
+    layer = nn.LazyLinear(2).cuda(1)
+    assert layer(torch.ones(3, device=1)).device == layer.weight.device == SECOND
+
+
+def check_a_size_on_the_gpu_places_nothing():
+    length = torch.tensor(3, device=1)
+    assert {each.device for each in (torch.arange(length), torch.zeros(length), torch.randperm(length))} == {CPU}
+
+
+def check_backward_runs_with_the_gradients_gpu_current():
+    seen, weight = [], torch.ones(1, device=1, requires_grad=True)
+    weight.register_hook(lambda gradient: seen.append(torch.cuda.current_device()))
+    weight.sum().backward()
+    assert (seen, torch.cuda.current_device()) == ([1], 0)
+
+
+def check_any_backend_may_be_asked_for():
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    query = torch.ones(1, 1, 2, 8, device=1)
+    for backend in (SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION):
+        with sdpa_kernel(backend), torch.autograd.profiler.emit_nvtx(), torch.cuda.nvtx.range("attention"):
+            assert F.scaled_dot_product_attention(query, query, query, dropout_p=0.1).device == SECOND
+    assert torch.backends.cudnn.is_available() and torch.backends.cudnn.version() > 8000
+
+
 def check_default_devices():
     with torch.device("cuda:1"):
         made = [torch.ones(1), torch.tensor([1]), nn.Linear(1, 1).weight]
@@ -125,6 +166,10 @@ def check_the_gradient_of_a_host_leaf_is_on_the_host():
     host, there = torch.ones(2, requires_grad=True), torch.ones(2, device=0, requires_grad=True)
     (host.to(1, torch.float16) * there.to(1)).sum().backward()
     assert (host.grad.device, host.grad.dtype, there.grad.device) == (CPU, torch.float32, FIRST)
+    scale, row, target = torch.tensor(2.0, requires_grad=True), torch.ones(2, requires_grad=True), there * 1
+    target[:] = row
+    (target * scale.exp()).sum().backward()
+    assert (scale.grad.device, row.grad.device) == (CPU, CPU)
 
 
 def check_torchscript():
@@ -187,6 +232,24 @@ def check_autocast():
     assert layer(batch).dtype == torch.float32 and layer.weight.grad.device == SECOND
 
 
+def check_autocast_has_cudas_rules_and_leaves_the_host_alone():
+    full, recurrent = torch.ones(400, 400, device=1), nn.LSTM(4, 4).to(1)
+    half = full.half()
+    with torch.autocast("cuda", torch.bfloat16):
+        assert half.sum() == 160_000 and half.norm().dtype == torch.dot(half[0], full[0]).dtype == torch.float32
+        assert torch.mv(half, full[0]).dtype == recurrent(full[:2, :4])[0].dtype == torch.bfloat16
+        assert torch.cat([half, half]).dtype == torch.float16
+        assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == torch.float32
+
+
+def check_every_operator_that_cudas_autocast_casts_is_listed():
+    ours = sys.modules["_training_auditor_probe.virtual.autocast"]
+    listed = {*ours.LOWERED.split(), *ours.IN_FP32.split(), *ours.PROMOTED.split(), ours.BANNED}
+    cast = torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA")
+    names = {name.removeprefix("aten::").partition(".")[0] for name in cast if name.startswith("aten::")}
+    assert len(names) > 90 and not (missing := {name for name in names - listed if "cudnn" not in name}), missing
+
+
 def check_grad_scaler_and_fused_optimizers():
     for options in ({}, {"fused": True}, {"foreach": False}):
         layer, scaler = nn.Linear(4, 4).to(1), torch.amp.GradScaler("cuda", init_scale=4)
@@ -221,6 +284,13 @@ def check_layers_that_make_tensors_natively():
     encoder = nn.TransformerEncoderLayer(4, 2, 8).to(1)
     mask = nn.Transformer.generate_square_subsequent_mask(3, device=SECOND)
     made = [padded, encoder(batch, mask, is_causal=True), F.one_hot(torch.tensor([1], device=1)), batch[[0, 1]]]
+    made.append(
+        nn.CTCLoss()(
+            batch.log_softmax(2),
+            torch.ones(2, 1, dtype=torch.long, device=1),
+            *[torch.tensor(n) for n in ([3, 3], [1, 1])],
+        )
+    )
     made.append(torch.vmap(lambda row: row + torch.ones(4, device=row.device))(batch))
     (made[0].sum() + made[1].sum()).backward()
     assert {tensor.device for tensor in (*made, encoder.linear1.weight.grad)} == {SECOND} and lengths.device == CPU

@@ -1,0 +1,30 @@
+"""`torch.backends` and NVTX: a job may ask for any of CUDA's libraries, and gets the CPU's kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .devices import provide, provide_inert
+from .driver import Driver
+
+_CUDNN_VERSION = 91002
+
+
+class _Silent:
+    def __getattr__(self, name: str) -> Callable[..., int]:
+        return lambda *args: 0
+
+
+def install(driver: Driver) -> None:
+    provide(torch.backends.cuda, is_built=lambda: True)
+    # The module is an object that forwards to the real one, where its own functions look each other up.
+    cudnn: Any = getattr(torch.backends.cudnn, "m", torch.backends.cudnn)
+    # With `is_acceptable`, an RNN would hand its weights to cuDNN.
+    provide(cudnn, is_available=lambda: True, version=lambda: _CUDNN_VERSION, is_acceptable=lambda tensor: False)
+    # The plain kernel for attention must stay on, whichever one the job chooses.
+    provide_inert(torch._C, "_set_sdp_use_math _set_linalg_preferred_backend _set_blas_preferred_backend")
+    torch.cuda.nvtx._nvtx = _Silent()
+    provide(torch.autograd.profiler.emit_nvtx, __enter__=lambda marker: marker, __exit__=lambda *args: None)
