@@ -49,8 +49,7 @@ class _Mode(TorchFunctionMode):  # type: ignore[misc]
 def _call(driver: Driver, function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
     device = as_device(kwargs.get("device"))
     if function in _NAME_A_DEVICE:
-        first = [as_device(each) if isinstance(each, int) else each for each in args[:1]]
-        return function(*first, *args[1:], **{**kwargs, "device": device} if "device" in kwargs else kwargs)
+        return _name_device(function, args, {**kwargs, "device": device} if "device" in kwargs else kwargs)
     if function is torch._pad_packed_sequence:
         padded, lengths = function(*args, **kwargs)
         return padded, lengths.cpu()
@@ -69,6 +68,16 @@ def _call(driver: Driver, function: Callable[..., Any], args: Arguments, kwargs:
         return function(*args, **kwargs)
     with scoped("target", target_on(driver, device, _name_of(function))):
         return function(*args, **{**kwargs, "device": CPU})
+
+
+def _name_device(function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+    first = [as_device(each) if isinstance(each, int) else each for each in args[:1]]
+    result = function(*first, *args[1:], **kwargs)
+    given = next(iter(first), kwargs.get("device"))
+    if not is_cuda(given):
+        return result
+    # The very object is handed on, since that shows whether it came from a tensor.
+    return given if function is torch.device else (given, *result[1:])
 
 
 @contextmanager
