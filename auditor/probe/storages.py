@@ -70,7 +70,8 @@ class StorageLedger:
         """Sizes are read now, because FSDP frees a storage by resizing it."""
         for reference, origin in self._entries.copy().values():
             storage = reference()
-            if storage is not None and storage.nbytes():
+            # In older releases the object outlives its data while torch has a weak reference of its own to it.
+            if storage is not None and not storage._expired(storage._cdata) and storage.nbytes():
                 yield origin, storage.nbytes()
 
     def _extends(self, at: Line, inputs: Any) -> bool:

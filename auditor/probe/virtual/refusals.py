@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..patching import wrap
+from ..patching import edit_arguments, wrap
 from .driver import Driver
 
 _GRAPHS = "CUDA graphs record a real GPU's work"
@@ -52,6 +52,17 @@ def install(driver: Driver) -> None:
             wrap(owner, last, refuse)
     driver.probe.imports.after("torch.utils.cpp_extension", lambda module: _refuse_cuda_sources(driver, module))
     driver.probe.imports.after("triton.runtime.jit", lambda jit: wrap(jit.JITFunction, "run", partial(_triton, driver)))
+    driver.probe.imports.after("triton.runtime.autotuner", _spare_the_driver)
+
+
+def _spare_the_driver(autotuner: Any) -> None:
+    """Triton 3.2 asks the driver for a timer as soon as a kernel is defined, which libraries do on import."""
+
+    def give_timer(arguments: dict[str, Any]) -> None:
+        if arguments.get("do_bench", False) is None:
+            arguments["do_bench"] = lambda *args, **kwargs: 0.0
+
+    edit_arguments(autotuner.Autotuner, "__init__", give_timer)
 
 
 def _refuse(driver: Driver, call: str, why: str, /, *args: Any, **kwargs: Any) -> None:
