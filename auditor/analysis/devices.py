@@ -1,9 +1,10 @@
 """Where a device value points, seen from one rank."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Literal
 
-from auditor.analysis.conditions import NEVER, Condition
+from auditor.analysis.conditions import NEVER, Condition, any_of
 from auditor.analysis.values import Const, DefaultIndex, Device, Rank, Text, Unknown, Value, options
 from auditor.frameworks.ranks import rank_scope
 
@@ -17,6 +18,20 @@ def placements(device: Value) -> defaultdict[Placement, Condition]:
     for when, option in options(device):
         found[_placement(option)] |= when
     return found
+
+
+def indexed_by_global_rank(device: Value) -> Condition:
+    return any_of(when for when, index in _indices(device) if index == Rank("global"))
+
+
+def fixed_indices(device: Value, when: Condition) -> set[object]:
+    return {index.value for its, index in _indices(device) if isinstance(index, Const) and its & when}
+
+
+def _indices(device: Value) -> Iterator[tuple[Condition, Value]]:
+    for when, option in options(device):
+        if isinstance(option, Device) and option.kind == "cuda" and option.index:
+            yield from ((when & its, index) for its, index in options(option.index))
 
 
 def _placement(device: Value) -> Placement:

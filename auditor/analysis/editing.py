@@ -6,7 +6,7 @@ from auditor.analysis.call_text import ArgumentText, Point, arguments_of, text_o
 from auditor.analysis.events import Site
 from auditor.model.finding import Edit, Location, Patch
 from auditor.sources.python import ir
-from auditor.sources.python.walking import walk
+from auditor.sources.python.walking import last_name, walk
 
 Edits = list[Edit] | None
 
@@ -123,6 +123,28 @@ class Editor:
         if not statement or not self._starts_line(statement.span[:2]) or not self._ends_line(statement.span[2:]):
             return None
         return [self._new_line_after(statement.span[2], self._indent(statement.span[0]), code)]
+
+    def before_inner_loop(self, template: str) -> Edits:
+        """Before the `for` that reads this, directly inside a `for` over a range. Fills in `items` and `counter`."""
+        for outer in walk(self._module.body):
+            match outer:
+                case ir.For(target=ir.Name() as counter, iterable=ir.Call(callee=ir.Name(name="range"))):
+                    for inner in outer.body:
+                        start = inner.span[:2]
+                        if (items := self._items_read_by(inner)) and self._starts_line(start):
+                            code = template.format(items=text_of(items.span, self._lines), counter=counter.name)
+                            return [self._edit(start, start, f"{code}\n{self._indent(start[0])}")]
+        return None
+
+    def _items_read_by(self, loop: ir.Node) -> ir.Expr | None:
+        if not isinstance(loop, ir.For) or self._node.span not in (
+            each.span for each in (loop, *walk([loop.iterable]))
+        ):
+            return None
+        items = loop.iterable
+        while isinstance(items, ir.Call) and items.arguments and last_name(items.callee) in ("enumerate", "tqdm"):
+            items = items.arguments[0].value
+        return items if _is_dotted(items) else None
 
     def module_name(self, module: str) -> tuple[str, Edits]:
         """What the file calls a top-level module, and the import to add if it has none above this place."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from auditor.analysis.conditions import Condition
-from auditor.analysis.values import Container, Unknown, Value
+from auditor.analysis.values import Container, Instance, Unknown, Value
 from auditor.model.finding import Location
 from auditor.model.job import Launcher
 from auditor.sources.python import ir
@@ -124,6 +124,7 @@ class MultiProcess(Event):
     # It starts no ranks or group itself, so it counts only on the paths where something else does, if anything does.
     circumstantial: bool = False
     sets_local_rank: bool = False
+    several_nodes: bool = False
 
     @property
     def firm(self) -> bool:
@@ -138,12 +139,23 @@ class GroupStarted(Event):
 
 
 @dataclass(eq=False)
+class CollectiveCalled(Event):
+    """A call that every rank of the default group must make."""
+
+    what: str
+    # Calls pair up only if these are equal.
+    operation: str
+
+
+@dataclass(eq=False)
 class DeviceSelected(Event):
     by: str
     # The process sees one GPU only, so every thread and every saved index lands on it.
     isolates: bool = False
     # It lasts for one `with` block.
     temporary: bool = False
+    # What the script itself selected.
+    device: Value | None = None
 
 
 @dataclass(eq=False)
@@ -234,6 +246,22 @@ class Forward(Event):
     enabled: CheckpointingEnabled
     in_eval_mode: Condition
     output: Unknown
+
+
+@dataclass(eq=False)
+class LoaderPassed(Event):
+    """The project's own code began a pass over a `DataLoader`."""
+
+    # Its `DistributedSampler`, if that shuffles, and whether that is inside a batch sampler.
+    shuffled_by: Instance | None
+    batched: bool
+    with_gradients: bool
+
+
+@dataclass(eq=False)
+class EpochSet(Event):
+    # None for an object of unknown class.
+    sampler: Instance | None
 
 
 @dataclass(eq=False)

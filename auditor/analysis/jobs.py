@@ -65,7 +65,14 @@ def analyse_job(
             moment, reason = moment._replace(guard=LAUNCHED), "starts the script as several ranks"
             m.emit(
                 MultiProcess(
-                    moment, reason, "firm", launch.launcher, launch.processes, circumstantial=True, sets_local_rank=True
+                    moment,
+                    reason,
+                    "firm",
+                    launch.launcher,
+                    launch.processes,
+                    circumstantial=True,
+                    sets_local_rank=True,
+                    several_nodes=launch.several_nodes,
                 )
             )
     modules.set_name(m.main, "__main__")

@@ -65,6 +65,12 @@ class Scenario:
         return self.strength == "bare"
 
     @property
+    def is_unavoidable(self) -> bool:
+        """It needs no flag beyond those that distribute the job, and no luck in a test that the scan cannot know."""
+        surely = ~(self.evidence.guard & ~self.when).possibly() & self.when
+        return bool(surely) and set(surely.clauses()) <= set(self.evidence.guard.clauses())
+
+    @property
     def link(self) -> Link:
         return Link(self.evidence, self.evidence.reason)
 
@@ -129,13 +135,26 @@ class Timeline:
 
     def owns_a_gpu(self, event: Event) -> Condition:
         """When the event's process works on one GPU of its own, among others that it can see."""
-        selections = self.selections(event)
-        selected = any_of(selection.guard for selection in selections)
+        selected = any_of(selection.guard for selection in self.selections(event))
         placed = any_of(
             use.guard & placements(use.device)["own"] for use in self.of(CudaUsed) if self.share_a_process(event, use)
         )
-        isolated = any_of(selection.guard for selection in selections if selection.isolates)
-        return ALWAYS if self.library else (selected | placed | self.selection_hidden) & ~isolated
+        return ALWAYS if self.library else (selected | placed | self.selection_hidden) & ~self.sees_one_gpu(event)
+
+    @cached_property
+    def devices_named(self) -> list[tuple[Event, Value]]:
+        """Each selection and each use that is sure to open a context, in order, with the device that it names."""
+        selected = [(event, event.device) for event in self.of(DeviceSelected) if event.device]
+        used = [(use, use.device) for use in self.of(CudaUsed) if use.effect == "context" and not use.only]
+        named: list[tuple[Event, Value]] = [*selected, *used]
+        return sorted(named, key=lambda pair: pair[0].moment.order)
+
+    def sees_one_gpu(self, event: Event) -> Condition:
+        return any_of(selection.guard for selection in self.selections(event) if selection.isolates)
+
+    @cached_property
+    def when_several_ranks(self) -> Condition:
+        return any_of(guard for _, guard in self._evidence)
 
     def may_be_emptied_elsewhere(self, holder: str) -> bool:
         """Whether a function that the scan saw no call of would empty it. Only a framework could be calling it."""

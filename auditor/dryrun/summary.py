@@ -8,7 +8,7 @@ from auditor.dryrun.journals import Journal, Journals
 from auditor.model.collectives import CollectiveEntered
 from auditor.model.gpu_recording import RankIdentity
 from auditor.model.growth import total_growth
-from auditor.model.probe_events import Checkpointed, LineRan, MemoryMeasured, Sharded, Started
+from auditor.model.probe_events import Checkpointed, LineRan, MemoryMeasured, Sharded, Shuffled, Started
 from auditor.model.recording import LineRun, RankRecording, Recording
 from auditor.model.run import Process, Role, StepMemory
 
@@ -71,6 +71,7 @@ def _rank_recording(rank: int, journal: Journal) -> RankRecording:
         sharded=[event.model for event in wrapped if event.unit not in inner],
         checkpointed=checkpointed.models if checkpointed else [],
         collectives=[event.call for event in journal.all(CollectiveEntered)],
+        shuffles=[event.shuffle for event in journal.all(Shuffled)],
     )
 
 

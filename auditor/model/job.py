@@ -20,6 +20,7 @@ class Launch(Struct, frozen=True):
     processes: int | None = None
     # The command shows each process one GPU. It needs no launcher for that.
     one_gpu_each: bool = False
+    several_nodes: bool = False
 
 
 class Job(Struct, kw_only=True):

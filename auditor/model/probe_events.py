@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from auditor.model.collectives import CollectiveEvent
 from auditor.model.journal_event import JournalEvent
-from auditor.model.recording import CheckpointedModel, ShardedModel, Snapshot, SourceLine
+from auditor.model.recording import CheckpointedModel, ShardedModel, Shuffle, Snapshot, SourceLine
 from auditor.model.run import Backend
 
 FORMAT = 1
@@ -93,6 +93,10 @@ class Checkpointed(JournalEvent, tag="checkpointed"):
     models: list[CheckpointedModel]
 
 
+class Shuffled(JournalEvent, tag="shuffle"):
+    shuffle: Shuffle
+
+
 class StepEnded(JournalEvent, tag="step"):
     """Written after everything that was measured at this step."""
 
@@ -139,5 +143,5 @@ class Note(JournalEvent, tag="note"):
 
 Event = (
     Started | PackageLoaded | RankKnown | Spawning | LineRan | MemoryMeasured | Sharded | Checkpointed | StepEnded
-    | Reached | Shortened | Saved | Loaded | Failed | Note | CollectiveEvent
+    | Shuffled | Reached | Shortened | Saved | Loaded | Failed | Note | CollectiveEvent
 )  # fmt: skip

@@ -121,6 +121,16 @@ class CheckpointedModel(Struct, frozen=True, kw_only=True):
     recomputed: int
 
 
+class Shuffle(Struct, frozen=True, kw_only=True):
+    """The start of one pass over a `DistributedSampler`."""
+
+    # The project's frames, outermost first.
+    stack: tuple[SourceLine, ...]
+    # The sampler's seed plus its epoch, which is all that its order depends on.
+    seed: int
+    step: int
+
+
 class RankRecording(Struct, kw_only=True):
     rank: int
     pid: int
@@ -133,6 +143,7 @@ class RankRecording(Struct, kw_only=True):
     breaks: frozenset[int] = frozenset()
     # In the order of issue, sends and receives included.
     collectives: list[Collective] = []
+    shuffles: list[Shuffle] = []
 
     def steps_that_ran(self, path: str, line: int, end_line: int) -> set[int]:
         return {run.step for run in self.lines_run if run.path == path and line <= run.line <= end_line}

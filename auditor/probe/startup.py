@@ -19,6 +19,7 @@ from . import (
     lines,
     ranks,
     redirection,
+    samplers,
     sharding,
     snapshots,
     steps,
@@ -31,7 +32,7 @@ from .state import Probe
 
 PARTS = (
     trackers, cpu_only, virtual, crashes, ranks, device_count, steps, epochs, snapshots, collectives, sharding,
-    checkpointing, compiling, lines,
+    checkpointing, compiling, samplers, lines,
 )  # fmt: skip
 FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "deepspeed", "transformers", "accelerate", "peft")
 

@@ -2,7 +2,7 @@
 
 from auditor.analysis.choices import when_equal
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition, any_of
-from auditor.analysis.devices import depends_on_rank, placements
+from auditor.analysis.devices import depends_on_rank, fixed_indices, indexed_by_global_rank, placements
 from auditor.analysis.early_use import EarlyUse, early_uses, lands_on_gpu_zero, selects_on_some_path, unentered_scopes
 from auditor.analysis.editing import Editor, Edits, patch
 from auditor.analysis.events import (
@@ -15,6 +15,7 @@ from auditor.analysis.events import (
     Forward,
     GpusProbed,
     GroupStarted,
+    LoaderPassed,
     ModelLoaded,
     MultiProcess,
     Sharded,
@@ -24,6 +25,8 @@ from auditor.analysis.events import (
 )
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.growth import Accumulation, Chain, accumulations, chains, makers
+from auditor.analysis.lockstep import lone_collectives
+from auditor.analysis.shuffling import repeated_orders
 from auditor.analysis.structure import has_no_known_whole, is_part_of, repeated_blocks
 from auditor.analysis.timeline import Link, Scenario, Timeline, runs_on_import
 from auditor.analysis.values import NONE, Const, Value, options, words_in
@@ -87,6 +90,7 @@ __all__ = [
     "Judgement",
     "LineHistory",
     "Link",
+    "LoaderPassed",
     "Location",
     "ModelLoaded",
     "MultiProcess",
@@ -115,17 +119,21 @@ __all__ = [
     "chains",
     "depends_on_rank",
     "early_uses",
+    "fixed_indices",
     "format_bytes",
     "growing_holders",
     "has_no_known_whole",
     "holder_histories",
+    "indexed_by_global_rank",
     "is_part_of",
     "lands_on_gpu_zero",
+    "lone_collectives",
     "makers",
     "options",
     "patch",
     "placements",
     "repeated_blocks",
+    "repeated_orders",
     "runs_on_import",
     "selects_on_some_path",
     "settled",

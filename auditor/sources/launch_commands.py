@@ -52,6 +52,7 @@ class Command(NamedTuple):
     # What precedes the command on its line.
     lead: str
     one_gpu_each: bool = False
+    several_nodes: bool = False
 
 
 def commands_in(text: str) -> Iterator[Command]:
@@ -94,7 +95,8 @@ def _launcher_commands(text: str) -> Iterator[Command]:
             continue
         interpreter = _INTERPRETER.search(lead) if found[0].startswith("-m") else None
         start = found.start() - len(interpreter[0] if interpreter else "")
-        yield Command(launcher, script, is_module, _processes(launcher, options, lead), start, words[-1].end, lead)
+        processes, several_nodes = _processes(launcher, options, lead), _asks_for_nodes(options)
+        yield Command(launcher, script, is_module, processes, start, words[-1].end, lead, several_nodes=several_nodes)
 
 
 def _split(launcher: Launcher, words: list[Word]) -> tuple[dict[str, str], str | None]:
@@ -133,6 +135,12 @@ def _processes(launcher: Launcher, options: dict[str, str], lead: str) -> int | 
         per_node = _count(written) if written else _visible_devices(lead)
         nodes = _count(options.get("num_nodes") or ("" if options.keys() & {"hostfile", "H", UNKNOWN} else "1"))
     return per_node * nodes if per_node and nodes else None
+
+
+def _asks_for_nodes(options: dict[str, str]) -> bool:
+    """A count that comes from a variable is there to be raised."""
+    counts = [options[name] for name in ("nnodes", "nnode", "num_machines", "num_nodes") if name in options]
+    return any(count not in ("1", "1:1") for count in counts) if counts else bool(options.get("hostfile"))
 
 
 def _count(written: str) -> int | None:

@@ -41,7 +41,14 @@ def find_launches(project: Project, scripts: Iterable[Path]) -> dict[Path, list[
                 location = Location(project.relative(file), *_place(text, command.start), *_place(text, command.end))
                 shown = project.relative(script)
                 launches[script].append(
-                    Launch(command.launcher, shown, location, command.processes, command.one_gpu_each)
+                    Launch(
+                        command.launcher,
+                        shown,
+                        location,
+                        command.processes,
+                        command.one_gpu_each,
+                        command.several_nodes,
+                    )
                 )
     return {script: sorted(launches[absolute(script)], key=lambda launch: launch.location) for script in given}
 

@@ -74,7 +74,7 @@ def _on_default(stray: Context, gpu: GpuRecording) -> bool:
 
 def _within_reach(finding: Finding, stray: Context, gpu: GpuRecording) -> bool:
     """A map or a checkpoint can name any GPU. Work without an index lands on the default one."""
-    return finding.rule in ("device-map", "load-without-map-location") or _on_default(stray, gpu)
+    return finding.rule in ("device-map", "hardcoded-device", "load-without-map-location") or _on_default(stray, gpu)
 
 
 def _fits(finding: Finding, stray: Context, gpu: GpuRecording) -> bool:

@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from auditor.rule import CallSite, Collective, Hang, RankState, Related
+from auditor.rule import CallSite, Collective, Evidence, Hang, RankState, Related
 
 from ..device._strays import numbered, place_of
+
+
+def evidence_of(hang: Hang) -> list[Evidence]:
+    return [Evidence(f"Rank {each.rank} {doing(each, hang, with_places=True)}.", rank=each.rank) for each in hang.ranks]
 
 
 def called(call: Collective, hang: Hang) -> str:

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Evidence, Fault, Finding, Hang, Location, Recording, Rule
+from auditor.rule import Fault, Finding, Hang, Location, Recording, Rule
 
 from ..device._strays import numbered
-from ._waits import called, chain_of, doing, hidden_in
+from ._waits import called, chain_of, evidence_of, hidden_in
 
 
 def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
     hang = recording.hang
-    if hang is None or any(_explains(finding, hang) for finding in findings):
+    if hang is None or any(set(evidence_of(hang)) <= set(finding.evidence) for finding in findings):
         return
     stack = hang.call.site.stack
     yield Fault(
@@ -22,18 +22,8 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
         fix=_fix(hang),
         chain=chain_of(hang),
         subject=hang.call.name,
-        evidence=[
-            Evidence(f"Rank {state.rank} {doing(state, hang, with_places=True)}.", rank=state.rank)
-            for state in hang.ranks
-        ],
+        evidence=evidence_of(hang),
     )
-
-
-def _explains(finding: Finding, hang: Hang) -> bool:
-    lines = hang.call.site.stack
-    # A barrier may also open a stray context, which is another fault.
-    is_hang = finding.rule.startswith("rank-") and finding.verdict == "confirmed"
-    return is_hang and any(finding.covers(frame.path, frame.line) for frame in lines[-1:])
 
 
 def _is_one_call(hang: Hang) -> bool:

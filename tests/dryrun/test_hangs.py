@@ -110,7 +110,7 @@ def test_a_rank_that_exits_is_no_crash_of_the_one_that_waits(tmp_path):
     predicted = finding_at(script, "all_gather", rule="cuda-before-set-device")
     predicted.verdict = "confirmed"
     assert reported(recording, [predicted])
-    predicted.rule = "rank-guarded-collective"
+    predicted.evidence = finding.evidence
     assert not reported(recording, [predicted])
 
 

@@ -49,7 +49,7 @@ EPOCHS = """
     if os.path.exists("last.pt"):
         torch.load("last.pt")
     for epoch in range(2):
-        for batch in torch.utils.data.DataLoader(range(9)):
+        for batch in torch.utils.data.DataLoader(range(9), sampler=torch.utils.data.DistributedSampler(range(9), 1, 0)):
             optimizer.step()
         torch.save(epoch, "last.pt")
 """

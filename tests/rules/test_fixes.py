@@ -24,6 +24,7 @@ FIXABLE = [
     "cuda-before-set-device",
     "device-map",
     "load-without-map-location",
+    "missing-set-epoch",
     "retained-graph",
 ]
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 from auditor.analysis.choices import boolean, may_be_missing, narrow, or_else
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, RANK_ZERO
-from auditor.analysis.events import Backward, OptimizerStep
+from auditor.analysis.events import Backward, EpochSet, OptimizerStep
 from auditor.analysis.interpreter import calls, containers, methods, models, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda
@@ -102,6 +102,8 @@ def _call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> V
     if name in ("to", "cuda", "pin_memory"):
         cuda.move(m, name, arguments)
         return _moved(m, owner)
+    if name == "set_epoch":
+        m.emit(EpochSet(m.now(), None))
     if name == "backward":
         # An engine's or a scaler's `backward` takes the loss; a tensor's takes at most a gradient.
         takes_loss = arguments.positional and not is_tensor(owner)

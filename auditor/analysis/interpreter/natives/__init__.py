@@ -9,7 +9,7 @@ from auditor.analysis.values import Arguments, Value
 
 Native = Callable[[Machine, Arguments], Value]
 
-_FAMILIES = ("python", "iteration", "environment", "inputs", "cuda", "processes", "training", "stub_support")
+_FAMILIES = ("python", "iteration", "environment", "inputs", "cuda", "processes", "data", "training", "stub_support")
 _registry: dict[str, Native] = {}
 
 

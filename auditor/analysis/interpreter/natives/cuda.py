@@ -94,8 +94,10 @@ def move(m: Machine, method: str, arguments: Arguments) -> None:
         place(m, f"`.{method}()`", _or_current(target) if method == "cuda" else target)
 
 
-def select(m: Machine, by: str, *, isolates: bool = False, only: Condition = ALWAYS) -> None:
-    event = m.emit(DeviceSelected(m.now(only), by, isolates))
+def select(
+    m: Machine, by: str, *, isolates: bool = False, only: Condition = ALWAYS, device: Value | None = None
+) -> None:
+    event = m.emit(DeviceSelected(m.now(only), by, isolates, device=device))
     m.selected |= event.guard
     if isolates:
         m.isolated |= event.guard
@@ -106,8 +108,8 @@ def call_from_table(m: Machine, name: str, arguments: Arguments) -> Value:
     target = _or_current(arguments.get(0, "device")) if row.takes_device else CURRENT
     if row.selects_device:
         # Without an index it selects the device that is already current.
-        found = placements(as_device(m, target))
-        select(m, f"`{last}`", only=~found["current"] & ~found["stale"] & ~found["host"])
+        found = placements(device := as_device(m, target))
+        select(m, f"`{last}`", only=~found["current"] & ~found["stale"] & ~found["host"], device=device)
         return NONE
     if row.effect == "nothing":
         return Count("gpus") if last == "device_count" else Unknown()

@@ -4,7 +4,7 @@ from typing import Literal, cast
 
 from auditor.analysis.choices import boolean, choose
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, NEVER, Condition, any_of, certain
-from auditor.analysis.events import GroupStarted, MultiProcess, Strength
+from auditor.analysis.events import CollectiveCalled, GroupStarted, MultiProcess, Strength
 from auditor.analysis.interpreter import calls, containers, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda, native
@@ -96,6 +96,14 @@ def _is_nccl(m: Machine, backend: Value) -> Condition:
 @native("torch.distributed.is_initialized")
 def _is_initialized(m: Machine, arguments: Arguments) -> Value:
     return boolean(m.in_group | (m.unsure & LAUNCHED))
+
+
+@native("fx.collective")
+def _collective(m: Machine, arguments: Arguments) -> Value:
+    """(operation, what=the operation in backquotes)"""
+    operation = string_of(arguments.get(0)) or ""
+    m.emit(CollectiveCalled(m.now(), string_of(arguments.get(1)) or f"`{operation}`", operation))
+    return Unknown()
 
 
 @native("fx.uses_nccl")

@@ -1,0 +1,102 @@
+"""A `DistributedSampler` that shuffles every epoch alike."""
+
+from collections.abc import Iterator
+
+from auditor.rule import (
+    Evidence,
+    Fault,
+    Finding,
+    Judgement,
+    Link,
+    LoaderPassed,
+    Patch,
+    Recording,
+    Rule,
+    Timeline,
+    patch,
+    repeated_orders,
+)
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    for order in repeated_orders(timeline):
+        event, made_at = order.event, order.made_at
+        yield Fault(
+            at=event.at,
+            severity="note" if timeline.library else "warning",
+            confidence="low" if timeline.library else "high",
+            message="The `DistributedSampler` is never told the epoch, so every epoch has the same batches",
+            cost="Each rank sees the same samples in the same order throughout the run. Nothing fails, and the model "
+            "may end up worse.",
+            chain=timeline.chain(
+                Link(event, "shuffles by its seed and its epoch, which stays 0", at=made_at, first=True),
+                Link(event, "each epoch reads it again here", traced=True),
+            ),
+            conditions=timeline.conditions(event.guard, event),
+            patch=_set_epoch(timeline, event),
+        )
+
+
+def _set_epoch(timeline: Timeline, event: LoaderPassed) -> Patch | None:
+    """Only where every loader that gets here has such a sampler."""
+    if not all(other.shuffled_by and not other.batched for other in timeline.of(LoaderPassed) if other.at == event.at):
+        return None
+    edits = timeline.editor(event).before_inner_loop("{items}.sampler.set_epoch({counter})")
+    return patch("Tell the sampler the epoch", edits, safe=True)
+
+
+def confirm(finding: Finding, recording: Recording) -> Judgement:
+    evidence, repeats = [], False
+    for number, rank in sorted(recording.by_rank.items()):
+        passes = [each for each in rank.shuffles if any(finding.covers(at.path, at.line) for at in each.stack)]
+        # A loader with workers starts its sampler twice for one pass.
+        seeds = list({each.step: each.seed for each in passes}.values())
+        if len(seeds) > 1:
+            repeats |= len(set(seeds)) == 1
+            listed = ", ".join(map(str, seeds))
+            evidence.append(Evidence(f"Rank {number}: {len(seeds)} passes had the seeds {listed}.", rank=number))
+    if evidence:
+        return Judgement("confirmed" if repeats else "not-reproduced", evidence)
+    if recording.executed(finding.path, finding.line, finding.end_line):
+        return Judgement.not_exercised("This line ran, but no second pass over a shuffled sampler began there.")
+    return Judgement.not_exercised(
+        "This line did not run." if recording.completed else "The run ended before this line."
+    )
+
+
+RULE = Rule(
+    id="missing-set-epoch",
+    family="process",
+    summary="A `DistributedSampler` gives the same order in every epoch",
+    explanation="""
+        All ranks must shuffle alike to split the data without overlap, so the sampler draws its order from its seed and
+        its epoch. The epoch changes only through `set_epoch`.
+    """,
+    silent="""
+        `shuffle=False`; a single pass; evaluation; a sampler that is made anew in each epoch; a subclass; a loader that
+        Lightning, Fabric, Accelerate or a Trainer runs; a `set_epoch` anywhere that the scan cannot rule out.
+    """,
+    fix="Call `sampler.set_epoch(epoch)` before each pass over the loader.",
+    bad="""
+        sampler = torch.utils.data.DistributedSampler(range(100))
+        loader = torch.utils.data.DataLoader(range(100), sampler=sampler)
+        for epoch in range(10):
+            for batch in loader:
+                model(batch).backward()
+    """,
+    good="""
+        sampler = torch.utils.data.DistributedSampler(range(100))
+        loader = torch.utils.data.DataLoader(range(100), sampler=sampler)
+        for epoch in range(10):
+            sampler.set_epoch(epoch)
+            for batch in loader:
+                model(batch).backward()
+    """,
+    confirmation="A dry run confirms it when two passes that begin on this line are shuffled with the same seed.",
+    sources=(
+        "https://github.com/kan-bayashi/ParallelWaveGAN/issues/177",
+        "https://github.com/areal-project/AReaL/pull/632",
+    ),
+    check=check,
+    confirm=confirm,
+)
