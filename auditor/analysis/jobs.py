@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from auditor.analysis.conditions import ALWAYS, LAUNCHED, OutOfBudget, allow_work, any_of
+from auditor.analysis import configuring, launching
+from auditor.analysis.conditions import ALWAYS, OutOfBudget, allow_work, any_of
 from auditor.analysis.editing import Editor
-from auditor.analysis.events import DeviceSelected, MultiProcess, Site, Unresolved
+from auditor.analysis.events import MultiProcess, Site, Unresolved
 from auditor.analysis.interpreter import library, modules
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.summary import summarise
@@ -54,27 +55,9 @@ def analyse_job(
     project: Project, store: ModuleStore, script: Path, versions: Mapping[str, Resolved], launches: Sequence[Launch]
 ) -> Analysis:
     m = Machine(project, store, script, versions, library=False)
-    shared = [launch for launch in launches if not launch.one_gpu_each]
-    for launch in launches:
-        at = launch.location
-        moment = m.now()._replace(site=Site(at.path, ir.Opaque((at.line, at.column, at.end_line, at.end_column))))
-        if not shared:
-            m.emit(DeviceSelected(moment, "the launch command, which shows each process one GPU", isolates=True))
-            m.isolated = ALWAYS
-        elif launch.processes != 1 and not launch.one_gpu_each:
-            moment, reason = moment._replace(guard=LAUNCHED), "starts the script as several ranks"
-            m.emit(
-                MultiProcess(
-                    moment,
-                    reason,
-                    "firm",
-                    launch.launcher,
-                    launch.processes,
-                    circumstantial=True,
-                    sets_local_rank=True,
-                    several_nodes=launch.several_nodes,
-                )
-            )
+    m.launches = launches
+    shared = launching.begin(m)
+    _within_budget(m, lambda: configuring.begin(m))
     modules.set_name(m.main, "__main__")
     _within_budget(m, lambda: modules.run_module(m, m.main))
     return _conclude(m, shared)
@@ -138,6 +121,7 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
         may_have_selected=m.selection_hidden | m.unsure | unresolved,
         survives=ALWAYS if m.library or m.limits else m.path,
         uncalled=tuple(function.definition for key, function in m.functions.items() if key not in called),
+        launches=m.launches,
     )
     entered = {
         (function.scope.module.shown, *function.definition.span[:2])

@@ -1,7 +1,7 @@
 """One job's events, and the questions that rules ask about them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar, cast
@@ -26,6 +26,7 @@ from auditor.analysis.events import (
 from auditor.analysis.graphs import Graphs, ancestors
 from auditor.analysis.values import Value
 from auditor.model.finding import Location, Related
+from auditor.model.launch import Launch
 from auditor.sources.python import ir
 from auditor.sources.python.walking import may_empty
 from auditor.sources.versions import Resolved
@@ -93,6 +94,8 @@ class Timeline:
     survives: Condition = ALWAYS
     # The project's functions that were defined and never called.
     uncalled: tuple[ir.FunctionDef, ...] = ()
+    # Every command that starts the script.
+    launches: Sequence[Launch] = ()
 
     def of(self, kind: type[E]) -> list[E]:
         return cast(list[E], self._by_kind[kind])

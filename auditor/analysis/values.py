@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, work_done
 from auditor.model.finding import Location
+from auditor.model.launch import Launch
 from auditor.sources.python import ir
 
 if TYPE_CHECKING:
@@ -63,6 +64,8 @@ class Input:
 
     label: str
     default: Value | None = None
+    # For a value from a config file: what it is under a launch command, or under none.
+    under: Callable[[Launch | None], Value | None] | None = field(default=None, compare=False)
 
 
 Role = Literal["", "tensor", "output", "batch", "model", "parameter", "optimizer"]

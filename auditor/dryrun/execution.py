@@ -24,7 +24,7 @@ from auditor.dryrun.releases import find_releases
 from auditor.dryrun.resuming import second_pass
 from auditor.dryrun.running import RunningJob
 from auditor.dryrun.shortening import first_pass
-from auditor.dryrun.summary import Family, processes_of, rank_recordings
+from auditor.dryrun.summary import Family, processes_of, rank_recordings, sightings_of
 from auditor.dryrun.supervisor import Limits, Progress, Supervisor, catching_interrupts
 from auditor.dryrun.virtual import virtual_recording
 from auditor.model.errors import UsageError
@@ -108,6 +108,7 @@ def _attempt(
         gpu=gpus.finish(family.ranks, gpu_records) if gpus else virtual_recording(plan, family),
         hang=supervisor.hang,
         lacked_cuda=conclusion.lacked_cuda,
+        seen=sightings_of(family),
     )
     imported = {path for event in journals.all(MemoryMeasured) for path in event.project_files}
     recording.released_at = find_releases(recording, imported)

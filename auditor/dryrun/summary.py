@@ -2,13 +2,14 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from auditor.dryrun.host_memory import Member
 from auditor.dryrun.journals import Journal, Journals
 from auditor.model.collectives import CollectiveEntered
 from auditor.model.gpu_recording import RankIdentity
 from auditor.model.growth import total_growth
-from auditor.model.probe_events import Checkpointed, LineRan, MemoryMeasured, Sharded, Shuffled, Started
+from auditor.model.probe_events import Checkpointed, LineRan, MemoryMeasured, Seen, Sharded, Started
 from auditor.model.recording import LineRun, RankRecording, Recording
 from auditor.model.run import Process, Role, StepMemory
 
@@ -71,8 +72,16 @@ def _rank_recording(rank: int, journal: Journal) -> RankRecording:
         sharded=[event.model for event in wrapped if event.unit not in inner],
         checkpointed=checkpointed.models if checkpointed else [],
         collectives=[event.call for event in journal.all(CollectiveEntered)],
-        shuffles=[event.shuffle for event in journal.all(Shuffled)],
     )
+
+
+def sightings_of(family: Family) -> dict[str, list[dict[str, Any]]]:
+    by_topic: dict[str, list[dict[str, Any]]] = {}
+    for journal in family.journals:
+        origin = {"pid": journal.pid, "rank": family.rank_of(journal.pid), "role": family.role_of(journal.pid)}
+        for event in journal.all(Seen):
+            by_topic.setdefault(event.topic, []).append(event.fields | origin)
+    return by_topic
 
 
 def processes_of(family: Family, recording: Recording) -> Iterator[Process]:

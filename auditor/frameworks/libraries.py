@@ -7,18 +7,28 @@ STUB_FOLDER = Path(__file__).parent / "stubs"
 
 # The stub programs that describe each package. The first definition that matches a name is used.
 STUBS: dict[str, tuple[str, ...]] = {
-    "torch": ("torch_distributed", "torch_nn", "torch", "concurrency"),
-    "apex": ("torch_distributed", "torch"),
-    "fairscale": ("torch_distributed",),
-    **dict.fromkeys(("lightning", "pytorch_lightning", "lightning_fabric"), ("lightning", "fabric")),
-    **dict.fromkeys(("transformers", "trl", "peft"), ("transformers",)),
+    "torch": (
+        "torch_distributed", "torch_wrappers", "torch_nn", "torch", "torch_data", "optimizers", "writers",
+        "concurrency",
+    ),
+    "apex": ("torch_wrappers", "torch"),
+    "fairscale": ("torch_wrappers",),
+    **dict.fromkeys(
+        ("lightning", "pytorch_lightning", "lightning_fabric"),
+        ("lightning", "lightning_strategies", "lightning_cli", "fabric"),
+    ),
+    **dict.fromkeys(("transformers", "trl", "peft"), ("training_arguments", "transformers", "pretrained")),
     "accelerate": ("accelerate",),
-    "deepspeed": ("deepspeed",),
+    "deepspeed": ("deepspeed", "optimizers"),
+    "torchmetrics": ("torchmetrics",),
+    **dict.fromkeys(("hydra", "omegaconf"), ("hydra",)),
+    **dict.fromkeys(("datasets", "vllm"), ("datasets",)),
+    **dict.fromkeys(("shutil", "numpy", "safetensors", "wandb", "mlflow", "tensorboardX"), ("writers",)),
     **dict.fromkeys(("threading", "concurrent", "multiprocessing", "_thread", "asyncio"), ("concurrency",)),
     **dict.fromkeys(("contextlib", "functools", "types"), ("standard",)),
     **dict.fromkeys(("argparse", "configargparse", "jsonargparse", "simple_parsing"), ("command_lines",)),
     **dict.fromkeys(("click", "fire", "tyro", "typer", "absl", "draccus", "pyrallis"), ("command_lines",)),
-}
+}  # fmt: skip
 
 # The name under which each framework's version is resolved and shown.
 FRAMEWORK_OF = {

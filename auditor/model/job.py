@@ -4,23 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from auditor.model.finding import Location, Related
+from auditor.model.finding import Related
+from auditor.model.launch import Launch, Launcher
 
-# `plain` starts no ranks; `lightning` and `spawn` start their own; the rest need that external launcher.
-Launcher = Literal["plain", "lightning", "spawn", "torchrun", "accelerate", "deepspeed", "fabric"]
-
-
-class Launch(Struct, frozen=True):
-    """A command in the project that starts a script under a multi-process launcher."""
-
-    launcher: Launcher
-    script: str
-    location: Location
-    # None when the command leaves the count open, or takes it from a variable.
-    processes: int | None = None
-    # The command shows each process one GPU. It needs no launcher for that.
-    one_gpu_each: bool = False
-    several_nodes: bool = False
+__all__ = ["Job", "Launch", "Launcher"]
 
 
 class Job(Struct, kw_only=True):

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from auditor.model.collectives import CollectiveEvent
 from auditor.model.journal_event import JournalEvent
-from auditor.model.recording import CheckpointedModel, ShardedModel, Shuffle, Snapshot, SourceLine
+from auditor.model.recording import CheckpointedModel, ShardedModel, Snapshot, SourceLine
 from auditor.model.run import Backend
 
 FORMAT = 1
@@ -93,8 +93,11 @@ class Checkpointed(JournalEvent, tag="checkpointed"):
     models: list[CheckpointedModel]
 
 
-class Shuffled(JournalEvent, tag="shuffle"):
-    shuffle: Shuffle
+class Seen(JournalEvent, tag="seen"):
+    """A watcher's report, for the `Sighting` class that is named `topic`."""
+
+    topic: str
+    fields: dict[str, Any]
 
 
 class StepEnded(JournalEvent, tag="step"):
@@ -143,5 +146,5 @@ class Note(JournalEvent, tag="note"):
 
 Event = (
     Started | PackageLoaded | RankKnown | Spawning | LineRan | MemoryMeasured | Sharded | Checkpointed | StepEnded
-    | Shuffled | Reached | Shortened | Saved | Loaded | Failed | Note | CollectiveEvent
+    | Seen | Reached | Shortened | Saved | Loaded | Failed | Note | CollectiveEvent
 )  # fmt: skip

@@ -2,15 +2,15 @@
 
 import linecache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from auditor.model.collectives import Collective, Hang
-from auditor.model.finding import Location
+from auditor.model.finding import Finding, Location
 from auditor.model.gpu_recording import GpuRecording
-from auditor.model.run import Backend, Outcome
+from auditor.model.run import Backend, Outcome, Role
 
 
 class SourceLine(Struct, frozen=True, order=True):
@@ -121,14 +121,23 @@ class CheckpointedModel(Struct, frozen=True, kw_only=True):
     recomputed: int
 
 
-class Shuffle(Struct, frozen=True, kw_only=True):
-    """The start of one pass over a `DistributedSampler`."""
+class Sighting(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What one of the probe's watchers saw. A rule subclasses it, with the watcher's topic as the name."""
 
     # The project's frames, outermost first.
     stack: tuple[SourceLine, ...]
-    # The sampler's seed plus its epoch, which is all that its order depends on.
-    seed: int
+    # The optimizer steps that had ended.
     step: int
+    pid: int
+    # None in a launcher. A worker has the rank that it works for.
+    rank: int | None
+    role: Role
+
+    def is_under(self, finding: Finding) -> bool:
+        return any(finding.covers(at.path, at.line) for at in self.stack)
+
+
+S = TypeVar("S", bound=Sighting)
 
 
 class RankRecording(Struct, kw_only=True):
@@ -143,7 +152,6 @@ class RankRecording(Struct, kw_only=True):
     breaks: frozenset[int] = frozenset()
     # In the order of issue, sends and receives included.
     collectives: list[Collective] = []
-    shuffles: list[Shuffle] = []
 
     def steps_that_ran(self, path: str, line: int, end_line: int) -> set[int]:
         return {run.step for run in self.lines_run if run.path == path and line <= run.line <= end_line}
@@ -161,6 +169,8 @@ class Recording(Struct, kw_only=True):
     hang: Hang | None = None
     # The job ended for want of CUDA, on the cpu backend.
     lacked_cuda: bool = False
+    # The fields of each sighting, by topic.
+    seen: dict[str, list[dict[str, Any]]] = {}
 
     @property
     def completed(self) -> bool:
@@ -169,6 +179,10 @@ class Recording(Struct, kw_only=True):
     @property
     def ranks(self) -> list[int]:
         return sorted(self.by_rank)
+
+    def sightings(self, kind: type[S]) -> list[S]:
+        """From every process. Those of one process are in order."""
+        return [msgspec.convert(fields, kind) for fields in self.seen.get(kind.__name__, ())]
 
     def locate(self, path: str, line: int) -> Location:
         """A run gives no columns, so the location covers the line's text."""

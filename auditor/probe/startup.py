@@ -19,12 +19,12 @@ from . import (
     lines,
     ranks,
     redirection,
-    samplers,
     sharding,
     snapshots,
     steps,
     trackers,
     virtual,
+    watchers,
 )
 from .journal import FORMAT
 from .orders import Orders
@@ -32,7 +32,7 @@ from .state import Probe
 
 PARTS = (
     trackers, cpu_only, virtual, crashes, ranks, device_count, steps, epochs, snapshots, collectives, sharding,
-    checkpointing, compiling, samplers, lines,
+    checkpointing, compiling, watchers, lines,
 )  # fmt: skip
 FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "deepspeed", "transformers", "accelerate", "peft")
 

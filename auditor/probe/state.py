@@ -22,3 +22,8 @@ class Probe:
         self.step = 0
         # What to do as each of them ends, under a phrase that completes "could not".
         self.after_step: dict[str, Callable[[], None]] = {}
+
+    def saw(self, topic: str, stack: object = None, **fields: object) -> None:
+        """For the `Sighting` class of that name. `stack` is an earlier `project_stack()`, else the present one."""
+        at = self.files.project_stack() if stack is None else stack
+        self.journal.write("seen", topic=topic, fields={"stack": at, "step": self.step, **fields})

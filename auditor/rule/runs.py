@@ -12,7 +12,15 @@ from auditor.model.growth import (
     since_last_break,
     unheld_lines,
 )
-from auditor.model.recording import CheckpointedModel, Holder, RankRecording, Recording, ShardedModel, SourceLine
+from auditor.model.recording import (
+    CheckpointedModel,
+    Holder,
+    RankRecording,
+    Recording,
+    ShardedModel,
+    Sighting,
+    SourceLine,
+)
 
 __all__ = [
     "FEWEST_STEPS",
@@ -27,6 +35,7 @@ __all__ = [
     "RankState",
     "Recording",
     "ShardedModel",
+    "Sighting",
     "SourceLine",
     "growing_holders",
     "growing_lines",

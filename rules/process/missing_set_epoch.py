@@ -12,6 +12,7 @@ from auditor.rule import (
     Patch,
     Recording,
     Rule,
+    Sighting,
     Timeline,
     patch,
     repeated_orders,
@@ -45,10 +46,17 @@ def _set_epoch(timeline: Timeline, event: LoaderPassed) -> Patch | None:
     return patch("Tell the sampler the epoch", edits, safe=True)
 
 
+class Shuffle(Sighting, frozen=True):
+    """The start of one pass over a `DistributedSampler`."""
+
+    # The sampler's seed plus its epoch, which is all that its order depends on.
+    seed: int
+
+
 def confirm(finding: Finding, recording: Recording) -> Judgement:
     evidence, repeats = [], False
-    for number, rank in sorted(recording.by_rank.items()):
-        passes = [each for each in rank.shuffles if any(finding.covers(at.path, at.line) for at in each.stack)]
+    for number in recording.ranks:
+        passes = [each for each in recording.sightings(Shuffle) if each.rank == number and each.is_under(finding)]
         # A loader with workers starts its sampler twice for one pass.
         seeds = list({each.step: each.seed for each in passes}.values())
         if len(seeds) > 1:

@@ -10,13 +10,14 @@ import pytest
 from auditor.fixing.changeset import plan_changes
 from auditor.pipeline.fixing import fix
 from auditor.pipeline.scanning import scan
+from tests.rules.test_fixtures import files_of
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 CASES = [
     case
     for family in ("incidents", "rules")
     for case in sorted(FIXTURES.glob(f"{family}/*/*"))
-    if any("# expect:" in file.read_text() for file in ([case] if case.suffix == ".py" else case.rglob("*.py")))
+    if any("# expect:" in file.read_text() for file in files_of(case))
 ]
 FIXABLE = [
     "auto-select-gpus",
@@ -61,8 +62,9 @@ def test_every_fix_holds(case, tmp_path):
         changes = plan_changes(root, fixed)
         assert changes.fixed == fixed
         with changes.on_trial():
-            for content in changes.after.values():
-                ast.parse(content)
+            for name, content in changes.after.items():
+                if str(name).endswith(".py"):
+                    ast.parse(content)
             assert tally(findings_in(root)) <= tally(before) - tally(fixed)
 
     first = fix([root], root=root, unsafe=True)

@@ -1,4 +1,7 @@
-"""Every fixture gives exactly the findings that its `# expect: rule-id [severity]` comments name."""
+"""Every fixture gives exactly the findings that its `# expect: rule-id [severity]` comments name.
+
+For a line that cannot hold a comment, `expected.txt` has `path:line # expect: ...`.
+"""
 
 import re
 from pathlib import Path
@@ -19,11 +22,23 @@ CASES = [case for case in CASES if case.is_dir() or case.suffix == ".py"]
 
 def expected_in(root):
     return sorted(
-        (file.relative_to(root).as_posix(), number, rule, severity or "warning")
-        for file in root.rglob("*.py")
+        (*place_of(file.relative_to(root).as_posix(), number, line), rule, severity or "warning")
+        for file in files_of(root)
         for number, line in enumerate(file.read_text().splitlines(), 1)
         for rule, severity in EXPECTATION.findall(line)
     )
+
+
+def files_of(case):
+    files = case.rglob("*") if case.is_dir() else [case]
+    return [file for file in files if file.is_file() and file.suffix != ".pyc"]
+
+
+def place_of(name, number, line):
+    if name != "expected.txt":
+        return name, number
+    path, _, number = line.split()[0].partition(":")
+    return path, int(number)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.relative_to(FIXTURES).as_posix())
@@ -51,12 +66,13 @@ SCAN_RULES = [rule for rule in all_rules().values() if rule.check]
 @pytest.mark.parametrize("rule", SCAN_RULES, ids=lambda rule: rule.id)
 def test_each_rule_has_hits_and_look_alikes(rule):
     cases = [case for case in CASES if case.parent.name == rule.id]
-    texts = ["".join(file.read_text() for file in (case.rglob("*.py") if case.is_dir() else [case])) for case in cases]
+    texts = ["".join(file.read_text() for file in files_of(case)) for case in cases]
 
     assert any(f"expect: {rule.id}" in text for text in texts)
     assert any("expect:" not in text for text in texts)
 
 
+ADVISORY = ("dataparallel-imbalance", "dataset-copy-on-access")
 PRELUDE = """\
 import os, threading, torch
 import torch.distributed as dist
@@ -74,6 +90,13 @@ loader = torch.utils.data.DataLoader([])
 @pytest.mark.parametrize("rule", SCAN_RULES, ids=lambda rule: rule.id)
 def test_the_documented_examples_are_true(rule, tmp_path):
     def rules_raised(example):
+        root = tmp_path / str(len(list(tmp_path.iterdir())))
+        root.mkdir()
+        # An example that names its files is a whole project.
+        if files := re.split(r"^# file: (\S+)\n", example, flags=re.M)[1:]:
+            for name, text in zip(files[::2], files[1::2], strict=True):
+                (root / name).write_text(text.rstrip() + "\n")
+            return [(finding.rule, finding.severity) for finding in scan([root], root=root).findings]
         if rule.id == "import-time-cuda":
             start = "torch.cuda.set_device(int(os.environ['LOCAL_RANK']))\ndist.init_process_group('nccl')"
             source = f"{PRELUDE}{example}\n{start}\n"
@@ -81,10 +104,11 @@ def test_the_documented_examples_are_true(rule, tmp_path):
             imports = "from transformers import Trainer, TrainingArguments\n" if "TrainingArguments" in example else ""
             indented = "".join(f"    {line}\n" for line in example.splitlines())
             source = f"{PRELUDE}{imports}if __name__ == '__main__':\n{indented}"
-        (tmp_path / "train.py").write_text(source)
-        return [(finding.rule, finding.severity) for finding in scan([tmp_path], root=tmp_path).findings]
+        (root / "train.py").write_text(source)
+        return [(finding.rule, finding.severity) for finding in scan([root], root=root).findings]
 
-    assert rules_raised(rule.text.bad) == [(rule.id, "warning")]
+    [(raised, severity)] = rules_raised(rule.text.bad)
+    assert (raised, severity == "note") == (rule.id, rule.id in ADVISORY)
     assert rules_raised(rule.text.good) == []
 
 

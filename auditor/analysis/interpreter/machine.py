@@ -6,11 +6,11 @@ runs, a write holds only under the path on which it was made, and a read drops w
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from auditor.analysis.choices import choose, narrow
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, OutOfBudget, allow_work
@@ -31,13 +31,14 @@ from auditor.analysis.values import (
     options,
 )
 from auditor.frameworks.cuda_calls import cuda_calls
-from auditor.model.job import Launcher
+from auditor.model.launch import Launch, Launcher
 from auditor.sources.project import Project
 from auditor.sources.python import ir
 from auditor.sources.python.store import ModuleStore
 from auditor.sources.versions import Resolved
 
 E = TypeVar("E", bound=Event)
+S = TypeVar("S")
 
 # Past the first limit no more of the project's functions are entered; past the second the job is abandoned.
 STATEMENT_BUDGET = 400_000
@@ -140,6 +141,15 @@ class Machine:
         self.unreadable: dict[str, str] = {}
         self.limits: dict[str, None] = {}
         self.statements = 0
+        # Every command that starts the script.
+        self.launches: Sequence[Launch] = ()
+        self._states: dict[type, object] = {}
+
+    def state(self, kind: type[S]) -> S:
+        """The job's one object of this class, in which a family of natives keeps what it must remember."""
+        if kind not in self._states:
+            self._states[kind] = kind()
+        return cast(S, self._states[kind])
 
     def refill_budget(self) -> None:
         self.statements = 0

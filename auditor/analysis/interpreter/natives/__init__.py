@@ -1,6 +1,7 @@
 """Functions that the interpreter carries out itself: builtins, the core of torch, and the `fx` effects of stubs."""
 
 import importlib
+import pkgutil
 from collections.abc import Callable
 from functools import cache
 
@@ -9,7 +10,6 @@ from auditor.analysis.values import Arguments, Value
 
 Native = Callable[[Machine, Arguments], Value]
 
-_FAMILIES = ("python", "iteration", "environment", "inputs", "cuda", "processes", "data", "training", "stub_support")
 _registry: dict[str, Native] = {}
 
 
@@ -28,5 +28,5 @@ def find(name: str) -> Native | None:
 
 @cache
 def _import_families() -> None:
-    for family in _FAMILIES:
-        importlib.import_module(f"{__name__}.{family}")
+    for family in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{family.name}")

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from .patching import wrap
-from .state import Probe
+from ..patching import wrap
+from ..state import Probe
 
 _MOST_PASSES = 8
 
@@ -19,8 +19,7 @@ def install(probe: Probe) -> None:
         passes[id(sampler)] += 1
         with probe.journal.attempt("read a sampler's seed"):
             if sampler.shuffle and passes[id(sampler)] <= _MOST_PASSES:
-                seed, stack = int(sampler.seed + sampler.epoch), probe.files.project_stack()
-                probe.journal.write("shuffle", shuffle={"stack": stack, "seed": seed, "step": probe.step})
+                probe.saw("Shuffle", seed=int(sampler.seed + sampler.epoch))
         return start(sampler)
 
     probe.imports.after(
