@@ -1,0 +1,97 @@
+"""Reads JSON, strictly or as Hjson, which is what DeepSpeed opens a file with.
+
+The real parser judges the text and reads each token. Only the positions are added here.
+"""
+
+import json
+import re
+from bisect import bisect_right
+
+import hjson
+from hjson import decoder
+
+from auditor.model.finding import Location
+from auditor.sources.configs.tree import MAX_DEPTH, Entry, Malformed, Mapping, Node, Scalar, Sequence
+
+_STRICT = json.JSONDecoder()
+_LENIENT = hjson.HjsonDecoder()
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+
+
+def parse_json(text: str, name: str, *, lenient: bool = False) -> Node | Malformed:
+    """`name` is the path that locations carry."""
+    if lenient:
+        text = text.removeprefix("\ufeff")
+    walker = _Walker(text, name, lenient)
+    try:
+        (hjson if lenient else json).loads(text)
+        return walker.document()
+    except (json.JSONDecodeError, hjson.HjsonDecodeError) as error:
+        reason = error.msg.replace(" %r", "").removesuffix(" at").removesuffix(" starting")
+        return Malformed(reason[0].lower() + reason[1:], walker.character(error.pos))
+    except RecursionError:
+        return Malformed(_TOO_DEEP, walker.character(0), refused=True)
+    except IndexError:
+        return Malformed("it ends in the middle of a comment or a string", walker.character(len(text)))
+    except (ValueError, OverflowError):
+        return Malformed("a number in it is too large", walker.character(0))
+
+
+class _Walker:
+    """Goes through a text that is known to be valid."""
+
+    def __init__(self, text: str, name: str, lenient: bool) -> None:
+        self.text, self.name, self.lenient = text, name, lenient
+        self.line_starts = [0, *(found.end() for found in re.finditer("\n", text))]
+
+    def span(self, start: int, end: int) -> Location:
+        return Location(self.name, *self._position(start), *self._position(end))
+
+    def character(self, offset: int) -> Location:
+        line, column = self._position(min(offset, max(len(self.text.rstrip()) - 1, 0)))
+        return Location(self.name, line, column, line, column + 1)
+
+    def _position(self, offset: int) -> tuple[int, int]:
+        line = bisect_right(self.line_starts, offset)
+        return line, offset - self.line_starts[line - 1] + 1
+
+    def _skip(self, offset: int, punctuation: str = "") -> int:
+        found, offset = decoder.getNext(self.text, offset)
+        return self._skip(offset + 1) if found and found == punctuation else offset
+
+    def document(self) -> Node:
+        start = self._skip(0)
+        if self.lenient and not self.text.startswith(("{", "["), start) and isinstance(hjson.loads(self.text), dict):
+            return self._mapping(start, start, 0)[0]  # Hjson needs no outer braces
+        return self._value(start, 0)[0]
+
+    def _value(self, start: int, depth: int) -> tuple[Node, int]:
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        if self.text[start] == "{":
+            return self._mapping(start, start + 1, depth)
+        if self.text[start] == "[":
+            return self._sequence(start, depth)
+        value, end = _LENIENT.scan_once(self.text, start) if self.lenient else _STRICT.raw_decode(self.text, start)
+        return Scalar(value, self.span(start, start + len(self.text[start:end].rstrip()))), end
+
+    def _mapping(self, start: int, offset: int, depth: int) -> tuple[Node, int]:
+        entries = []
+        offset = self._skip(offset)
+        while offset < len(self.text) and self.text[offset] != "}":
+            name, end = decoder.scanKeyName(self.text, offset)
+            key = Scalar(name, self.span(offset, offset + len(self.text[offset:end].rstrip())))
+            value, end = self._value(self._skip(end, ":"), depth + 1)
+            entries.append(Entry(key, value))
+            offset = self._skip(end, ",")
+        end = min(offset + 1, len(self.text))
+        return Mapping(tuple(entries), self.span(start, end)), end
+
+    def _sequence(self, start: int, depth: int) -> tuple[Node, int]:
+        items = []
+        offset = self._skip(start + 1)
+        while self.text[offset] != "]":
+            item, end = self._value(offset, depth + 1)
+            items.append(item)
+            offset = self._skip(end, ",")
+        return Sequence(tuple(items), self.span(start, offset + 1)), offset + 1

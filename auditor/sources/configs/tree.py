@@ -1,0 +1,92 @@
+"""A config file as a tree in which every key and value knows its place."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from auditor.model.finding import Location
+
+Plain: TypeAlias = bool | int | float | str | None
+Node: TypeAlias = "Scalar | Sequence | Mapping"
+
+# Real configs nest less than a dozen levels, and everything that walks a tree recurses.
+MAX_DEPTH = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    value: Plain
+    at: Location
+    # A YAML tag that is not one of the standard's: `!include`.
+    tag: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sequence:
+    items: tuple[Node, ...]
+    at: Location
+    tag: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    key: Scalar
+    value: Node
+    # Brought in by YAML's `<<`, and so written in another mapping.
+    merged: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Mapping:
+    # As written, repeated keys included.
+    entries: tuple[Entry, ...]
+    at: Location
+    tag: str | None = None
+
+    def effective(self) -> dict[Plain, Entry]:
+        """The entries that a parser keeps: the last of each key."""
+        return {entry.key.value: entry for entry in self.entries}
+
+    def entry(self, *keys: Plain) -> Entry | None:
+        """The entry that these keys lead to, each one level down."""
+        found = self.effective().get(keys[0])
+        if found is None or len(keys) == 1:
+            return found
+        return found.value.entry(*keys[1:]) if isinstance(found.value, Mapping) else None
+
+    def get(self, *keys: Plain) -> "Node | None":
+        found = self.entry(*keys)
+        return found.value if found else None
+
+    def scalar(self, *keys: Plain) -> Plain:
+        """None also where there is no such key, or it holds no scalar."""
+        found = self.get(*keys)
+        return found.value if isinstance(found, Scalar) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Malformed:
+    """Why a text gives no tree."""
+
+    reason: str
+    at: Location
+    # The text may be valid, but is more than we are willing to expand.
+    refused: bool = False
+
+
+def plain(node: Node) -> object:
+    """The dicts, lists and scalars that a parser would return."""
+    if isinstance(node, Mapping):
+        return {key: plain(entry.value) for key, entry in node.effective().items()}
+    return [plain(item) for item in node.items] if isinstance(node, Sequence) else node.value
+
+
+def mappings(node: Node) -> Iterator[Mapping]:
+    """Every mapping in a tree, outermost first. One that has aliases comes once for each."""
+    if isinstance(node, Mapping):
+        yield node
+        for entry in node.entries:
+            yield from mappings(entry.value)
+    elif isinstance(node, Sequence):
+        for item in node.items:
+            yield from mappings(item)
