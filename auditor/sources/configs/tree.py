@@ -1,5 +1,7 @@
 """A config file as a tree in which every key and value knows its place."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -7,7 +9,6 @@ from typing import TypeAlias
 from auditor.model.finding import Location
 
 Plain: TypeAlias = bool | int | float | str | None
-Node: TypeAlias = "Scalar | Sequence | Mapping"
 
 # Real configs nest less than a dozen levels, and everything that walks a tree recurses.
 MAX_DEPTH = 64
@@ -54,7 +55,7 @@ class Mapping:
             return found
         return found.value.entry(*keys[1:]) if isinstance(found.value, Mapping) else None
 
-    def get(self, *keys: Plain) -> "Node | None":
+    def get(self, *keys: Plain) -> Node | None:
         found = self.entry(*keys)
         return found.value if found else None
 
@@ -62,6 +63,9 @@ class Mapping:
         """None also where there is no such key, or it holds no scalar."""
         found = self.get(*keys)
         return found.value if isinstance(found, Scalar) else None
+
+
+Node: TypeAlias = Scalar | Sequence | Mapping
 
 
 @dataclass(frozen=True, slots=True)
