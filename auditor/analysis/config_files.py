@@ -1,0 +1,50 @@
+"""Finds and reads the config files that a job names, and records that it did."""
+
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+
+from auditor.analysis.conditions import ALWAYS, Condition
+from auditor.analysis.events import Event
+from auditor.analysis.interpreter.machine import Machine
+from auditor.model.finding import Location
+from auditor.model.launch import Launch
+from auditor.sources.configs import Malformed, Node, Syntax, read_config
+from auditor.sources.files import Unreadable, absolute, is_file
+
+
+@dataclass(eq=False)
+class ConfigFileRead(Event):
+    # Relative to the root.
+    path: str
+    syntax: Syntax
+    # Who parses it, as a message names them: "DeepSpeed", "`json.load`". Empty if no job is known to.
+    reader: str
+    content: Node | Malformed
+    # Where its name is written.
+    named_at: Location | None = None
+
+
+def locate(m: Machine, name: str, launch: Launch | None = None) -> Path | None:
+    """The project's file that a path means, tried from each folder that the job may run in."""
+    if not name or "\0" in name:
+        return None
+    root, script = m.project.root, m.main.path
+    folders = [root / launch.folder] if launch and launch.folder is not None else []
+    folders += [(root / launch.location.path).parent] if launch else []
+    folders += [script.parent, root, *(folder for folder in script.parents if folder.is_relative_to(root))]
+    paths = (absolute(folder / posixpath.normpath(name)) for folder in folders)
+    return next((path for path in paths if path.is_relative_to(root) and is_file(path)), None)
+
+
+def load(
+    m: Machine, path: Path, syntax: Syntax, reader: str, named_at: Location | None = None, only: Condition = ALWAYS
+) -> Node | None:
+    """None if it does not parse, which `config-syntax` then reports, or cannot be read, which the audit says."""
+    name = m.project.relative(path)
+    content = read_config(path, name, syntax)
+    if isinstance(content, Unreadable) or (isinstance(content, Malformed) and content.refused):
+        m.limits[f"the config {name} was not read: {content.reason}"] = None
+        return None
+    m.emit(ConfigFileRead(m.now(only), name, syntax, reader, content, named_at))
+    return None if isinstance(content, Malformed) else content
