@@ -15,7 +15,7 @@ def has_main_guard(module: ir.Module) -> bool:
 
 
 def is_entry_point(path: Path, module: ir.Module) -> bool:
-    if has_main_guard(module) or path.name == "__main__.py":
+    if has_main_guard(module) or path.name == "__main__.py" or path.suffix == ".ipynb":
         return True
     return path.name not in _NEVER_JOBS and _does_work(module.body)
 

@@ -1,4 +1,4 @@
-"""Interprets one entry point, or the code of one file that no entry point reaches."""
+"""Interprets one entry point, or one file that no entry point reaches."""
 
 import gc
 import sys
@@ -18,6 +18,7 @@ from auditor.analysis.summary import summarise
 from auditor.analysis.timeline import Timeline
 from auditor.model.job import Job, Launch
 from auditor.sources.files import is_file
+from auditor.sources.kinds import kind_of
 from auditor.sources.project import Project
 from auditor.sources.python import ir
 from auditor.sources.python.store import ModuleStore
@@ -37,6 +38,8 @@ class Reach:
 
     files: set[str] = field(default_factory=set)
     functions: set[FunctionKey] = field(default_factory=set)
+    # The configs that were read, and the files that hold the job's launch commands.
+    others: set[str] = field(default_factory=set)
 
     def covers(self, shown: str, module: ir.Module) -> bool:
         definitions = (node for node in walk(module.body) if isinstance(node, ir.FunctionDef))
@@ -76,6 +79,16 @@ def analyse_library(
     for run in library.roots(m, lambda node: (m.main.shown, *node.span[:2]) in reached.functions):
         _within_budget(m, run)
     return _conclude(m, ())
+
+
+def analyse_alone(
+    project: Project, store: ModuleStore, file: Path, versions: Mapping[str, Resolved]
+) -> Analysis | None:
+    """A shell script or a config by itself. None if it has nothing to do with training."""
+    m = Machine(project, store, file, versions, library=False)
+    m.refill_budget()
+    read = launching.read_alone if kind_of(file) == "shell" else configuring.read_alone
+    return _conclude(m, ()) if read(m, file) or m.unreadable else None
 
 
 @contextmanager
@@ -129,7 +142,8 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
         if key in called
     }
     files = {m.main.shown, *(module.shown for module in ran)} - m.unreadable.keys()
-    return Analysis(timeline, summarise(m, timeline, launches), Reach(files, entered), m.unreadable)
+    others = {*m.other_files, *(launch.location.path for launch in m.launches)} - m.unreadable.keys()
+    return Analysis(timeline, summarise(m, timeline, launches), Reach(files, entered, others), m.unreadable)
 
 
 def _editor(m: Machine, site: Site) -> Editor:

@@ -8,7 +8,7 @@ import typer
 
 from auditor.model.errors import UsageError
 
-SOURCE_SUFFIXES = (".py", ".pyi", ".ipynb", ".sh")
+SOURCE_SUFFIXES = (".py", ".pyi", ".ipynb", ".sh", ".slurm", ".sbatch")
 
 
 def one_of(flag: str, choices: Iterable[str], help: str) -> typer.models.OptionInfo:

@@ -59,6 +59,14 @@ class Excerpt(Struct, frozen=True):
     lines: list[str]
 
 
+class Cell(Struct, frozen=True):
+    """A cell of code, by its place among all of a notebook's cells, and the lines of the file that hold it."""
+
+    number: int
+    first_line: int
+    last_line: int
+
+
 class Audit(Struct, kw_only=True):
     schema: int = SCHEMA
     version: str = __version__
@@ -82,6 +90,11 @@ class Audit(Struct, kw_only=True):
     gaps: list[str] = []
     rules: dict[str, RuleText] = {}
     excerpts: list[Excerpt] = []
+    # The cells of each notebook that the audit points into.
+    notebooks: dict[str, list[Cell]] = {}
+
+    def cell_at(self, path: str, line: int) -> Cell | None:
+        return next((cell for cell in self.notebooks.get(path, ()) if cell.first_line <= line <= cell.last_line), None)
 
     def exit_status(self, fail_on: Severity | Literal["never"] = "warning") -> int:
         if any(skipped.named for skipped in self.files.skipped):

@@ -74,6 +74,16 @@ class Patch(Struct, frozen=True):
     edits: tuple[Edit, ...]
 
 
+class CellLine(Struct, frozen=True):
+    """A line of a notebook as its reader counts: the cell among all cells, and the line in it, both from 1."""
+
+    number: int
+    line: int
+
+    def __str__(self) -> str:
+        return f"cell {self.number}, line {self.line}"
+
+
 class Finding(Struct, kw_only=True):
     rule: str
     severity: Severity
@@ -100,6 +110,8 @@ class Finding(Struct, kw_only=True):
     witnesses: list[Location] = []
     # Set when the right edit is certain.
     patch: Patch | None = None
+    # In a notebook, where `line` counts the lines of the `.ipynb` file.
+    cell: CellLine | None = None
 
     @property
     def location(self) -> Location:

@@ -7,9 +7,11 @@ from functools import cache
 from pathlib import Path
 
 from auditor.model.audit import Audit, Excerpt
-from auditor.model.finding import SEVERITY_ORDER, Edit, Finding, Location, Related
+from auditor.model.finding import SEVERITY_ORDER, CellLine, Edit, Finding, Location, Related
+from auditor.model.job import Job
 from auditor.pipeline.fingerprints import Sites
 from auditor.rule.registry import all_rules
+from auditor.sources import notebooks
 from auditor.sources.python.store import ModuleStore, default_cache_dir
 from auditor.sources.text import read_lines
 
@@ -42,7 +44,21 @@ def embed(audit: Audit, root: Path) -> Audit:
 
     audit.rules = {finding.rule: all_rules()[finding.rule].text for finding in audit.findings}
     audit.excerpts = _excerpts(audit.findings, lines_of)
+    _place_in_cells(audit, root)
     return audit
+
+
+def _place_in_cells(audit: Audit, root: Path) -> None:
+    places: list[Excerpt | Job | Related] = [*audit.excerpts, *audit.jobs, *audit.unused_suppressions]
+    paths = sorted({place.path for place in places if place.path.endswith(notebooks.SUFFIX)})
+    read = ((path, notebooks.read_notebook(root / path)) for path in paths)
+    audit.notebooks = {path: list(one.cells) for path, one in read if isinstance(one, notebooks.Notebook)}
+    for finding in audit.findings:
+        if cell := audit.cell_at(finding.path, finding.line):
+            finding.cell = CellLine(cell.number, finding.line - cell.first_line + 1)
+        # An edit is made for the code, and the file holds that as JSON.
+        if finding.patch and any(edit.path in audit.notebooks for edit in finding.patch.edits):
+            finding.patch = None
 
 
 def _excerpts(findings: list[Finding], lines_of: LinesOf) -> list[Excerpt]:

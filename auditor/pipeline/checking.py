@@ -12,7 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from auditor.analysis.jobs import Analysis, Reach, analyse_job, analyse_library, room_to_analyse
+from auditor.analysis.jobs import Analysis, Reach, analyse_alone, analyse_job, analyse_library, room_to_analyse
 from auditor.model.finding import Finding
 from auditor.model.job import Job, Launch
 from auditor.rule.definition import Rule
@@ -57,7 +57,16 @@ class Checker:
 
         return self._each(files, analyse)
 
-    def _each(self, paths: Sequence[Path], analyse: Callable[[Path], Analysis]) -> Iterator[Checked]:
+    def alone(self, files: Sequence[Path]) -> Iterator[Checked]:
+        """Shell scripts and configs. One that has nothing to do with training reaches no file."""
+
+        def analyse(file: Path) -> Analysis | None:
+            versions = resolve_versions(self.project.root, file, self.assume)
+            return analyse_alone(self.project, self.store, file, versions)
+
+        return self._each(files, analyse)
+
+    def _each(self, paths: Sequence[Path], analyse: Callable[[Path], Analysis | None]) -> Iterator[Checked]:
         """In the order of `paths`."""
         done = 0
         if self.workers > 1 and len(paths) >= FEWEST_TO_SHARE and "fork" in multiprocessing.get_all_start_methods():
@@ -69,10 +78,11 @@ class Checker:
                 pass  # what is left is done here
         yield from (self._check(path, analyse) for path in paths[done:])
 
-    def _check(self, path: Path, analyse: Callable[[Path], Analysis]) -> Checked:
+    def _check(self, path: Path, analyse: Callable[[Path], Analysis | None]) -> Checked:
         with room_to_analyse():
             try:
-                return self._run_rules(path, analyse(path))
+                analysis = analyse(path)
+                return self._run_rules(path, analysis) if analysis else Checked(path)
             except Exception as error:
                 return Checked(path, failure=f"internal error in the analysis: {_describe(error)}")
 

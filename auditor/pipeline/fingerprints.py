@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from auditor.model.finding import Finding
 from auditor.review.sightings import Sighting
 from auditor.sources.files import is_file
+from auditor.sources.kinds import kind_of
 from auditor.sources.python import ir
 from auditor.sources.python.outline import Outline, Site, digest
 from auditor.sources.python.store import ModuleStore
@@ -29,7 +30,7 @@ class Sites:
 
     def outline(self, path: str) -> Outline | None:
         if path not in self._outlines:
-            module = self._store.load(self._root / path) if path else None
+            module = self._store.load(self._root / path) if path and kind_of(Path(path)) in ("code", None) else None
             self._outlines[path] = Outline(module) if isinstance(module, ir.Module) else None
         return self._outlines[path]
 

@@ -8,8 +8,11 @@ from auditor.model.audit import Audit
 from auditor.model.finding import Finding, Related
 from auditor.pipeline.surveying import Survey
 from auditor.rule.registry import all_rules
+from auditor.sources.comments import suppressions_in
+from auditor.sources.kinds import kind_of
 from auditor.sources.python import ir
 from auditor.sources.python.store import ModuleStore, default_cache_dir
+from auditor.sources.text import read_lines
 
 
 def apply_suppressions(audit: Audit, root: Path, store: ModuleStore | None = None) -> None:
@@ -24,10 +27,13 @@ def apply_suppressions(audit: Audit, root: Path, store: ModuleStore | None = Non
 
 
 def _is_silenced(finding: Finding, root: Path, store: ModuleStore) -> bool:
-    module = store.load(root / finding.path) if finding.path else None
-    return isinstance(module, ir.Module) and any(
-        finding.rule in comment.rules and _covers(comment, finding) for comment in module.suppressions
-    )
+    comments = _comments_in(root / finding.path, store) if finding.path else []
+    return any(finding.rule in comment.rules and _covers(comment, finding) for comment in comments)
+
+
+def _comments_in(file: Path, store: ModuleStore) -> list[ir.Suppression]:
+    module = store.load(file) if kind_of(file) in ("code", None) else None
+    return module.suppressions if isinstance(module, ir.Module) else suppressions_in(read_lines(file))
 
 
 def _covers(comment: ir.Suppression, finding: Finding) -> bool:
@@ -39,9 +45,9 @@ def unused_suppressions(findings: Sequence[Finding], survey: Survey) -> list[Rel
     # A comment for a rule that a run can raise may be waiting for that run.
     decided = {rule.id for rule in survey.checker.rules if rule.check and not rule.observe}
     unused = []
-    for file, module in survey.modules.items():
+    for file in (*survey.modules, *survey.others):
         path = survey.checker.project.relative(file)
-        for comment in module.suppressions:
+        for comment in _comments_in(file, survey.checker.store):
             needed = {finding.rule for finding in findings if finding.path == path and _covers(comment, finding)}
             reasons = [] if comment.rules else ["This comment names no rule; write `# audit: ignore[rule-id]`."]
             for name in dict.fromkeys(comment.rules):

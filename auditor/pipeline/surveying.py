@@ -12,8 +12,10 @@ from auditor.analysis.jobs import Reach
 from auditor.model.audit import Audit, Files, Skipped
 from auditor.model.finding import CONFIDENCE_ORDER, SEVERITY_ORDER, Finding
 from auditor.pipeline.checking import Checked, Checker
-from auditor.sources.files import Unreadable
+from auditor.sources.files import Unreadable, read_bytes
+from auditor.sources.kinds import kind_of
 from auditor.sources.launches import find_launches
+from auditor.sources.mentions import scripts_started_by, scripts_that_may_use
 from auditor.sources.python import ir
 
 # Called with a stage's name, the items done and their total.
@@ -23,7 +25,7 @@ MOST_CALLERS = 12
 
 
 class Survey:
-    """First the jobs among the named files, then jobs elsewhere that use them, then the code that no job reached."""
+    """First the jobs among the named files, then jobs elsewhere that use them, then the files that no job reached."""
 
     def __init__(self, checker: Checker, named: list[Path], on_progress: Progress) -> None:
         self.checker = checker
@@ -32,33 +34,49 @@ class Survey:
         self.on_progress = on_progress
         # The files under the named paths that could be read.
         self.modules: dict[Path, ir.Module] = {}
+        # The shell scripts and configs among them that have to do with training.
+        self.others: list[Path] = []
         self._in_doubt: set[str] = set()
 
     def run(self) -> Audit:
         forget_listings()
         relative = self._project.relative
-        modules, unreadable = self._load(self._project.python_files(self.named), "Reading")
+        files = self._project.files_to_scan(self.named)
+        others = [file for file in files if kind_of(file) in ("shell", "config")]
+        # To name a launch script is to name its job.
+        started = scripts_started_by(self._project, [file for file in self.named if kind_of(file) == "shell"])
+        modules, unreadable = self._load(sorted({*files, *started}.difference(others)), "Reading")
         own = self._run_jobs(modules, "Analysing jobs")
-        callers = self._run_callers(modules, own)
+        callers = self._run_callers(modules, others, own)
         libraries = self._run_libraries(modules, [*own, *callers])
+        alone = self._run_alone(others, [*own, *callers], unreadable)
 
-        in_scope = {*map(relative, modules), *(file for checked in own for file in checked.reach.files)}
-        unreadable |= {path: why for checked in own for path, why in checked.unreadable.items()}
-        unreadable |= {relative(checked.path): checked.failure for checked in (*libraries, *own) if checked.failure}
+        in_scope = {*map(relative, (*modules, *self.others))}
+        in_scope.update(file for checked in own for file in checked.reach.files | checked.reach.others)
+        unreadable |= {path: why for checked in (*own, *alone) for path, why in checked.unreadable.items()}
+        unreadable |= {relative(one.path): one.failure for one in (*libraries, *own, *alone) if one.failure}
         unreadable |= {relative(folder): why for folder, why in self._project.unlisted}
         asked_for = set(map(relative, self.named))
         skipped = [Skipped(path, reason, path in asked_for) for path, reason in sorted(unreadable.items())]
 
-        results = (*own, *callers, *libraries)
+        results = (*own, *callers, *libraries, *alone)
         gaps = [gap for checked in results for gap in checked.gaps]
+        gaps += (
+            f"Cell {number} of {relative(file)} was not scanned: {reason}."
+            for file in modules
+            for number, reason in self.checker.store.cells_left_out.get(file, ())
+        )
         gaps += (f"{relative(one.path)} may use these files: {one.failure}." for one in callers if one.failure)
         self.modules = modules
-        self._in_doubt = set(unreadable)
+        self._in_doubt = {
+            *unreadable,
+            *(relative(file) for file, cells in self.checker.store.cells_left_out.items() if cells),
+        }
         for checked in results:
             if checked.gaps or checked.failure or checked.unreadable:
-                self._in_doubt |= {relative(checked.path), *checked.reach.files}
+                self._in_doubt |= {relative(checked.path), *checked.reach.files, *checked.reach.others}
         return Audit(
-            files=Files(len(in_scope - unreadable.keys()), skipped),
+            files=Files(sum(map(_counts_as_scanned, in_scope - unreadable.keys())), skipped),
             findings=_one_for_each_fault(
                 one for checked in results for one in checked.findings if one.path in in_scope
             ),
@@ -71,8 +89,11 @@ class Survey:
 
         It may not be if the analysis was cut short, or if a job outside the scan uses the file.
         """
-        if file not in self.modules or self._project.relative(file) in self._in_doubt:
+        if self._project.relative(file) in self._in_doubt:
             return False
+        if file not in self.modules:
+            is_named = any(file.is_relative_to(path) for path in self.named or [self._project.default_path])
+            return kind_of(file) in ("shell", "config") and is_named and self._is_whole
         return self._is_whole or all(user in self.modules for user in self._project.importers([file]))
 
     @cached_property
@@ -104,14 +125,20 @@ class Survey:
             or self._project.relative(checked.path) not in imported
         ]
 
-    def _run_callers(self, modules: dict[Path, ir.Module], own: list[Checked]) -> list[Checked]:
+    def _run_callers(self, modules: dict[Path, ir.Module], others: list[Path], own: list[Checked]) -> list[Checked]:
         explained = {file for checked in own if checked.job and checked.job.trains for file in checked.reach.files}
         unexplained = [file for file in modules if self._project.relative(file) not in explained]
-        others = [file for file in self._project.importers(unexplained) if file not in modules] if unexplained else []
-        candidates, _ = self._load(others, "Reading callers")
-        wanted = set(map(self._project.relative, unexplained))
+        used = {file for checked in own for file in checked.reach.others}
+        unused = [file for file in others if self._project.relative(file) not in used]
+        users = self._project.importers(unexplained) if unexplained else []
+        if unused and any(file.suffix == ".py" and file not in modules for file in self._project.all_files()):
+            users += scripts_that_may_use(self._project, unused)
+        candidates, _ = self._load([file for file in users if file not in modules], "Reading callers")
+        wanted = set(map(self._project.relative, (*unexplained, *unused)))
         results = self._run_jobs(candidates, "Analysing callers", MOST_CALLERS)
-        return [checked for checked in results if checked.failure or checked.reach.files & wanted]
+        return [
+            checked for checked in results if checked.failure or (checked.reach.files | checked.reach.others) & wanted
+        ]
 
     def _run_libraries(self, modules: dict[Path, ir.Module], jobs: list[Checked]) -> list[Checked]:
         reached = Reach()
@@ -121,10 +148,29 @@ class Survey:
         rest = [file for file, module in modules.items() if not reached.covers(self._project.relative(file), module)]
         return list(self._counted("Analysing the rest", self.checker.libraries(rest, reached), len(rest)))
 
+    def _run_alone(self, files: list[Path], jobs: list[Checked], unreadable: dict[str, str]) -> list[Checked]:
+        """Most JSON and YAML in a project is data, so such a file is passed over in silence unless it was named."""
+        relative = self._project.relative
+        used = {file for checked in jobs for file in checked.reach.others}
+        for file in set(files).intersection(self.named):
+            if isinstance(why := read_bytes(file, self._project.settings.max_file_bytes), Unreadable):
+                unreadable[relative(file)] = why.reason
+        # A shell script may hold more commands than those of the jobs.
+        rest = [file for file in files if kind_of(file) == "shell" or relative(file) not in used]
+        results = list(self._counted("Reading configs and launch scripts", self.checker.alone(rest), len(rest)))
+        used.update(file for checked in results for file in checked.reach.files | checked.reach.others)
+        self.others = [file for file in files if relative(file) in used or file in self.named]
+        return results
+
     def _counted(self, stage: str, results: Iterator[Checked], total: int) -> Iterator[Checked]:
         for done, checked in enumerate(results, 1):
             self.on_progress(stage, done, total)
             yield checked
+
+
+def _counts_as_scanned(path: str) -> bool:
+    """A document that shows a launch command is only evidence."""
+    return Path(path).suffix.lower() not in (".md", ".markdown", ".mdx", ".rst")
 
 
 def _one_for_each_fault(findings: Iterable[Finding]) -> list[Finding]:

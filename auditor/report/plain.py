@@ -15,6 +15,8 @@ INCOMPLETE = "incomplete-audit"
 def lines_of(finding: Finding, *, chain: bool) -> list[str]:
     """The message first. `chain` is for formats that have no place of their own for the related lines."""
     lines = [capitalised(finding.message)]
+    if finding.cell:
+        lines.append(f"In: {finding.cell}")
     lines += [f"Applies: {condition}" for condition in finding.conditions]
     if finding.confidence != "high":
         lines.append(f"Confidence: {finding.confidence}")

@@ -1,7 +1,7 @@
 """The root of a project, and the files in it."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from auditor.model.errors import UsageError
 from auditor.sources.files import absolute, describe_os_error, is_folder, relative_name
 from auditor.sources.ignores import Ignores, is_foreign
 from auditor.sources.importers import ImportIndex
+from auditor.sources.kinds import kind_of
 from auditor.sources.settings import Settings
 
 _ROOT_MARKS = (".git", "pyproject.toml")
@@ -51,13 +52,20 @@ class Project:
 
     def python_files(self, paths: Iterable[Path]) -> list[Path]:
         """Each path that is not a folder, whatever its name or state, and the Python files under each that is."""
+        return self._files(paths, lambda file: file.suffix == ".py")
+
+    def files_to_scan(self, paths: Iterable[Path]) -> list[Path]:
+        """The same, with the notebooks, shell scripts and configs."""
+        return self._files(paths, lambda file: kind_of(file) is not None)
+
+    def _files(self, paths: Iterable[Path], is_wanted: Callable[[Path], bool]) -> list[Path]:
         found: set[Path] = set()
         for path in [absolute(path) for path in paths] or [self.default_path]:
             if not is_folder(path):
                 found.add(path)
                 continue
             files, unlisted = self._listing(path)
-            found.update(file for file in files if file.suffix == ".py")
+            found.update(filter(is_wanted, files))
             self.unlisted += [entry for entry in unlisted if entry not in self.unlisted]
         return sorted(found)
 

@@ -5,6 +5,8 @@ import re
 import tokenize
 from pathlib import Path
 
+from auditor.sources import notebooks
+
 # `str.splitlines` also splits on form feeds and U+2028, which Python does not count as line ends.
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
@@ -16,6 +18,9 @@ def split_lines(text: str) -> list[str]:
 
 def read_lines(path: Path) -> list[str]:
     """A file's lines for display: empty if it cannot be read, with undecodable bytes replaced."""
+    if path.suffix == notebooks.SUFFIX:
+        notebook = notebooks.read_notebook(path)
+        return list(notebook.lines) if isinstance(notebook, notebooks.Notebook) else []
     try:
         data = path.read_bytes() if path.is_file() else b""
     except OSError:

@@ -143,6 +143,8 @@ class Machine:
         self.statements = 0
         # Every command that starts the script.
         self.launches: Sequence[Launch] = ()
+        # The configs and shell scripts that were read for this job, as they are shown.
+        self.other_files: set[str] = set()
         self._states: dict[type, object] = {}
 
     def state(self, kind: type[S]) -> S:

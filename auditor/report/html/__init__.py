@@ -2,6 +2,7 @@
 
 from auditor.model.audit import Audit
 from auditor.report import grid, job_facts, patch, run_facts, summary, wording
+from auditor.report.cells import by_cell
 from auditor.report.chain import frames_of, place_of, sources_of
 from auditor.report.html import charts, code, overview
 from auditor.report.html.environment import asset, environment, source_hash
@@ -10,6 +11,7 @@ CONTEXT_LINES = 2
 
 
 def render(audit: Audit) -> str:
+    audit = by_cell(audit)
     sources = sources_of(audit)
     filters = overview.filters_of(audit)
     templates = environment()

@@ -1,6 +1,7 @@
 """The audit as Markdown, for a job summary or a comment."""
 
 from auditor.model.audit import Audit
+from auditor.report.cells import by_cell
 from auditor.report.chain import sources_of
 from auditor.report.grid import grid_of
 from auditor.report.markdown.findings import bullets, described, finding_markdown, place, sentence
@@ -18,6 +19,7 @@ LONGEST_OMISSION = 1000
 
 
 def render(audit: Audit) -> str:
+    audit = by_cell(audit)
     summary = summarise(audit)
     blocks = [f"## {prose(summary.headline)}", sentence(summary.scope)]
     if audit.run and audit.run.backend != "cpu" and (grid := grid_of(audit.run)):

@@ -23,6 +23,8 @@ def described(finding: Finding, sources: Sources, *, diff: bool = True) -> str:
     tags = [code(shortened(finding.rule, LONGEST_QUOTE))]
     if finding.path:
         tags.append(f"at {place(finding.path, finding.line)}")
+    if finding.cell:
+        tags.append(f"({finding.cell})")
     if finding.confidence != "high":
         tags.append(f"({finding.confidence} confidence)")
     blocks = [f"**{finding.severity.capitalize()}:** {sentence(finding.message)}", " ".join(tags)]

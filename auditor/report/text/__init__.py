@@ -1,6 +1,7 @@
 """The report for a terminal or a log."""
 
 from auditor.model.audit import Audit
+from auditor.report.cells import by_cell
 from auditor.report.chain import sources_of
 from auditor.report.text.closing import write_omissions, write_summary, write_unused_suppressions
 from auditor.report.text.findings import write_finding
@@ -9,6 +10,7 @@ from auditor.report.text.run import write_run
 
 
 def render(audit: Audit, *, colour: bool = False, width: int | None = None) -> str:
+    audit = by_cell(audit)
     page = Page(colour=colour, width=width)
     sources = sources_of(audit)
     for finding in audit.findings:

@@ -1,6 +1,7 @@
 """The jobs that a scan found: the answer to "why was it silent?"."""
 
 from auditor.model.audit import Audit
+from auditor.report.cells import by_cell
 from auditor.report.job_facts import facts_of, kind_of
 from auditor.report.text.closing import write_omissions
 from auditor.report.text.page import STYLES, Page
@@ -10,6 +11,7 @@ LABEL_WIDTH = 14
 
 
 def render(audit: Audit, *, colour: bool = False, width: int | None = None) -> str:
+    audit = by_cell(audit)
     page = Page(colour=colour, width=width)
     for job in sorted(audit.jobs, key=lambda job: not job.trains):
         page.prose(kind_of(job), lead=[(job.path, "bold"), ": "], hang=["    "])

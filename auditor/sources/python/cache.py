@@ -67,6 +67,6 @@ def lowering_version() -> str:
         parser = "missing"
     digest = hashlib.sha256(f"{__version__} {parser} {sys.version_info[:2]}".encode())
     package = Path(__file__).parent
-    for module in (*sorted(package.glob("*.py")), package.parent / "files.py"):
+    for module in (*sorted(package.glob("*.py")), package.parent / "files.py", package.parent / "comments.py"):
         digest.update(module.read_bytes())
     return digest.hexdigest()[:16]

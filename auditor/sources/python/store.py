@@ -1,4 +1,4 @@
-"""Gives the lowered form of any Python file, from memory, the cache or a worker process."""
+"""Gives the lowered form of any Python file or notebook, from memory, the cache or a worker process."""
 
 import os
 import queue
@@ -12,6 +12,7 @@ from typing import Self
 import msgspec
 import platformdirs
 
+from auditor.sources import notebooks
 from auditor.sources.files import DEFAULT_MAX_FILE_BYTES, Unreadable, read_bytes
 from auditor.sources.python import ir, protocol
 from auditor.sources.python.cache import LoweringCache
@@ -35,6 +36,8 @@ class ModuleStore:
         self._cache = LoweringCache(cache_dir) if cache_dir else None
         self._max_file_bytes = max_file_bytes
         self._modules: dict[Path, ir.Module | Unreadable] = {}
+        # For each notebook, the number of each cell whose Python was not read, and why.
+        self.cells_left_out: dict[Path, list[tuple[int, str]]] = {}
         self._workers = [Worker() for _ in range(max(1, workers))]
         self._reset_sharing()
         _stores.add(self)
@@ -75,9 +78,29 @@ class ModuleStore:
                 raise
 
     def _read(self, path: Path) -> ir.Module | Unreadable:
+        if path.suffix == notebooks.SUFFIX:
+            return self._read_notebook(path)
         source = read_bytes(path, self._max_file_bytes)
-        if isinstance(source, Unreadable):
-            return source
+        return source if isinstance(source, Unreadable) else self._lower(source)
+
+    def _read_notebook(self, path: Path) -> ir.Module | Unreadable:
+        """A cell that does not parse costs only itself, as in the notebook."""
+        notebook = notebooks.read_notebook(path)
+        if isinstance(notebook, Unreadable):
+            return notebook
+        if (size := sum(map(len, notebook.lines))) > self._max_file_bytes:
+            return Unreadable(f"too large: {size:,} characters of code, and the limit is {self._max_file_bytes:,}")
+        left_out = {cell: f"it writes the script {name}" for cell, name in notebook.scripts_written()}
+        whole = self._lower(notebook.python(notebook.cells))
+        if isinstance(whole, Unreadable):
+            broken = [cell for cell in notebook.cells if isinstance(self._lower(notebook.python((cell,))), Unreadable)]
+            if len(broken) < len(notebook.cells):
+                left_out |= dict.fromkeys(broken, "it is not valid Python")
+                whole = self._lower(notebook.python(tuple(cell for cell in notebook.cells if cell not in broken)))
+        self.cells_left_out[path] = sorted((cell.number, reason) for cell, reason in left_out.items())
+        return whole
+
+    def _lower(self, source: bytes) -> ir.Module | Unreadable:
         if self._cache and (cached := self._cache.get(source)):
             try:
                 return self._decode(cached)

@@ -1,25 +1,18 @@
 """Finds `# audit: ignore[rule-id] reason` comments and the lines that each covers."""
 
-import re
-
 import libcst as cst
 
+from auditor.sources.comments import ignored_in
 from auditor.sources.python import ir
 from auditor.sources.python.spans import Spans
 
-_COMMENT = re.compile(r"#\s*audit:\s*ignore(?![\w-])\s*(?:\[([^\]]*)\])?(.*?)(?=#\s*audit:|$)")
 _CLAUSES = (cst.BaseCompoundStatement, cst.Else, cst.ExceptHandler, cst.ExceptStarHandler, cst.Finally, cst.MatchCase)
 
 
 def find_suppressions(spans: Spans) -> list[ir.Suppression]:
-    comments = [(line, match) for line, text in spans.comments() for match in _COMMENT.finditer(text)]
+    comments = [(line, *ignored) for line, text in spans.comments() for ignored in ignored_in(text)]
     statements = _statement_lines(spans) if comments else []
-    suppressions = []
-    for line, match in comments:
-        # A comment without rules silences nothing, and is kept so that it can be reported.
-        rules = (match[1] or "").replace(",", " ").split()
-        suppressions.append(ir.Suppression(line, rules, match[2].strip(), *_covered(line, statements)))
-    return suppressions
+    return [ir.Suppression(line, rules, reason, *_covered(line, statements)) for line, rules, reason in comments]
 
 
 def _statement_lines(spans: Spans) -> list[tuple[int, int]]:

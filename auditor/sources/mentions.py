@@ -1,0 +1,43 @@
+"""Finds the scripts that a shell script may start, or that may use a config, by searching text."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from auditor.sources.files import folders_apart, read_text
+from auditor.sources.kinds import kind_of
+from auditor.sources.launches import find_launches
+from auditor.sources.project import Project
+
+
+def scripts_started_by(project: Project, shell_scripts: Sequence[Path]) -> list[Path]:
+    words = {word for file in shell_scripts for word in re.findall(r"[\w-]+", _text(project, file))}
+    candidates = [
+        file
+        for file in (project.all_files() if words else ())
+        if file.suffix == ".py" and (file.parent.name if file.stem == "__main__" else file.stem) in words
+    ]
+    shown = set(map(project.relative, shell_scripts))
+    launches = find_launches(project, candidates)
+    return [script for script in candidates if any(one.location.path in shown for one in launches[script])]
+
+
+def scripts_that_may_use(project: Project, files: Sequence[Path]) -> list[Path]:
+    """For shell scripts and configs. The nearest come first."""
+    names = {file.name for file in files if kind_of(file) == "config"}
+    # Hydra finds its files by their folder.
+    names |= {"hydra.main" for file in files if file.suffix in (".yaml", ".yml")}
+    mentioning = [
+        file
+        for file in (project.all_files() if names else ())
+        if file.suffix == ".py" or kind_of(file) == "shell"
+        if (text := _text(project, file)) and any(name in text for name in names)
+    ]
+    shell_scripts = [file for file in (*files, *mentioning) if kind_of(file) == "shell"]
+    scripts = {*scripts_started_by(project, shell_scripts), *(file for file in mentioning if file.suffix == ".py")}
+    folders = {file.parent for file in files}
+    return sorted(scripts, key=lambda script: (min(folders_apart(script.parent, one) for one in folders), script))
+
+
+def _text(project: Project, file: Path) -> str:
+    return read_text(file, project.settings.max_file_bytes)
