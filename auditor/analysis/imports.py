@@ -2,6 +2,7 @@
 
 import os
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 from auditor.frameworks.libraries import is_never_vendored
@@ -41,6 +42,8 @@ class Importer:
 
     def dotted_name(self, file: Path) -> str:
         base = self._outside_package if file.is_relative_to(self._outside_package) else file.parent
+        if (package := top_package(file)) and file.is_relative_to(self._root):
+            base = package.parent
         return ".".join(part for part in file.relative_to(base).with_suffix("").parts if part != "__init__")
 
 
@@ -57,6 +60,18 @@ def submodule(folder: Path, name: str) -> Path | None:
 def package_folder(path: Path) -> Path | None:
     """The folder that holds the submodules of the module at `path`."""
     return path.parent if path.name == "__init__.py" else None if path.suffix == ".py" else path
+
+
+def modules_in(folder: Path) -> dict[str, Path]:
+    """The modules and packages directly in a folder, by name."""
+    names = sorted({name.removesuffix(".py") for name in _listing(folder)} - {"__init__", "__main__"})
+    found = {name: submodule(folder, name) for name in names if name.isidentifier()}
+    return {name: path for name, path in found.items() if path and path.suffix == ".py"}
+
+
+def top_package(file: Path) -> Path | None:
+    """The folder of the outermost package that holds the file."""
+    return next(reversed(list(takewhile(lambda folder: "__init__.py" in _listing(folder), file.parents))), None)
 
 
 def forget_listings() -> None:

@@ -10,6 +10,7 @@ from auditor.analysis.values import (
     Class,
     Decorated,
     External,
+    Function,
     Instance,
     Scope,
     Slots,
@@ -44,7 +45,19 @@ def define(m: Machine, node: ir.ClassDef) -> None:
         m.frame.scope, m.site = outer, site
     if cls.in_project:
         m.classes.append((outer.module, node, cls))
+        _announce(m, cls)
     assignments.bind(m, node.name, calls.decorate(m, cls, node.decorators))
+
+
+def _announce(m: Machine, cls: Class) -> None:
+    """Registries learn of a class from its base, or ask the base for it."""
+    cls.slots.values["__subclasses__"] = Decorated("classmethod", External("fx.subclasses"))
+    if isinstance(own := cls.slots.values.get("__init_subclass__"), Function):
+        cls.slots.values["__init_subclass__"] = Decorated("classmethod", own)
+    hook = attributes.in_class(m, cls.ancestors, "__init_subclass__")
+    if hook is not MISSING:
+        # The keywords of a class statement are not kept.
+        calls.call(m, hook, Arguments([cls], more_keywords=True))
 
 
 def _inherit(cls: Class, base: Value) -> None:

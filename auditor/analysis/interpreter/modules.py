@@ -5,11 +5,11 @@ from pathlib import Path
 
 from auditor.analysis.choices import narrow
 from auditor.analysis.conditions import ALWAYS
-from auditor.analysis.imports import package_folder, submodule
-from auditor.analysis.interpreter import attributes, statements
+from auditor.analysis.imports import package_folder, submodule, top_package
+from auditor.analysis.interpreter import attributes, by_name, statements
 from auditor.analysis.interpreter.machine import Frame, Machine
 from auditor.analysis.values import MISSING, Const, External, Imported, Module, Scope, Unknown, Value
-from auditor.frameworks.libraries import FRAMEWORK_OF
+from auditor.frameworks.libraries import FRAMEWORK_OF, is_never_vendored
 from auditor.sources.files import Unreadable
 from auditor.sources.python import ir
 
@@ -58,6 +58,38 @@ def import_by_name(m: Machine, dotted: str) -> Value:
     return _find(m, dotted, [])[-1]
 
 
+def import_start_of(m: Machine, dotted: str) -> tuple[Value, list[str]]:
+    """The project's module that a dotted path starts with and the parts after it, or else the external name."""
+    top, *rest = dotted.split(".")
+    # A stub imports on behalf of the project's call.
+    path = m.importer.top_level(top, rest, m.project.root / m.site.path)
+    known = next((module for module in m.modules.values() if module.name == top and module.started), None)
+    if path is None and (known is None or not package_folder(known.path) or is_never_vendored(top)):
+        if top in FRAMEWORK_OF:
+            m.frameworks.add(FRAMEWORK_OF[top])
+        return (m.main, rest) if top == "__main__" else (External(dotted), [])
+    first = _module_at(m, path, top) if path else known
+    assert first
+    chain = [one for one in _descend(m, first, rest) if isinstance(one, Module)]
+    return chain[-1], rest[len(chain) - 1 :]
+
+
+def import_file(m: Machine, path: Path) -> None:
+    """Imports the packages above it first, as Python does."""
+    package = top_package(path)
+    above = [folder / "__init__.py" for folder in path.parents if package and folder.is_relative_to(package)]
+    for file in (*reversed(above), path):
+        _module_at(m, file, m.importer.dotted_name(file))
+
+
+def with_star_imports(m: Machine, module: Module) -> list[Module]:
+    found = [module]
+    for one in found:
+        _start(m, one)
+        found += [source for source in one.star_imports if isinstance(source, Module) and source not in found]
+    return found
+
+
 def lookup(m: Machine, name: str) -> Value:
     scope: Scope | None = m.frame.scope
     while scope:
@@ -78,6 +110,8 @@ def member(m: Machine, module: Module, name: str) -> Value:
     folder = package_folder(module.path)
     path = submodule(folder, name) if folder else None
     _start(m, module)
+    if name == "__dict__":
+        return by_name.as_table(m, module)
     value = module.slots.values.get(name, MISSING)
     if value is not MISSING and value != Imported(module, name):
         return _resolved(m, narrow(value, m.path))
@@ -126,7 +160,8 @@ def _find(m: Machine, dotted: str, names: list[str]) -> list[Value]:
 def _find_relative(m: Machine, node: ir.ImportFrom) -> list[Value]:
     importing = m.frame.scope.module
     folder = importing.path.parents[min(node.level, len(importing.path.parents)) - 1]
-    package = _module_at(m, submodule(folder.parent, folder.name) or folder, folder.name)
+    path = submodule(folder.parent, folder.name) or folder
+    package = _module_at(m, path, m.importer.dotted_name(path) if path.name == "__init__.py" else folder.name)
     return _descend(m, package, node.module.split(".") if node.module else [])
 
 
@@ -162,7 +197,9 @@ def _start(m: Machine, module: Module) -> None:
 
 
 def set_name(module: Module, name: str) -> None:
-    module.slots.values.update({"__name__": Const(name), "__file__": Const(str(module.path))})
+    package = module.name if package_folder(module.path) else module.name.rpartition(".")[0]
+    names = {"__name__": name, "__package__": package, "__file__": str(module.path)}
+    module.slots.values.update((key, Const(value)) for key, value in names.items())
 
 
 _BUILTINS = frozenset(dir(builtins)) | {"exit", "quit"}
