@@ -59,7 +59,7 @@ def submodule(folder: Path, name: str) -> Path | None:
 
 def package_folder(path: Path) -> Path | None:
     """The folder that holds the submodules of the module at `path`."""
-    return path.parent if path.name == "__init__.py" else None if path.suffix == ".py" else path
+    return path.parent if path.name == "__init__.py" else None if path.suffix in (".py", ".ipynb") else path
 
 
 def modules_in(folder: Path) -> dict[str, Path]:
