@@ -1,0 +1,34 @@
+"""The events that only the device rules read."""
+
+from dataclasses import dataclass
+
+from auditor.analysis.events import Event
+from auditor.analysis.values import Value
+
+
+@dataclass(eq=False)
+class DeviceNamed(Event):
+    """A GPU was named for work that the scan may not see: in a `torch.device`, a scope or a library's argument."""
+
+    device: Value
+
+
+@dataclass(eq=False)
+class RankDeclared(Event):
+    """What the script tells the process group that its rank among all nodes is."""
+
+    rank: Value
+    # Where the ranks meet, if that is spelled out.
+    address: Value
+
+
+@dataclass(eq=False)
+class MaskSet(Event):
+    """`CUDA_VISIBLE_DEVICES` was assigned."""
+
+    mask: Value
+
+
+@dataclass(eq=False)
+class ProgramStarted(Event):
+    """A child that inherits the environment, and may use a GPU."""

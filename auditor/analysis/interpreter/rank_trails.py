@@ -1,0 +1,35 @@
+"""Remembers which of the project's expressions the global rank has passed through."""
+
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.values import Choice, Rank, RankRead, Value, options
+from auditor.sources.python import ir
+
+GLOBAL, LOCAL = Rank("global"), Rank("local")
+# Of a longer trail, this many are kept from each end.
+KEPT_AT_EACH_END = 5
+
+
+def extend(m: Machine, value: Rank | Choice, node: ir.Expr) -> Value:
+    if not m.frame.scope.module.shown or not any(_is_global(one) for _, one in options(value)):
+        return value
+    read = RankRead(m.frame.scope.module.shown, node, m.site.node, m.frame.scope.definition, _local_rank_name(m))
+    if isinstance(value, Rank):
+        return _extended(value, read)
+    return Choice(tuple((when, _extended(one, read)) for when, one in value.options))
+
+
+def _is_global(value: Value) -> bool:
+    return isinstance(value, Rank) and value == GLOBAL
+
+
+def _extended(value: Value, read: RankRead) -> Value:
+    if not isinstance(value, Rank) or value != GLOBAL:
+        return value
+    trail = (*value.trail, read)
+    return Rank("global", trail[:KEPT_AT_EACH_END] + trail[KEPT_AT_EACH_END:][-KEPT_AT_EACH_END:])
+
+
+def _local_rank_name(m: Machine) -> str | None:
+    slots = m.frame.scope.slots
+    names = (name for name in slots.values if isinstance(name, str) and "local" in name.lower())
+    return next((name for name in names if m.read(slots, name) == LOCAL), None)
