@@ -67,6 +67,16 @@ def _from_text(m: Machine, text: Text) -> Value:
     return choose((when, Device("cuda", index)) for when, index in options(rest[0]))
 
 
+def device_of_type(kind: Value) -> Value:
+    """For a legacy tensor type, as a class or by name."""
+
+    def one(option: Value) -> Value:
+        name = option.name if isinstance(option, External) else string_of(option) or ""
+        return CURRENT if name.startswith("torch.cuda.") else NONE
+
+    return choose((when, one(option)) for when, option in options(kind))
+
+
 def left_at_default(m: Machine, value: Unknown) -> Condition:
     assert value.input and value.input.default
     key = ("default", None)

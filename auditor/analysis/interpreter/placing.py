@@ -1,0 +1,62 @@
+"""The ways to put work on a GPU without moving a tensor: a default device, a scope, a library's keyword."""
+
+import re
+from dataclasses import dataclass, field
+
+from auditor.analysis.device_events import DeviceNamed
+from auditor.analysis.interpreter import natives
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import cuda
+from auditor.analysis.values import FALSE, MISSING, NONE, Arguments, Device, Slots, Unknown, Value, options
+from auditor.frameworks.tensors import FACTORIES
+
+# The others take their device from a tensor or an array, or are tied to the CPU by their type.
+_FOLLOW_THE_DEFAULT = frozenset(
+    name for name in FACTORIES if not re.search(r"_like$|^new_|^from_|Tensor$", name)
+) | {"as_tensor"}  # fmt: skip
+_EVENT = re.compile(r"event|evt|^(start|begin|end|stop|done|ready)$", re.IGNORECASE)
+
+
+@dataclass
+class DefaultDevice:
+    slots: Slots = field(default_factory=Slots)
+
+
+def set_default(m: Machine, device: Value) -> None:
+    m.write(m.state(DefaultDevice).slots, "device", device)
+
+
+def new_tensor(m: Machine, name: str, arguments: Arguments) -> None:
+    """A function of torch, or a tensor's method."""
+    if "device" in arguments.keywords:
+        cuda.place(m, f"`{name}(device=...)`", arguments.keywords["device"])
+    elif name in _FOLLOW_THE_DEFAULT and not arguments.more_keywords:
+        default = m.read(m.state(DefaultDevice).slots, "device")
+        if default is not MISSING:
+            cuda.place(m, f"`{name}()`, with CUDA as the default device,", default)
+    elif name == "type" and len(arguments.positional) > 1:
+        cuda.place(m, "`.type()`", cuda.device_of_type(arguments.positional[1]))
+
+
+def enter(m: Machine, manager: Value) -> None:
+    """`with torch.device(...)` is there to allocate, usually in layers that the scan does not look into."""
+    if any(isinstance(option, Device) for _, option in options(manager)):
+        cuda.place(m, "`with torch.device(...)`", manager)
+
+
+def call_unseen(m: Machine, name: str, arguments: Arguments, owner: Value | None = None) -> None:
+    """A function or method that the scan cannot see into, outside torch."""
+    keywords = arguments.keywords
+    if "device_map" in keywords and (name.startswith("from_") or name == "pipeline"):
+        if load := natives.find("fx.load_pretrained"):
+            load(m, Arguments([NONE, keywords["device_map"], FALSE]))
+    elif "device" in keywords:
+        m.emit(DeviceNamed(m.now(), cuda.as_device(m, keywords["device"])))
+    if name == "synchronize" and isinstance(owner, Unknown) and _EVENT.search(owner.name):
+        wait_for_event(m)
+
+
+def wait_for_event(m: Machine) -> None:
+    """Torch calls the runtime with no device guard, which sets up the thread's current device, not the event's."""
+    if m.context.nearest("thread"):
+        cuda.place(m, "`Event.synchronize()`", cuda.CURRENT)
