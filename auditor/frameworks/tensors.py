@@ -57,4 +57,12 @@ MODEL_OUTPUTS = _names("loss logits last_hidden_state hidden_states pooler_outpu
 # Only models have these methods.
 MODEL_METHODS = _names("parameters named_parameters train eval modules named_modules children named_children")
 
+# Each call adds one more hook, and returns the handle that removes it.
+HOOK_METHODS = _names(
+    """
+    register_forward_hook register_forward_pre_hook register_backward_hook register_full_backward_hook
+    register_full_backward_pre_hook register_hook register_post_accumulate_grad_hook
+    """
+)
+
 FUNCTION_MODULES = _names("torch torch.nn.functional torch.linalg torch.special torch.fft torch.nn.utils.rnn einops")

@@ -1,0 +1,81 @@
+"""Records each call of a model, with the grad mode and the eval mode that its layers ran in."""
+
+from auditor.analysis.choices import when_equal
+from auditor.analysis.conditions import NEVER, Condition
+from auditor.analysis.events import Context
+from auditor.analysis.interpreter.machine import Frame, Machine
+from auditor.analysis.memory_events import EvalModeSet, ModelRun
+from auditor.analysis.structure import is_model, parts_of
+from auditor.analysis.values import FALSE, Instance, Unknown, Value
+
+
+class _Modes:
+    """Kept apart from the objects' attributes, where each change would make a loop run twice."""
+
+    def __init__(self) -> None:
+        self.evaluating: dict[Value, tuple[Condition, EvalModeSet | None]] = {}
+        self.latest: tuple[Context, ModelRun] | None = None
+
+
+def note_mode(m: Machine, model: Value, training: Value) -> None:
+    evaluating, off = m.state(_Modes).evaluating, when_equal(training, FALSE)
+    event = m.emit(EvalModeSet(m.now(off), model)) if off else None
+    for part in parts_of(model):
+        before, set_by = evaluating.get(part, (NEVER, None))
+        # It is read only on paths that continue this one, so what the object was born under goes without saying.
+        here = m.path.given(part.slots.born)
+        evaluating[part] = ((here & off) | (~here & before)).within(24), event or set_by
+
+
+def note_layer_run(m: Machine, layer: Instance | Unknown, weights: Unknown, output: Unknown, mode: Value) -> None:
+    """`mode` is what a pretrained model's `training` is known to be."""
+    modes = m.state(_Modes)
+    entry = _way_into_the_model(m)
+    if entry and modes.latest and modes.latest[0] is entry:
+        run = modes.latest[1]
+    else:
+        moment = m.now()._replace(site=entry.site, context=entry.parent) if entry and entry.parent else m.now()
+        run = m.emit(ModelRun(moment, NEVER, NEVER))
+        modes.latest = (entry, run) if entry else None
+    run.layers.append(layer)
+    run.weights.append(weights)
+    run.outputs.append(output)
+    if run.recorded_in_eval_mode or not (recorded := m.path & m.grad & weights.tracked):
+        return
+    evaluating, set_by = _mode_of(modes, layer)
+    run.recorded = run.recorded or recorded
+    run.recorded_in_eval_mode = recorded & (evaluating | when_equal(mode, FALSE))
+    run.mode_set = set_by if recorded & evaluating else None
+
+
+def _mode_of(modes: _Modes, layer: Value | None) -> tuple[Condition, EvalModeSet | None]:
+    """A part that the scan never saw the model get is in the mode of its whole."""
+    while layer is not None and layer not in modes.evaluating:
+        layer = layer.owner if isinstance(layer, Unknown) else None
+    return modes.evaluating[layer] if layer is not None else (NEVER, None)
+
+
+def _way_into_the_model(m: Machine) -> Context | None:
+    """The outermost forward pass. Or, for `model.encode(x)`, the call of the method in which the layers run."""
+    contexts = list(m.context.outwards())
+    depth = max((index for index, context in enumerate(contexts) if context.kind == "forward"), default=-1)
+    entry = contexts[depth] if depth >= 0 else None
+    for context in contexts[depth + 1 :]:
+        if context.kind == "loop" and context.over_batches:
+            break
+        if context.kind == "call":
+            is_root = context.parent is None or context.parent.kind == "library"
+            if is_root or not _is_method_of_a_model(m.frame, context.name):
+                break
+            entry = context
+    return entry
+
+
+def _is_method_of_a_model(frame: Frame | None, name: str) -> bool:
+    """A LightningModule's methods are the loop's body, and no part of the model."""
+    while frame:
+        definition, receiver = frame.scope.definition, frame.receiver
+        if definition and name.endswith(f".{definition.name}") and isinstance(receiver, Instance):
+            return is_model(receiver) and all(cls.name != "LightningModule" for cls in receiver.cls.lineage)
+        frame = frame.caller
+    return False

@@ -1,0 +1,86 @@
+"""Hooks and their handles, metrics, and gradients that are taken without a backward pass."""
+
+from auditor.analysis.interpreter import attributes, tensors
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import native
+from auditor.analysis.memory_events import GradientTaken, HookAdded, MetricUsed, UntracedRelease
+from auditor.analysis.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Bound,
+    Class,
+    Decorated,
+    External,
+    Instance,
+    Marker,
+    Slots,
+    Unknown,
+    Value,
+    options,
+    string_of,
+)
+from auditor.frameworks.tensors import HOOK_METHODS
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name
+
+
+def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Value | None:
+    """The handle, if the method registers a hook."""
+    if name in ("remove", "reset") and isinstance(owner, Unknown) and not arguments.values():
+        m.emit(UntracedRelease(m.now(), name, owner))
+    if name not in HOOK_METHODS or not isinstance(owner, Instance | Unknown):
+        return None
+    repeating = tuple(loop.context for loop in m.loops if loop.repeating)
+    added = m.emit(HookAdded(m.now(), name, owner, repeating, m.functions.values()))
+    use = Bound(External("fx.use_handle"), Marker(added))
+    # Asking for `remove` is enough, since it is often handed to a finalizer or an exit stack.
+    methods = Slots(values={"remove": Decorated("property", use), "__exit__": use})
+    return Instance(Class("RemovableHandle", methods, [], in_project=False), Slots(m.path), m.context)
+
+
+@native("fx.use_handle")
+def _use_handle(m: Machine, arguments: Arguments) -> Value:
+    marker = arguments.get(0)
+    assert isinstance(marker, Marker) and isinstance(marker.event, HookAdded)
+    marker.event.handle_used = True
+    return Unknown()
+
+
+@native("fx.use_metric")
+def _use_metric(m: Machine, arguments: Arguments) -> Value:
+    """(metric, action, *inputs): what the metric gives for them, which a backward pass may go through."""
+    action = string_of(arguments.get(1)) or ""
+    for when, metric in options(arguments.get(0)):
+        if isinstance(metric, Instance):
+            m.emit(MetricUsed(m.now(when), metric, action, _name_of_receiver(m.site.node, action)))
+    return tensors.opaque_result(m, arguments.skip(2))
+
+
+@native("fx.wrap_own_methods")
+def _wrap_own_methods(m: Machine, arguments: Arguments) -> Value:
+    """(instance, *names): the stub's method is called in place of a subclass's, which becomes `_own_<name>`."""
+    instance = arguments.get(0)
+    if isinstance(instance, Instance) and instance.cls.in_project:
+        lineage = instance.cls.lineage
+        wrapped = Slots()
+        for name in map(string_of, arguments.positional[1:]):
+            own = attributes.in_class(m, [cls for cls in lineage if cls.in_project], name or "")
+            if own is not MISSING:
+                wrapped.values[f"_own_{name}"] = own
+                wrapped.values[name] = attributes.in_class(m, [c for c in lineage if not c.in_project], name or "")
+        instance.cls = Class(instance.cls.name, wrapped, lineage, in_project=False, open=instance.cls.open)
+    return NONE
+
+
+def _name_of_receiver(call: ir.Node, method: str) -> str:
+    if not isinstance(call, ir.Call):
+        return ""
+    callee = call.callee
+    return last_name(callee.value if isinstance(callee, ir.Attribute) and callee.name == method else callee)
+
+
+@native("torch.autograd.grad")
+def _grad(m: Machine, arguments: Arguments) -> Value:
+    m.emit(GradientTaken(m.now(), arguments.get(0, "outputs")))
+    return tensors.opaque_result(m, arguments)

@@ -1,0 +1,81 @@
+"""What a job does that decides how much memory it keeps: forward passes, hooks, metrics and things that grow."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from auditor.analysis.conditions import Condition
+from auditor.analysis.events import Context, Event
+from auditor.analysis.values import Container, Function, Instance, Unknown, Value
+
+
+@dataclass(eq=False)
+class EvalModeSet(Event):
+    model: Value
+
+
+@dataclass(eq=False)
+class ModelRun(Event):
+    """One call of a model from code that is no part of a model. Its layers add to it as they run."""
+
+    # When autograd records a layer that has trainable weights, and when it does so in eval mode.
+    recorded: Condition
+    recorded_in_eval_mode: Condition
+    # None if the mode was never set, or if the model was loaded in eval mode.
+    mode_set: EvalModeSet | None = None
+    layers: list[Instance | Unknown] = field(default_factory=list)
+    weights: list[Unknown] = field(default_factory=list)
+    outputs: list[Unknown] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class GradientTaken(Event):
+    """`torch.autograd.grad` or one of its relatives, which need the graph as a backward pass does."""
+
+    root: Value
+
+
+@dataclass(eq=False)
+class HookAdded(Event):
+    method: str
+    target: Instance | Unknown
+    # The loops that were on their second pass.
+    repeating: tuple[Context, ...]
+    # The project's functions, any of which may reach into a module's table of hooks.
+    functions: Collection[Function]
+    handle_used: bool = False
+
+
+@dataclass(eq=False)
+class UntracedRelease(Event):
+    """`remove()` or `reset()` on an object of unknown class, which may be a handle or a metric."""
+
+    method: str
+    owner: Unknown
+
+
+@dataclass(eq=False)
+class MetricUsed(Event):
+    metric: Instance
+    # `update`, `compute`, `reset`, or `log` for one that Lightning is given and so resets.
+    action: str
+    # What the line calls it.
+    name: str
+
+
+@dataclass(eq=False)
+class Joined(Event):
+    """`torch.cat` or one of its relatives made a tensor that has all the values of these."""
+
+    result: Unknown
+    parts: tuple[Value, ...]
+
+
+@dataclass(eq=False)
+class StoredUnderCounter(Event):
+    """A dict that is older than an enclosing loop got an entry whose key counts steps."""
+
+    container: Container
+    value: Value
+    counter: Unknown
