@@ -4,12 +4,11 @@ from collections.abc import Hashable
 from typing import Literal
 
 from auditor.analysis.choices import MOST_OPTIONS, choose, either, may_be_missing, narrow, or_else, when_equal
-from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of
+from auditor.analysis.conditions import ALWAYS, NEVER, any_of
 from auditor.analysis.events import Stored
-from auditor.analysis.interpreter import attributes, calls, tensors, unknowns
+from auditor.analysis.interpreter import attributes, by_name, calls, spelling, tensors, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import environment
-from auditor.analysis.interpreter.predicates import compare
 from auditor.analysis.values import (
     MISSING,
     NONE,
@@ -106,6 +105,8 @@ def get_item(m: Machine, whole: Value, key: Value) -> Value:
         return calls.call(m, method, Arguments([key]))
     if isinstance(whole, Unknown | Instance) and isinstance(key, Const):
         return unknowns.member(m, whole, key.value)
+    if whole == External("sys.modules"):
+        return by_name.import_module(m, key)
     if isinstance(whole, External) and isinstance(key, Const):
         return External(f"{whole.name}.{key.value}")  # a member of an enum
     return whole if isinstance(whole, External | Class) else tensors.part(whole)
@@ -285,13 +286,16 @@ def _entry_for_unknown_key(m: Machine, mapping: Container, key: Value, default: 
     }
     if not entries:
         return default if mapping.exact else Unknown()
-    if isinstance(key, Unknown) and key.input and mapping.exact:
-        # An option picks from a table. Of a long table only the default's row is followed.
-        names = [name for name in entries if isinstance(name, str | int)]
-        names = names if len(names) < MOST_OPTIONS else [name for name in names if Const(name) == key.input.default]
-        picks: list[tuple[Condition, Value]] = [(compare(m, key, "==", Const(name)), entries[name]) for name in names]
-        rest = ~any_of(when for when, _ in picks) if default is not MISSING or len(names) < len(entries) else NEVER
-        return choose([*picks, (rest, Unknown())])
+    names = [name for name in entries if isinstance(name, str | int) and name != ANY_KEY]
+    if spelling.is_chosen(key) and len(names) == len(entries):
+        # An option picks from a table. Of a long table only the rows that the project asks for are followed.
+        picks = [
+            (when, or_else(entries[name.value], default) if default is not MISSING else entries[name.value])
+            for when, name in options(spelling.among(m, key, names))
+            if isinstance(name, Const) and name.value in entries
+        ]
+        is_whole = default is MISSING and mapping.exact and len(picks) == len(entries)
+        return choose([*picks, (NEVER if is_whole else ~any_of(when for when, _ in picks), Unknown())])
     return either(option for value in entries.values() for _, option in options(value) if option is not MISSING)
 
 
