@@ -5,7 +5,7 @@ from typing import Literal
 
 from auditor.analysis.choices import boolean, choose, or_else, when_equal
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of, certain
-from auditor.analysis.interpreter import attributes, classes, containers, modules, operators, statements, stubs, tensors
+from auditor.analysis.interpreter import attributes, by_name, classes, containers, operators, statements, stubs, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import Native, inputs, native
 from auditor.analysis.interpreter.predicates import truth
@@ -87,12 +87,6 @@ def _extend_path(m: Machine, arguments: Arguments) -> Value:
     if folder and "\0" not in folder:
         m.importer.add_folder(absolute(m.main.path.parent / Path(folder)))
     return NONE
-
-
-@native("importlib.import_module")
-def _import_module(m: Machine, arguments: Arguments) -> Value:
-    name = string_of(arguments.get(0, "name"))
-    return modules.import_by_name(m, name) if name and not name.startswith(".") else Unknown()
 
 
 @native("typing.cast")
@@ -205,7 +199,12 @@ def _getattr(m: Machine, arguments: Arguments) -> Value:
         present = ALWAYS if default is MISSING else _has(m, owner, name)
         return choose([(present, m.only_if(present, lambda: attributes.get(m, owner, name))), (~present, default)])
 
-    return m.each(arguments.get(0), lambda owner: m.each(arguments.get(1), lambda key: read(owner, key)))
+    def of(owner: Value) -> Value:
+        key = arguments.get(1)
+        names = key if owner == External("torchvision.models") else by_name.member_names(m, owner, key)
+        return m.each(names, lambda name: read(owner, name))
+
+    return m.each(arguments.get(0), of)
 
 
 @native("builtins.setattr")
@@ -221,13 +220,13 @@ def _setattr(m: Machine, arguments: Arguments) -> Value:
 @native("builtins.vars", "dataclasses.asdict")
 def _vars(m: Machine, arguments: Arguments) -> Value:
     return m.each(
-        arguments.get(0), lambda one: attributes.get(m, one, "__dict__") if isinstance(one, Instance) else one
+        arguments.get(0), lambda one: attributes.get(m, one, "__dict__") if isinstance(one, Instance | Module) else one
     )
 
 
-@native("builtins.exec", "builtins.globals")
+@native("builtins.exec")
 def _exec(m: Machine, arguments: Arguments) -> Value:
-    """Either may set any global, which is how some scripts read their configuration."""
+    """It may set any global, which is how some scripts read their configuration."""
     inputs.loosen(m, m.frame.scope.module)
     return Unknown()
 
