@@ -100,11 +100,24 @@ class Unknown(Value):
     tests: dict[tuple[str, object], Condition] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class RankRead:
+    """An expression of the project that came to the global rank."""
+
+    path: str
+    node: ir.Expr
+    statement: ir.Node
+    function: ir.FunctionDef | None
+    # A variable in scope there that holds the local rank.
+    local_rank_name: str | None
+
+
 @dataclass(frozen=True, slots=True)
 class Rank(Value):
     """The process's own number, or its text."""
 
     scope: Literal["local", "global"]
+    trail: tuple[RankRead, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +159,8 @@ class Slice(Value):
 class Device(Value):
     kind: str
     index: Value | None = None
+    # Where the project spells it out.
+    at: Location | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

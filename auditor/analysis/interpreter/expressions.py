@@ -14,18 +14,33 @@ from auditor.analysis.interpreter import (
     loops,
     modules,
     operators,
+    rank_trails,
     statements,
     tensors,
 )
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import compare, truth
-from auditor.analysis.values import NONE, Arguments, Const, Container, Scope, Slice, Slots, Unknown, Value, is_tensor
+from auditor.analysis.values import (
+    NONE,
+    Arguments,
+    Choice,
+    Const,
+    Container,
+    Rank,
+    Scope,
+    Slice,
+    Slots,
+    Unknown,
+    Value,
+    is_tensor,
+)
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 
 
 def evaluate(m: Machine, node: ir.Expr) -> Value:
-    return _HANDLERS[type(node)](m, node)
+    value = _HANDLERS[type(node)](m, node)
+    return rank_trails.extend(m, value, node) if isinstance(value, (Rank, Choice)) else value
 
 
 def test(m: Machine, node: ir.Expr) -> Condition:
