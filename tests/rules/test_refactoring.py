@@ -1,0 +1,71 @@
+"""Findings survive renaming, import aliasing, and moving code into a helper or another module. So does silence."""
+
+import ast
+import os
+import random
+import shutil
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from auditor.pipeline.scanning import scan
+from tests.rules import refactorings
+from tests.rules.test_fixtures import CASES, FIXTURES, files_of
+
+REFACTORINGS = (
+    refactorings.rename,
+    refactorings.alias_imports,
+    refactorings.extract_helpers,
+    refactorings.move_to_another_module,
+)
+EXAMPLES = int(os.environ.get("AUDIT_REFACTORING_EXAMPLES", "15"))
+
+
+def script_of(case):
+    scripts = [file for file in files_of(case) if file.suffix == ".py"]
+    return scripts[0] if len(scripts) == 1 else None
+
+
+def faults_after(case, steps, seed, root):
+    if case.is_dir():
+        shutil.copytree(case, root, dirs_exist_ok=True)
+    script = root / script_of(case).relative_to(case if case.is_dir() else case.parent)
+    tree, chance = ast.parse(script_of(case).read_text()), random.Random(seed)
+    for step in steps:
+        if added := step(tree, chance):
+            script.with_name(added[0]).write_text(added[1])
+        tree = ast.parse(ast.unparse(tree))
+    script.write_text(ast.unparse(tree))
+    audit = scan([root], root=root, jobs=1)
+    assert (audit.files.skipped, audit.gaps) == ([], [])
+    return sorted((finding.rule, finding.severity) for finding in audit.findings)
+
+
+@pytest.mark.parametrize("last", REFACTORINGS, ids=lambda step: step.__name__)
+@settings(max_examples=EXAMPLES, derandomize=True, deadline=None, database=None)
+@given(
+    name=st.sampled_from([case.relative_to(FIXTURES).as_posix() for case in CASES if script_of(case)]),
+    earlier=st.lists(st.sampled_from(REFACTORINGS[:3]), max_size=2, unique=True),
+    seed=st.integers(0, 999),
+)
+def test_the_findings_stay_the_same(tmp_path_factory, last, name, earlier, seed):
+    case, steps = FIXTURES / name, dict.fromkeys([*earlier, last])
+
+    before = faults_after(case, [], seed, tmp_path_factory.mktemp("before"))
+    after = faults_after(case, steps, seed, tmp_path_factory.mktemp("after"))
+
+    assert after == before
+
+
+@pytest.mark.parametrize("step", REFACTORINGS, ids=lambda step: step.__name__)
+def test_each_refactoring_changes_the_script_and_keeps_its_result(step, tmp_path, monkeypatch, capsys):
+    source = "from math import floor\ndef half(n):\n    m = n / 2\n    m += 1\n    return floor(m)\nprint(half(7))"
+    tree = ast.parse(source)
+    if added := step(tree, random.Random(1)):
+        (tmp_path / added[0]).write_text(added[1])
+    monkeypatch.syspath_prepend(tmp_path)
+
+    exec(ast.unparse(tree), {})
+
+    assert ast.dump(tree) != ast.dump(ast.parse(source)) and capsys.readouterr().out == "4\n"
