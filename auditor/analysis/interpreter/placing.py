@@ -9,11 +9,14 @@ from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda
 from auditor.analysis.values import FALSE, MISSING, NONE, Arguments, Device, Slots, Unknown, Value, options
 from auditor.frameworks.tensors import FACTORIES
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name, walk
 
 # The others take their device from a tensor or an array, or are tied to the CPU by their type.
 _FOLLOW_THE_DEFAULT = frozenset(
     name for name in FACTORIES if not re.search(r"_like$|^new_|^from_|Tensor$", name)
 ) | {"as_tensor"}  # fmt: skip
+_WITHOUT_WEIGHTS = re.compile(r"tokenizer|processor|extractor|config|scheduler", re.IGNORECASE)
 _EVENT = re.compile(r"event|evt|^(start|begin|end|stop|done|ready)$", re.IGNORECASE)
 
 
@@ -48,12 +51,18 @@ def call_unseen(m: Machine, name: str, arguments: Arguments, owner: Value | None
     """A function or method that the scan cannot see into, outside torch."""
     keywords = arguments.keywords
     if "device_map" in keywords and (name.startswith("from_") or name == "pipeline"):
-        if load := natives.find("fx.load_pretrained"):
+        if _loads_weights(m.site.node) and (load := natives.find("fx.load_pretrained")):
             load(m, Arguments([NONE, keywords["device_map"], FALSE]))
     elif "device" in keywords:
         m.emit(DeviceNamed(m.now(), cuda.as_device(m, keywords["device"])))
     if name == "synchronize" and isinstance(owner, Unknown) and _EVENT.search(owner.name):
         wait_for_event(m)
+
+
+def _loads_weights(call: ir.Node) -> bool:
+    """Scripts often hand one dict of options to the tokenizer too, which ignores the map."""
+    parts = walk([call.callee]) if isinstance(call, ir.Call) else ()
+    return not any(_WITHOUT_WEIGHTS.search(last_name(part)) for part in parts)
 
 
 def wait_for_event(m: Machine) -> None:
