@@ -15,6 +15,11 @@ def is_model(value: Value) -> bool:
     return isinstance(value, Unknown) and value.role == "model"
 
 
+def is_opaque(value: Value) -> bool:
+    """Whether it is one of Transformers' models, whose layers the scan does not see."""
+    return isinstance(value, Instance) and _inherits(value, _IS_OPAQUE)
+
+
 def whole_of(value: Value) -> Value:
     """The outermost model that an unknown value was taken from, or the value itself."""
     whole = value
@@ -23,6 +28,14 @@ def whole_of(value: Value) -> Value:
         if is_model(value):
             whole = value
     return whole
+
+
+def owners_of(value: Value) -> Iterator[Value]:
+    """The value, then each object that it was taken from."""
+    yield value
+    while isinstance(value, Unknown) and value.owner is not None:
+        value = value.owner
+        yield value
 
 
 def parts_of(model: Value) -> list[Instance | Unknown]:
@@ -46,6 +59,16 @@ def parts_of(model: Value) -> list[Instance | Unknown]:
 def is_part_of(part: Value, model: Value) -> bool:
     parts = parts_of(model)
     return any(one is not model and whole_of(one) in parts for _, one in options(part))
+
+
+def belongs_to(part: Value, model: Value) -> bool:
+    """Whether it may be the model, one of its submodules, or something taken from either."""
+    parts = set(parts_of(model))
+    return any(owner in parts for _, one in options(part) for owner in owners_of(one))
+
+
+def overlap(one: Value, other: Value) -> bool:
+    return belongs_to(one, other) or belongs_to(other, one)
 
 
 def has_no_known_whole(part: Value) -> bool:

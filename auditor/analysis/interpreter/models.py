@@ -1,21 +1,21 @@
-"""Models: forward passes, train and eval mode, freezing and gradient checkpointing."""
+"""Models: forward passes, train and eval mode, and freezing."""
 
 from auditor.analysis.choices import boolean, or_else, when_equal
 from auditor.analysis.conditions import ALWAYS, Condition
-from auditor.analysis.events import CheckpointingEnabled, EvalModeWanted, Forward, StateRestored
-from auditor.analysis.interpreter import attributes, calls, tensors
+from auditor.analysis.events import EvalModeWanted, Event, StateRestored
+from auditor.analysis.interpreter import attributes, calls, recomputation, saving, tensors, wrapping
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
 from auditor.analysis.structure import is_model, parts_of, whole_of
-from auditor.analysis.values import FALSE, NONE, TRUE, Arguments, Instance, Marker, Unknown, Value, options, sequence
+from auditor.analysis.values import FALSE, TRUE, Arguments, Instance, Marker, Unknown, Value, sequence
 from auditor.frameworks.tensors import MODEL_METHODS
 
 # Hidden attributes. Only a model that was loaded in eval mode has the first.
-TRAINING, FROZEN, CHECKPOINTING = "<training>", "<frozen>", "<checkpointing>"
+TRAINING, FROZEN = "<training>", "<frozen>"
+# Of a parameter: when it was read from its model.
+TAKEN = "<taken>"
 
 _RETURN_THE_MODEL = frozenset({"cpu", "half", "float", "double", "bfloat16", "type", "to_empty", "apply"})
-_ENABLE = frozenset({"gradient_checkpointing_enable", "activation_checkpointing_enable"})
-_DISABLE = frozenset({"gradient_checkpointing_disable", "activation_checkpointing_disable"})
 
 
 def is_model_method(name: str) -> bool:
@@ -24,17 +24,18 @@ def is_model_method(name: str) -> bool:
 
 def run(m: Machine, model: Instance | Unknown, arguments: Arguments) -> Value:
     with m.inside("forward"):
-        visible = isinstance(model, Instance) and TRAINING not in model.slots.values
-        forward = attributes.defined(m, model, "forward") if visible and isinstance(model, Instance) else None
-        if forward:
-            return calls.call(m, forward, arguments)
-        output = opaque_output(m, model, arguments)
-        _note_eval_mode_wanted(m, model, ~m.grad)
-        for when, marker in options(m.read(model.slots, CHECKPOINTING)):
-            if isinstance(marker, Marker) and isinstance(marker.event, CheckpointingEnabled):
-                in_eval_mode = when_equal(m.read(model.slots, TRAINING), FALSE)
-                m.emit(Forward(m.now(when & m.grad), model, marker.event, in_eval_mode, output))
-        return output
+        return wrapping.running(m, model, lambda: _forward(m, model, arguments))
+
+
+def _forward(m: Machine, model: Instance | Unknown, arguments: Arguments) -> Value:
+    visible = isinstance(model, Instance) and TRAINING not in model.slots.values
+    forward = attributes.defined(m, model, "forward") if visible and isinstance(model, Instance) else None
+    if forward:
+        return calls.call(m, forward, arguments)
+    output = opaque_output(m, model, arguments)
+    _note_eval_mode_wanted(m, model, ~m.grad)
+    recomputation.note_forward(m, model, output)
+    return output
 
 
 def opaque_output(m: Machine, model: Instance | Unknown, arguments: Arguments, *, needs_proof: bool = False) -> Unknown:
@@ -70,16 +71,20 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
     if name in MODEL_METHODS:
         item = _weights(m, owner) if "parameters" in name else Unknown()
         item.role, item.owner = "parameter" if "parameters" in name else "model", owner
+        item.slots.values[TAKEN] = Marker(Event(m.now()))
         return sequence("list", [sequence("tuple", [Unknown(), item]) if "named" in name else item], exact=False)
     if name in ("requires_grad_", "freeze", "unfreeze") and (isinstance(owner, Instance) or owner.role):
         set_trainable(m, owner, or_else(arguments.get(0, "requires_grad"), FALSE if name == "freeze" else TRUE))
         return owner
-    if name in _ENABLE or name in _DISABLE:
-        _set_checkpointing(m, owner, name in _ENABLE)
-        return NONE
     if name == "forward" and is_model(owner):
-        return opaque_output(m, owner, arguments)
-    return owner if name in _RETURN_THE_MODEL and is_model(owner) else None
+        return wrapping.running(m, owner, lambda: opaque_output(m, owner, arguments))
+    if name in _RETURN_THE_MODEL and is_model(owner):
+        return owner
+    result = recomputation.note_method(m, owner, name, arguments) or saving.note_method(m, owner, name, arguments)
+    if result is None and name != "generate" and wrapping.is_inside_a_wrapper(m, owner):
+        # A submodule, or a method that runs some.
+        return wrapping.running(m, owner, lambda: tensors.opaque_result(m, arguments, owner))
+    return result
 
 
 def set_mode(m: Machine, model: Value, training: Value) -> None:
@@ -101,10 +106,3 @@ def set_trainable(m: Machine, owner: Unknown | Instance, trainable: Value) -> No
     frozen = boolean(~truth(m, trainable))
     for part in parts_of(model or owner):
         m.write(part.slots, FROZEN, frozen)
-
-
-def _set_checkpointing(m: Machine, model: Value, on: bool) -> None:
-    marker = Marker(m.emit(CheckpointingEnabled(m.now(), model))) if on else NONE
-    for part in parts_of(model):
-        if TRAINING in part.slots.values:
-            m.write(part.slots, CHECKPOINTING, marker)

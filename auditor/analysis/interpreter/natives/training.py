@@ -14,6 +14,7 @@ from auditor.analysis.interpreter import classes, containers, models, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda, native
 from auditor.analysis.interpreter.predicates import truth
+from auditor.analysis.model_events import WeightsSaved
 from auditor.analysis.values import (
     FALSE,
     MISSING,
@@ -117,6 +118,7 @@ def _load_checkpoint(m: Machine, arguments: Arguments) -> Value:
 @native("torch.save")
 def _save(m: Machine, arguments: Arguments) -> Value:
     m.emit(CheckpointSaved(m.now(), arguments.get(1, "f")))
+    m.emit(WeightsSaved(m.now(), None, arguments.get(0, "obj")))
     return NONE
 
 

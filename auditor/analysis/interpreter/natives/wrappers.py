@@ -1,0 +1,185 @@
+"""The effects with which stubs describe optimizers, wrappers, checkpointed calls and saves."""
+
+from collections.abc import Iterator
+from typing import cast
+
+from auditor.analysis.choices import or_else, when_equal
+from auditor.analysis.events import Event
+from auditor.analysis.interpreter import attributes, calls, models, recomputation, saving, wrapping
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import native
+from auditor.analysis.interpreter.predicates import truth
+from auditor.analysis.model_events import (
+    CheckpointedRun,
+    CheckpointingAsked,
+    OptimizerBuilt,
+    WeightsGathered,
+    WeightsSaved,
+    Wrapped,
+    WrapperKind,
+)
+from auditor.analysis.structure import is_model, is_opaque
+from auditor.analysis.values import (
+    FALSE,
+    MISSING,
+    NONE,
+    Arguments,
+    Bound,
+    Const,
+    Container,
+    Instance,
+    Marker,
+    Unknown,
+    Value,
+    options,
+    string_of,
+)
+
+
+@native("fx.is_model")
+def _is_model(m: Machine, arguments: Arguments) -> Value:
+    return m.each(arguments.get(0), lambda one: Const(is_model(one)))
+
+
+@native("fx.optimize")
+def _optimize(m: Machine, arguments: Arguments) -> Value:
+    """(optimizer, parameters)"""
+    optimizer, parameters = arguments.get(0), arguments.get(1)
+    if isinstance(optimizer, Instance):
+        cls, now = optimizer.cls, Event(m.now())
+        package = "project" if cls.in_project else string_of(attributes.get(m, optimizer, "_package")) or ""
+        # `parameters()` is lazy, so they are read only now unless the script has collected them itself.
+        lazy = isinstance(parameters, Container) and parameters.made_at is None and not parameters.exact
+        taken = [(model, now if lazy else at) for model, at in dict.fromkeys(_models_behind(parameters, now))]
+        m.emit(OptimizerBuilt(now.moment, optimizer, cls.name, package, taken))
+    return NONE
+
+
+def _models_behind(parameters: Value, now: Event, depth: int = 8) -> Iterator[tuple[Value, Event]]:
+    for _, one in options(parameters) if depth else ():
+        if isinstance(one, Unknown) and isinstance(taken := one.slots.values.get(models.TAKEN), Marker) and one.owner:
+            yield one.owner, taken.event
+        elif is_model(one):
+            yield one, now
+        elif isinstance(one, Container | Unknown):
+            for held in one.contents() if isinstance(one, Container) else one.sources:
+                yield from _models_behind(held, now, depth - 1 if isinstance(one, Container) else depth // 2)
+
+
+@native("fx.wrap")
+def _wrap(m: Machine, arguments: Arguments) -> Value:
+    """(kind, module, wrapper=None, *, replaces=False, finds_unused=False, asked_at=None, default_of="")"""
+    wrapper, asked_at = arguments.get(2), arguments.keywords.get("asked_at")
+    event = Wrapped(
+        m.now(),
+        cast(WrapperKind, string_of(arguments.get(0))),
+        arguments.get(1),
+        wrapper if isinstance(wrapper, Instance) else None,
+        truth(m, arguments.keywords.get("replaces", FALSE)),
+        truth(m, arguments.keywords.get("finds_unused", FALSE)),
+        asked_at.at if isinstance(asked_at, Const) else None,
+        string_of(arguments.keywords.get("default_of", NONE)) or "",
+    )
+    wrapping.wrap(m, event)
+    return NONE
+
+
+@native("fx.if_known")
+def _if_known(m: Machine, arguments: Arguments) -> Value:
+    """(value, otherwise): unlike `fx.known`, it keeps an input."""
+    return m.each(arguments.get(0), lambda one: arguments.get(1) if isinstance(one, Unknown) and not one.input else one)
+
+
+@native("fx.through_wrapper")
+def _through_wrapper(m: Machine, arguments: Arguments) -> Value:
+    """(wrapper, module, *inputs)"""
+    return wrapping.through(m, arguments.get(0), lambda: calls.call(m, arguments.get(1), arguments.skip(2)))
+
+
+@native("fx.passed_on")
+def _passed_on(m: Machine, arguments: Arguments) -> Value:
+    """(wrapper, attribute name)"""
+    wrapping.note_used(m, arguments.get(0), string_of(arguments.get(1)) or "")
+    return NONE
+
+
+@native("fx.state_of")
+def _state_of(m: Machine, arguments: Arguments) -> Value:
+    return saving.take_state(m, arguments.get(0))
+
+
+@native("fx.save_weights")
+def _save_weights(m: Machine, arguments: Arguments) -> Value:
+    m.emit(WeightsSaved(m.now(), None, arguments.get(0)))
+    return NONE
+
+
+@native("fx.gather_weights")
+def _gather_weights(m: Machine, arguments: Arguments) -> Value:
+    return Marker(m.emit(WeightsGathered(m.now())))
+
+
+@native("fx.release_weights")
+def _release_weights(m: Machine, arguments: Arguments) -> Value:
+    """(what `fx.gather_weights` gave)"""
+    for _, marker in options(arguments.get(0)):
+        if isinstance(marker, Marker) and isinstance(marker.event, WeightsGathered):
+            marker.event.until = len(m.events)
+    return NONE
+
+
+@native("fx.checkpoint")
+def _checkpoint(m: Machine, arguments: Arguments) -> Value:
+    """(package, use_reentrant, function, *inputs)"""
+    package, mode, function, inputs = *arguments.positional[:3], arguments.skip(3)
+    default_of = string_of(package) if when_equal(mode, NONE) & m.path else ""
+    asked = m.emit(CheckpointingAsked(m.now(), function, recomputation.is_reentrant(m, mode), default_of or ""))
+    output = calls.call(m, function, inputs)
+    owners = [one.receiver if isinstance(one, Bound) else one for _, one in options(function)]
+    owners += m.state(wrapping.Running).models
+    m.emit(CheckpointedRun(m.now(m.grad), asked, tuple(owners), list(inputs.values()), output))
+    return output
+
+
+@native("fx.ask_for_checkpointing")
+def _ask_for_checkpointing(m: Machine, arguments: Arguments) -> Value:
+    """(model): in a way whose effects are not followed."""
+    m.emit(CheckpointingAsked(m.now(), or_else(arguments.get(0), NONE)))
+    return NONE
+
+
+@native("fx.trainer_checkpoints")
+def _trainer_checkpoints(m: Machine, arguments: Arguments) -> Value:
+    """(model, settings)"""
+    recomputation.enable(m, arguments.get(0), arguments.get(1), by_trainer=True)
+    return NONE
+
+
+@native("fx.freeze_embeddings")
+def _freeze_embeddings(m: Machine, arguments: Arguments) -> Value:
+    recomputation.freeze_embeddings(m, arguments.get(0))
+    return NONE
+
+
+@native("fx.is_input")
+def _is_input(m: Machine, arguments: Arguments) -> Value:
+    return m.each(arguments.get(0), lambda one: Const(one is not MISSING and bool(getattr(one, "input", None))))
+
+
+@native("fx.names_embeddings")
+def _names_embeddings(m: Machine, arguments: Arguments) -> Value:
+    """(list of module names). True also if one is not known."""
+    names = arguments.get(0)
+    texts = [string_of(one) for name in getattr(names, "contents", tuple)() for _, one in options(name)]
+    return Const(any(text is None or "emb" in text or "wte" in text for text in texts))
+
+
+@native("fx.is_pretrained_class")
+def _is_pretrained_class(m: Machine, arguments: Arguments) -> Value:
+    """True also if the model's class is not known."""
+
+    def one(model: Value) -> Value:
+        known = isinstance(model, Instance) and not model.cls.open
+        return Const(not known or is_opaque(model))
+
+    return m.each(arguments.get(0), one)

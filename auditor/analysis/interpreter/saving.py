@@ -1,0 +1,33 @@
+"""Reading a model's weights in order to save them."""
+
+from auditor.analysis.choices import when_equal
+from auditor.analysis.interpreter import wrapping
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.model_events import StateTaken, WeightsGathered, WeightsSaved
+from auditor.analysis.structure import is_model, whole_of
+from auditor.analysis.values import MISSING, NONE, Arguments, Unknown, Value, options
+from auditor.frameworks.sharding import GATHERING_METHODS
+
+
+def note_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Value | None:
+    """For a method that the scan knows only by its name. Gives a value for `state_dict` alone."""
+    if name in GATHERING_METHODS:
+        m.emit(WeightsGathered(m.now()))
+    elif name == "state_dict" and is_model(whole_of(owner)):
+        return take_state(m, owner)
+    elif name in ("save_pretrained", "_save"):
+        state = arguments.keywords.get("state_dict", MISSING)
+        by_itself = when_equal(state, MISSING, NONE)
+        if name == "save_pretrained" and is_model(whole_of(owner)) and not arguments.more_keywords:
+            m.emit(WeightsSaved(m.now(by_itself), owner, None))
+        m.emit(WeightsSaved(m.now(~by_itself), None, state))
+    return None
+
+
+def take_state(m: Machine, model: Value) -> Unknown:
+    for when, one in options(model):
+        with m.assuming(when):
+            wrapping.note_used(m, one, "state_dict")
+    state = Unknown(made_at=m.site.location)
+    m.emit(StateTaken(m.now(), model, state))
+    return state

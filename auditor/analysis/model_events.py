@@ -1,0 +1,101 @@
+"""What a job does with its models: wrapping, running, optimizing, checkpointing and saving them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from auditor.analysis.conditions import NEVER, Condition
+from auditor.analysis.events import Event
+from auditor.analysis.values import Instance, Unknown, Value
+from auditor.model.finding import Location
+
+# `prepared` is whichever wrapper Accelerate's config asks for, or none.
+WrapperKind = Literal["ddp", "fsdp", "fully_shard", "data-parallel", "prepared"]
+
+
+@dataclass(eq=False)
+class OptimizerBuilt(Event):
+    optimizer: Instance
+    # Its class, and the package of that class: `AdamW` and `torch`. `project` for the project's own.
+    name: str
+    package: str
+    # Each model whose parameters it got, with the point at which they were read.
+    models: list[tuple[Value, Event]]
+
+
+@dataclass(eq=False)
+class Wrapped(Event):
+    kind: WrapperKind
+    module: Value
+    # None if a trainer keeps the wrapper to itself, or the module is changed in place.
+    wrapper: Instance | None
+    replaces_parameters: Condition = NEVER
+    # DDP searches for unused parameters, and its graph is not static.
+    finds_unused: Condition = NEVER
+    # Where that was asked for, if not in this call; or whose default it is.
+    asked_at: Location | None = None
+    default_of: str = ""
+
+
+@dataclass(eq=False)
+class WrapperUsed(Event):
+    wrap: Wrapped
+    # `forward`, `state_dict`, or an attribute that the wrapper passed on to its module.
+    member: str
+
+
+@dataclass(eq=False)
+class ModelRun(Event):
+    """A forward pass with autograd on: an outermost one, or that of a wrapped module."""
+
+    model: Value
+    # The wrappers that it went through.
+    through: tuple[Wrapped, ...]
+    output: Value
+
+
+@dataclass(eq=False)
+class CheckpointingAsked(Event):
+    """A model was told to checkpoint its layers, in any library's spelling."""
+
+    model: Value
+    reentrant: Condition = NEVER
+    # The package whose default made it re-entrant.
+    default_of: str = ""
+    # A trainer made the call, as its arguments told it to.
+    by_trainer: bool = False
+
+
+@dataclass(eq=False)
+class CheckpointedRun(Event):
+    """A forward pass with autograd on, whose activations are left to be recomputed."""
+
+    asked: CheckpointingAsked
+    # What is run, and the models that are running it.
+    owners: tuple[Value, ...]
+    # None where the checkpointed layers are inside a model that cannot be seen into.
+    inputs: list[Value] | None
+    output: Value
+    # For such a model: when its embeddings are frozen by this event, and nothing makes their output need a gradient.
+    starved: Condition = NEVER
+    frozen_by: Event | None = None
+
+
+@dataclass(eq=False)
+class StateTaken(Event):
+    model: Value
+    state: Unknown
+
+
+@dataclass(eq=False)
+class WeightsSaved(Event):
+    """`model` saves itself, or `state` is written."""
+
+    model: Value | None
+    state: Value | None
+
+
+@dataclass(eq=False)
+class WeightsGathered(Event):
+    """Partitioned parameters were made whole. `until` is the event count at which a `with` block let them go."""
+
+    until: int | None = None
