@@ -1,8 +1,13 @@
 """What an input comes to under one launch command."""
 
-from auditor.analysis.values import TRUE, Const, Unknown, Value, options
-from auditor.model.launch import Launch
+import re
+
+from auditor.analysis.values import Const, Input, Unknown, Value, options
+from auditor.model.launch import Argument, Launch
 from auditor.sources.shell import UNKNOWN
+
+_NUMBER = re.compile(r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.A)
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def value_in(value: Value, launch: Launch | None) -> Value | None:
@@ -14,23 +19,68 @@ def value_in(value: Value, launch: Launch | None) -> Value | None:
     return found.pop() if len(found) == 1 else None
 
 
+def may_hide_flags(launch: Launch) -> bool:
+    """Whether a variable of unknown content stands where a flag could."""
+    words = [word.text for word in launch.arguments]
+    return any(
+        word.lstrip("-").startswith(UNKNOWN) and (word[0] == "-" or not before.startswith("-") or "=" in before)
+        for before, word in zip(("", *words), words, strict=False)
+    )
+
+
 def _one_value(value: Value, launch: Launch | None) -> Value | None:
     if not isinstance(value, Unknown):
         return value
-    if value.input is None:
+    given = value.input
+    if given is None:
         return None
-    if value.input.under:
-        return value.input.under(launch)
-    words = launch.arguments if launch else ()
-    for word, following in zip(words, (*words[1:], None), strict=False):
-        flag, equals, text = word.text.partition("=")
-        if flag.startswith("--") and _name(flag) == _name(value.input.label):
-            if not equals and (following is None or following.text.startswith("--")):
-                return Const(TRUE.value, word.location)
-            given = word if equals or following is None else following
-            text = text if equals else given.text
-            return None if UNKNOWN in text else Const(int(text) if text.isdecimal() else text, given.location)
-    return value_in(value.input.default, launch) if value.input.default else None
+    if given.under:
+        return given.under(launch)
+    if launch and given.label.startswith("$"):
+        if exported := launch.variable(given.label[1:]):
+            return None if UNKNOWN in exported.text else Const(exported.text, exported.location)
+    elif launch and (value.name or given.label.startswith("-")):
+        # The last of a repeated flag counts.
+        for index in reversed(range(len(launch.arguments))):
+            if _names(launch.arguments[index], given):
+                return _passed(given, launch.arguments[index:])
+        if may_hide_flags(launch) or launch.presumed:
+            return None
+    return value_in(given.default, launch) if given.default else None
+
+
+def _names(word: Argument, given: Input) -> bool:
+    flag = word.text.partition("=")[0]
+    if not flag.startswith("-"):
+        return False
+    return _name(flag) == _name(given.label) or (_is_switch(given) and _name(flag) == f"no_{_name(given.label)}")
+
+
+def _passed(given: Input, words: tuple[Argument, ...]) -> Const | None:
+    flag, equals, text = words[0].text.partition("=")
+    if _name(flag) != _name(given.label):
+        return Const(False, words[0].location)
+    values = []
+    for word in () if equals else words[1:]:
+        if word.text.startswith("-") and not _NUMBER.fullmatch(word.text):
+            break
+        values.append(word)
+    if not equals and not values:
+        return Const(True, words[0].location)
+    text, at = (text, words[0].location) if equals else (values[0].text, values[0].location)
+    if UNKNOWN in text or (len(values) > 1 and all(_NUMBER.fullmatch(word.text) for word in values)):
+        return None
+    if _is_switch(given):
+        # Any other word after a switch is a positional argument.
+        return Const(_TRUTH.get(text.lower(), True), at if text.lower() in _TRUTH else words[0].location)
+    is_text = isinstance(given.default, Const) and isinstance(given.default.value, str)
+    if is_text or len(text) > 30 or not _NUMBER.fullmatch(text):
+        return Const(text if is_text else {"True": True, "False": False, "None": None}.get(text, text), at)
+    return Const(int(text) if text.lstrip("-").isdecimal() else float(text), at)
+
+
+def _is_switch(given: Input) -> bool:
+    return isinstance(given.default, Const) and isinstance(given.default.value, bool)
 
 
 def _name(flag: str) -> str:

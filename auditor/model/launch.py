@@ -14,16 +14,39 @@ class Argument(Struct, frozen=True):
     """One word of a command, after expansion. What cannot be known stands in it as `shell.UNKNOWN`."""
 
     text: str
+    # Where its value is written, which for a variable is the assignment.
     location: Location
+    # It is the default of a variable that the caller may set, as in `${GPUS:-8}`.
+    is_default: bool = False
+    # The variable from outside the script that it ends with.
+    variable: str | None = None
+    # That variable was expanded before any `srun` or `mpirun`, so it is the same in all their tasks.
+    expanded_once: bool = False
+
+    @property
+    def count(self) -> int | None:
+        return int(self.text) or None if self.text.isascii() and self.text.isdecimal() and len(self.text) < 8 else None
+
+
+# By their long names with underscores. The name `shell.UNKNOWN` stands for a variable that may hold more of them.
+Options = tuple[tuple[str, Argument], ...]
+
+
+class Starter(Struct, frozen=True):
+    """`srun` or `mpirun`, which starts the rest of its command once for each task."""
+
+    program: Literal["srun", "mpirun"]
+    location: Location
+    options: Options = ()
 
 
 class Launch(Struct, frozen=True):
-    """A command in the project that starts a script under a multi-process launcher."""
+    """A command in the project that starts a script."""
 
     launcher: Launcher
     script: str
     location: Location
-    # None when the command leaves the count open, or takes it from a variable.
+    # On all nodes. None when the command leaves the count open.
     processes: int | None = None
     # The command shows each process one GPU. It needs no launcher for that.
     one_gpu_each: bool = False
@@ -31,9 +54,36 @@ class Launch(Struct, frozen=True):
     # The words after the script.
     arguments: tuple[Argument, ...] = ()
     # The launcher's own options, by their names with underscores: `config_file`, `nproc_per_node`.
-    options: tuple[tuple[str, Argument], ...] = ()
+    options: Options = ()
     # The folder that it runs in, relative to the root, where that is known.
     folder: str | None = None
+    # The variables that the shell script exports to it.
+    environment: Options = ()
+    # The `#SBATCH` options. None outside a batch script.
+    batch: Options | None = None
+    starter: Starter | None = None
+    # Something that the scan does not know runs the command, and may run it several times.
+    wrapped: bool = False
+    # It passes on the shell script's own arguments, `"$@"`, which are taken to be none.
+    forwards: bool = False
+    # The file that the user runs or reads: a shell script, a Makefile, a document or the script itself.
+    origin: str = ""
+    # The module, if it is run with `-m`.
+    module: str | None = None
+    # It runs only under a test that the scan cannot know.
+    conditional: bool = False
+    # A document shows the command with a placeholder, for the scripts of a folder.
+    presumed: bool = False
 
     def option(self, name: str) -> Argument | None:
         return dict(self.options).get(name)
+
+    def variable(self, name: str) -> Argument | None:
+        return dict(self.environment).get(name)
+
+    @property
+    def starts_ranks(self) -> bool:
+        """Whether the command itself makes several processes of the script, as far as it says."""
+        if self.launcher == "plain":
+            return self.starter is not None and (self.several_nodes or (self.processes or 0) > 1)
+        return self.processes != 1

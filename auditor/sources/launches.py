@@ -1,119 +1,138 @@
-"""Finds the commands in a project that start its scripts under a multi-process launcher."""
+"""Finds the commands in a project that start its scripts."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import NamedTuple
 
-from auditor.model.finding import Location
-from auditor.model.job import Launch
-from auditor.sources.files import absolute, folders_apart, is_file, read_text
-from auditor.sources.launch_commands import Command, commands_in
+from msgspec.structs import replace
+
+from auditor.model.launch import Launch
+from auditor.sources.bash.reader import Reader
+from auditor.sources.bash.text import Text
+from auditor.sources.files import absolute, read_text
+from auditor.sources.kinds import kind_of
+from auditor.sources.launch_commands import mentions, read_code
+from auditor.sources.launch_targets import ScriptFinder
 from auditor.sources.project import Project
-from auditor.sources.shell import UNKNOWN
+from auditor.sources.shell import as_shell, parse
 
-_SHELL_SUFFIXES = frozenset({".sh", ".bash", ".slurm", ".sbatch", ".mk"})
 _MAKEFILES = frozenset({"Makefile", "makefile", "GNUmakefile"})
 _DOCUMENT_SUFFIXES = frozenset({".md", ".markdown", ".mdx", ".rst"})
 _CHANGE_OF_FOLDER = re.compile(r"\bcd[ \t]+[\"']?([\w./-]+)[\"']?(?=[\s;&]|$)")
 _COMMENT = re.compile(r"(?:^|[\s@])#")
+_SHELL_BLOCK = re.compile(r"^[ \t]*```+ *(\w*)[^\n`]*\n(.*?)^[ \t]*```", re.M | re.S)
+_SHELL_LANGUAGES = ("", "bash", "sh", "shell", "console", "zsh", "slurm", "commandline")
+_PROMPT = re.compile(r"^([ \t]*)[$>] ", re.M)
 
 
-def find_launches(project: Project, scripts: Iterable[Path]) -> dict[Path, list[Launch]]:
-    """The launches of each script, in the order of their locations. Every script is a key."""
+class _Reading(NamedTuple):
+    # Each with its script, if that is in the project.
+    launches: list[tuple[Path | None, Launch]]
+    # The shell scripts that the file sources or starts.
+    entered: set[Path]
+
+
+def is_shell_script(file: Path) -> bool:
+    return kind_of(file) == "shell"
+
+
+def is_documented(launch: Launch) -> bool:
+    """It is an example in a document or a docstring, not something that the project runs."""
+    return Path(launch.origin).suffix.lower() in (*_DOCUMENT_SUFFIXES, ".py")
+
+
+def find_launches(project: Project, scripts: Iterable[Path], *, plain: bool = False) -> dict[Path, list[Launch]]:
+    """The launches of each script, in the order of their locations. Every script is a key.
+
+    Without `plain`, a command that only runs Python once is left out.
+    """
     given = list(scripts)
-    launches: dict[Path, list[Launch]] = {absolute(script): [] for script in given}
+    launches: dict[Path, dict[Launch, Launch]] = {absolute(script): {} for script in given}
     if not launches:
         return {}
-    finder = _ScriptFinder(project, launches)
-    names = {script.parent.name if script.stem == "__main__" else script.stem for script in launches}
-    launching = [file for file in project.all_files() if _is_shell(file) or file.suffix.lower() in _DOCUMENT_SUFFIXES]
-    for file in dict.fromkeys((*launching, *launches)):
-        text = read_text(file, project.settings.max_file_bytes)
-        if not any(name in text for name in ([file.stem, file.parent.name] if file in launches else names)):
-            continue
-        for command in commands_in(text):
-            if _is_shell(file) and _COMMENT.search(command.lead):
-                continue
-            script = finder.find(command, file, text)
+    finder = ScriptFinder(project, launches)
+    readings = {file: _read(project, finder, file, text) for file, text in _texts_about(project, list(launches))}
+    # What another shell script starts is known better from there.
+    entered = {inner for file, reading in readings.items() if is_shell_script(file) for inner in reading.entered}
+    seen_from_outside = {
+        launch.location
+        for file in readings.keys() - entered
+        if is_shell_script(file)
+        for _, launch in readings[file].launches
+    }
+    for file in sorted(readings, key=lambda file: not is_shell_script(file)):
+        for script, launch in readings[file].launches:
             # What one script says about another is not heard, or the result would depend on which were asked for.
-            if script in launches and (script == file or file not in launches):
-                location = Location(project.relative(file), *_place(text, command.start), *_place(text, command.end))
-                shown = project.relative(script)
-                launches[script].append(
-                    Launch(
-                        command.launcher,
-                        shown,
-                        location,
-                        command.processes,
-                        command.one_gpu_each,
-                        command.several_nodes,
-                    )
-                )
-    return {script: sorted(launches[absolute(script)], key=lambda launch: launch.location) for script in given}
+            if script is None or script not in launches or (script != file and file in launches):
+                continue
+            if file in entered and launch.batch is None and launch.location in seen_from_outside:
+                continue
+            if plain or launch.launcher != "plain" or launch.starts_ranks or launch.one_gpu_each:
+                launches[script].setdefault(replace(launch, origin=""), launch)
+    return {script: sorted(launches[absolute(script)].values(), key=lambda one: one.location) for script in given}
 
 
-def _is_shell(file: Path) -> bool:
-    return file.suffix in _SHELL_SUFFIXES or file.name in _MAKEFILES
+def launches_in(project: Project, file: Path) -> list[tuple[Path | None, Launch]]:
+    """The Python programs that one shell script starts, in order, each with its script if that is in the project."""
+    file = absolute(file)
+    text = read_text(file, project.settings.max_file_bytes)
+    return _read(project, ScriptFinder(project, ()), file, text).launches
 
 
-def _place(text: str, offset: int) -> tuple[int, int]:
-    return text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
+def _is_makefile(file: Path) -> bool:
+    return file.suffix == ".mk" or file.name in _MAKEFILES
 
 
-class _ScriptFinder:
-    """Decides which file a command means. The folder that it is run from is seldom written down."""
+def _is_document(file: Path) -> bool:
+    return file.suffix.lower() in _DOCUMENT_SUFFIXES
 
-    def __init__(self, project: Project, scripts: Iterable[Path]) -> None:
-        self._root = project.root
-        self._by_name: defaultdict[str, list[Path]] = defaultdict(list)
-        for file in {*(file for file in project.all_files() if file.suffix == ".py"), *scripts}:
-            self._by_name[file.name].append(file)
-        self._python_folders = {file.parent for files in self._by_name.values() for file in files}
 
-    def find(self, command: Command, file: Path, text: str) -> Path | None:
-        _, unknown, known = command.script.rpartition(UNKNOWN)
-        if unknown and "/" not in known:
-            return None
-        written = PurePosixPath(known.partition("/")[2] if unknown else known)
-        if not written.name:
-            return None
-        folders = list(self._working_folders(file, text[: command.start]))
-        for path in (written, written.with_suffix("") / "__main__.py") if command.is_module else (written,):
-            exact = next(filter(is_file, (absolute(folder / path) for folder in folders)), None)
-            if script := exact or self._nearest(path, file):
-                return script
-        return None
+def _texts_about(project: Project, scripts: list[Path]) -> Iterator[tuple[Path, str]]:
+    """The files that name one of the scripts, or a shell script that does."""
+    limit = project.settings.max_file_bytes
+    for script in scripts:
+        text = read_text(script, limit)
+        if f"{script.stem}.py" in text or re.search(r"-m +[\w.]*" + re.escape(_name(script)), text):
+            yield script, text
+    files = [file for file in project.all_files() if is_shell_script(file) or _is_makefile(file) or _is_document(file)]
+    unread = {file: read_text(file, limit) for file in files}
+    names = set(map(_name, scripts))
+    while names:
+        found = [file for file, text in unread.items() if any(name in text for name in names)]
+        yield from ((file, unread.pop(file)) for file in found)
+        names = {file.name for file in found if is_shell_script(file)}
 
-    def _working_folders(self, file: Path, before: str) -> Iterator[Path]:
-        around = [file.parent, *(folder for folder in file.parent.parents if folder.is_relative_to(self._root))]
-        # Make runs each line in a shell of its own.
-        if file.name in _MAKEFILES or file.suffix == ".mk":
-            before = before.replace("\\\n", " ").rpartition("\n")[2]
-        if changes := _CHANGE_OF_FOLDER.findall(before):
-            yield from (folder.joinpath(*changes) for folder in around)
-            yield from (folder / changes[-1] for folder in around)
-        yield from around
 
-    def _nearest(self, path: PurePosixPath, file: Path) -> Path | None:
-        """The one nearest file whose path ends as `path` does. A tie is no answer."""
-        if path.name == file.name:
-            return file
-        parts = tuple(part for part in path.parts if part not in ("/", ".."))
-        candidates = [found for found in self._by_name[path.name] if self._ends_alike(found, parts)]
-        # A folder with scripts of its own does not speak of a neighbour's `main.py`.
-        if len(parts) == 1 and len(candidates) > 1 and file.parent in self._python_folders:
-            candidates = [found for found in candidates if found.is_relative_to(file.parent)]
-        distances = [folders_apart(file.parent, found.parent) for found in candidates]
-        if distances and distances.count(min(distances)) == 1:
-            return candidates[distances.index(min(distances))]
-        return None
+def _name(script: Path) -> str:
+    return script.parent.name if script.stem == "__main__" else script.stem
 
-    def _ends_alike(self, candidate: Path, parts: tuple[str, ...]) -> bool:
-        if candidate.parts[-len(parts) :] == parts:
-            return True
-        # `/workspace/repo/tools/train.py` is where a cluster has the project. A shared name alone proves too little.
-        inside = candidate.parts[len(self._root.parts) :]
-        if parts[-len(inside) :] != inside:
-            return False
-        return len(inside) > 1 or parts[-2] == self._root.name or parts[-3:-1] == ("path", "to")
+
+def _read(project: Project, finder: ScriptFinder, file: Path, text: str) -> _Reading:
+    reader = Reader(project.root, project.settings.max_file_bytes)
+    shown = project.relative(file)
+    content = reader.sources.add(shown, text)
+    is_prose = _is_document(file) or file.suffix == ".py"
+    launches: list[tuple[Path | None, Launch]] = []
+    lines_read: set[int] = set()
+    blocks = _shell_blocks(content) if _is_document(file) else [] if is_prose or _is_makefile(file) else [(0, content)]
+    for start, code in blocks:
+        for launch, named_at in read_code(reader, file, code):
+            launches.append(finder.place(launch, file, _CHANGE_OF_FOLDER.findall(text, 0, start)))
+            lines_read.update(line for path, line in named_at if path == shown)
+    for launch, start, _, lead in mentions(reader, file, content, lines_read):
+        is_command = is_prose or not _COMMENT.search(lead)
+        if is_command and (is_prose or _is_makefile(file) or launch.launcher != "plain"):
+            # Make runs each line in a shell of its own.
+            changes = _CHANGE_OF_FOLDER.findall(lead if _is_makefile(file) else text[:start])
+            launches.append(finder.place(replace(launch, wrapped=not is_prose), file, changes))
+    return _Reading(launches, reader.entered)
+
+
+def _shell_blocks(content: Text) -> Iterator[tuple[int, Text]]:
+    """A document's fenced blocks that are valid shell, and where each starts."""
+    for found in _SHELL_BLOCK.finditer(content.chars):
+        if found[1].lower() in _SHELL_LANGUAGES:
+            code = as_shell(_PROMPT.sub(r"\1  ", found[2]))
+            if not parse(code).has_error:
+                yield found.start(), Text(code, content.origins[found.start(2) : found.end(2)])

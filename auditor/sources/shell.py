@@ -13,11 +13,14 @@ UNKNOWN = "\ufffc"
 _LONGEST_COMMAND = 8000
 # Docstrings double the backslash, comments repeat their `#`, and prose leaves blanks after it.
 _CONTINUATION = re.compile(r"\\{1,2}[ \t]*\n(?:[ \t]*(?:#|>>>|\.\.\.(?= )))?")
-_PLACEHOLDER = re.compile(r"<[\w-][\w /.-]*>|(?<!\$)\{\{?[\w .]+\}\}?|(?<= )(?:\[[^\[\]]+\]|\(\.\.\.[^()]*\)|\.\.\.)")
+_PLACEHOLDER = re.compile(
+    r"<[\w-][\w /.-]*>|(?<!\$)\{\{?[\w .]+\}\}?|(?<= )(?:\[[^\[\]\n]+\]|\(\.\.\.[^()\n]*\)|\.\.\.)"
+)
 # A quote that cannot open a word closes the string or the code span that the command is written in.
 _BEFORE_CLOSING_QUOTE = re.compile(
     r"""(?:\$\([^()]*\)|(?<=[\s=/:])(?:"(?:\$\([^()]*\)|[^"])*+"|'[^']*'|`[^`]+`)|[^"'`])*+"""
 )
+_WIDE = re.compile(r"[^\x01-\x7f]")
 _LITERALS = ("word", "number", "string_content")
 
 
@@ -29,26 +32,36 @@ class Word(NamedTuple):
 
 def words_from(text: str, start: int) -> list[Word]:
     """The words from `start` to the end of that command, without their quotes."""
-    from tree_sitter import Parser
-
-    # Each replacement keeps the length, and so the offsets.
-    line = _CONTINUATION.sub(lambda found: " " * len(found[0]), text[start : start + _LONGEST_COMMAND])
-    line = _PLACEHOLDER.sub(lambda found: "${" + "_" * (len(found[0]) - 3) + "}", line.partition("\n")[0])
+    line = as_shell(text[start : start + _LONGEST_COMMAND]).partition("\n")[0]
     if quoted := _BEFORE_CLOSING_QUOTE.match(line):
         line = quoted[0]
     # `:` stands for the name of the command, so that every word is an argument.
-    source = f": {line}\n".encode()
-    node = Parser(_bash()).parse(source).root_node
+    source = f": {line}\n"
+    node = parse(source)
     while node.type != "command" and node.children:
         node = node.children[0]
     return [
-        Word(_text(word, source), start + len(source[2 : word.end_byte].rstrip(b"\n").decode(errors="ignore")))
+        Word(_text(word, source), start + len(source[2 : word.end_byte].rstrip("\n")))
         for word in node.children_by_field_name("argument")
     ]
 
 
-def _text(node: "Node", source: bytes) -> str:
-    written = source[node.start_byte : node.end_byte].decode(errors="replace")
+def as_shell(prose: str) -> str:
+    """With continued lines joined, and placeholders made variables. The length is kept, and so the offsets."""
+    joined = _CONTINUATION.sub(lambda found: " " * len(found[0]), prose)
+    return _PLACEHOLDER.sub(lambda found: "${" + "_" * (len(found[0]) - 3) + "}", joined)
+
+
+def parse(source: str) -> "Node":
+    """The syntax tree. Each character is made one byte, so that its offsets are those of `source`."""
+    from tree_sitter import Parser
+
+    narrow = _WIDE.sub(lambda found: "_" if found[0].isalpha() else "%", source)
+    return Parser(_bash()).parse(narrow.encode()).root_node
+
+
+def _text(node: "Node", source: str) -> str:
+    written = source[node.start_byte : node.end_byte]
     if node.type in _LITERALS:
         return written
     if node.type == "raw_string":

@@ -3,7 +3,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from auditor.model.finding import Location
-from auditor.model.job import Launch
 from auditor.sources.launch_commands import SWITCHES, commands_in
 from auditor.sources.launches import find_launches
 from auditor.sources.project import Project
@@ -110,7 +109,7 @@ def test_prose_about_a_launcher_is_no_command(tree):
 
 def test_the_location_covers_the_command_in_characters(tree):
     root = tree({"train.py": "", "run.sh": "set -e\nÉ=1 python -m torch.distributed.run \\\n  train.py é > log\n"})
-    assert launches(root) == [Launch("torchrun", "train.py", Location("run.sh", 2, 5, 3, 13))]
+    assert [launch.location for launch in launches(root)] == [Location("run.sh", 2, 5, 3, 13)]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,316 @@
+"""Follows a script's assignments, branches, loops and functions, and hands each other command to a callback."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, NamedTuple
+
+from auditor.model.finding import Location
+from auditor.sources.bash import builtins
+from auditor.sources.bash.expansion import Expander
+from auditor.sources.bash.state import Shell
+from auditor.sources.bash.text import Sources, Text, joined, made_up
+from auditor.sources.shell import UNKNOWN, parse
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+MOST_COMMANDS = 20_000
+DEEPEST = 60
+
+_READS_OPTIONS = re.compile(r"\$\{?[#1@]|\bgetopts\b")
+_HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"\\]?)")
+
+
+class Call(NamedTuple):
+    """A simple command, after expansion."""
+
+    words: list[Text]
+    # For each word, the place where the script spells it.
+    places: list[Location]
+    # Its here-document.
+    given: Text | None = None
+
+    def after(self, count: int) -> "Call":
+        return Call(self.words[count:], self.places[count:], self.given)
+
+    @property
+    def location(self) -> Location:
+        first, last = self.places[0], self.places[-1]
+        if first.path != last.path or last < first:
+            return first
+        return Location(first.path, first.line, first.column, last.end_line, last.end_column)
+
+
+class Walker:
+    def __init__(self, sources: Sources, root: str, on_call: Callable[[Shell, Call], None]) -> None:
+        self._sources = sources
+        self._root = root
+        self._on_call = on_call
+        self._expander = Expander(sources, self._output_of)
+        self._commands = 0
+        self._depth = 0
+        self._printed: list[Text | None] = []
+        # The command that runs the string which is being read.
+        self._caller: Location | None = None
+
+    def run_text(self, shell: Shell, code: Text, caller: Location | None = None) -> None:
+        outer = shell.code, self._caller
+        shell.code, self._caller = code, caller
+        self._run(shell, parse(code.chars))
+        shell.code, self._caller = outer
+
+    def _run(self, shell: Shell, node: "Node", redirects: Sequence["Node"] = ()) -> bool | None:
+        """Returns whether it succeeds, if that is known."""
+        if shell.ended or self._depth > DEEPEST or self._commands > MOST_COMMANDS:
+            return None
+        self._depth += 1
+        try:
+            return self._dispatch(shell, node, redirects)
+        finally:
+            self._depth -= 1
+
+    def _dispatch(self, shell: Shell, node: "Node", redirects: Sequence["Node"]) -> bool | None:
+        children = [child for child in node.named_children if child.type != "comment"]
+        match node.type:
+            case "command":
+                return self._command(shell, node, redirects)
+            case "variable_assignment":
+                self._assign(shell, node)
+            case "declaration_command" | "unset_command":
+                self._declare(shell, node)
+            case "function_definition" if children:
+                shell.functions[shell.spelling(children[0])] = (node.child_by_field_name("body") or node, shell.code)
+            case "redirected_statement" if children:
+                return self._run(shell, children[0], children[1:])
+            case "test_command":
+                return builtins.test([word.chars for word in self._operands(shell, node.children[1:-1])])
+            case "negated_command" if children:
+                return None if (result := self._run(shell, children[0])) is None else not result
+            case "list" if len(children) == 2:
+                return self._list(shell, node, children[0], children[1], redirects)
+            case "if_statement":
+                self._if(shell, node.children)
+            case "case_statement" if children:
+                self._case(shell, children[0], children[1:])
+            case "for_statement" | "while_statement" | "c_style_for_statement":
+                self._loop(shell, node)
+            case "subshell":
+                self._run_all(shell.fork(), children)
+            case "pipeline":
+                for child in children:
+                    self._run(shell.fork(), child, redirects if child == children[-1] else ())
+            case _:
+                return self._run_all(shell, children)
+        return None
+
+    def _run_all(self, shell: Shell, nodes: Iterable["Node"]) -> bool | None:
+        results = [self._run(shell, node) for node in nodes if node.is_named and node.type != "comment"]
+        return results[-1] if results else None
+
+    def _output_of(self, shell: Shell, node: "Node") -> Text | None:
+        outer, self._printed = self._printed, []
+        self._run_all(shell.fork(), node.named_children)
+        printed, self._printed = self._printed, outer
+        return printed[0] if len(printed) == 1 else None
+
+    def _operands(self, shell: Shell, nodes: Iterable["Node"]) -> list[Text]:
+        words = []
+        for node in nodes:
+            is_nested = node.type in ("binary_expression", "unary_expression")
+            words += self._operands(shell, node.children) if is_nested else [self._expander.value(shell, node)]
+        return words
+
+    def _assign(self, shell: Shell, node: "Node", into: Shell | None = None) -> str:
+        target, value = node.child_by_field_name("name"), node.child_by_field_name("value")
+        name = shell.spelling(target or node).partition("[")[0]
+        if value and value.type == "array":
+            items = [item for item in value.named_children if item.type != "comment"]
+            new = [word for item in items for word in self._expander.words(shell, item)]
+        else:
+            new = [self._expander.value(shell, value) if value else Text()]
+        if target and target.type == "subscript":
+            new = [self._expander.unknown(shell, node)]
+        elif any(child.type == "+=" for child in node.children):
+            old = shell.variables.get(name, [])
+            new = [*old, *new][:1000] if value and value.type == "array" else [joined([*old[:1], *new])]
+        (into or shell).variables[name] = new
+        return name
+
+    def _declare(self, shell: Shell, node: "Node") -> None:
+        keyword = node.children[0].type
+        exports = keyword == "export" or any(shell.spelling(child) == "-x" for child in node.named_children)
+        for child in node.named_children:
+            name = self._assign(shell, child) if child.type == "variable_assignment" else shell.spelling(child)
+            if keyword == "unset":
+                shell.variables[name] = []
+            elif exports:
+                shell.exported.add(name)
+
+    def _command(self, shell: Shell, node: "Node", redirects: Sequence["Node"]) -> bool | None:
+        self._commands += 1
+        spelled = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
+        # The grammar takes the words after a redirection for more of its targets.
+        spelled += [word for one in redirects for word in one.children_by_field_name("destination")[1:]]
+        words: list[Text] = []
+        places: list[Location] = []
+        for word in spelled:
+            expanded = self._expander.words(shell, word)
+            words += expanded
+            places += [self._place(shell, word)] * len(expanded)
+        if not words:
+            return None
+        name, given = words[0].chars, self._here_document(shell, redirects)
+        if name in ("true", "false", ":"):
+            return name != "false"
+        if name == "test":
+            return builtins.test([word.chars for word in words[1:]])
+        if name in shell.functions:
+            self._call_function(shell, name, words[1:])
+        elif name == "let":
+            for variable, _, _ in (word.chars.partition("=") for word in words[1:]):
+                shell.variables[variable.rstrip("+-*")] = [self._expander.unknown(shell, node)]
+        elif name == "expr":
+            self._printed.append(self._expander.calculated(shell, node, joined(words[1:], " ")))
+        elif not builtins.change(shell, name, words[1:], given):
+            self._printed.append(builtins.output(shell, name, words[1:], given, self._root))
+            prefixes = [child for child in node.named_children if child.type == "variable_assignment"]
+            own = shell.fork() if prefixes else shell
+            own.exported.update([self._assign(own, prefix) for prefix in prefixes])
+            self._on_call(own, Call(words, places, given))
+        return None
+
+    def _place(self, shell: Shell, word: "Node") -> Location:
+        written = shell.written(word)
+        first, last = self._sources.locate(written[:1]), self._sources.locate(written[-1:])
+        if first is None or last is None or first.path != last.path or last < first:
+            return self._caller or first or Location("")
+        place = Location(first.path, first.line, first.column, last.end_line, last.end_column)
+        return place if self._caller is None or self._caller.contains(place) else self._caller
+
+    def _here_document(self, shell: Shell, redirects: Sequence["Node"]) -> Text | None:
+        for redirect in redirects:
+            body = next((child for child in redirect.children if child.type == "heredoc_body"), None)
+            if body and (start := _HERE_DOCUMENT.match(shell.spelling(redirect))):
+                return shell.written(body) if start[1] else self._expander.here_document(shell, body)
+        return None
+
+    def _call_function(self, shell: Shell, name: str, arguments: list[Text]) -> None:
+        body, code = definition = shell.functions.pop(name)  # so that recursion ends
+        outer, before = (shell.code, shell.arguments, self._caller), dict(shell.variables)
+        shell.code, shell.arguments, self._caller = code, arguments, None
+        self._run(shell, body)
+        for declared in re.findall(r"\blocal[ \t]+(?:-\w+[ \t]+)?(\w+)", shell.spelling(body)):
+            shell.variables.pop(declared, None)
+            shell.variables.update({declared: before[declared]} if declared in before else {})
+        shell.code, shell.arguments, self._caller = outer
+        shell.functions[name] = definition
+        shell.ended = None if shell.ended == "return" else shell.ended
+
+    def _list(
+        self, shell: Shell, node: "Node", left: "Node", right: "Node", redirects: Sequence["Node"]
+    ) -> bool | None:
+        goes_on_if = any(child.type == "&&" for child in node.children)
+        result = self._run(shell, left)
+        # In `cd folder && python train.py`, the first is meant to succeed.
+        if result is None and not re.match(r"!? *(?:\[|\(\(|test\b)", shell.spelling(left)):
+            if goes_on_if:
+                self._run(shell, right, redirects)
+                return None
+        elif result is not None:
+            return self._run(shell, right, redirects) if result == goes_on_if else result
+        self._either(shell, [lambda one: self._run(one, right, redirects), lambda _: None], shell.spelling(left))
+        return None
+
+    def _if(self, shell: Shell, nodes: list["Node"]) -> None:
+        then = next((index for index, node in enumerate(nodes) if node.type == "then"), 0)
+        clauses = [node for node in nodes if node.type in ("elif_clause", "else_clause")]
+        body = [node for node in nodes[then:] if node not in clauses]
+        result = self._run_all(shell, nodes[:then]) if then else True
+        ways: list[Callable[[Shell], object]] = [
+            lambda one: self._run_all(one, body),
+            lambda one: self._if(one, [*clauses[0].children, *clauses[1:]]) if clauses else None,
+        ]
+        if result is None:
+            self._either(shell, ways, " ".join(map(shell.spelling, nodes[:then])))
+        else:
+            ways[0 if result else 1](shell)
+
+    def _case(self, shell: Shell, subject: "Node", items: list["Node"]) -> None:
+        value = self._expander.value(shell, subject)
+
+        def way(item: "Node") -> Callable[[Shell], object]:
+            patterns = item.children_by_field_name("value")
+            return lambda one: self._run_all(one, [child for child in item.children if child not in patterns])
+
+        def matches(item: "Node", text: str) -> bool:
+            patterns = item.children_by_field_name("value")
+            return any(fnmatchcase(text, self._expander.value(shell, pattern).chars) for pattern in patterns)
+
+        if not value.known:
+            has_default = any(matches(item, UNKNOWN) for item in items)
+            self._either(shell, [*map(way, items), *([] if has_default else [lambda _: None])])
+        elif chosen := next((item for item in items if matches(item, value.chars)), None):
+            way(chosen)(shell)
+
+    def _loop(self, shell: Shell, node: "Node") -> None:
+        """One pass, in which what differs from pass to pass is unknown."""
+        body, variable = node.child_by_field_name("body"), node.child_by_field_name("variable")
+        if body is None:
+            return
+        head = shell.code.chars[node.start_byte : body.start_byte]
+        # A loop over the script's own options leaves the defaults as they are.
+        if _READS_OPTIONS.search(head) and not shell.arguments and "case" in shell.spelling(body):
+            return
+        if variable:
+            values = [word for one in node.children_by_field_name("value") for word in self._expander.words(shell, one)]
+            is_single = len(values) == 1 and "*" not in values[0].chars
+            shell.variables[shell.spelling(variable)] = (
+                values if is_single else [self._expander.unknown(shell, variable)]
+            )
+        elif node.type == "while_statement":
+            self._run_all(shell, node.children_by_field_name("condition"))
+        else:
+            shell.variables.update({name: [made_up(UNKNOWN)] for name in re.findall(r"(\w+) *=", head)})
+        self._either(shell, [lambda one: self._run(one, body), lambda _: None])
+
+    def _either(self, shell: Shell, ways: Sequence[Callable[[Shell], object]], test: str = "") -> None:
+        """Runs each way on a copy. Afterwards a variable is known only if those that go on agree on it."""
+        forks = [shell.fork() for _ in ways]
+        for way, fork in zip(ways, forks, strict=True):
+            fork.conditional = True
+            way(fork)
+        left = [fork for fork in forks if not fork.ended]
+        if not left:
+            shell.ended = forks[0].ended if forks else None
+            return
+        for name in {name for fork in left for name in fork.variables}:
+            values = [fork.variables[name] for fork in left if name in fork.variables]
+            # `[ -z "$GPUS" ] && GPUS=8` gives a default.
+            is_default = len(values) < len(left) and re.search(rf"\$\{{?{re.escape(name)}\b", test)
+            if is_default:
+                self._sources.note_default(joined(values[0]))
+            agreed = _common(values) if is_default or len(values) == len(left) else _common([*values, []])
+            shell.variables[name] = agreed
+        for fork in left:
+            shell.exported |= fork.exported
+            shell.functions |= fork.functions
+        shell.folder = left[0].folder if len({fork.folder for fork in left}) == 1 else UNKNOWN
+        shell.arguments = left[0].arguments if all(fork.arguments == left[0].arguments for fork in left) else None
+
+
+def _common(values: list[list[Text]]) -> list[Text]:
+    """What the values of one variable share: the words that all begin with, then something unknown."""
+    first = values[0]
+    if all(value is first or [item.chars for item in value] == [item.chars for item in first] for value in values):
+        return first
+    longest = max(values, key=lambda value: len(joined(value)))
+    is_array = any(len(value) > 1 for value in values)
+    lists = values if is_array else [joined(value).split() for value in values]
+    shared = []
+    for words in zip(*lists, strict=False):
+        if len({word.chars for word in words}) > 1:
+            break
+        shared.append(words[0])
+    shared.append(joined(longest).rewritten(UNKNOWN))
+    return shared if is_array else [joined(shared, " ")]
