@@ -3,8 +3,9 @@
 from auditor.analysis.choices import boolean, or_else, when_equal
 from auditor.analysis.conditions import ALWAYS, Condition
 from auditor.analysis.events import EvalModeWanted, Event, StateRestored
-from auditor.analysis.interpreter import attributes, calls, recomputation, saving, tensors, wrapping
+from auditor.analysis.interpreter import attributes, calls, forwards, recomputation, saving, tensors, wrapping
 from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import memory
 from auditor.analysis.interpreter.predicates import truth
 from auditor.analysis.structure import is_model, parts_of, whole_of
 from auditor.analysis.values import FALSE, TRUE, Arguments, Instance, Marker, Unknown, Value, sequence
@@ -39,8 +40,10 @@ def _forward(m: Machine, model: Instance | Unknown, arguments: Arguments) -> Val
 
 
 def opaque_output(m: Machine, model: Instance | Unknown, arguments: Arguments, *, needs_proof: bool = False) -> Unknown:
-    output = tensors.derive(m, [_weights(m, model, needs_proof=needs_proof), *arguments.values()])
+    weights = _weights(m, model, needs_proof=needs_proof)
+    output = tensors.derive(m, [weights, *arguments.values()])
     output.role = "output"
+    forwards.note_layer_run(m, model, weights, output, m.read(model.slots, TRAINING))
     return output
 
 
@@ -52,6 +55,8 @@ def _weights(m: Machine, model: Instance | Unknown, *, needs_proof: bool = False
 
 def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Value | None:
     """None if it is not one of a model's methods."""
+    if result := recomputation.note_method(m, owner, name, arguments) or memory.call_method(m, owner, name, arguments):
+        return result
     if name == "load_state_dict":
         m.emit(StateRestored(m.now(), arguments.get(0, "state_dict")))
         if truth(m, arguments.get(2, "assign")):
@@ -80,7 +85,7 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
         return wrapping.running(m, owner, lambda: opaque_output(m, owner, arguments))
     if name in _RETURN_THE_MODEL and is_model(owner):
         return owner
-    result = recomputation.note_method(m, owner, name, arguments) or saving.note_method(m, owner, name, arguments)
+    result = saving.note_method(m, owner, name, arguments)
     if result is None and name != "generate" and wrapping.is_inside_a_wrapper(m, owner):
         # A submodule, or a method that runs some.
         return wrapping.running(m, owner, lambda: tensors.opaque_result(m, arguments, owner))
@@ -89,6 +94,7 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
 
 def set_mode(m: Machine, model: Value, training: Value) -> None:
     """The mode of one part is not followed apart from the whole's, so setting it leaves the whole's unknown."""
+    forwards.note_mode(m, model, training)
     whole = whole_of(model)
     _note_eval_mode_wanted(m, whole, when_equal(training, FALSE), explicitly=True)
     for part in parts_of(whole if isinstance(model, Unknown) and model.name != "module" else model):

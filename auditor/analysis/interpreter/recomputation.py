@@ -31,7 +31,7 @@ _ENABLED, _ASKED, _FROZEN_BY, _FED = "<checkpointing>", "<checkpointing mode>", 
 _FEEDING_METHODS = ("enable_input_require_grads", "register_forward_hook", "register_forward_pre_hook")
 
 
-def note_method(m: Machine, owner: Instance | Unknown, name: str, arguments: Arguments) -> Value | None:
+def note_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Value | None:
     """None unless it is one of Transformers' switches."""
     if name in CHECKPOINTING_ON:
         enable(m, owner, or_else(arguments.get(0, name.replace("enable", "kwargs")), NONE))
