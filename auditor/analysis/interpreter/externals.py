@@ -3,7 +3,7 @@
 import re
 
 from auditor.analysis.events import Unresolved
-from auditor.analysis.interpreter import calls, models, natives, stubs, tensors, unknowns
+from auditor.analysis.interpreter import calls, models, natives, placing, stubs, tensors, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda
 from auditor.analysis.structure import is_model
@@ -35,6 +35,8 @@ def call(m: Machine, callee: External, arguments: Arguments) -> Value:
         return Unknown(role="model")
     if module == "torch.optim" or (".optim" in module and "scheduler" not in name.lower() and last[:1].isupper()):
         return Unknown(role="optimizer")
+    if not name.startswith("torch."):
+        placing.call_unseen(m, last, arguments)
     if not is_understood(name.partition(".")[0]):
         note_unresolved(m, name, arguments)
         _run_main_function(m, arguments.get(0))

@@ -6,7 +6,7 @@ from typing import Any
 
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of, new_condition, unlikely_condition, work_done
 from auditor.analysis.events import Site
-from auditor.analysis.interpreter import assignments, attributes, calls, classes, expressions, loops, modules
+from auditor.analysis.interpreter import assignments, attributes, calls, classes, expressions, loops, modules, placing
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import compare
 from auditor.analysis.values import NONE, Arguments, Instance, PendingContext, Unknown, Value, options
@@ -139,6 +139,7 @@ def _try(m: Machine, node: ir.Try) -> None:
 
 def _with(m: Machine, node: ir.With) -> None:
     manager = expressions.evaluate(m, node.manager)
+    placing.enter(m, manager)
 
     def body(entered: Value) -> None:
         if node.target:
