@@ -111,7 +111,7 @@ class Survey:
 
     def _run_jobs(self, modules: dict[Path, ir.Module], stage: str, most: int | None = None) -> list[Checked]:
         scripts = [file for file, module in modules.items() if is_entry_point(file, module)][:most]
-        launches = find_launches(self._project, scripts)
+        launches = find_launches(self._project, scripts, plain=True)
         results = list(self._counted(stage, self.checker.jobs(scripts, launches), len(scripts)))
         imported = {
             file for checked in results for file in checked.reach.files - {self._project.relative(checked.path)}

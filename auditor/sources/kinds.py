@@ -7,7 +7,7 @@ Kind = Literal["code", "shell", "config"]
 
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys((".py", ".ipynb"), "code"),
-    **dict.fromkeys((".sh", ".bash", ".slurm", ".sbatch", ".job"), "shell"),
+    **dict.fromkeys((".sh", ".bash", ".slurm", ".sbatch", ".job", ".slrm", ".sl", ".sb"), "shell"),
     **dict.fromkeys((".json", ".yaml", ".yml"), "config"),
 }
 

@@ -1,25 +1,16 @@
 """Finds the scripts that a shell script may start, or that may use a config, by searching text."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from auditor.sources.files import folders_apart, read_text
 from auditor.sources.kinds import kind_of
-from auditor.sources.launches import find_launches
+from auditor.sources.launches import launches_in
 from auditor.sources.project import Project
 
 
 def scripts_started_by(project: Project, shell_scripts: Sequence[Path]) -> list[Path]:
-    words = {word for file in shell_scripts for word in re.findall(r"[\w-]+", _text(project, file))}
-    candidates = [
-        file
-        for file in (project.all_files() if words else ())
-        if file.suffix == ".py" and (file.parent.name if file.stem == "__main__" else file.stem) in words
-    ]
-    shown = set(map(project.relative, shell_scripts))
-    launches = find_launches(project, candidates)
-    return [script for script in candidates if any(one.location.path in shown for one in launches[script])]
+    return sorted({script for file in shell_scripts for script, _ in launches_in(project, file) if script})
 
 
 def scripts_that_may_use(project: Project, files: Sequence[Path]) -> list[Path]:
