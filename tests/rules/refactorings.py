@@ -1,4 +1,4 @@
-"""Changes to a script that keep its behaviour. Each takes a tree and a source of chance, and may return a new module."""
+"""Changes to a script that keep its behaviour. Each takes a tree and a source of chance, and may add a module."""
 
 import ast
 import builtins
@@ -120,7 +120,11 @@ def _as_call(statement, local_names, helpers):
     written = _bound_in([statement])
     read = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
     read |= written if isinstance(statement, ast.AugAssign) else set()
-    name, given, returned = f"helper{statement.lineno}_{len(helpers)}", ", ".join(sorted(read & local_names)), ", ".join(sorted(written))
+    name, given, returned = (
+        f"helper{statement.lineno}_{len(helpers)}",
+        ", ".join(sorted(read & local_names)),
+        ", ".join(sorted(written)),
+    )
     [helper] = ast.parse(f"def {name}({given}): return {returned}").body
     helper.body.insert(0, statement)
     helpers.append(helper)

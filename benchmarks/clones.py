@@ -1,0 +1,96 @@
+"""Scans pinned commits of public repositories, from clones that the user supplies. Nothing in them is run."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from auditor.model.audit import Audit
+from auditor.model.errors import UsageError
+from auditor.review.changes import export
+
+CHECKOUT = Path(__file__).parents[1]
+RESULTS = CHECKOUT / "build" / "real-code"
+PACKAGES = {"auditor": "auditor", "auditor_rules": "rules", "auditor_templates": "templates"}
+
+
+class Repository(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    commit: str
+    paths: tuple[str, ...] = (".",)
+    # Whether its findings were read while the rules were being written.
+    development: bool = True
+
+
+class FixCommit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    rule: str
+    repository: str
+    parent: str
+    fix: str
+    path: str
+    entry: str
+    lines: tuple[tuple[int, int], ...]
+    held_out: bool = False
+
+
+def repositories() -> list[Repository]:
+    text = (CHECKOUT / "benchmarks" / "pinned" / "repositories.toml").read_bytes()
+    return msgspec.toml.decode(text, type=dict[str, list[Repository]])["repository"]
+
+
+def fix_commits() -> list[FixCommit]:
+    text = (CHECKOUT / "benchmarks" / "pinned" / "fix_commits.toml").read_bytes()
+    return msgspec.toml.decode(text, type=dict[str, list[FixCommit]])["commit"]
+
+
+@dataclass
+class Scanner:
+    """The auditor whose source is in `tree`. Results are kept by the content of that source."""
+
+    tree: Path
+    clones: Path
+
+    def scan(self, repository: str, commit: str, paths: tuple[str, ...]) -> Audit:
+        key = hashlib.sha256(json.dumps([commit, paths]).encode()).hexdigest()[:16]
+        saved = RESULTS / self._digest / f"{key}.json"
+        if not saved.exists():
+            result = self._run(repository, commit, paths)
+            saved.parent.mkdir(parents=True, exist_ok=True)
+            saved.write_bytes(result)
+        return msgspec.json.decode(saved.read_bytes(), type=Audit)
+
+    def _run(self, repository: str, commit: str, paths: tuple[str, ...]) -> bytes:
+        with tempfile.TemporaryDirectory(prefix="audit-real-code-") as scratch:
+            root = Path(scratch, "trees", repository.partition("/")[2])
+            export(self._clone_of(repository), commit, root)
+            for package, folder in PACKAGES.items():
+                Path(scratch, package).symlink_to(self.tree / folder)
+            present = [path for path in paths if (root / path).exists()]
+            # -P keeps the scanned tree off the import path.
+            command = [sys.executable, "-P", "-m", "auditor", "scan", *present, "--root", ".", "--format", "json"]
+            environment = os.environ | {"PYTHONPATH": scratch}
+            done = subprocess.run(command, cwd=root, env=environment, capture_output=True, check=False)
+        if done.returncode not in (0, 1):
+            raise UsageError(f"the scan of {repository} at {commit[:10]} failed: {done.stderr.decode().strip()}")
+        return done.stdout
+
+    def _clone_of(self, repository: str) -> Path:
+        folder = self.clones / repository.replace("/", "+")
+        if not folder.is_dir():
+            raise UsageError(f"there is no clone of {repository} at {folder}")
+        return folder / "repo" if (folder / "repo").is_dir() and not (folder / ".git").exists() else folder
+
+    @cached_property
+    def _digest(self) -> str:
+        digest = hashlib.sha256()
+        for file in sorted(file for folder in PACKAGES.values() for file in (self.tree / folder).rglob("*")):
+            if file.suffix in (".py", ".pystub"):
+                digest.update(file.relative_to(self.tree).as_posix().encode() + file.read_bytes())
+        return digest.hexdigest()[:16]
