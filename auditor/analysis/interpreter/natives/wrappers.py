@@ -183,3 +183,10 @@ def _is_pretrained_class(m: Machine, arguments: Arguments) -> Value:
         return Const(not known or is_opaque(model))
 
     return m.each(arguments.get(0), one)
+
+
+@native("fx.is_trl_trainer")
+def _is_trl_trainer(m: Machine, arguments: Arguments) -> Value:
+    trainer = arguments.get(0)
+    bases = [cls.name for cls in trainer.cls.lineage if not cls.in_project] if isinstance(trainer, Instance) else []
+    return Const(any(name.endswith("Trainer") and name not in ("Trainer", "Seq2SeqTrainer") for name in bases))
