@@ -44,7 +44,8 @@ def load(
     name = m.project.relative(path)
     content = read_config(path, name, syntax)
     if isinstance(content, Unreadable) or (isinstance(content, Malformed) and content.refused):
-        m.limits[f"the config {name} was not read: {content.reason}"] = None
+        m.unreadable[name] = content.reason
         return None
+    m.other_files.add(name)
     m.emit(ConfigFileRead(m.now(only), name, syntax, reader, content, named_at))
     return None if isinstance(content, Malformed) else content

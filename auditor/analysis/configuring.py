@@ -1,14 +1,79 @@
 """Reads the config files that no line of Python names."""
 
+import re
 from pathlib import Path
 
+from auditor.analysis import config_files
+from auditor.analysis.configs import accelerate
+from auditor.analysis.configs.reading import Reader
+from auditor.analysis.configs.settings import Settings, from_tree
+from auditor.analysis.configs.uses import AccelerateConfigured, DeepSpeedConfigured
 from auditor.analysis.interpreter.machine import Machine
+from auditor.frameworks.config_keys import DEEPSPEED_MARKS
+from auditor.sources import configs
+from auditor.sources.files import read_text
+
+_DEEPSPEED = re.compile(rf"""(^|[\s{{,"'])({"|".join(DEEPSPEED_MARKS)})["']?\s*:""")
+_BATCH = re.compile(r'"train_batch_size"\s*:')
+_ENGINE = re.compile(r'"(gradient_clipping|b?fp?16)"\s*:\s*[{\d]|"params"\s*:')
+_ACCELERATE = re.compile(r"""^\s{0,4}"?(compute_environment|distributed_type)"?\s*:\s*["']?[A-Z]""", re.MULTILINE)
+_OTHER_TRAINING = re.compile(r"^(trainer|defaults|_target_|seed_everything):|^\s+(_target_|class_path):", re.MULTILINE)
+# What a script replaces before the file is used: `${SIZE}`, `{{ size }}`, `<size>`, or a bare name in capitals.
+_PLACEHOLDER = re.compile(r"\{\{|\{%|:\s*(\$[\w({]|<\w|[%@]\w|\{\w+\}|_*[A-Z][A-Z_0-9]{2,}\s*,?$)", re.MULTILINE)
 
 
 def begin(m: Machine) -> None:
     """Those that the job's launch commands give to their launcher."""
+    accelerate.read_launches(m)
+
+
+def may_be_config(file: Path) -> bool:
+    """A cheap test of the text, which every file passes that `read_alone` would take."""
+    return _looks_like_a_config(read_text(file), configs.syntax_of(file))
+
+
+def _looks_like_a_config(text: str, syntax: configs.Syntax) -> bool:
+    if syntax == "yaml":
+        return any(marks.search(text) for marks in (_ACCELERATE, _DEEPSPEED, _OTHER_TRAINING))
+    return bool(_DEEPSPEED.search(text) or _ACCELERATE.search(text) or (_BATCH.search(text) and _ENGINE.search(text)))
 
 
 def read_alone(m: Machine, file: Path) -> bool:
     """One that no job uses. False if it does not look like a training config."""
-    return False
+    text, syntax, name = read_text(file), configs.syntax_of(file), m.project.relative(file)
+    if not _looks_like_a_config(text, syntax):
+        return False
+    content = configs.read_config(file, name, syntax)
+    if isinstance(content, configs.Malformed) and not content.refused:
+        is_stream = syntax == "yaml" and not isinstance(configs.parse_yaml(text, name), configs.Malformed)
+        if is_stream or _is_template(text, name, syntax):
+            return False
+    tree = config_files.load(m, file, syntax, "")
+    if tree is None and syntax == "json":
+        tree = _as_deepspeed_reads(file, name)
+    if isinstance(tree, configs.Mapping):
+        _judge_alone(m, tree, syntax)
+    return True
+
+
+def _is_template(text: str, name: str, syntax: configs.Syntax) -> bool:
+    return "template" in name.lower() or bool(_PLACEHOLDER.search(text) if syntax == "json" else re.search(r"\{[{%]", text))
+
+
+def _as_deepspeed_reads(file: Path, name: str) -> configs.Mapping | None:
+    content = configs.read_config(file, name, "hjson")
+    return content if isinstance(content, configs.Mapping) else None
+
+
+def _judge_alone(m: Machine, tree: configs.Mapping, syntax: configs.Syntax) -> None:
+    settings = from_tree(tree)
+    moment, nothing = accelerate.moment_at(m, settings.at), Settings(settings.at)
+    if tree.entry("compute_environment") or (tree.entry("distributed_type") and tree.entry("num_processes")):
+        m.emit(AccelerateConfigured(moment, settings))
+        setup = accelerate.setup_from(settings, None)
+        if setup and setup.backend == "DEEPSPEED":
+            m.site = moment.site
+            accelerate.apply(m, setup, "unknown", Reader(m, None), nothing)
+    # A YAML file with these keys at its top belongs to a framework that reads them its own way.
+    elif syntax == "json" and any(map(tree.entry, (*DEEPSPEED_MARKS, "train_batch_size", "fp16", "bf16"))):
+        m.emit(DeepSpeedConfigured(moment, "unknown", settings, nothing))

@@ -4,18 +4,31 @@ from dataclasses import dataclass
 from typing import Literal
 
 from auditor.analysis.conditions import Condition
-from auditor.analysis.events import Event, Zero3Enabled
+from auditor.analysis.configs.settings import Opaque, Setting
+from auditor.analysis.events import Event
 from auditor.analysis.timeline import Timeline
-from auditor.model.finding import Related
+from auditor.model.finding import Location, Related
 from auditor.model.launch import Launch
+from auditor.sources.configs import Plain
 
 Reader = Literal["deepspeed", "lightning", "fabric", "transformers", "accelerate"]
+Kind = Literal["zero", "fsdp1", "fsdp2"]
+
+
+@dataclass(eq=False)
+class StrategyChosen(Event):
+    kind: Kind
+    stage: int | None
+    reader: Reader
+    asked_at: Location
+    launch: Launch | None
+    settings: tuple[Setting, ...]
 
 
 @dataclass(frozen=True)
 class Strategy:
-    kind: Literal["zero", "fsdp1", "fsdp2"]
-    # The ZeRO stage.
+    kind: Kind
+    # The ZeRO stage. None if the config cannot be read.
     stage: int | None
     reader: Reader
     # The call at which it takes effect. Its guard says when.
@@ -25,15 +38,38 @@ class Strategy:
     # The command that chooses it, if one does.
     launch: Launch | None = None
     # The settings that are known, by dotted name as the config spells them: `fsdp_use_orig_params`.
-    settings: tuple[tuple[str, bool | int | float | str | None], ...] = ()
+    settings: tuple[tuple[str, Plain], ...] = ()
+    places: tuple[tuple[str, Location], ...] = ()
 
     @property
     def when(self) -> Condition:
         return self.event.guard
 
+    def setting(self, name: str) -> Plain:
+        return dict(self.settings).get(name)
+
+    def place(self, name: str) -> Location | None:
+        """Where a setting is written. One that has its default stands where the strategy is asked for."""
+        return dict(self.places).get(name)
+
 
 def strategies(timeline: Timeline) -> list[Strategy]:
     return [
-        Strategy("zero", 3, "transformers", event, Related.at(event.at, "turns ZeRO-3 on"))
-        for event in timeline.of(Zero3Enabled)
+        Strategy(
+            event.kind,
+            event.stage,
+            event.reader,
+            event,
+            Related.at(event.asked_at, _describe(event)),
+            event.launch,
+            tuple((one.name, one.value) for one in event.settings if not isinstance(one.value, Opaque | tuple)),
+            tuple((one.name, one.at) for one in event.settings),
+        )
+        for event in timeline.of(StrategyChosen)
     ]
+
+
+def _describe(event: StrategyChosen) -> str:
+    if event.kind != "zero":
+        return "turns FSDP on"
+    return f"turns ZeRO-{event.stage} on" if event.stage else "turns DeepSpeed on"

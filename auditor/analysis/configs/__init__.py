@@ -1,0 +1,1 @@
+"""DeepSpeed and Accelerate configs: what they say, who reads them, and what is wrong with that."""

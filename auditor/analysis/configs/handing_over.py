@@ -1,0 +1,53 @@
+"""What stubs pass along with a config: keyword arguments, the place of a call, and optimizers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from auditor.analysis.conditions import Condition
+from auditor.analysis.configs.reading import Reader
+from auditor.analysis.configs.settings import Settings
+from auditor.analysis.events import Site
+from auditor.analysis.interpreter.containers import ANY_KEY
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.values import NONE, Container, Instance, Value, options
+
+
+@dataclass(frozen=True, slots=True)
+class CallSite(Value):
+    site: Site
+
+
+def site_of(m: Machine, value: Value) -> Site:
+    return value.site if isinstance(value, CallSite) else m.site
+
+
+def keywords(read: Reader, passed: Value, site: Site) -> Settings:
+    """The `**keywords` of a stub's function."""
+    if not isinstance(passed, Container):
+        return Settings(site.location, open={()})
+    names = [key for key in passed.entries.values if isinstance(key, str) and key != ANY_KEY]
+    settings = read.arguments({name: read.m.read(passed.entries, name) for name in names}, site)
+    if not passed.exact:
+        settings.open.add(())
+    return settings
+
+
+def own_keywords(read: Reader, made: Instance) -> Settings:
+    """Of an object whose stub keeps `_arguments` and `_site`."""
+    m = read.m
+    return keywords(read, m.read(made.slots, "_arguments"), site_of(m, m.read(made.slots, "_site")))
+
+
+def is_a(value: Value, name: str) -> bool:
+    return isinstance(value, Instance) and any(cls.name == name for cls in value.cls.lineage)
+
+
+def optimizers_in(m: Machine, value: Value, depth: int = 3) -> Iterator[tuple[Condition, str]]:
+    """The names of their classes, in any of the shapes that `configure_optimizers` may return."""
+    for when, one in options(value):
+        if isinstance(one, Container) and depth:
+            inner = m.read(one.entries, "optimizer") if one.kind == "dict" else next(one.contents(), NONE)
+            yield from ((when & present, name) for present, name in optimizers_in(m, inner, depth - 1))
+        elif isinstance(one, Instance) and not one.cls.open and any(not cls.in_project for cls in one.cls.lineage):
+            on_cpu = [cls.name for cls in one.cls.lineage if cls.name.startswith("DeepSpeedCPU")]
+            yield when, on_cpu[0] if on_cpu else one.cls.name

@@ -1,0 +1,114 @@
+"""What `TrainingArguments`, `HfDeepSpeedConfig` and `Accelerator` make of a config."""
+
+from dataclasses import replace
+
+from auditor.analysis.conditions import ALWAYS, LAUNCHED, Condition, any_of
+from auditor.analysis.configs import accelerate
+from auditor.analysis.configs.accelerate import Setup, Setups
+from auditor.analysis.configs.choosing import at_least, choose_unread, choose_zero, definite, ranks_in, runs_of
+from auditor.analysis.configs.handing_over import is_a, own_keywords
+from auditor.analysis.configs.reading import Reader
+from auditor.analysis.configs.settings import Opaque, Setting, Settings
+from auditor.analysis.configs.uses import DeepSpeedConfigured, Ranks
+from auditor.analysis.events import Zero3Enabled
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.strategies import Kind, StrategyChosen
+from auditor.analysis.values import Const, Container, Instance, Value, options, string_of
+from auditor.frameworks.config_keys import TRAINING_ARGUMENTS
+from auditor.model.launch import Launch
+
+
+def build_arguments(m: Machine, made: Instance) -> None:
+    """`TrainingArguments.__post_init__`. Its own config beats the launcher's."""
+    values = {name: m.read(made.slots, name) for name in TRAINING_ARGUMENTS}
+    for launch in runs_of(m):
+        read = Reader(m, launch)
+        sources = list(read.sources(m.read(made.slots, "deepspeed"), "json", "Transformers"))
+        setups = [setup for setup in m.state(Setups).each if setup.launch == launch]
+        given = read.arguments(values, m.site) if sources or setups else Settings(m.site.location)
+        for source in sources:
+            if source.settings is None:
+                choose_unread(m, "transformers", launch, source.when, source.named_at)
+                continue
+            ranks = setups[0].ranks if setups else ranks_in(launch)
+            use = DeepSpeedConfigured(m.now(source.when), "transformers", source.settings, given, launch, ranks)
+            use.named_at, use.pinned = source.named_at, read.pinned
+            choose_zero(m, use, "transformers", partitions_on_load=True)
+        for setup in setups:
+            without = setup.when & ~any_of(source.when for source in sources)
+            accelerate.apply(m, replace(setup, when=without), "transformers", read, given)
+        if not setups:
+            _ask_for_fsdp(read, m.read(made.slots, "fsdp"), m.read(made.slots, "fsdp_config"))
+
+
+def _ask_for_fsdp(read: Reader, switch: Value, config: Value) -> None:
+    m = read.m
+    for found in read.resolve(switch):
+        parts = found.value.contents() if isinstance(found.value, Container) else [found.value]
+        words = " ".join(str(part.value) for part in parts if isinstance(part, Const) and part.value).lower()
+        if not words or "no_shard" in words:
+            continue
+        at = read.arguments({"fsdp": switch}, m.site).given("fsdp")[0].at
+        known = {"fsdp": Setting(("fsdp",), words, at)}
+        for source in read.sources(config, "json", "Transformers"):
+            for setting in definite(source.settings) if source.settings else ():
+                name = f"fsdp_{setting.name.removeprefix('fsdp_')}"
+                known[name] = replace(setting, keys=(name,))
+        if "auto_wrap" not in words and not at_least(m, "transformers", "5.0"):
+            known["fsdp_auto_wrap_policy"] = Setting(("fsdp_auto_wrap_policy",), "NO_WRAP", at, origin="default")
+        version = known["fsdp_version"].number if "fsdp_version" in known else None
+        kind: Kind = "fsdp2" if version == 2 or (not version and at_least(m, "transformers", "5.20")) else "fsdp1"
+        moment = m.now(read.condition(found))
+        m.emit(StrategyChosen(moment, kind, None, "transformers", at, read.launch, tuple(known.values())))
+
+
+def tell_the_loader(m: Machine, config: Value) -> None:
+    """A bare `HfDeepSpeedConfig`, which starts no engine and fills in nothing."""
+    for launch in runs_of(m):
+        read = Reader(m, launch)
+        for source in read.sources(config, "json", "Transformers"):
+            if source.settings is None:
+                continue
+            use = DeepSpeedConfigured(m.now(source.when), "loader", source.settings, Settings(m.site.location), launch)
+            m.emit(replace(use, named_at=source.named_at, pinned=read.pinned))
+            third = any_of(one.when for one in source.settings.given("zero_optimization.stage") if one.number == 3)
+            m.emit(Zero3Enabled(m.now(source.when & read.pinned & third)))
+
+
+def start_accelerator(m: Machine, plugins: list[Value]) -> None:
+    """A plugin that the script passes beats the launcher's settings, and takes its defaults from them."""
+    given = [(when, one) for plugin in plugins for when, one in options(plugin) if isinstance(one, Instance)]
+    without = ~any_of(when for when, _ in given)
+    for setup in m.state(Setups).each:
+        when = setup.when & without
+        accelerate.apply(m, replace(setup, when=when), "accelerate", Reader(m, setup.launch), Settings(setup.at))
+    for when, plugin in given:
+        for launch in runs_of(m):
+            _apply_plugin(m, plugin, launch, when)
+
+
+def _apply_plugin(m: Machine, plugin: Instance, launch: Launch | None, when: Condition) -> None:
+    read = Reader(m, launch)
+    own = own_keywords(read, plugin)
+    backend = "DEEPSPEED" if is_a(plugin, "DeepSpeedPlugin") else "FSDP"
+    inherited = next((one for one in m.state(Setups).each if one.launch == launch and one.backend == backend), None)
+    # A launch that the scan did not see may set whatever the script leaves out.
+    is_closed = not own.open and (inherited or (launch and launch.launcher != "accelerate"))
+    merged = Settings(own.at, open=set() if is_closed else {()})
+    for setting in own:
+        name = setting.name if backend == "DEEPSPEED" else f"fsdp_{setting.name.removeprefix('fsdp_')}"
+        if setting.value is not None:
+            merged.adopt(name, [setting])
+    for keys, settings in inherited.options.entries.items() if inherited else ():
+        merged.entries.setdefault(keys, settings)
+    setup = Setup(launch, backend, own.at, merged, inherited.ranks if inherited else ranks_in(launch), when)
+    passed = m.read(plugin.slots, "_config")
+    sources = list(read.sources(passed, "json", "Accelerate"))
+    for source in sources:
+        if source.settings is None:
+            choose_unread(m, "accelerate", launch, when & source.when, own.at)
+        else:
+            narrowed = replace(setup, when=when & source.when)
+            accelerate.use_config(m, narrowed, "accelerate", read, Settings(own.at), source.settings, source.named_at)
+    if without := when & ~any_of(source.when for source in sources):
+        accelerate.apply(m, replace(setup, when=without), "accelerate", read, Settings(own.at))

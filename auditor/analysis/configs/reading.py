@@ -1,0 +1,196 @@
+"""Turns the interpreter's values into settings, as they stand under one launch command."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from auditor.analysis import config_files
+from auditor.analysis.conditions import ALWAYS, Condition
+from auditor.analysis.configs.places import index_of
+from auditor.analysis.configs.settings import Content, Keys, Opaque, Setting, Settings, first_character, from_tree
+from auditor.analysis.events import Site
+from auditor.analysis.interpreter.containers import ANY_KEY
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import cuda
+from auditor.analysis.interpreter.predicates import compare
+from auditor.analysis.launch_values import value_in
+from auditor.analysis.values import MISSING, NONE, Const, Container, Text, Unknown, Value, options, string_of
+from auditor.model.finding import Location
+from auditor.model.launch import Launch
+from auditor.sources import configs
+from auditor.sources.kinds import kind_of
+from auditor.sources.shell import UNKNOWN
+
+DEEPEST_BLOCK = 4
+MOST_PATHS = 8
+
+
+@dataclass(frozen=True)
+class Resolved:
+    value: Value
+    when: Condition = ALWAYS
+    origin: Literal["written", "flag", "default"] = "written"
+    sure: bool = True
+    # The input that it is the value of.
+    input: Unknown | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """One thing that a `config` argument may be. `settings` is None where the scan cannot read it."""
+
+    when: Condition
+    settings: Settings | None
+    named_at: Location | None = None
+
+
+class Reader:
+    def __init__(self, m: Machine, launch: Launch | None) -> None:
+        self.m, self.launch = m, launch
+        # The inputs that were read have the values that this launch gives them.
+        self.pinned = ALWAYS
+
+    def resolve(self, value: Value) -> Iterator[Resolved]:
+        for when, option in options(value):
+            if option is MISSING or not when & self.m.path:
+                continue
+            found = value_in(option, self.launch) if isinstance(option, Unknown) and option.input else None
+            if found is None or not isinstance(option, Unknown):
+                yield Resolved(option, when)
+            elif not isinstance(found, Const) or self._is_in_a_config(found):
+                yield Resolved(found, when, input=option)
+            elif found.at and self.launch and found.at.path == self.launch.location.path:
+                typed = configs.yaml_scalar(found.value) if isinstance(found.value, str) else found.value
+                # A word such as `no` is a name here, as in `--mixed_precision no`.
+                is_word = str(found.value).lower() in ("no", "yes", "on", "off", "")
+                yield Resolved(found if is_word else Const(typed, found.at), when, "flag", input=option)
+            else:
+                yield Resolved(found, when, "default", self._shows_every_flag(), option)
+
+    def condition(self, found: Resolved) -> Condition:
+        """When its input, if it has one, is what it was taken to be."""
+        if found.input is None or not isinstance(found.value, Const):
+            return found.when
+        if found.origin == "default" and found.input.input and isinstance(found.input.input.default, Const):
+            return found.when & cuda.left_at_default(self.m, found.input)
+        return found.when & compare(self.m, found.input, "==", found.value)
+
+    def sources(self, config: Value, syntax: configs.Syntax, who: str) -> Iterator[Source]:
+        """What a dict or a path comes to. It gives nothing where it is None."""
+        for found in self.resolve(config):
+            value = found.value
+            if isinstance(value, Container) and value.kind == "dict":
+                yield Source(found.when, self._from_dict(value))
+            elif isinstance(value, Const | Text) and value not in (NONE, Const(""), Const(False)):
+                for when, name, at in self._texts(value):
+                    when &= self.condition(found)
+                    yield Source(when, self.file(name, syntax, who, at, when), at)
+            elif not isinstance(value, Const):
+                yield Source(found.when, None)
+
+    def file(
+        self, name: str | None, syntax: configs.Syntax, who: str, at: Location | None, when: Condition = ALWAYS
+    ) -> Settings | None:
+        path = config_files.locate(self.m, name, self.launch) if name else None
+        tree = config_files.load(self.m, path, syntax, who, at, when) if path else None
+        if not isinstance(tree, configs.Mapping):
+            return None
+        # A script that changes the file before it is read does so through a dict.
+        return replace(from_tree(tree), rewritten=frozenset(index_of(self.m).rewritten))
+
+    def held_keys(self) -> frozenset[Keys]:
+        """What the job changes in a config that a framework holds."""
+        return frozenset(index_of(self.m).rewritten_in_framework)
+
+    def arguments(self, values: Mapping[str, Value], site: Site) -> Settings:
+        """The arguments of one call. Each is placed where its value is written."""
+        settings = Settings(site.location)
+        for name, value in values.items():
+            passed_at = site.argument(name)
+            for found in self.resolve(value):
+                written_at = found.value.at if isinstance(found.value, Const) else None
+                is_outside = found.origin == "flag" or (found.input is not None and found.origin == "written")
+                at = (written_at if is_outside else None) or passed_at or site.location
+                settings.add(self._setting((name,), found, at))
+        return settings
+
+    def _setting(self, keys: Keys, found: Resolved, at: Location) -> Setting:
+        if found.input and found.input.tests and found.when & self.pinned:
+            self.pinned &= ~found.when | self.condition(found)
+        return Setting(keys, self._content(found.value), at, None, found.when, found.origin, found.sure)
+
+    def _content(self, value: Value) -> Content:
+        if isinstance(value, Container) and value.kind == "dict":
+            return Opaque.BLOCK
+        if isinstance(value, Container) and value.exact:
+            items = [value_in(item, self.launch) for _, item in value.items]
+            plain = tuple(item.value for item in items if isinstance(item, Const))
+            return plain if len(plain) == len(items) else Opaque.UNKNOWN
+        return value.value if isinstance(value, Const) else Opaque.UNKNOWN
+
+    def _from_dict(self, config: Container) -> Settings:
+        index = index_of(self.m)
+        made_at = config.made_at or self.m.site.location
+        settings = Settings(first_character(made_at), rewritten=self.held_keys())
+
+        def take(block: Container, above: Keys, outer: Condition, sure: bool) -> None:
+            sure &= block.exact
+            if not sure:
+                settings.open.add(above)
+            for key in list(block.entries.values):
+                if not isinstance(key, str) or key == ANY_KEY:
+                    continue
+                keys = (*above, key)
+                for found in self.resolve(self.m.read(block.entries, key)):
+                    found = replace(found, when=found.when & outer, sure=found.sure and sure)
+                    value = found.value
+                    literal = value.value if isinstance(value, Const) and found.origin == "written" else Opaque.UNKNOWN
+                    value_at = value.made_at if isinstance(value, Container) else getattr(value, "at", None)
+                    mention = index.find(keys, literal, value_at, block.made_at)
+                    setting = self._setting(keys, found, mention.at if mention else settings.at)
+                    is_certain = mention and block.made_at and mention.owner == block.made_at
+                    settings.add(replace(setting, key_at=mention.key_at if mention and is_certain else None))
+                    if isinstance(value, Container) and value.kind == "dict" and len(keys) < DEEPEST_BLOCK:
+                        take(value, keys, found.when, sure)
+
+        take(config, (), ALWAYS, True)
+        return settings
+
+    def _texts(self, value: Value) -> list[tuple[Condition, str | None, Location | None]]:
+        """Each string that it may be, and where that is written."""
+        if not isinstance(value, Text):
+            return [(ALWAYS, string_of(value), value.at if isinstance(value, Const) else None)]
+        texts: list[tuple[Condition, str | None, Location | None]] = [(ALWAYS, "", None)]
+        for part in value.parts:
+            texts = [
+                (when & self.condition(found), *_joined(text, at, found.value))
+                for when, text, at in texts
+                for found in self.resolve(part)
+            ][:MOST_PATHS]
+        return texts
+
+    def _is_in_a_config(self, value: Const) -> bool:
+        if value.at is None or (self.launch and value.at.path == self.launch.location.path):
+            return False
+        return kind_of(self.m.project.root / value.at.path) == "config"
+
+    def _shows_every_flag(self) -> bool:
+        """Whether a flag that the command does not pass is sure to keep its default."""
+        if self.launch is None:
+            return False
+        words = [word.text for word in self.launch.arguments]
+        for before, word in zip(("", *words), words, strict=False):
+            flag, _, value = word.rpartition("=") if word.startswith("-") else (before, "", word)
+            is_a_value = flag.startswith("-") and (word.startswith("-") or "=" not in flag)
+            if UNKNOWN in value and not is_a_value:
+                return False
+            holds_flags = not is_a_value or flag.lstrip("-") in ("config", "config_file", "cfg", "c", "args_file")
+            if holds_flags and value.endswith((".yaml", ".yml", ".json", ".args")):
+                return False
+        return True
+
+
+def _joined(text: str | None, at: Location | None, part: Value) -> tuple[str | None, Location | None]:
+    if text is None or not isinstance(part, Const) or part.value is None:
+        return None, at
+    return f"{text}{part.value}", part.at or at

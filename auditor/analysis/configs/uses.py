@@ -1,0 +1,55 @@
+"""The events by which a job hands a config to a framework."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from auditor.analysis.conditions import ALWAYS, Condition
+from auditor.analysis.configs.settings import Settings
+from auditor.analysis.events import Event
+from auditor.model.finding import Location
+from auditor.model.launch import Launch
+
+# `loader` is a bare `HfDeepSpeedConfig`, which only tells `from_pretrained` to partition.
+ConfigReader = Literal["deepspeed", "lightning", "fabric", "transformers", "accelerate", "loader", "unknown"]
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """How many data-parallel ranks there are: `count`, or unless it is `exact`, a multiple of that."""
+
+    count: int = 1
+    exact: bool = False
+    at: Location | None = None
+
+
+@dataclass(eq=False)
+class DeepSpeedConfigured(Event):
+    reader: ConfigReader
+    settings: Settings
+    # The reader's own arguments: those of the Trainer, or `TrainingArguments`.
+    arguments: Settings
+    launch: Launch | None = None
+    ranks: Ranks = field(default_factory=Ranks)
+    # Where the file's name is written.
+    named_at: Location | None = None
+    # The inputs have the values that the settings assume.
+    pinned: Condition = ALWAYS
+    # The framework builds the config from its own arguments or options.
+    generated: bool = False
+    # Each optimizer that the script may hand over, by the name of its class.
+    optimizers: tuple[tuple[Condition, str], ...] = ()
+    # The arguments of Lightning's strategy, which a config overrules.
+    overruled: Settings | None = None
+
+
+@dataclass(eq=False)
+class AccelerateConfigured(Event):
+    """An accelerate config file, with the command that passes it, if one does."""
+
+    settings: Settings
+    launch: Launch | None = None
+
+
+@dataclass(eq=False)
+class TrainerStarted(Event):
+    """The Trainer of Transformers compares its arguments with the DeepSpeed config only now."""
