@@ -57,7 +57,9 @@ def read_alone(m: Machine, file: Path) -> bool:
 
 
 def _is_template(text: str, name: str, syntax: configs.Syntax) -> bool:
-    return "template" in name.lower() or bool(_PLACEHOLDER.search(text) if syntax == "json" else re.search(r"\{[{%]", text))
+    return "template" in name.lower() or bool(
+        _PLACEHOLDER.search(text) if syntax == "json" else re.search(r"\{[{%]", text)
+    )
 
 
 def _as_deepspeed_reads(file: Path, name: str) -> configs.Mapping | None:

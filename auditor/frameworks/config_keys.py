@@ -52,7 +52,9 @@ DEEPSPEED_KEYS: dict[tuple[str, ...], frozenset[str]] = {
         contiguous_memory_optimization cpu_checkpointing number_checkpoints partition_activations profile
         synchronize_checkpoint_boundary
     """),
-    ("flops_profiler",): _names("detailed enabled module_depth output_file profile_step recompute_fwd_factor top_modules"),
+    ("flops_profiler",): _names(
+        "detailed enabled module_depth output_file profile_step recompute_fwd_factor top_modules"
+    ),
     **dict.fromkeys((("tensorboard",), ("csv_monitor",)), _names("enabled job_name output_path")),
     ("wandb",): _names("enabled group project team"),
 }

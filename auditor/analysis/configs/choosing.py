@@ -57,9 +57,9 @@ def definite(settings: Settings, when: Condition = ALWAYS) -> tuple[Setting, ...
 
 
 def ranks_in(launch: Launch | None) -> Ranks:
-    if launch is None or not launch.processes:
+    if launch is None or not launch.processes or (launch.launcher == "plain" and not launch.starts_ranks):
         return Ranks()
-    return Ranks(launch.processes, not launch.several_nodes, launch.location)
+    return Ranks(launch.processes, not launch.wrapped, launch.location)
 
 
 def at_least(m: Machine, package: str, release: str) -> bool:

@@ -48,6 +48,6 @@ def optimizers_in(m: Machine, value: Value, depth: int = 3) -> Iterator[tuple[Co
         if isinstance(one, Container) and depth:
             inner = m.read(one.entries, "optimizer") if one.kind == "dict" else next(one.contents(), NONE)
             yield from ((when & present, name) for present, name in optimizers_in(m, inner, depth - 1))
-        elif isinstance(one, Instance) and not one.cls.open and any(not cls.in_project for cls in one.cls.lineage):
+        elif isinstance(one, Instance) and is_a(one, "Optimizer") and not one.cls.open and not is_a(one, "Chosen"):
             on_cpu = [cls.name for cls in one.cls.lineage if cls.name.startswith("DeepSpeedCPU")]
             yield when, on_cpu[0] if on_cpu else one.cls.name

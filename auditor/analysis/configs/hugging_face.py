@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 
-from auditor.analysis.conditions import ALWAYS, LAUNCHED, Condition, any_of
+from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.configs import accelerate
 from auditor.analysis.configs.accelerate import Setup, Setups
 from auditor.analysis.configs.choosing import at_least, choose_unread, choose_zero, definite, ranks_in, runs_of
 from auditor.analysis.configs.handing_over import is_a, own_keywords
 from auditor.analysis.configs.reading import Reader
-from auditor.analysis.configs.settings import Opaque, Setting, Settings
-from auditor.analysis.configs.uses import DeepSpeedConfigured, Ranks
+from auditor.analysis.configs.settings import Setting, Settings
+from auditor.analysis.configs.uses import DeepSpeedConfigured
 from auditor.analysis.events import Zero3Enabled
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.strategies import Kind, StrategyChosen
-from auditor.analysis.values import Const, Container, Instance, Value, options, string_of
+from auditor.analysis.values import Const, Container, Instance, Value, options
 from auditor.frameworks.config_keys import TRAINING_ARGUMENTS
 from auditor.model.launch import Launch
 

@@ -53,7 +53,9 @@ def start(m: Machine, owner: Owner, strategy: Value, passed: Value, site: Site, 
                 choose_zero(m, replace(each, pinned=read.pinned), owner)
 
 
-def _with_each_config(read: Reader, owner: Owner, use: DeepSpeedConfigured, config: Value) -> Iterator[DeepSpeedConfigured]:
+def _with_each_config(
+    read: Reader, owner: Owner, use: DeepSpeedConfigured, config: Value
+) -> Iterator[DeepSpeedConfigured]:
     m, own = read.m, use.settings
     sources = list(read.sources(config, "json", "Lightning"))
     for source in sources:

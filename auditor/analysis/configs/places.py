@@ -1,4 +1,4 @@
-"""Where the keys of a dict are written. The interpreter keeps no place for them, so they are looked up in the source."""
+"""Where the keys of a dict are written. The interpreter does not keep that, so it is looked up in the source."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -94,7 +94,9 @@ def _add_code(index: Index, path: str, code: ir.Module) -> None:
         parents[id(value)] = name
         literal = value.value if isinstance(value, ir.Constant) else Opaque.UNKNOWN
         owner_at = Location(path, *owner.span) if owner else None
-        index.mentions[name].append(Mention(Location(path, *key), Location(path, *value.span), literal, owner_at, parent))
+        index.mentions[name].append(
+            Mention(Location(path, *key), Location(path, *value.span), literal, owner_at, parent)
+        )
 
     for node in walk(code.body):
         for name, key, value in _literal_entries(node):

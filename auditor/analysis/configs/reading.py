@@ -1,5 +1,6 @@
 """Turns the interpreter's values into settings, as they stand under one launch command."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -19,10 +20,12 @@ from auditor.model.finding import Location
 from auditor.model.launch import Launch
 from auditor.sources import configs
 from auditor.sources.kinds import kind_of
-from auditor.sources.shell import UNKNOWN
 
 DEEPEST_BLOCK = 4
 MOST_PATHS = 8
+
+_FLAG_FILES = (".yaml", ".yml", ".json", ".args")
+_NOT_FLAGS = re.compile(r"^-.*(deepspeed|ds[-_]|fsdp|data|train|valid|eval|test|model|vocab)")
 
 
 @dataclass(frozen=True)
@@ -59,13 +62,11 @@ class Reader:
                 yield Resolved(option, when)
             elif not isinstance(found, Const) or self._is_in_a_config(found):
                 yield Resolved(found, when, input=option)
-            elif found.at and self.launch and found.at.path == self.launch.location.path:
-                typed = configs.yaml_scalar(found.value) if isinstance(found.value, str) else found.value
-                # A word such as `no` is a name here, as in `--mixed_precision no`.
-                is_word = str(found.value).lower() in ("no", "yes", "on", "off", "")
-                yield Resolved(found if is_word else Const(typed, found.at), when, "flag", input=option)
+            elif found.at and not found.at.path.endswith((".py", ".ipynb")):
+                yield Resolved(found, when, "flag", input=option)
             else:
-                yield Resolved(found, when, "default", self._shows_every_flag(), option)
+                is_flag = option.input is not None and not option.input.label.startswith("$")
+                yield Resolved(found, when, "default", is_flag and self._shows_every_flag(), option)
 
     def condition(self, found: Resolved) -> Condition:
         """When its input, if it has one, is what it was taken to be."""
@@ -170,24 +171,17 @@ class Reader:
         return texts
 
     def _is_in_a_config(self, value: Const) -> bool:
-        if value.at is None or (self.launch and value.at.path == self.launch.location.path):
-            return False
-        return kind_of(self.m.project.root / value.at.path) == "config"
+        return value.at is not None and kind_of(self.m.project.root / value.at.path) == "config"
 
     def _shows_every_flag(self) -> bool:
-        """Whether a flag that the command does not pass is sure to keep its default."""
+        """Whether a flag that the command does not pass is sure to keep its default: no file of flags is named."""
         if self.launch is None:
             return False
-        words = [word.text for word in self.launch.arguments]
-        for before, word in zip(("", *words), words, strict=False):
-            flag, _, value = word.rpartition("=") if word.startswith("-") else (before, "", word)
-            is_a_value = flag.startswith("-") and (word.startswith("-") or "=" not in flag)
-            if UNKNOWN in value and not is_a_value:
-                return False
-            holds_flags = not is_a_value or flag.lstrip("-") in ("config", "config_file", "cfg", "c", "args_file")
-            if holds_flags and value.endswith((".yaml", ".yml", ".json", ".args")):
-                return False
-        return True
+        words = [part for word in self.launch.arguments for part in word.text.split("=", 1)]
+        return not any(
+            word.endswith(_FLAG_FILES) and not _NOT_FLAGS.search(before)
+            for before, word in zip(("", *words), words, strict=False)
+        )
 
 
 def _joined(text: str | None, at: Location | None, part: Value) -> tuple[str | None, Location | None]:

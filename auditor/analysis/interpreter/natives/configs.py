@@ -5,7 +5,7 @@ from auditor.analysis.conditions import ALWAYS, any_of
 from auditor.analysis.configs import hugging_face, lightning
 from auditor.analysis.configs.choosing import at_least, choose_unread, choose_zero, ranks_in, runs_of
 from auditor.analysis.configs.handing_over import CallSite, is_a, optimizers_in, site_of
-from auditor.analysis.configs.reading import Reader, Source
+from auditor.analysis.configs.reading import Reader
 from auditor.analysis.configs.settings import Settings
 from auditor.analysis.configs.uses import DeepSpeedConfigured, Ranks, TrainerStarted
 from auditor.analysis.events import Zero3Enabled
