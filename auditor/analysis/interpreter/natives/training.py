@@ -8,7 +8,6 @@ from auditor.analysis.events import (
     ModelLoaded,
     OptimizerStep,
     Sharded,
-    Zero3Enabled,
 )
 from auditor.analysis.interpreter import classes, containers, models, tensors
 from auditor.analysis.interpreter.machine import Machine
@@ -32,7 +31,6 @@ from auditor.analysis.values import (
     options,
     string_of,
 )
-from auditor.sources.deepspeed_config import zero_stage
 
 
 @native("fx.swap_grad")
@@ -147,26 +145,6 @@ def _device_map(m: Machine, value: Value) -> Value:
         left = cuda.left_at_default(m, value)
         return choose([(left, cuda.as_device(m, value.input.default)), (~left, Unknown())])
     return cuda.as_device(m, value)
-
-
-@native("fx.zero_stage")
-def _zero_stage(m: Machine, arguments: Arguments) -> Value:
-    """The stage in a DeepSpeed config, given as a dict or as a path."""
-
-    def stage(config: Value) -> Value:
-        if isinstance(config, Container):
-            section = containers.lookup(m, config, Const("zero_optimization"), NONE)
-            return containers.lookup(m, section, Const("stage"), NONE) if isinstance(section, Container) else NONE
-        name = string_of(config)
-        return Const(zero_stage(name, (m.main.path.parent, m.project.root))) if name else NONE
-
-    return m.each(arguments.get(0), stage)
-
-
-@native("fx.enable_zero3")
-def _enable_zero3(m: Machine, arguments: Arguments) -> Value:
-    m.emit(Zero3Enabled(m.now()))
-    return NONE
 
 
 @native("fx.shard")
