@@ -190,3 +190,15 @@ def _is_trl_trainer(m: Machine, arguments: Arguments) -> Value:
     trainer = arguments.get(0)
     bases = [cls.name for cls in trainer.cls.lineage if not cls.in_project] if isinstance(trainer, Instance) else []
     return Const(any(name.endswith("Trainer") and name not in ("Trainer", "Seq2SeqTrainer") for name in bases))
+
+
+@native("fx.replace_models")
+def _replace_models(m: Machine, arguments: Arguments) -> Value:
+    """(tuple, function): each item keeps its place, however many there are."""
+    items, function = arguments.positional
+    assert isinstance(items, Container)
+
+    def one(value: Value) -> Value:
+        return calls.call(m, function, Arguments([value])) if is_model(value) else value
+
+    return Container("tuple", [(when, m.each(item, one)) for when, item in items.items], exact=items.exact)
