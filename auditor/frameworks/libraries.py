@@ -8,18 +8,21 @@ STUB_FOLDER = Path(__file__).parent / "stubs"
 # The stub programs that describe each package. The first definition that matches a name is used.
 STUBS: dict[str, tuple[str, ...]] = {
     "torch": (
-        "torch_distributed", "torch_wrappers", "torch_nn", "torch", "torch_data", "optimizers", "writers",
-        "concurrency",
+        "torch_distributed", "torch_wrappers", "checkpointing", "torch_nn", "torch", "torch_data", "optimizers",
+        "writers", "concurrency",
     ),
-    "apex": ("torch_wrappers", "torch"),
-    "fairscale": ("torch_wrappers",),
+    "apex": ("torch_wrappers", "torch", "optimizers"),
+    **dict.fromkeys(("bitsandbytes", "timm"), ("optimizers",)),
+    "fairscale": ("torch_wrappers", "checkpointing"),
     **dict.fromkeys(
         ("lightning", "pytorch_lightning", "lightning_fabric"),
         ("lightning", "lightning_strategies", "lightning_cli", "fabric"),
     ),
-    **dict.fromkeys(("transformers", "trl", "peft"), ("training_arguments", "transformers", "pretrained")),
-    "accelerate": ("accelerate",),
-    "deepspeed": ("deepspeed", "optimizers"),
+    **dict.fromkeys(
+        ("transformers", "trl", "peft"), ("training_arguments", "transformers", "pretrained", "optimizers")
+    ),
+    "accelerate": ("accelerate", "torch_wrappers"),
+    "deepspeed": ("deepspeed", "checkpointing", "optimizers"),
     "torchmetrics": ("torchmetrics",),
     **dict.fromkeys(("hydra", "omegaconf"), ("hydra",)),
     **dict.fromkeys(("datasets", "vllm"), ("datasets",)),
