@@ -5,7 +5,7 @@ from functools import partial
 
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, NEVER
 from auditor.analysis.events import MultiProcess, Site
-from auditor.analysis.interpreter import attributes, calls, classes, modules
+from auditor.analysis.interpreter import attributes, calls, classes, modules, repetition
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import Arguments, Bound, Class, Function, Instance, Value
 from auditor.frameworks.ranks import DISTRIBUTED_NAMES
@@ -67,4 +67,11 @@ def _build(m: Machine, cls: Class, instances: dict[Class, Instance]) -> None:
 def _call(m: Machine, function: Function, instance: Instance | None) -> None:
     parameters = function.definition.parameters
     callee: Value = Bound(function, instance) if instance and parameters and parameters[0].name == "self" else function
-    calls.call(m, callee, Arguments(more_keywords=True))
+
+    def call() -> None:
+        calls.call(m, callee, Arguments(more_keywords=True))
+
+    if instance:
+        repetition.call_method(m, function, instance, call)
+    else:
+        call()
