@@ -1,5 +1,6 @@
 """The names under which launchers, frameworks and projects expose a process's rank."""
 
+import re
 from typing import Literal
 
 RankScope = Literal["local", "global"]
@@ -35,6 +36,10 @@ RANK_GUARDS: dict[str, RankScope] = {
     "is_master": "global",
     "is_primary": "global",
     "is_rank_zero": "global",
+    "is_main": "global",
+    "is_chief": "global",
+    "is_master_process": "global",
+    "master_process": "global",
     "is_local_main_process": "local",
     "is_local_process_zero": "local",
 }
@@ -49,3 +54,15 @@ DISTRIBUTED_NAMES = frozenset(
 def rank_scope(name: str) -> RankScope | None:
     """Which rank a value of this name holds, when nothing else is known about it."""
     return _RANKS.get(name.lower().lstrip("_").removeprefix("get_"))
+
+
+_RANK_WORDS = re.compile(
+    r"rank(?!ing|ed|s\b)|master|chief|primary|leader|(^|_)main(_|$)|process_(index|zero|id)|global_zero|should_(save|log)"
+    r"|(proc|gpu|node|worker|device|task|shard|replica)_?(id|idx|index)$|^gpu$|is_(root|first_process|writer|logger)",
+    re.IGNORECASE,
+)
+
+
+def hints_at_rank(name: str) -> bool:
+    """Whether something of this name may tell one rank from another. It is enough to stay silent, not to report."""
+    return bool(_RANK_WORDS.search(name))

@@ -1,0 +1,221 @@
+"""Records the branches that ranks may take differently, and what their sides leave out."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from auditor.analysis.conditions import NEVER, Atom, Condition, any_of
+from auditor.analysis.events import Context
+from auditor.analysis.interpreter import origins
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.predicates import truth
+from auditor.analysis.rank_events import Cause, Decided, Jump, Origin, StopAsked
+from auditor.analysis.sides import is_one_sided, tells_ranks_apart
+from auditor.analysis.values import Unknown, Value
+from auditor.frameworks.ranks import hints_at_rank
+from auditor.model.finding import Location
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name, walk
+
+# Lightning's Trainer and the `TrainerControl` of Transformers. Neither shares its flag between ranks.
+STOP_FLAGS = frozenset({"should_stop", "should_training_stop", "should_epoch_stop"})
+
+_EMPTINESS_TESTS = (("bool", None), ("==", 0), (">", 0), ("<", 1))
+_OUT_OF_MEMORY = re.compile(r"out ?of ?memory|\boom\b|_oom|oom_", re.IGNORECASE)
+_BROAD_ERRORS = ("RuntimeError", "Exception", "BaseException", "FloatingPointError", "ValueError")
+_JUMPS = {ir.Break: "break", ir.Continue: "continue", ir.Return: "return"}
+
+
+@dataclass
+class _Hints:
+    """For each test in the source, whether its words suggest the rank."""
+
+    by_node: dict[int, bool] = field(default_factory=dict)
+
+
+@contextmanager
+def deciding(m: Machine, node: ir.If, test: Condition) -> Iterator[None]:
+    """Around both sides of an `if`."""
+    event = _decided(m, node.test, test)
+    if event is None:
+        yield
+        return
+    before = _exits(m)
+    yield
+    event.end = len(m.events)
+    left = {keyword: now & ~before[keyword] for keyword, now in _exits(m).items()}
+    for keyword, when in left.items():
+        # Ranks that leave alike on both sides stay together.
+        if bool(when & test) != bool(when & ~test):
+            _note_jump(m, event, keyword, when, node.body if when & test else node.orelse)
+            break
+
+
+def looping_while(m: Machine, node: ir.While, test: Condition) -> None:
+    event = _decided(m, node.test, test)
+    if event and m.path & test and m.path & ~test:
+        event.jump, event.ends = Jump("break", event.test_at, m.path & ~test), m.loops[-1].context
+
+
+@contextmanager
+def trying(m: Machine, node: ir.Try) -> Iterator[None]:
+    """Around a `try` in a loop. An error that one rank catches cuts that rank's step short."""
+    handler = next(filter(_swallows, node.handlers), None) if m.loops and m.frame.scope.module.shown else None
+    if handler is None:
+        yield
+        return
+    cause: Cause = "memory" if _is_about_memory(handler) else "error"
+    at = _locate(m, handler.exception or handler.body[0])
+    event = m.emit(Decided(m.now(), cause, m.path, at, origins.SHARED))
+    before = _exits(m)["continue"]
+    yield
+    event.end = len(m.events)
+    if (jump := _first_jump(handler.body, "continue")) and m.frame.exits:
+        event.jump = Jump("continue", _locate(m, jump), _exits(m)["continue"] & ~before)
+
+
+def note_stop_flag(m: Machine, owner: Value, flag: str, value: Value) -> None:
+    name = owner.name if isinstance(owner, Unknown) else getattr(getattr(owner, "cls", None), "name", "")
+    is_frameworks = not getattr(getattr(owner, "cls", None), "in_project", False)
+    if m.frame.scope.module.shown and is_frameworks and re.search("trainer|control", name, re.IGNORECASE):
+        when = truth(m, value)
+        m.emit(StopAsked(m.now(), flag, when, *_cause_of(m, when)))
+
+
+def _decided(m: Machine, node: ir.Expr, test: Condition) -> Decided | None:
+    if not m.frame.scope.module.shown:
+        return None
+    cause, origin = _cause_of(m, test)
+    if cause is None and _hints_at_rank(m, node):
+        cause = "hint"
+    if cause is None:
+        return None
+    event = Decided(m.now(), cause, test, _locate(m, node), origin, len(m.events))
+    event.once_per_node = cause == "rank" and any(
+        isinstance(part, ir.Binary) and part.operator == "%" and _hints_at_rank(m, part.left) for part in walk([node])
+    )
+    return m.emit(event)
+
+
+def _cause_of(m: Machine, test: Condition) -> tuple[Cause | None, Origin]:
+    tested = m.state(origins.Origins).tested
+    found: dict[Cause, Origin] = {}
+    for atom in _atoms(test):
+        if atom in tested:
+            value, asked, when = tested[atom]
+            origin = origins.origin_of(m, value, when)
+            if cause := _cause_of_test(value, asked, origin):
+                found.setdefault(cause, origin)
+    if tells_ranks_apart(test) and (is_one_sided(test & m.path) or is_one_sided(~test & m.path) or not found):
+        return "rank", found.get("state", origins.SHARED)
+    causes: tuple[Cause, ...] = ("state", "data", "emptiness", "clock", "hint")
+    return next(((cause, found[cause]) for cause in causes if cause in found), (None, origins.SHARED))
+
+
+def _cause_of_test(value: Unknown, asked: tuple[str, object], origin: Origin) -> Cause | None:
+    if origin.state:
+        return "state"
+    if origin.data and not isinstance(asked[1], str):
+        if value.role == "batch" and value in origin.data and asked in (("==", None), ("bool", None)):
+            return "emptiness"
+        if origin.is_size and asked in _EMPTINESS_TESTS and value.name != "comparison":
+            return "emptiness"
+        # An entry of a batch or of a model's output that is tested as it stands is an option, not a measurement.
+        is_option = value.owner is not None and value.role != "tensor" and asked[0] == "bool"
+        if not origin.is_size and asked != ("==", None) and not is_option:
+            return "data"
+    if origin.clock and asked != ("==", None):
+        return "clock"
+    return "hint" if origin.personal or origin.data else None
+
+
+def _atoms(condition: Condition) -> Iterator[Atom]:
+    seen, pending = set(), [condition]
+    while pending:
+        node = pending.pop()
+        if node not in seen and not node.is_about_the_scenario:
+            seen.add(node)
+            pending += (node.low, node.high)
+            yield node.atom
+
+
+def _hints_at_rank(m: Machine, node: ir.Expr) -> bool:
+    known = m.state(_Hints).by_node
+    if id(node) not in known:
+        known[id(node)] = any(hints_at_rank(word) for word in _words([node]) if word != "__main__")
+    return known[id(node)]
+
+
+def _words(nodes: list[ir.Expr] | list[ir.Handler]) -> Iterator[str]:
+    for part in walk(nodes):
+        yield part.value if isinstance(part, ir.Constant) and isinstance(part.value, str) else last_name(part)
+
+
+def _exits(m: Machine) -> dict[str, Condition]:
+    exits = m.frame.exits[-1] if m.frame.exits else None
+    return {
+        "break": exits.broke if exits else NEVER,
+        "continue": exits.continued if exits else NEVER,
+        "return": any_of(when for when, _ in m.frame.returns) if m.loops else NEVER,
+    }
+
+
+def _note_jump(m: Machine, event: Decided, keyword: str, when: Condition, body: list[ir.Stmt]) -> None:
+    statement = _first_jump(body, keyword)
+    if statement is None:
+        return
+    event.jump = Jump(keyword, _locate(m, statement), when)  # type: ignore[arg-type]
+    own = list(_loops_of_this_function(m))
+    if keyword == "return" and own:
+        event.ends = own[-1]
+    # A loop over a few known items has no context, so the nearest one may belong to an outer loop.
+    elif keyword == "break" and own and _first_jump(getattr(own[0].site.node, "body", []), keyword, statement):
+        event.ends = own[0]
+
+
+def _loops_of_this_function(m: Machine) -> Iterator[Context]:
+    for context in m.context.outwards():
+        if context.kind in ("call", "import"):
+            return
+        if context.kind == "loop":
+            yield context
+
+
+def _first_jump(body: list[ir.Stmt], keyword: str, wanted: ir.Node | None = None) -> ir.Node | None:
+    """The first such statement that leaves this block."""
+    for statement in body:
+        if _JUMPS.get(type(statement)) == keyword and (wanted is None or wanted is statement):
+            return statement
+        if isinstance(statement, ir.FunctionDef | ir.ClassDef):
+            continue
+        inner = [] if isinstance(statement, ir.For | ir.While) and keyword != "return" else _blocks(statement)
+        if found := next(filter(None, (_first_jump(block, keyword, wanted) for block in inner)), None):
+            return found
+    return None
+
+
+def _blocks(statement: ir.Node) -> list[list[ir.Stmt]]:
+    nested = (*getattr(statement, "handlers", ()), *getattr(statement, "cases", ()))
+    return [getattr(part, name, []) for part in (statement, *nested) for name in ("body", "orelse", "final")]
+
+
+def _swallows(handler: ir.Handler) -> bool:
+    names = set(_words([handler.exception])) if handler.exception else {"Exception"}
+    last = handler.body[-1] if handler.body else None
+    exits = (
+        isinstance(last, ir.Evaluate)
+        and isinstance(last.value, ir.Call)
+        and last_name(last.value.callee) in ("exit", "_exit", "quit")
+    )
+    goes_on = not (exits or isinstance(last, ir.Raise)) or _first_jump(handler.body, "continue") is not None
+    caught = bool(names & {*_BROAD_ERRORS, "OutOfMemoryError"})
+    return caught and goes_on and bool(handler.exception or handler.body)
+
+
+def _is_about_memory(handler: ir.Handler) -> bool:
+    return any(_OUT_OF_MEMORY.search(word) for word in _words([handler]))
+
+
+def _locate(m: Machine, node: ir.Node) -> Location:
+    return Location(m.frame.scope.module.shown, *node.span)

@@ -1,0 +1,150 @@
+"""Finds the collectives that hide in a library's functions, methods and properties."""
+
+import re
+
+from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of
+from auditor.analysis.events import CollectiveCalled
+from auditor.analysis.interpreter import origins
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.predicates import truth
+from auditor.analysis.rank_events import Joined, MayBeCollective
+from auditor.analysis.sides import is_one_sided
+from auditor.analysis.structure import is_model
+from auditor.analysis.values import (
+    FALSE,
+    MISSING,
+    NONE,
+    TRUE,
+    Arguments,
+    Bound,
+    Container,
+    External,
+    Instance,
+    Unknown,
+    Value,
+    options,
+)
+from auditor.frameworks import collectives as table
+from auditor.frameworks.collectives import Disguise
+
+_METRIC_PACKAGES = re.compile(r"torchmetrics\.|(pytorch_)?lightning\.metrics\.")
+_GATHERS_WEIGHTS = ("state_dict", "load_state_dict", "clip_grad_norm_")
+
+
+class Metrics:
+    """The job's TorchMetrics objects, and whether each one shares its state in `compute`."""
+
+    def __init__(self) -> None:
+        self.syncs: dict[Value, bool] = {}
+
+
+def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: Arguments, *, since: int) -> None:
+    """After a call of something outside the project. A stub may have reported it already."""
+    receiver = callee.receiver if isinstance(callee, Bound) else callee.owner if isinstance(callee, Unknown) else None
+    if name in ("Join", "join_uneven_inputs") or (name == "join" and receiver and is_model(receiver)):
+        m.emit(Joined(m.now(when)))
+    if is_model(callee):
+        _note_use_of_model(m, when, callee, "forward")
+    elif receiver and is_model(receiver) and name in (*_GATHERS_WEIGHTS, "forward", "generate", "save_pretrained"):
+        if not (name == "save_pretrained" and "state_dict" in arguments.keywords):
+            _note_use_of_model(m, when, receiver, name)
+    elif any(isinstance(event, CollectiveCalled) for event in m.events[since:]):
+        return
+    elif all(arguments.keywords.get(word, NONE) in (NONE, FALSE) for word in table.NARROWING_KEYWORDS):
+        if isinstance(callee, External) and arguments.keywords.get("enabled", TRUE) == TRUE:
+            _emit(m, when, f"`{name}`", table.disguised_function(callee.name))
+        elif receiver:
+            _note_method(m, when, receiver, name, arguments)
+
+
+def note_attribute(m: Machine, owner: Value, name: object) -> None:
+    if name == "log_dir" and m.frame.scope.module.shown and _kind_of(m, owner) == "lightning trainer":
+        _emit(m, ALWAYS, "Reading `trainer.log_dir`, which broadcasts the path,", Disguise("objects"))
+
+
+def note_result(m: Machine, callee: Value, arguments: Arguments, result: Value) -> None:
+    """Remembers the metrics that are made."""
+    if isinstance(callee, External) and _METRIC_PACKAGES.match(callee.name) and ".functional." not in callee.name:
+        members = [held for value in arguments.values() for held in _held_in(value)]
+        quiet = _keeps_to_itself(arguments) or any(m.state(Metrics).syncs.get(held) is False for held in members)
+        m.state(Metrics).syncs[result] = not quiet
+    elif isinstance(result, Instance) and any(_is_metric_stub(cls.name, cls.in_project) for cls in result.cls.lineage):
+        m.state(Metrics).syncs.setdefault(result, not _keeps_to_itself(arguments))
+
+
+def share_objects(m: Machine, objects: Value) -> None:
+    """`broadcast_object_list` and its like fill a list in place."""
+    for _, filled in options(objects):
+        if isinstance(filled, Container) and filled.kind == "list":
+            filled.items = [(when, Unknown()) for when, _ in filled.items]
+            filled.entries.values.clear()
+    origins.agree(m, [objects])
+
+
+def _is_metric_stub(name: str, in_project: bool) -> bool:
+    return name == "Metric" and not in_project
+
+
+def _held_in(value: Value) -> list[Value]:
+    return list(value.contents()) if isinstance(value, Container) else [value]
+
+
+def _keeps_to_itself(arguments: Arguments) -> bool:
+    own_rules = {"process_group", "dist_sync_fn", "distributed_available_fn"} & arguments.keywords.keys()
+    return arguments.get(None, "sync_on_compute") not in (MISSING, TRUE) or bool(own_rules)
+
+
+def _note_method(m: Machine, when: Condition, receiver: Value, name: str, arguments: Arguments) -> None:
+    kind = _kind_of(m, receiver)
+    if name == "compute" and m.state(Metrics).syncs.get(receiver):
+        if isinstance(receiver, Unknown | Instance) and m.read(receiver.slots, "_to_sync") != FALSE:
+            _emit(m, when, "A metric's `compute`, which gathers its state,", Disguise("metric"))
+    elif kind == "lightning module" and name in ("log", "log_dict"):
+        alone = arguments.keywords.get("rank_zero_only", FALSE) != FALSE or "sync_dist_group" in arguments.keywords
+        synced = NEVER if alone else _surely(m, arguments.keywords.get("sync_dist", FALSE))
+        _emit(m, when & synced, f"`{name}` with `sync_dist=True`", Disguise("all_reduce"))
+    elif disguise := table.METHODS.get(kind, {}).get(name) or table.TELLTALE_METHODS.get(name):
+        owner = f"{kind.rpartition(' ')[2]}." if kind not in ("", "lightning module", "training arguments") else ""
+        if not (name in ("fit", "validate", "test", "predict") and _is_on_one_device(m, receiver)):
+            _emit(m, when, f"`{owner}{name}`", disguise)
+
+
+def _surely(m: Machine, value: Value) -> Condition:
+    return any_of(when & truth(m, one) for when, one in options(value) if not isinstance(one, Unknown) or one.input)
+
+
+def _is_on_one_device(m: Machine, trainer: Value) -> bool:
+    """A second Trainer, made to test on the first rank alone."""
+    connector = m.read(trainer.slots, "_connector") if isinstance(trainer, Instance) else None
+    return isinstance(connector, Instance) and m.read(connector.slots, "several") == FALSE
+
+
+def _kind_of(m: Machine, receiver: Value) -> str:
+    if isinstance(receiver, Unknown):
+        if receiver.name == "trainer":
+            return "lightning trainer" if m.frameworks & {"lightning"} else ""
+        return table.RECEIVER_NAMES.get(receiver.name.lstrip("_"), "")
+    for cls in receiver.cls.lineage if isinstance(receiver, Instance) else ():
+        if not cls.in_project and cls.name == "Trainer" and cls.slots.values:
+            return "lightning trainer" if "fit" in cls.slots.values else "transformers trainer"
+        if not cls.in_project and cls.name in table.RECEIVER_CLASSES:
+            return table.RECEIVER_CLASSES[cls.name]
+    return ""
+
+
+def _note_use_of_model(m: Machine, when: Condition, model: Value, name: str) -> None:
+    """Whether the model is sharded is known only when the job has been read to its end."""
+    if m.context.nearest("forward") or not is_one_sided(m.path & when):
+        return
+    if name in ("forward", "generate"):
+        what = "A forward pass" if name == "forward" else "`generate`"
+        m.emit(MayBeCollective(m.now(when), what, "forward", "sharded model", model))
+    else:
+        m.emit(MayBeCollective(m.now(when), f"`{name}`", "state_dict", "fsdp1 model", model))
+
+
+def _emit(m: Machine, when: Condition, what: str, disguise: Disguise | None) -> None:
+    if disguise and disguise.need == "always":
+        m.emit(CollectiveCalled(m.now(when), what, disguise.operation))
+    elif disguise:
+        m.emit(MayBeCollective(m.now(when), what, disguise.operation, disguise.need))

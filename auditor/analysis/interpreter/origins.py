@@ -1,0 +1,164 @@
+"""Traces a value back to what differs between ranks: their data, their clocks, their own numbers.
+
+The autograd graph ends at `item()`, at a comparison and at `isfinite`. These links go on where it ends, and they end
+at a collective, after which the ranks agree.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from auditor.analysis.conditions import Atom, Condition, any_of, work_done
+from auditor.analysis.events import Assigned
+from auditor.analysis.interpreter.machine import Loop, Machine
+from auditor.analysis.rank_events import Origin
+from auditor.analysis.sides import is_one_sided
+from auditor.analysis.values import Choice, Const, Container, Device, Rank, Text, Unknown, Value, is_tensor, options
+from auditor.frameworks.ranks import hints_at_rank
+
+# What a result keeps of the data in its operands.
+Keeps = Literal["content", "size", "nothing"]
+
+SHARED = Origin()
+SIZES = frozenset({"shape", "size", "numel", "nelement", "len", "num_nodes", "num_graphs"})
+_LAYOUT = re.compile(r"dtype|device|ndim|dim|keys|requires_grad|is_cuda|is_tensor|type|isinstance|hasattr|callable")
+_MOST_BATCHES = 4
+
+
+@dataclass
+class Origins:
+    # For a result whose `sources` do not tell: its operands, what it keeps of them, and what it adds.
+    made: dict[Unknown, tuple[tuple[Value, ...], Keeps, Origin]] = field(default_factory=dict)
+    # When a collective made it the same on all ranks.
+    agreed: dict[Unknown, int] = field(default_factory=dict)
+    # The value behind each opaque test, the test, and when it was made.
+    tested: dict[Atom, tuple[Unknown, tuple[str, object], int]] = field(default_factory=dict)
+    # The conditions under which a variable holds what only some ranks put there.
+    one_sided: dict[Condition, Assigned] = field(default_factory=dict)
+    known: dict[Unknown, Origin] = field(default_factory=dict)
+
+
+def note(
+    m: Machine, result: Value, operands: tuple[Value, ...], keeps: Keeps = "content", adds: Origin = SHARED
+) -> Value:
+    if isinstance(result, Unknown):
+        m.state(Origins).made[result] = (operands, keeps, adds)
+    return result
+
+
+def keeps_of(name: str) -> Keeps:
+    return "size" if name in SIZES else "nothing" if _LAYOUT.fullmatch(name) else "content"
+
+
+def agree(m: Machine, values: Iterable[Value]) -> None:
+    """From now on these are the same on every rank. So is the tensor that one of them is the `data` or a part of."""
+    state = m.state(Origins)
+    for value in parts(values):
+        for one in (value, value.owner if is_tensor(value) else None):
+            if isinstance(one, Unknown) and one.role != "batch":
+                state.agreed.setdefault(one, work_done())
+                one.tests = {} if one.role or one.sources else one.tests
+
+
+def parts(values: Iterable[Value], depth: int = 3) -> Iterator[Unknown]:
+    for value in values:
+        for _, option in options(value):
+            if isinstance(option, Unknown):
+                yield option
+            elif isinstance(option, Container) and depth:
+                yield from parts(option.contents(), depth - 1)
+
+
+def note_one_sided_state(m: Machine, loop: Loop) -> None:
+    """After a loop's first pass: the numbers that only some ranks changed, which the next pass will read."""
+    if is_one_sided(m.path):
+        return
+    for (slots, key), change in loop.changes.items():
+        if _is_number(change.before) and is_one_sided(any_of(write.guard for write in change.writes)):
+            now = slots.values[key]
+            held = now.sources[0] if isinstance(now, Unknown) and now.selects and now.sources else now
+            for when, _ in options(held):
+                if is_one_sided(when):
+                    m.state(Origins).one_sided[when] = change.writes[0]
+
+
+def one_sided_write(m: Machine, value: Value) -> Assigned | None:
+    writes = m.state(Origins).one_sided
+    if not writes or not isinstance(value, Choice):
+        return None
+    return next((writes[when] for when, _ in value.options if when in writes), None)
+
+
+def origin_of(m: Machine, value: Value, as_of: int | None = None, depth: int = 3) -> Origin:
+    as_of = work_done() if as_of is None else as_of
+    match value:
+        case Unknown():
+            state = m.state(Origins)
+            if state.agreed.get(value, as_of) < as_of:
+                return SHARED
+            if value not in state.known:
+                state.known[value] = SHARED
+                state.known[value] = _traced(m, value)
+            return state.known[value]
+        case Rank():
+            return Origin(personal=True)
+        case Choice():
+            found = joined(origin_of(m, option, as_of, depth) for _, option in value.options)
+            agreed = m.state(Origins).agreed
+            if any(agreed.get(one, as_of) < as_of for one in parts([value], 0)):
+                return found
+            personal = found.personal or any(is_one_sided(when) for when, _ in value.options)
+            return found._replace(state=one_sided_write(m, value) or found.state, personal=personal)
+        case Text():
+            return joined(origin_of(m, part, as_of, depth) for part in value.parts)
+        case Device() if value.index:
+            return origin_of(m, value.index, as_of, depth)
+        case Container() if depth:
+            return joined(origin_of(m, item, as_of, depth - 1) for item in value.contents())
+    return SHARED
+
+
+def joined(origins: Iterable[Origin]) -> Origin:
+    found = SHARED
+    for origin in origins:
+        if found is SHARED:
+            found = origin
+        elif origin is not SHARED:
+            found = Origin(
+                found.data if len(found.data) >= _MOST_BATCHES else found.data | origin.data,
+                all(one.is_size for one in (found, origin) if one.data),
+                found.state or origin.state,
+                found.clock or origin.clock,
+                found.personal or origin.personal,
+            )
+    return found
+
+
+def _traced(m: Machine, value: Unknown) -> Origin:
+    if value.input:
+        return Origin(personal=True) if hints_at_rank(value.name) else SHARED
+    if value.role in ("model", "optimizer", "parameter"):
+        return SHARED
+    if value.role == "batch" and not value.sources:
+        return Origin(frozenset([value]))
+    if made := m.state(Origins).made.get(value):
+        operands, keeps, adds = made
+    elif value.owner is not None:
+        whole = (value.owner,) if isinstance(value.owner, Unknown) else ()
+        operands, keeps, adds = whole, keeps_of(value.name), SHARED
+    else:
+        operands, keeps, adds = value.sources, "content", SHARED
+    found = joined(origin_of(m, operand, value.slots.age) for operand in operands)
+    if keeps == "nothing":
+        found = Origin(personal=found.personal or found.clock or bool(found.data))
+    elif keeps == "size":
+        found = found._replace(is_size=True)
+    found = joined([found, adds])
+    return found._replace(personal=True) if hints_at_rank(value.name) else found
+
+
+def _is_number(value: Value) -> bool:
+    return any(
+        is_tensor(one) or (isinstance(one, Const) and type(one.value) in (int, float)) for _, one in options(value)
+    )

@@ -1,0 +1,83 @@
+"""Watches the calls that the project's own code makes, for what they mean to the other ranks."""
+
+import re
+
+from auditor.analysis.conditions import work_done
+from auditor.analysis.events import CollectiveCalled
+from auditor.analysis.interpreter import calls, disguises, origins, writes
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.rank_events import Origin
+from auditor.analysis.structure import is_model
+from auditor.analysis.values import Arguments, Bound, External, Function, Method, Unknown, Value, is_tensor, options
+from auditor.frameworks import tensors as table
+from auditor.frameworks.libraries import is_understood
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name
+
+_CLOCKS = re.compile(r"time\.(time|monotonic|perf_counter|strftime|localtime)(_ns)?|datetime\..*(now|today)|timeit\..*")
+_PERSONAL = re.compile(r"os\.getpid|(uuid|tempfile|secrets|random|numpy\.random|socket|io)\..*|builtins\.open")
+_CALCULATORS = ("builtins", "math", "numpy", "torch", "sklearn", "statistics", "datetime")
+_AGREES = re.compile(r"reduce|gather|sync|broadcast|^compute$|dist_|_across_|all_?(sum|mean|max|min)", re.IGNORECASE)
+_COMPUTES = re.compile(r"loss|criteri|model|net$|forward|accuracy", re.IGNORECASE)
+_READERS = table.NOT_TENSORS | table.WITHOUT_GRAPH | table.ARITHMETIC_METHODS | table.TELLTALE_METHODS
+_READERS |= {"max", "min", "to", "cuda", "get", "total_seconds"}
+# These take only the shape and the device from their operands.
+_BLANKS = re.compile(r"(new_)?(zeros|ones|empty|rand|randn|randint)(_like)?")
+
+
+def call(m: Machine, node: ir.Call, callee: Value, arguments: Arguments) -> Value:
+    began, events_before = work_done(), len(m.events)
+    result = calls.call(m, callee, arguments)
+    name = last_name(node.callee)
+    disguises.note_result(m, callee, arguments, result)
+    for when, one in options(callee):
+        if not _is_the_projects(one) and m.path & when:
+            disguises.note_call(m, when, one, name, arguments, since=events_before)
+            writes.note_call(m, when, one, name, arguments)
+    shared = any(
+        isinstance(event, CollectiveCalled) and event.operation != "barrier" for event in m.events[events_before:]
+    )
+    for made in origins.parts([result]):
+        if made.slots.age < began:
+            continue
+        if shared and not is_model(callee):
+            origins.agree(m, [made])
+        elif isinstance(callee, External | Unknown | Method):
+            _note_result(m, made, callee, name, arguments)
+        elif is_model(callee) and made is result:
+            _note_training_output(m, made, arguments)
+    return result
+
+
+def _is_the_projects(callee: Value) -> bool:
+    function = callee.function if isinstance(callee, Bound) else callee
+    return isinstance(function, Function) and bool(function.scope.module.shown)
+
+
+def _note_result(m: Machine, made: Unknown, callee: External | Unknown | Method, name: str, arguments: Arguments) -> None:
+    if is_model(callee):
+        _note_training_output(m, made, arguments)
+        return
+    receiver = callee.owner if isinstance(callee, Unknown) else callee.receiver if isinstance(callee, Method) else None
+    operands = (*([receiver] if receiver else []), *arguments.values())
+    dotted = callee.name if isinstance(callee, External) else ""
+    is_arithmetic = dotted.rpartition(".")[0] in table.FUNCTION_MODULES or (receiver and is_tensor(receiver))
+    if _AGREES.search(name) and not is_arithmetic:
+        origins.agree(m, [made, *arguments.values()])
+    elif _CLOCKS.fullmatch(dotted):
+        origins.note(m, made, (), adds=Origin(clock=True))
+    elif _PERSONAL.fullmatch(dotted) or (dotted and not is_understood(dotted.partition(".")[0])):
+        origins.note(m, made, (), adds=Origin(personal=True))
+    elif _BLANKS.fullmatch(name):
+        origins.note(m, made, ())
+    elif is_arithmetic or dotted.partition(".")[0] in _CALCULATORS or name in _READERS or _COMPUTES.search(name):
+        data = tuple(operand for operand in operands if operand is not arguments.keywords.get("device"))
+        origins.note(m, made, data, origins.keeps_of(name))
+    else:
+        origins.note(m, made, operands, "nothing")
+
+
+def _note_training_output(m: Machine, made: Unknown, arguments: Arguments) -> None:
+    """What a model gives in training comes from the rank's own data, even if the scan did not see that being read."""
+    if m.loops and m.grad & m.path and not m.context.nearest("forward"):
+        origins.note(m, made, arguments.values(), adds=Origin(frozenset([made])))

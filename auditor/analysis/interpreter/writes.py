@@ -1,0 +1,167 @@
+"""Records the writes whose target is the same on every rank."""
+
+import re
+
+from auditor.analysis.conditions import Condition
+from auditor.analysis.events import Site
+from auditor.analysis.interpreter import origins
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.predicates import truth
+from auditor.analysis.rank_events import Written
+from auditor.analysis.values import (
+    FALSE,
+    MISSING,
+    NONE,
+    TRUE,
+    Arguments,
+    Bound,
+    Const,
+    External,
+    Instance,
+    Method,
+    Text,
+    Unknown,
+    Value,
+    options,
+    string_of,
+    words_in,
+)
+from auditor.frameworks import writers as table
+from auditor.frameworks.writers import Writer
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name, walk
+
+_TAKES_TURNS = re.compile(r"(?<![bc])lock|_first|first_|suppress|split_between", re.IGNORECASE)
+_NODE_LOCAL = re.compile(r"(^|\s)/(tmp|dev/shm|local|scratch/local)\b|TMPDIR|LOCAL_SCRATCH")
+_NAMES_A_PLACE_OR_STEP = re.compile(
+    r"dir|path|folder|root|out|save|ckpt|checkpoint|name|file|log|epoch|step|iter|prefix|suffix|tag|exp|run", re.I
+)
+
+
+def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: Arguments) -> None:
+    found = _writer(callee, name, arguments)
+    if found is None:
+        return
+    writer, target, what = found
+    if _is_excused(writer, name, arguments) or _takes_turns(m, forgives_errors=writer.kind in ("remove", "folder")):
+        return
+    if writer.kind == "tracker":
+        if _starts_a_run_everywhere(m, arguments):
+            m.emit(Written(m.now(when), what, "tracker", ""))
+        return
+    safe_in_newest = None
+    if name == "save_pretrained":
+        when &= truth(m, arguments.keywords.get("is_main_process", TRUE))
+        if _is_a_transformers_model(callee) and int(m.versions["transformers"].version.partition(".")[0]) >= 5:
+            if m.versions["transformers"].origin != "newest":
+                return
+            safe_in_newest = "Transformers"
+    for chosen, path in options(target):
+        if _is_shared(m, path) and not origins.origin_of(m, target).personal:
+            m.emit(Written(m.now(when & chosen), what, writer.kind, _file_name(path), safe_in_newest))
+
+
+def _writer(callee: Value, name: str, arguments: Arguments) -> tuple[Writer, Value, str] | None:
+    """How it writes, where to, and what to call it."""
+    if isinstance(callee, External):
+        what = f"`{'.'.join(callee.name.removeprefix('builtins.').split('.')[-2:])}`"
+        if callee.name in table.OPENERS:
+            kind = table.opened_for(string_of(arguments.get(1, "mode")) or "")
+            return (Writer(kind), arguments.get(0, "file"), what) if kind else None
+        writer = table.FUNCTIONS.get(callee.name)
+        return (writer, arguments.get(writer.position, writer.keyword), what) if writer else None
+    if writer := table.METHODS.get(name):
+        return writer, arguments.get(writer.position, writer.keyword), f"`{name}`"
+    receiver = callee.receiver if isinstance(callee, Method) else callee.owner if isinstance(callee, Unknown) else None
+    kind = table.opened_for(string_of(arguments.get(0, "mode")) or "") if name == "open" else None
+    writer = Writer(kind) if kind and len(string_of(arguments.get(0, "mode")) or "") < 4 else None
+    writer = writer or table.PATH_METHODS.get(name)
+    return (writer, receiver, f"`{name}`") if writer and receiver and not isinstance(receiver, Instance) else None
+
+
+def _is_excused(writer: Writer, name: str, arguments: Arguments) -> bool:
+    if not writer.excuse:
+        return False
+    # `makedirs(path, mode, exist_ok)` and `rmtree(path, ignore_errors)`.
+    positional = arguments.get({"makedirs": 2, "rmtree": 1}.get(name))
+    return arguments.get(None, writer.excuse) not in (MISSING, FALSE, NONE) or positional not in (MISSING, FALSE)
+
+
+def _starts_a_run_everywhere(m: Machine, arguments: Arguments) -> bool:
+    """A mode or a name that depends on the rank shows that the author has thought of the other ranks."""
+    settings = [value for keyword, value in arguments.keywords.items() if keyword != "config"]
+    settings += [*arguments.positional, *(m.read(m.environment, name) for name in ("WANDB_MODE", "WANDB_DISABLED"))]
+    grouped = m.read(m.environment, "WANDB_RUN_GROUP") is not MISSING or "settings" in arguments.keywords
+    disabled = string_of(arguments.get(None, "mode")) == "disabled"
+    return not (grouped or disabled or any(origins.origin_of(m, value).personal for value in settings))
+
+
+def _is_a_transformers_model(callee: Value) -> bool:
+    model = callee.receiver if isinstance(callee, Bound) else callee.owner if isinstance(callee, Unknown) else None
+    if isinstance(model, Instance):
+        return any(cls.name == "PreTrainedModel" for cls in model.cls.lineage)
+    return isinstance(model, Unknown) and (model.role == "model" or "model" in model.name)
+
+
+def _is_shared(m: Machine, path: Value) -> bool:
+    origin = origins.origin_of(m, path)
+    if origin.personal or origin.clock or origin.data or _NODE_LOCAL.search(words_in(path)):
+        return False
+    return path != NONE and _is_accounted_for(m, path, 8)
+
+
+def _is_accounted_for(m: Machine, value: Value, depth: int) -> bool:
+    """Whether it is made of constants, settings and counters. An item of some list may be this rank's share of it."""
+    parts: tuple[Value, ...]
+    match value:
+        case Const() | External():
+            return True
+        case Unknown() if value.input:
+            return True
+        case Unknown() if made := m.state(origins.Origins).made.get(value):
+            parts = made[0]
+        case Unknown() if value.owner is not None:
+            is_item = isinstance(value.owner, Unknown) and value not in value.owner.slots.values.values()
+            if is_item or not _NAMES_A_PLACE_OR_STEP.search(value.name):
+                return False
+            parts = (value.owner,) if isinstance(value.owner, Unknown) and value.owner.owner is not None else ()
+            parts = tuple(part for part in parts if isinstance(part, Unknown) and part.name not in ("args", "cfg"))
+        case Unknown() if not value.sources:
+            return bool(_NAMES_A_PLACE_OR_STEP.search(value.name))
+        case Unknown():
+            parts = value.sources
+        case Text():
+            parts = value.parts
+        case _:
+            parts = tuple(option for _, option in options(value) if option is not value)
+            if not parts:
+                return False
+    return depth > 0 and all(_is_accounted_for(m, part, depth - 1) for part in parts)
+
+
+def _file_name(path: Value) -> str:
+    parts = path.parts if isinstance(path, Text) else (path,)
+    text = "".join(string_of(part) or "\0" for part in parts).rpartition("/")[2]
+    return re.sub("\0+", "*", text) if text.strip("\0.") else ""
+
+
+def _takes_turns(m: Machine, *, forgives_errors: bool) -> bool:
+    """Whether it happens under a lock or a `main_process_first`, or in a `try` that absorbs the race."""
+    for site in (m.site, *(context.site for context in m.context.outwards() if context.kind == "call")):
+        for block in _blocks_around(m, site):
+            if isinstance(block, ir.With):
+                if any(_TAKES_TURNS.search(last_name(part)) for part in walk([block.manager])):
+                    return True
+            elif forgives_errors and site is m.site and block.handlers:
+                return True
+    return False
+
+
+def _blocks_around(m: Machine, site: Site) -> list[ir.With | ir.Try]:
+    module = m.store.load(m.project.root / site.path)
+    blocks: list[ir.With | ir.Try] = []
+    level: list[ir.Node] = list(module.body) if isinstance(module, ir.Module) else []
+    while around := next((node for node in level if node.span[0] <= site.node.span[0] <= node.span[2]), None):
+        blocks += [around] if isinstance(around, ir.With | ir.Try) else []
+        level = [part for name in ("body", "orelse", "handlers", "final") for part in getattr(around, name, [])]
+    return blocks

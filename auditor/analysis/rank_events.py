@@ -1,0 +1,101 @@
+"""The events that show whether the ranks of a job act alike."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from auditor.analysis.conditions import Condition
+from auditor.analysis.events import Assigned, Context, Event
+from auditor.analysis.values import Unknown, Value
+from auditor.frameworks.collectives import Need
+from auditor.frameworks.writers import WriteKind
+from auditor.model.finding import Location
+
+# Why ranks may decide differently. `state` is a variable that only some ranks update. `hint` is a test that the scan
+# cannot evaluate and that looks like one of the rank.
+Cause = Literal["rank", "state", "data", "emptiness", "clock", "memory", "error", "hint"]
+
+
+class Origin(NamedTuple):
+    """What a value was computed from that may differ from one rank to the next."""
+
+    # The batches, and the outputs of training passes, that it was read from with no reduction in between.
+    data: frozenset[Unknown] = frozenset()
+    # It is only their size.
+    is_size: bool = False
+    state: Assigned | None = None
+    clock: bool = False
+    # The rank itself, a process id, a random name, or something that the scan cannot see into.
+    personal: bool = False
+
+
+class Jump(NamedTuple):
+    keyword: Literal["break", "continue", "return"]
+    at: Location
+    when: Condition
+
+
+@dataclass(eq=False)
+class Decided(Event):
+    """A branch that ranks may take differently. The events up to `end` happened inside it."""
+
+    cause: Cause
+    test: Condition
+    test_at: Location
+    origin: Origin
+    end: int = 0
+    # How just one of its sides leaves the code that follows.
+    jump: Jump | None = None
+    # The loop that the jump ends, if it ends one.
+    ends: Context | None = None
+    # It is written as `rank % n`, which asks for one process on each node.
+    once_per_node: bool = False
+
+    def encloses(self, event: Event) -> bool:
+        return self.moment.order < event.moment.order < self.end
+
+
+@dataclass(eq=False)
+class StopAsked(Event):
+    """A trainer's stop flag was set."""
+
+    flag: str
+    when: Condition
+    cause: Cause | None
+    origin: Origin
+
+
+@dataclass(eq=False)
+class Joined(Event):
+    """A context was made in which ranks may run out of input at different times."""
+
+
+@dataclass(eq=False)
+class MayBeCollective(Event):
+    """A call that needs every rank if the model is spread over them in a certain way."""
+
+    what: str
+    operation: str
+    need: Need
+    model: Value | None = None
+
+
+@dataclass(eq=False)
+class Guessed(Event):
+    """The events up to `end` come from a method that was found by its name alone."""
+
+    method: str
+    # The receiver is named after the method's class.
+    well_named: bool
+    end: int = 0
+
+
+@dataclass(eq=False)
+class Written(Event):
+    """A file was changed, or a tracker's run was started, in a way that is the same on every rank that gets here."""
+
+    what: str
+    kind: WriteKind
+    # The end of the path, as far as it is known.
+    name: str
+    # The package that writes from one rank by itself, in the release that is taken for want of a pin.
+    safe_in_newest: str | None = None
