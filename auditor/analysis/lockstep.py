@@ -2,43 +2,147 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
-from auditor.analysis.conditions import LOCAL_RANK_ZERO, RANK_ZERO, Condition
-from auditor.analysis.events import CollectiveCalled, Event, Unresolved
+from auditor.analysis.conditions import ALWAYS, RANK_ZERO, Condition
+from auditor.analysis.events import CollectiveCalled, Context, Event, Unresolved
+from auditor.analysis.needs import needs_every_rank
+from auditor.analysis.rank_events import Decided, Guessed, MayBeCollective
+from auditor.analysis.sides import OTHER_RANK, on_first, on_others
 from auditor.analysis.timeline import Scenario, Timeline
+from auditor.model.finding import Related
+
+Side = Literal["first", "others", "both", "none"]
+
+
+@dataclass(eq=False)
+class Sync:
+    """A call at which a rank waits for the rest."""
+
+    event: CollectiveCalled | MayBeCollective
+    when: Condition
+    side: Side
+    # What makes it a collective, if it is one in some jobs only.
+    because: Related | None = None
+
+    @cached_property
+    def way(self) -> tuple[int, ...]:
+        """The same for each pass of a loop."""
+        calls = (context.site for context in self.event.context.outwards() if context.kind == "call")
+        return tuple(id(site.node) for site in (self.event.moment.site, *calls))
+
+    @cached_property
+    def contexts(self) -> frozenset[Context]:
+        return frozenset(self.event.context.outwards())
 
 
 @dataclass(frozen=True)
 class LoneCollective:
-    call: CollectiveCalled
+    call: CollectiveCalled | MayBeCollective
     scenario: Scenario
     # Whether it is the first rank that makes the call, or all the others.
     on_first: bool
-    # Those that skip it run code of their own that the scan could not follow.
+    # Those that skip it may make the matching call in code that the scan could not follow.
     unsure: bool
+    guard: Decided | None = None
+    because: Related | None = None
+    guessed: Guessed | None = None
+
+
+def syncs(timeline: Timeline) -> list[Sync]:
+    """In order."""
+    found = [Sync(call, call.guard, side_of(call.guard, timeline)) for call in timeline.of(CollectiveCalled)]
+    for call in timeline.of(MayBeCollective):
+        if need := needs_every_rank(call, timeline):
+            when = call.guard & need.when
+            found.append(Sync(call, when, side_of(when, timeline), need.because))
+    return sorted(found, key=lambda sync: sync.event.moment.order)
+
+
+def side_of(guard: Condition, timeline: Timeline) -> Side:
+    guard &= timeline.when_several_ranks
+    first, others = guard & RANK_ZERO, guard & OTHER_RANK
+    return "both" if first and others else "first" if first else "others" if others else "none"
 
 
 def lone_collectives(timeline: Timeline) -> Iterator[LoneCollective]:
-    """A call of the same kind that only the other side makes is taken to be its partner, wherever it is."""
-    sided = [(call, *_sides(call, timeline)) for call in timeline.of(CollectiveCalled)]
-    hidden = [_sides(event, timeline) for event in timeline.of(Unresolved)]
-    for call, first, others in sided:
-        if bool(first) == bool(others):
+    every = syncs(timeline)
+    sided = [sync for sync in every if sync.side in ("first", "others")]
+    if not sided:
+        return
+    matched = {sync.way for pair in partners(sided) for sync in pair}
+    hidden = {side_of(event.guard, timeline) for event in timeline.of(Unresolved)}
+    for sync in sided:
+        call = sync.event
+        if sync.way in matched or _has_a_twin(sync, every):
             continue
-        on_first = bool(first)
-        opposite = [
-            other.operation for other, *sides in sided if _is_only(*sides, on_first=not on_first) and other is not call
-        ]
-        if call.operation not in opposite and (scenario := timeline.on_several_ranks(call)):
-            unsure = any(_is_only(*sides, on_first=not on_first) for sides in hidden)
-            yield LoneCollective(call, scenario, on_first, unsure)
+        if scenario := timeline.on_several_ranks(call, sync.when):
+            guard = rank_guard_of(call, timeline)
+            guesses = [guess for guess in timeline.of(Guessed) if guess.moment.order < call.moment.order < guess.end]
+            unsure = ("others" if sync.side == "first" else "first") in hidden or _caller_may_match(sync, timeline)
+            unsure |= any(not guess.well_named for guess in guesses)
+            yield LoneCollective(
+                call, scenario, sync.side == "first", unsure, guard, sync.because, guesses[0] if guesses else None
+            )
 
 
-def _sides(event: Event, timeline: Timeline) -> tuple[Condition, Condition]:
-    """When the first of several ranks does it, and when one that is not first on its node does."""
-    guard = event.guard & timeline.when_several_ranks
-    return guard & RANK_ZERO, guard & ~LOCAL_RANK_ZERO
+def partners(sided: list[Sync]) -> list[tuple[Sync, Sync]]:
+    """Pairs the calls of the first rank with those of the others, nearest first. A call answers only one."""
+    candidates = [
+        (one, other)
+        for one in sided
+        if one.side == "first"
+        for other in sided
+        if other.side == "others" and one.event.operation == other.event.operation
+    ]
+    candidates.sort(key=_distance)
+    unanswered = {sync: on_first(sync.when) if sync.side == "first" else on_others(sync.when) for sync in sided}
+    pairs: list[tuple[Sync, Sync]] = []
+    for one, other in candidates:
+        if both := unanswered[one] & unanswered[other]:
+            pairs.append((one, other))
+            for sync, partner in ((one, other), (other, one)):
+                if not any(context.kind == "loop" for context in sync.contexts - partner.contexts):
+                    unanswered[sync] = (unanswered[sync] & ~both).within(64)
+    # Calls that no one run brings together are under tests that the scan has failed to relate.
+    paired = {sync for pair in pairs for sync in pair}
+    return pairs + [(one, other) for one, other in candidates if one not in paired and other not in paired]
 
 
-def _is_only(first: Condition, others: Condition, *, on_first: bool) -> bool:
-    return bool(first and not others) if on_first else bool(others and not first)
+def rank_guard_of(event: Event, timeline: Timeline) -> Decided | None:
+    """The test that first keeps some ranks from the event."""
+    guards = [
+        decided
+        for decided in timeline.of(Decided)
+        if decided.cause == "rank"
+        and decided.precedes(event)
+        and side_of(decided.guard, timeline) == "both"
+        and (decided.encloses(event) or event.within(decided.context))
+        and any(side_of(decided.guard & test, timeline) != "both" for test in _sides_taken(decided, event))
+    ]
+    enclosing = [decided for decided in guards if decided.encloses(event)]
+    return (enclosing or guards)[-1] if guards else None
+
+
+def _sides_taken(decided: Decided, event: Event) -> list[Condition]:
+    here = event.guard & decided.guard
+    return [test for test in (decided.test, ~decided.test) if here and test is not ALWAYS and here.implies(test)]
+
+
+def _distance(pair: tuple[Sync, Sync]) -> tuple[int, int]:
+    one, other = pair
+    return -len(one.contexts & other.contexts), abs(one.event.moment.order - other.event.moment.order)
+
+
+def _has_a_twin(sync: Sync, every: list[Sync]) -> bool:
+    """Whether the job makes the same call on all ranks in another branch, which is then the one for a sharded model."""
+    return sync.because is not None and any(
+        other.side == "both" and other.event.operation == sync.event.operation and not other.when & sync.when
+        for other in every
+    )
+
+
+def _caller_may_match(sync: Sync, timeline: Timeline) -> bool:
+    """A library's function may hold one half of a pair, and its unseen caller the other."""
+    return timeline.library and sync.event.operation in ("barrier", "broadcast", "objects")

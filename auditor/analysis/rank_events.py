@@ -14,6 +14,9 @@ from auditor.model.finding import Location
 # cannot evaluate and that looks like one of the rank.
 Cause = Literal["rank", "state", "data", "emptiness", "clock", "memory", "error", "hint"]
 
+# Hidden attributes: of a batch that no other rank reads, and of a model that a framework was given to distribute.
+SPLIT, HANDED_OVER = "<split>", "<handed over>"
+
 
 class Origin(NamedTuple):
     """What a value was computed from that may differ from one rank to the next."""
@@ -43,6 +46,8 @@ class Decided(Event):
     test_at: Location
     origin: Origin
     end: int = 0
+    # One of its sides ends in `return`, `break` or `continue`.
+    leaves: bool = False
     # How just one of its sides leaves the code that follows.
     jump: Jump | None = None
     # The loop that the jump ends, if it ends one.

@@ -2,26 +2,61 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Timeline, lone_collectives
+from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Timeline
+from auditor.rule.ranks import Decided, Divergence, LoneCollective, divergences, lone_collectives
 
 from ._waits import evidence_of
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
     for lone in lone_collectives(timeline):
-        call, scenario = lone.call, lone.scenario
-        callers, absent = ("only the first rank", "the others") if lone.on_first else ("every rank but the first", "it")
-        doubtful = lone.unsure or timeline.library or scenario.hypothetical
-        yield Fault(
-            at=call.at,
-            severity="note" if doubtful else "warning",
-            confidence="low" if doubtful else "high" if scenario.firm else "medium",
-            message=f"{call.what} needs every rank, and {callers} calls it",
-            cost=f"The caller waits for {absent} until the process group times out, with the GPUs idle."
-            + (" This is a note because code that the scan did not see may make the matching call." * doubtful),
-            chain=timeline.chain(scenario.link, Link(call, f"{callers} gets here", traced=True)),
-            conditions=timeline.conditions_of(scenario, call),
-        )
+        yield _under_a_rank_test(lone, timeline)
+    for found in divergences(timeline):
+        if found.cause == "state" and not found.leaves_the_loop and found.missed.operation != "backward":
+            yield _under_one_ranks_state(found, timeline)
+
+
+def _under_a_rank_test(lone: LoneCollective, timeline: Timeline) -> Fault:
+    call, scenario, guard, guessed = lone.call, lone.scenario, lone.guard, lone.guessed
+    callers, absent = ("only the first rank", "the others") if lone.on_first else ("every rank but the first", "it")
+    doubtful = lone.unsure or scenario.hypothetical
+    chain = timeline.chain(
+        scenario.link,
+        guard and Link(guard, f"{callers} goes on from this test to the call", at=guard.test_at),
+        guessed and Link(guessed, f"the project has one method named `{guessed.method}`, which this is taken to be"),
+        Link(call, f"{callers} gets here", traced=True),
+    )
+    return Fault(
+        at=call.at,
+        severity="note" if doubtful else "warning",
+        confidence="low" if doubtful else "high" if scenario.firm and not guessed else "medium",
+        message=f"{call.what} needs every rank, and {callers} calls it",
+        cost=f"The caller waits for {absent} until the process group times out, with the GPUs idle."
+        + (" This is a note because code that the scan did not see may make the matching call." * lone.unsure),
+        chain=[lone.because, *chain] if lone.because else chain,
+        conditions=timeline.conditions_of(scenario, call),
+    )
+
+
+def _under_one_ranks_state(found: Divergence, timeline: Timeline) -> Fault:
+    decision, missed, scenario = found.decision, found.missed, found.scenario
+    assert isinstance(decision, Decided)
+    return Fault(
+        at=decision.test_at,
+        severity="note" if scenario.hypothetical else "warning",
+        confidence="medium",
+        message=f"{missed.what} needs every rank, and this test before it reads a value that only some ranks update",
+        cost="Once their values differ, some ranks make the call and the rest do not. The job hangs until the process "
+        "group times out.",
+        fix="Update the value on every rank, or broadcast the decision.",
+        chain=timeline.chain(
+            scenario.link,
+            found.update and Link(found.update, "only some ranks make this update"),
+            Link(missed.event, "the ranks that pass the test wait here", traced=True),
+        ),
+        conditions=timeline.conditions_of(scenario, decision),
+        witnesses=[missed.event.at],
+    )
 
 
 def confirm(finding: Finding, recording: Recording) -> Judgement:
@@ -47,13 +82,17 @@ RULE = Rule(
     summary="Only some ranks call something that needs them all",
     explanation="""
         A collective returns when every rank of the group has called it. Under a test of the rank, `@rank_zero_only` or
-        an early return, the rest never do. Many are disguised: `save_checkpoint` of DeepSpeed and of Lightning's
-        Trainer, `fabric.save`, and Accelerate's `gather` and `wait_for_everyone`.
+        an early return, the rest never do, and the same holds behind a test of a value that only one rank updates.
+
+        Many collectives are disguised: `save_checkpoint` of DeepSpeed and of Lightning's Trainer, `fabric.save`,
+        `self.log(sync_dist=True)`, a metric's `compute`, `trainer.log_dir`, distributed checkpoints, and Accelerate's
+        `gather` and `wait_for_everyone`. With a sharded model there are more: its forward pass, FSDP's `state_dict`,
+        `save_state`, `get_state_dict` and `save_model`.
     """,
     silent="""
         A call of the same kind that only the other ranks make, as with paired barriers; a subgroup; `send` and `recv`;
-        `torch.save`. The scan does not yet know FSDP's `state_dict`, `metric.compute()` and `sync_dist=True` as
-        collectives; a dry run reports those as `rank-hang`.
+        `rank_zero_only=True`; `sync_on_compute=False`; a metric that all ranks have just computed; `torch.save`,
+        `save_state` and `save_model` where nothing shows that the model is sharded.
     """,
     fix="Make the call on every rank, and guard only what is done with its result.",
     bad="""

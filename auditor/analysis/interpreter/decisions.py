@@ -44,6 +44,7 @@ def deciding(m: Machine, node: ir.If, test: Condition) -> Iterator[None]:
     before = _exits(m)
     yield
     event.end = len(m.events)
+    event.leaves = any(type(last) in _JUMPS for last in (*node.body[-1:], *node.orelse[-1:]))
     left = {keyword: now & ~before[keyword] for keyword, now in _exits(m).items()}
     for keyword, when in left.items():
         # Ranks that leave alike on both sides stay together.

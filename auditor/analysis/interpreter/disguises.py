@@ -1,18 +1,16 @@
 """Finds the collectives that hide in a library's functions, methods and properties."""
 
-import re
-
+from auditor.analysis.choices import when_equal
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of
 from auditor.analysis.events import CollectiveCalled
 from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
-from auditor.analysis.rank_events import Joined, MayBeCollective
+from auditor.analysis.rank_events import HANDED_OVER, SPLIT, Joined, MayBeCollective
 from auditor.analysis.sides import is_one_sided
-from auditor.analysis.structure import is_model
+from auditor.analysis.structure import is_model, parts_of
 from auditor.analysis.values import (
     FALSE,
-    MISSING,
     NONE,
     TRUE,
     Arguments,
@@ -22,20 +20,16 @@ from auditor.analysis.values import (
     Instance,
     Unknown,
     Value,
+    is_tensor,
     options,
 )
 from auditor.frameworks import collectives as table
 from auditor.frameworks.collectives import Disguise
 
-_METRIC_PACKAGES = re.compile(r"torchmetrics\.|(pytorch_)?lightning\.metrics\.")
 _GATHERS_WEIGHTS = ("state_dict", "load_state_dict", "clip_grad_norm_")
-
-
-class Metrics:
-    """The job's TorchMetrics objects, and whether each one shares its state in `compute`."""
-
-    def __init__(self) -> None:
-        self.syncs: dict[Value, bool] = {}
+_HANDS_OVER = ("prepare", "prepare_model", "prepare_data_loader", "setup", "setup_module", "setup_dataloaders", "fit")
+# Hidden attributes of a metric: it was told not to share its state; its result is cached.
+_ALONE, _COMPUTED = "<alone>", "<computed>"
 
 
 def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: Arguments, *, since: int) -> None:
@@ -43,7 +37,11 @@ def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: 
     receiver = callee.receiver if isinstance(callee, Bound) else callee.owner if isinstance(callee, Unknown) else None
     if name in ("Join", "join_uneven_inputs") or (name == "join" and receiver and is_model(receiver)):
         m.emit(Joined(m.now(when)))
-    if is_model(callee):
+    if name in _HANDS_OVER and receiver and _kind_of(m, receiver):
+        _note_handed_over(arguments)
+    if _is_metric(callee) or (receiver and _is_metric(receiver)):
+        _note_use_of_metric(m, when, receiver or callee, name if receiver else "update")
+    elif is_model(callee):
         _note_use_of_model(m, when, callee, "forward")
     elif receiver and is_model(receiver) and name in (*_GATHERS_WEIGHTS, "forward", "generate", "save_pretrained"):
         if not (name == "save_pretrained" and "state_dict" in arguments.keywords):
@@ -62,44 +60,63 @@ def note_attribute(m: Machine, owner: Value, name: object) -> None:
         _emit(m, ALWAYS, "Reading `trainer.log_dir`, which broadcasts the path,", Disguise("objects"))
 
 
-def note_result(m: Machine, callee: Value, arguments: Arguments, result: Value) -> None:
-    """Remembers the metrics that are made."""
-    if isinstance(callee, External) and _METRIC_PACKAGES.match(callee.name) and ".functional." not in callee.name:
-        members = [held for value in arguments.values() for held in _held_in(value)]
-        quiet = _keeps_to_itself(arguments) or any(m.state(Metrics).syncs.get(held) is False for held in members)
-        m.state(Metrics).syncs[result] = not quiet
-    elif isinstance(result, Instance) and any(_is_metric_stub(cls.name, cls.in_project) for cls in result.cls.lineage):
-        m.state(Metrics).syncs.setdefault(result, not _keeps_to_itself(arguments))
+def note_result(callee: Value, arguments: Arguments, result: Value) -> None:
+    """Marks a metric that is made to keep to its own rank, whether by its caller or by its subclass."""
+    own_rules = {"process_group", "dist_sync_fn", "distributed_available_fn"} & arguments.keywords.keys()
+    if own_rules or arguments.keywords.get("sync_on_compute", TRUE) != TRUE:
+        metric = callee.receiver if isinstance(callee, Bound) else result
+        if isinstance(metric, Instance):
+            metric.slots.values[_ALONE] = TRUE
+
+
+def note_batches(m: Machine, batches: Container) -> Container:
+    """Marks those that a stub yields, unless they come from a loader that gives every rank the same."""
+    source = m.frame.receiver
+    if isinstance(source, Instance) and "sampler" in source.slots.values and HANDED_OVER not in source.slots.values:
+        samplers = [one for _, one in options(m.read(source.slots, "sampler")) if isinstance(one, Instance)]
+        if not any("Distributed" in cls.name for sampler in samplers for cls in sampler.cls.lineage):
+            return batches
+    for batch in origins.parts([batches]):
+        batch.slots.values[SPLIT] = TRUE
+    return batches
 
 
 def share_objects(m: Machine, objects: Value) -> None:
     """`broadcast_object_list` and its like fill a list in place."""
     for _, filled in options(objects):
         if isinstance(filled, Container) and filled.kind == "list":
-            filled.items = [(when, Unknown()) for when, _ in filled.items]
+            filled.items = [(when, item if is_tensor(item) else Unknown()) for when, item in filled.items]
             filled.entries.values.clear()
     origins.agree(m, [objects])
 
 
-def _is_metric_stub(name: str, in_project: bool) -> bool:
-    return name == "Metric" and not in_project
+def _note_handed_over(arguments: Arguments) -> None:
+    for _, given in (option for value in arguments.values() for option in options(value)):
+        if isinstance(given, Instance | Unknown):
+            given.slots.values[HANDED_OVER] = TRUE
 
 
-def _held_in(value: Value) -> list[Value]:
-    return list(value.contents()) if isinstance(value, Container) else [value]
+def _is_metric(value: Value) -> bool:
+    lineage = value.cls.lineage if isinstance(value, Instance) else ()
+    return any(cls.name in ("Metric", "MetricCollection") and not cls.in_project for cls in lineage)
 
 
-def _keeps_to_itself(arguments: Arguments) -> bool:
-    own_rules = {"process_group", "dist_sync_fn", "distributed_available_fn"} & arguments.keywords.keys()
-    return arguments.get(None, "sync_on_compute") not in (MISSING, TRUE) or bool(own_rules)
+def _note_use_of_metric(m: Machine, when: Condition, metric: Value, name: str) -> None:
+    assert isinstance(metric, Instance)
+    if name == "compute":
+        kept_apart = any(
+            _ALONE in part.slots.values or {"sync_on_compute", "_to_sync"} & part.slots.values.keys()
+            for part in parts_of(metric)
+        )
+        fresh = NEVER if kept_apart else ~when_equal(m.read(metric.slots, _COMPUTED), TRUE)
+        _emit(m, when & fresh, "A metric's `compute`, which gathers its state,", Disguise("metric"))
+    if name in ("compute", "update", "forward", "reset"):
+        m.write(metric.slots, _COMPUTED, TRUE if name == "compute" else FALSE)
 
 
 def _note_method(m: Machine, when: Condition, receiver: Value, name: str, arguments: Arguments) -> None:
     kind = _kind_of(m, receiver)
-    if name == "compute" and m.state(Metrics).syncs.get(receiver):
-        if isinstance(receiver, Unknown | Instance) and m.read(receiver.slots, "_to_sync") != FALSE:
-            _emit(m, when, "A metric's `compute`, which gathers its state,", Disguise("metric"))
-    elif kind == "lightning module" and name in ("log", "log_dict"):
+    if kind == "lightning module" and name in ("log", "log_dict"):
         alone = arguments.keywords.get("rank_zero_only", FALSE) != FALSE or "sync_dist_group" in arguments.keywords
         synced = NEVER if alone else _surely(m, arguments.keywords.get("sync_dist", FALSE))
         _emit(m, when & synced, f"`{name}` with `sync_dist=True`", Disguise("all_reduce"))

@@ -13,8 +13,11 @@ from auditor.analysis.conditions import (
     Condition,
     certain,
     new_condition,
+    work_done,
 )
+from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.sides import is_one_sided
 from auditor.analysis.values import (
     MISSING,
     NONE,
@@ -34,7 +37,7 @@ from auditor.analysis.values import (
     options,
     string_of,
 )
-from auditor.frameworks.ranks import rank_scope
+from auditor.frameworks.ranks import RANK_GUARDS, rank_scope
 
 # An operator, and the constant on its right.
 Test = tuple[str, Any]
@@ -75,13 +78,22 @@ def compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
     if operator in _NEGATIONS:
         return ~compare(m, left, _NEGATIONS[operator], right)
     if len(options(left)) > 1 and len(options(right)) > 1 and len(options(left)) * len(options(right)) > 6:
-        return new_condition()
-    return _any(
+        return _opaque_comparison(m, left, right)
+    holds = _any(
         when & _compare(m, one, "==" if operator == "is" else operator, other)
         for first, one in options(left)
         for second, other in options(right)
         if (when := first & second)
     )
+    # Where only some ranks update a number, what matters is that they may disagree, not how.
+    disputed = origins.one_sided_write(m, left) or origins.one_sided_write(m, right)
+    if disputed and holds and ~holds and not (is_one_sided(holds) or is_one_sided(~holds)):
+        return _opaque_comparison(m, left, right)
+    return holds
+
+
+def _opaque_comparison(m: Machine, left: Value, right: Value) -> Condition:
+    return truth(m, origins.note(m, Unknown("comparison"), (left, right)))
 
 
 def _any(conditions: Iterable[Condition]) -> Condition:
@@ -103,7 +115,7 @@ def _compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
         return ALWAYS
     if operator == "==" and isinstance(left, Device) and isinstance(right, Device) and left.kind != right.kind:
         return NEVER
-    return truth(m, m.symbol((left, operator, right)))
+    return truth(m, origins.note(m, m.symbol((left, operator, right), "comparison"), (left, right)))
 
 
 def _contains(m: Machine, container: Value, item: Value) -> Condition:
@@ -177,6 +189,8 @@ def _unknown_passes(m: Machine, value: Unknown, test: Test) -> Condition:
     scope = rank_scope(value.name)
     if scope and _outcome(test, 0) != _outcome(test, 1) == _outcome(test, 2):
         return _rank_passes(m, Rank(scope), test)
+    if value.name in RANK_GUARDS and test in (TRUTHY, ("==", True)) and not (value.input and value.input.default):
+        return LOCAL_RANK_ZERO if RANK_GUARDS[value.name] == "local" else RANK_ZERO
     return _related(m, value, test)
 
 
@@ -187,6 +201,7 @@ def _related(m: Machine, value: Unknown, test: Test) -> Condition:
     if value.input:
         m.tested_inputs[value.input.label] = None
     fresh = new_condition(*_describe(value.input, test)) if value.input else new_condition()
+    m.state(origins.Origins).tested[fresh.atom] = (value, test, work_done())
     earlier = list(value.tests)[:MOST_RELATED_TESTS]
     outcomes: dict[tuple[bool, ...], set[bool]] = {}
     for sample in _samples([*earlier, test]) if earlier else ():

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from auditor.analysis.choices import boolean, may_be_missing, narrow, or_else
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, RANK_ZERO
 from auditor.analysis.events import Backward, EpochSet, OptimizerStep
-from auditor.analysis.interpreter import calls, containers, methods, models, tensors
+from auditor.analysis.interpreter import calls, containers, disguises, methods, models, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda
 from auditor.analysis.interpreter.natives.inputs import free_input
@@ -34,6 +34,7 @@ _OPTIMIZER = re.compile(r"optim|(^|_)opt($|_)", re.IGNORECASE)
 
 def member(m: Machine, owner: Unknown | Instance, key: Hashable) -> Value:
     """An attribute or item. Reading it twice gives the same value."""
+    disguises.note_attribute(m, owner, key)
     value = owner.slots.values.get(key, MISSING)
     if may_be_missing(value):
         value = owner.slots.values[key] = or_else(value, _new_member(m, owner, key))

@@ -29,7 +29,7 @@ def call(m: Machine, node: ir.Call, callee: Value, arguments: Arguments) -> Valu
     began, events_before = work_done(), len(m.events)
     result = calls.call(m, callee, arguments)
     name = last_name(node.callee)
-    disguises.note_result(m, callee, arguments, result)
+    disguises.note_result(callee, arguments, result)
     for when, one in options(callee):
         if not _is_the_projects(one) and m.path & when:
             disguises.note_call(m, when, one, name, arguments, since=events_before)
@@ -54,7 +54,9 @@ def _is_the_projects(callee: Value) -> bool:
     return isinstance(function, Function) and bool(function.scope.module.shown)
 
 
-def _note_result(m: Machine, made: Unknown, callee: External | Unknown | Method, name: str, arguments: Arguments) -> None:
+def _note_result(
+    m: Machine, made: Unknown, callee: External | Unknown | Method, name: str, arguments: Arguments
+) -> None:
     if is_model(callee):
         _note_training_output(m, made, arguments)
         return

@@ -1,0 +1,94 @@
+"""Files that several ranks write, and trackers that several ranks start."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from auditor.analysis.events import Backward, Event, MultiProcess
+from auditor.analysis.lockstep import partners, rank_guard_of, side_of, syncs
+from auditor.analysis.rank_events import Decided, Written
+from auditor.analysis.sides import FIRST_ON_LATER_NODE, OTHER_RANK
+from auditor.analysis.timeline import Scenario, Timeline
+
+
+@dataclass(frozen=True)
+class SharedWrite:
+    write: Written
+    scenario: Scenario
+    # It is one rank on each node that writes, under this test of the local rank.
+    per_node: bool = False
+    guard: Decided | None = None
+    # What starts the job on several nodes, if anything is seen to.
+    nodes: MultiProcess | None = None
+
+
+def shared_writes(timeline: Timeline) -> Iterator[SharedWrite]:
+    for write in timeline.of(Written):
+        if write.context.nearest("thread") or _may_be_guarded(write, timeline):
+            continue
+        side = side_of(write.guard, timeline)
+        found = _by_every_rank(write, timeline) if side == "both" else _by_every_node(write, timeline)
+        if found and not found.scenario.hypothetical and side != "others":
+            yield found
+
+
+def _by_every_rank(write: Written, timeline: Timeline) -> SharedWrite | None:
+    # A test of the rank that a flag can bypass shows that the author has chosen who writes.
+    if any(decided.cause == "rank" and _governs(decided, write) for decided in timeline.of(Decided)):
+        return None
+    if _first_rank_goes_first(write, timeline) or (timeline.library and not _is_run_by_all(write, timeline)):
+        return None
+    scenario = timeline.on_several_ranks(write, OTHER_RANK)
+    return SharedWrite(write, scenario) if scenario else None
+
+
+def _by_every_node(write: Written, timeline: Timeline) -> SharedWrite | None:
+    """Data and caches are rightly prepared once on each node. Checkpoints and runs exist once in the job."""
+    is_output = write.kind == "tracker" or (write.kind == "checkpoint" and _follows_training(write, timeline))
+    scenario = timeline.on_several_ranks(write, FIRST_ON_LATER_NODE) if is_output else None
+    guard = rank_guard_of(write, timeline) if scenario else None
+    if not scenario or not guard or guard.once_per_node:
+        return None
+    nodes = next((event for event in timeline.of(MultiProcess) if event.several_nodes), None)
+    if nodes or (_tells_the_ranks_apart(timeline) and not timeline.library):
+        return SharedWrite(write, scenario, True, guard, nodes)
+    return None
+
+
+def _tells_the_ranks_apart(timeline: Timeline) -> bool:
+    """A script that reads its global rank besides its local one is written for several nodes."""
+    return any("`RANK`" in event.reason for event in timeline.of(MultiProcess))
+
+
+def _follows_training(write: Written, timeline: Timeline) -> bool:
+    return any(event.precedes(write) for event in timeline.of(Backward))
+
+
+def _may_be_guarded(write: Written, timeline: Timeline) -> bool:
+    """By a test that the scan cannot evaluate, and that may come out differently from rank to rank."""
+    return any(
+        decided.cause in ("hint", "state", "emptiness") and _governs(decided, write) for decided in timeline.of(Decided)
+    )
+
+
+def _governs(decided: Decided, event: Event) -> bool:
+    return decided.encloses(event) or (decided.leaves and decided.precedes(event) and _is_after(decided, event))
+
+
+def _is_after(decided: Decided, event: Event) -> bool:
+    """In the rest of the function or the loop that the decision may leave."""
+    around = decided.context.nearest("call", "loop", "main", "script")
+    return around is not None and event.within(around)
+
+
+def _first_rank_goes_first(write: Written, timeline: Timeline) -> bool:
+    """Between paired barriers, where the others find the first rank's work done."""
+    sided = [sync for sync in syncs(timeline) if sync.side in ("first", "others")]
+    return any(others.event.precedes(write) and write.precedes(first.event) for first, others in partners(sided))
+
+
+def _is_run_by_all(write: Written, timeline: Timeline) -> bool:
+    """A function with unseen callers shows that all ranks run it by waiting for them, or by testing the rank."""
+    calls = [context for context in write.context.outwards() if context.kind == "call"]
+    signs = [sync.event for sync in syncs(timeline) if sync.side == "both"]
+    ranked = [decided for decided in timeline.of(Decided) if decided.cause == "rank"]
+    return bool(calls) and any(event.within(calls[-1]) for event in (*signs, *ranked))

@@ -1,0 +1,133 @@
+"""A training loop that one rank leaves, or skips a step of, while the others go on."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Timeline
+from auditor.rule.ranks import Divergence, StopAsked, divergences
+
+from ._waits import evidence_of
+
+_DEPENDS_ON = {
+    "rank": "a decision that only some ranks take",
+    "state": "a value that only some ranks update",
+    "data": "a value from this rank's own batches",
+    "emptiness": "whether this rank's own batch is empty",
+    "clock": "this rank's own clock",
+    "memory": "this rank running out of memory",
+    "error": "an error that this rank alone may get",
+}
+_SHARE_IT = "Decide on one rank and `broadcast` the result, then let every rank act on it."
+_FIXES = {
+    "rank": _SHARE_IT,
+    "state": _SHARE_IT,
+    "clock": _SHARE_IT,
+    "memory": "Let the error end the job, or `all_reduce` a flag before the backward pass so that all ranks skip it.",
+    "error": "Let the error end the job, or `all_reduce` a flag before the backward pass so that all ranks skip it.",
+}
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    for found in divergences(timeline):
+        # A collective behind one rank's state is `rank-guarded-collective`.
+        if found.cause != "state" or found.leaves_the_loop or found.missed.operation == "backward":
+            yield _fault(found, timeline)
+
+
+def _fault(found: Divergence, timeline: Timeline) -> Fault:
+    decision, missed, scenario = found.decision, found.missed, found.scenario
+    test = None
+    if isinstance(decision, StopAsked):
+        at, subject = decision.at, f"Setting `{decision.flag}`"
+    elif decision.jump and decision.jump.at != decision.test_at:
+        at, subject = decision.jump.at, f"This `{decision.jump.keyword}`"
+        test = Link(decision, "ranks may part ways here", at=decision.test_at)
+    else:
+        at, subject = decision.test_at, "The end of this loop" if decision.jump else "Skipping the rest of the step"
+        if not decision.jump and found.cause not in ("memory", "error"):
+            subject = "This branch"
+    waits = missed.what[0].lower() + missed.what[1:]
+    return Fault(
+        at=at,
+        severity="note" if scenario.hypothetical else "warning",
+        confidence="high" if scenario.firm and found.cause != "error" else "medium",
+        message=f"{subject} depends on {_DEPENDS_ON[found.cause]}, and {waits} needs every rank",
+        cost="When the ranks disagree, their collectives no longer pair up. The job hangs until the process group "
+        "times out, often hours into the run.",
+        fix=_FIXES.get(found.cause),
+        chain=timeline.chain(
+            scenario.link,
+            found.update and Link(found.update, "only some ranks make this update"),
+            test,
+            Link(missed.event, "some ranks wait here for the rest", traced=True),
+        ),
+        conditions=timeline.conditions_of(scenario, decision),
+        witnesses=[missed.event.at] if subject == "This branch" else [],
+    )
+
+
+def confirm(finding: Finding, recording: Recording) -> Judgement:
+    if len(recording.ranks) < 2:
+        return Judgement.not_exercised("Only one rank ran, and it takes two to disagree. Run with `--devices 2`.")
+    at = (finding.witnesses or [finding.location])[0]
+    steps = {rank: seen.steps_that_ran(at.path, at.line, at.end_line) for rank, seen in recording.by_rank.items()}
+    if not any(steps.values()):
+        return Judgement.not_exercised("No rank went this way. It takes a batch or a moment that the run did not have.")
+    if len({frozenset(ran) for ran in steps.values()}) == 1:
+        return Judgement.not_exercised("The ranks happened to decide alike throughout this run.")
+    if not recording.hang and not recording.completed:
+        return Judgement.not_exercised("The ranks decided differently, but the run ended before a hang was certain.")
+    evidence = [Evidence(f"Rank {rank} {_ran(steps[rank], at.line)}.", rank=rank) for rank in recording.ranks]
+    return Judgement("confirmed", evidence + (evidence_of(recording.hang) if recording.hang else []))
+
+
+def _ran(steps: set[int], line: int) -> str:
+    listed = ", ".join(str(step + 1) for step in sorted(steps))
+    return f"ran line {line} in step{'s' * (len(steps) > 1)} {listed}" if steps else f"never ran line {line}"
+
+
+RULE = Rule(
+    id="rank-divergent-control",
+    family="process",
+    summary="One rank skips a step or stops while the others go on",
+    explanation="""
+        Ranks must make the same collectives in the same order, and each backward pass is one. A `continue`, `break`,
+        `return` or stop flag puts them out of step if it depends on something that each rank has for itself: its loss,
+        an empty batch, a caught out-of-memory error, its clock, or a metric that only the first rank computes.
+    """,
+    silent="""
+        A value that was reduced, gathered or broadcast first; the step count and settings; a gradient norm; a figure
+        from a validation set that every rank reads whole; a branch that still makes the backward pass; `raise` and
+        `sys.exit`, which end the whole job; DDP's `Join` context.
+    """,
+    fix="Put the decision in a tensor and `all_reduce` it, so that all ranks act alike.",
+    bad="""
+        dist.init_process_group("gloo")
+        model = nn.parallel.DistributedDataParallel(model)
+        for step in range(1000):
+            loss = model(torch.randn(8, 2)).log().mean()
+            if not torch.isfinite(loss):
+                continue
+            loss.backward()
+    """,
+    good="""
+        dist.init_process_group("gloo")
+        model = nn.parallel.DistributedDataParallel(model)
+        for step in range(1000):
+            loss = model(torch.randn(8, 2)).log().mean()
+            finite = torch.isfinite(loss).int()
+            dist.all_reduce(finite, op=dist.ReduceOp.MIN)
+            if not finite:
+                continue
+            loss.backward()
+    """,
+    confirmation="""
+        A dry run on two or more ranks confirms it when they take the branch in different steps. It does not force the
+        condition, so a run in which they agree leaves the finding open.
+    """,
+    sources=(
+        "https://github.com/NVIDIA-NeMo/Automodel/pull/2468",
+        "https://github.com/talmolab/sleap-nn/pull/471",
+    ),
+    check=check,
+    confirm=confirm,
+)
