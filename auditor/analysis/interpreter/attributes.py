@@ -1,7 +1,7 @@
 """Reads and writes attributes."""
 
 from auditor.analysis.choices import may_be_missing, or_else
-from auditor.analysis.interpreter import assignments, calls, models, modules, unknowns
+from auditor.analysis.interpreter import assignments, calls, decisions, models, modules, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import (
     MISSING,
@@ -59,6 +59,8 @@ def get(m: Machine, owner: Value, name: str) -> Value:
 
 def put(m: Machine, owner: Value, name: str, value: Value) -> None:
     def store(one: Value) -> Value:
+        if name in decisions.STOP_FLAGS:
+            decisions.note_stop_flag(m, one, name, value)
         if isinstance(one, Unknown) and one.role == "parameter" and name == "requires_grad":
             models.set_trainable(m, one, value)
         elif isinstance(one, Instance | Unknown | Class | Function | Module):

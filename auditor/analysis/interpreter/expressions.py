@@ -14,9 +14,11 @@ from auditor.analysis.interpreter import (
     loops,
     modules,
     operators,
+    origins,
     rank_trails,
     statements,
     tensors,
+    watching,
 )
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import compare, truth
@@ -84,7 +86,7 @@ def _call(m: Machine, node: ir.Call) -> Value:
     site, shown = m.site, m.frame.scope.module.shown
     if shown:
         m.site = Site(shown, node)
-    result = calls.call(m, callee, arguments)
+    result = watching.call(m, node, callee, arguments) if shown else calls.call(m, callee, arguments)
     if isinstance(node.callee, ir.Attribute) and tensors.changes_in_place(node.callee.name) and is_tensor(result):
         m.operand = arguments.get(0)
         assignments.assign(m, node.callee.value, result)
@@ -96,7 +98,9 @@ def _unary(m: Machine, node: ir.Unary) -> Value:
     if node.operator == "not":
         return boolean(~test(m, node.operand))
     operand = evaluate(m, node.operand)
-    return operators.binary(m, Const(0), node.operator, operand) if node.operator != "~" else Unknown()
+    if node.operator == "~":
+        return origins.note(m, Unknown(), (operand,))
+    return operators.binary(m, Const(0), node.operator, operand)
 
 
 def _boolean(m: Machine, node: ir.Boolean) -> Value:
@@ -110,7 +114,7 @@ def _compare(m: Machine, node: ir.Compare) -> Value:
     for operator, operand in zip(node.operators, node.operands, strict=True):
         right = evaluate(m, operand)
         if operator in ("==", "!=", "<", "<=", ">", ">=") and (is_tensor(left) or is_tensor(right)):
-            return tensors.fresh(m)
+            return origins.note(m, tensors.fresh(m), (left, right))
         holds &= compare(m, left, operator, right)
         left = right
     return boolean(holds)

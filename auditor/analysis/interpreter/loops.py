@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from auditor.analysis.choices import choose
 from auditor.analysis.conditions import ALWAYS, NEVER, work_done
 from auditor.analysis.events import Carried
-from auditor.analysis.interpreter import assignments, containers, expressions, statements
+from auditor.analysis.interpreter import assignments, containers, decisions, expressions, origins, statements
 from auditor.analysis.interpreter.machine import Change, Loop, LoopExits, Machine
 from auditor.analysis.values import MISSING, NONE, Const, Container, Slots, Unknown, Value, options
 from auditor.sources.python import ir
@@ -53,6 +53,7 @@ def run_while(m: Machine, node: ir.While) -> None:
     def iterate() -> Value:
         nonlocal endless
         test = expressions.test(m, node.test)
+        decisions.looping_while(m, node, test)
         endless &= isinstance(node.test, ir.Constant)
         # Like a `for`, it is taken to run unless it certainly does not.
         m.only_if(ALWAYS if m.path & test else NEVER, run_body)
@@ -95,6 +96,7 @@ def _repeat(m: Machine, node: ir.Node, iterate: Callable[[], Value], items: Cont
         try:
             iterate()
             changed = _widen(m, loop)
+            origins.note_one_sided_state(m, loop)
             if changed and m.path and not loop.in_model and not seen_twice:
                 m.repeated_loops.add(id(node))
                 loop.repeating, loop.changes = True, {}

@@ -6,7 +6,17 @@ from typing import Any
 
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of, new_condition, unlikely_condition, work_done
 from auditor.analysis.events import Site
-from auditor.analysis.interpreter import assignments, attributes, calls, classes, expressions, loops, modules, placing
+from auditor.analysis.interpreter import (
+    assignments,
+    attributes,
+    calls,
+    classes,
+    decisions,
+    expressions,
+    loops,
+    modules,
+    placing,
+)
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import compare
 from auditor.analysis.values import NONE, Arguments, Instance, PendingContext, Unknown, Value, options
@@ -71,7 +81,7 @@ def branch(
 def _if(m: Machine, node: ir.If) -> None:
     test = expressions.test(m, node.test)
     is_guard = m.frame.scope.module is m.main and not m.frame.scope.definition and is_main_guard(node)
-    with m.inside("main") if is_guard else nullcontext():
+    with m.inside("main") if is_guard else decisions.deciding(m, node, test):
         name = "limit" if test.is_opaque and tests_a_limit(node.test) else ""
         branch(m, test, lambda: run(m, node.body), lambda: run(m, node.orelse), name)
 
@@ -113,6 +123,11 @@ def _return(m: Machine, node: ir.Return) -> None:
 
 
 def _try(m: Machine, node: ir.Try) -> None:
+    with decisions.trying(m, node):
+        _run_try(m, node)
+
+
+def _run_try(m: Machine, node: ir.Try) -> None:
     """The body either runs whole or fails before its first effect."""
     entry = m.path
     handlers = [handler for handler in node.handlers if not (handler.body and isinstance(handler.body[-1], ir.Raise))]
