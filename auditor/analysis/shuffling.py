@@ -1,56 +1,117 @@
 """Training passes over a `DistributedSampler` that repeat with the same order."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from auditor.analysis.events import Backward, EpochSet, LoaderPassed, Unresolved
+from auditor.analysis.events import Context, EpochSet, LoaderPassed, Unresolved
+from auditor.analysis.executed import method_named, nodes_of
+from auditor.analysis.loading import LoaderRead, training_reads
+from auditor.analysis.samplers import Nest, nests
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import Value
+from auditor.analysis.values import MISSING, Const, Container, Instance, Unknown, Value, options
 from auditor.model.finding import Location
 from auditor.sources.python import ir
-from auditor.sources.python.walking import walk
+from auditor.sources.python.walking import last_name, walk
+
+# Names under which a framework may call a function that the job itself never mentions.
+_HOOK = re.compile(r"(on|before|after|pre|post)_|.*epoch_(start|begin|end)")
 
 
 @dataclass(frozen=True)
 class RepeatedOrder:
     event: LoaderPassed
     made_at: Location | None
+    # The call that tells it the epoch, but only once.
+    set_once: EpochSet | None = None
+    # `itertools.cycle` reads the loader once, and then replays what it has stored.
+    replayed: bool = False
+    # The sampler is made anew for each pass, always with the same seed.
+    remade: bool = False
 
 
 def repeated_orders(timeline: Timeline) -> Iterator[RepeatedOrder]:
-    passes = [event for event in timeline.of(LoaderPassed) if event.shuffled_by]
-    if not passes or _may_be_set_unseen(timeline):
+    if not any(event.shuffled_by for event in timeline.of(LoaderPassed)):
         return
-    reseeded: set[Value | None] = {event.sampler for event in timeline.of(EpochSet)}
-    for event in passes:
-        sampler = event.shuffled_by
-        if (
-            sampler is None
-            or sampler in reseeded
-            or {"epoch", "seed"} & sampler.slots.values.keys()
-            or not _trains(event, timeline)
-        ):
-            continue
-        made_in = set(sampler.made_in.outwards())
-        loops = [each for each in event.context.outwards() if each.kind == "loop" and each not in made_in]
-        if loops and not loops[0].over_batches:
-            yield RepeatedOrder(event, getattr(sampler.slots.values.get("_made_at"), "at", None))
+    reported: set[Location | Instance] = set()
+    for read in training_reads(timeline):
+        for event in read.passes:
+            sampler = event.shuffled_by
+            if sampler and sampler not in reported and (order := _repeats(timeline, read, event, sampler)):
+                reported.add(sampler)
+                yield order
 
 
-def _may_be_set_unseen(timeline: Timeline) -> bool:
-    """On an object that the scan lost track of, in a function that nothing calls, or in code that it cannot read."""
-    mentions = (node for node in walk(timeline.uncalled) if isinstance(node, ir.Attribute))
+def _repeats(timeline: Timeline, read: LoaderRead, event: LoaderPassed, sampler: Instance) -> RepeatedOrder | None:
+    made_at = getattr(sampler.slots.values.get("_made_at"), "at", None)
+    loops = [each for each in event.context.outwards() if each.kind == "loop" and _outlives(sampler, each)]
+    node = event.moment.site.node
+    if isinstance(node, ir.Call) and last_name(node.callee) == "cycle" and not loops:
+        return RepeatedOrder(event, made_at, replayed=True)
+    wrappers = next((nest[:-1] for _, nest in nests(read.built.sampler) if sampler in nest), ())
+    if not (loops or _is_restart(event.context) or _is_endless(wrappers)):
+        return None
+    told = [each for each in timeline.of(EpochSet) if each.sampler is sampler]
+    if any(each.context.nearest("loop") or _is_restart(each.context) for each in told):
+        return None
+    if _was_changed(sampler) or _passes_it_on(wrappers) or _may_be_set_unseen(timeline, read):
+        return None
+    remade = bool(loops) and all(loop.age < sampler.slots.age for loop in loops)
+    return RepeatedOrder(event, made_at, set_once=told[0] if told else None, remade=remade)
+
+
+def _outlives(sampler: Instance, loop: Context) -> bool:
+    """Whether each turn of the loop has this sampler, or a new one over the same data with the same seed."""
+    if sampler.slots.age < loop.age:
+        return True
+    dataset, seed = (options(sampler.slots.values.get(name, MISSING)) for name in ("dataset", "seed"))
+    is_fixed = all(isinstance(one, Const) or getattr(one, "input", None) for _, one in seed)
+    return not sampler.cls.in_project and is_fixed and all(_is_older(one, loop) for _, one in dataset)
+
+
+def _is_older(value: Value, loop: Context) -> bool:
+    """An item of a sequence is dated with the sequence, although it may be another in each turn."""
+    if isinstance(value, Instance) or (isinstance(value, Unknown) and not (value.owner or value.selects)):
+        return value.slots.age < loop.age
+    return isinstance(value, Container) and value.age < loop.age
+
+
+def _is_restart(context: Context) -> bool:
+    """An endless iterator begins its next pass inside `__next__`."""
+    return any(each.kind == "call" and each.name.endswith(".__next__") for each in context.outwards())
+
+
+def _is_endless(wrappers: Nest) -> bool:
+    methods = [method.definition for each in wrappers if (method := method_named(each.cls, "__iter__"))]
+    return any(isinstance(node, ir.While) for node in walk(methods))
+
+
+def _was_changed(sampler: Instance) -> bool:
+    """By an assignment, or by a `set_epoch` of the project's own. Either leaves a number that is not constant."""
+    for name in ("epoch", "_epoch", "seed"):
+        for _, value in options(sampler.slots.values.get(name, MISSING)):
+            is_later = isinstance(value, Unknown) and (name != "seed" or value.slots.age > sampler.slots.age)
+            if is_later and not getattr(value, "input", None):
+                return True
+    return False
+
+
+def _passes_it_on(wrappers: Nest) -> bool:
+    nodes = (node for each in wrappers for node in nodes_of(each.cls, without=("set_epoch",)))
+    return any(isinstance(node, ir.Attribute) and node.name in ("set_epoch", "epoch") for node in nodes)
+
+
+def _may_be_set_unseen(timeline: Timeline, read: LoaderRead) -> bool:
+    """On an object that the scan lost track of, in a call that it did not follow, or in code that it cannot read."""
+    names = read.built.code.names
+    callable_ = [
+        function
+        for function in timeline.uncalled
+        if function.name != "set_epoch"
+        and (function.name in names or function.name == "<lambda>" or function.decorators or _HOOK.match(function.name))
+    ]
     return (
         any(event.sampler is None for event in timeline.of(EpochSet))
         or any("epoch" in event.name.lower() for event in timeline.of(Unresolved))
-        or any(node.name == "set_epoch" for node in mentions)
+        or any(isinstance(node, ir.Attribute) and node.name == "set_epoch" for node in walk(callable_))
     )
-
-
-def _trains(event: LoaderPassed, timeline: Timeline) -> bool:
-    """Whether a backward pass comes before the next loader is read. Evaluation is not harmed by a fixed order."""
-    later = [each for each in (*timeline.of(Backward), *timeline.of(LoaderPassed)) if event.precedes(each)]
-    reachable = [each for each in later if each.guard & event.guard and each.at != event.at]
-    following = min(reachable, key=lambda each: each.moment.order, default=None)
-    loop = event.context.nearest("loop")
-    return event.with_gradients and isinstance(following, Backward) and loop is not None and following.within(loop)

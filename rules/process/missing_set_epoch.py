@@ -17,6 +17,13 @@ from auditor.rule import (
     patch,
     repeated_orders,
 )
+from auditor.rule.data import RepeatedOrder
+
+_REPLAYED = "replayed"
+_REPLACE_CYCLE = (
+    "Replace `itertools.cycle`, which also keeps every batch in memory, with a generator that calls "
+    "`sampler.set_epoch(epoch)` before each pass."
+)
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
@@ -26,16 +33,28 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             at=event.at,
             severity="note" if timeline.library else "warning",
             confidence="low" if timeline.library else "high",
-            message="The `DistributedSampler` is never told the epoch, so every epoch has the same batches",
+            message=f"{_cause(order)}, so every epoch has the same batches",
             cost="Each rank sees the same samples in the same order throughout the run. Nothing fails, and the model "
             "may end up worse.",
+            fix=_REPLACE_CYCLE if order.replayed else None,
             chain=timeline.chain(
-                Link(event, "shuffles by its seed and its epoch, which stays 0", at=made_at, first=True),
-                Link(event, "each epoch reads it again here", traced=True),
+                Link(event, "shuffles by its seed and its epoch, which never changes", at=made_at, first=True),
+                Link(order.set_once, "sets the epoch once, outside any loop") if order.set_once else None,
+                Link(event, "stores one pass" if order.replayed else "each epoch reads it again here", traced=True),
             ),
             conditions=timeline.conditions(event.guard, event),
-            patch=_set_epoch(timeline, event),
+            subject=_REPLAYED if order.replayed else None,
+            patch=None if order.replayed else _set_epoch(timeline, event),
         )
+
+
+def _cause(order: RepeatedOrder) -> str:
+    if order.replayed:
+        return "`itertools.cycle` replays the first pass over the `DistributedSampler`"
+    name = order.event.shuffled_by.cls.name if order.event.shuffled_by else "DistributedSampler"
+    if order.remade:
+        return f"Each new `{name}` starts at epoch 0 with the same seed"
+    return f"The `{name}` is {'told the epoch only once' if order.set_once else 'never told the epoch'}"
 
 
 def _set_epoch(timeline: Timeline, event: LoaderPassed) -> Patch | None:
@@ -54,6 +73,8 @@ class Shuffle(Sighting, frozen=True):
 
 
 def confirm(finding: Finding, recording: Recording) -> Judgement:
+    if finding.subject == _REPLAYED:
+        return Judgement.not_exercised("A dry run does not see the batches that `itertools.cycle` replays.")
     evidence, repeats = [], False
     for number in recording.ranks:
         passes = [each for each in recording.sightings(Shuffle) if each.rank == number and each.is_under(finding)]
@@ -79,10 +100,13 @@ RULE = Rule(
     explanation="""
         All ranks must shuffle alike to split the data without overlap, so the sampler draws its order from its seed and
         its epoch. The epoch changes only through `set_epoch`.
+
+        That also holds for an endless generator or iterator around the loader, for a sampler that is made anew in each
+        epoch with the same seed, and for the project's own samplers that seed by `self.epoch`.
     """,
     silent="""
-        `shuffle=False`; a single pass; evaluation; a sampler that is made anew in each epoch; a subclass; a loader that
-        Lightning, Fabric, Accelerate or a Trainer runs; a `set_epoch` anywhere that the scan cannot rule out.
+        `shuffle=False`; a single pass; evaluation; a new seed for each epoch; a sampler that counts its own epochs; a
+        loader that Lightning, Fabric, Accelerate or a Trainer runs; a `set_epoch` that the scan cannot rule out.
     """,
     fix="Call `sampler.set_epoch(epoch)` before each pass over the loader.",
     bad="""

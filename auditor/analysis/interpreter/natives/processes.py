@@ -1,5 +1,6 @@
 """Ranks, process groups, threads and child processes."""
 
+from dataclasses import dataclass
 from typing import Literal, cast
 
 from auditor.analysis.choices import boolean, choose
@@ -9,6 +10,7 @@ from auditor.analysis.interpreter import calls, containers, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda, native
 from auditor.analysis.interpreter.predicates import compare, passes, truth
+from auditor.analysis.loading import WORKER, StartMethod
 from auditor.analysis.values import (
     FALSE,
     NONE,
@@ -18,6 +20,7 @@ from auditor.analysis.values import (
     Container,
     Count,
     External,
+    Instance,
     Rank,
     Unknown,
     Value,
@@ -30,7 +33,8 @@ from auditor.model.job import Launcher
 @native("fx.launched")
 def _launched(m: Machine, arguments: Arguments) -> Value:
     """Whether this process is one of several ranks."""
-    return boolean(LAUNCHED) if m.context.nearest("process") is None else TRUE
+    spawned = any(context.kind == "process" and context.name != WORKER for context in m.context.outwards())
+    return TRUE if spawned else boolean(LAUNCHED)
 
 
 @native("fx.rank")
@@ -114,28 +118,60 @@ def _uses_nccl(m: Machine, arguments: Arguments) -> Value:
 @native("fx.in_thread")
 def _in_thread(m: Machine, arguments: Arguments) -> Value:
     """(function, *arguments). The current device and the grad mode belong to a thread, so both start afresh."""
-    return _elsewhere(m, "thread", arguments)
+    return elsewhere(m, "thread", arguments)
 
 
 @native("fx.in_process")
 def _in_process(m: Machine, arguments: Arguments) -> Value:
     """(function, *arguments)"""
-    return _elsewhere(m, "process", arguments)
+    return elsewhere(m, "process", arguments)
 
 
-def _elsewhere(m: Machine, kind: Literal["thread", "process"], arguments: Arguments) -> Value:
+def elsewhere(m: Machine, kind: Literal["thread", "process"], arguments: Arguments, name: str = "") -> Value:
     saved = m.path, m.selected, m.unsure, m.grad, m.loops
     of_process = m.isolated, m.in_group, m.nccl, dict(m.environment.values)
     m.selected, m.grad, m.loops = NEVER, ALWAYS, []
     if kind == "thread":
         m.unsure = NEVER
     try:
-        with m.inside(kind):
+        with m.inside(kind, name):
             return calls.call(m, arguments.get(0), arguments.skip(1))
     finally:
         m.path, m.selected, m.unsure, m.grad, m.loops = saved
         if kind == "process":
             m.isolated, m.in_group, m.nccl, m.environment.values = of_process
+
+
+def is_in_worker(m: Machine) -> bool:
+    return any(context.kind == "process" and context.name == WORKER for context in m.context.outwards())
+
+
+@dataclass
+class _Starting:
+    # What `set_start_method` was last given, on any path.
+    method: Value = NONE
+
+
+@native("fx.set_start_method")
+def _set_start_method(m: Machine, arguments: Arguments) -> Value:
+    m.state(_Starting).method = arguments.get(0)
+    return NONE
+
+
+def start_method(m: Machine, asked: Value) -> StartMethod:
+    """How children start, given a method's name, a multiprocessing context or None."""
+    for source in (asked, m.state(_Starting).method):
+        named = [m.read(one.slots, "_method") if isinstance(one, Instance) else one for _, one in options(source)]
+        named = [one.input.default or one if isinstance(one, Unknown) and one.input else one for one in named]
+        # A fork server imports the script too, and is as free of the parent's CUDA state.
+        if Const("spawn") in named or Const("forkserver") in named:
+            return "spawn"
+        for method in ("fork", "default", "after-cuda"):
+            if Const(method) in named:
+                return method
+        if any(one != NONE for one in named):
+            return "unknown"
+    return "inherited" if m.context.nearest("process") else "default"
 
 
 @native("fx.is_several")

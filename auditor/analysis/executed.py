@@ -1,0 +1,85 @@
+"""The source that a job ran, for the questions that its values cannot answer."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.values import Class, Decorated, Function, Module
+from auditor.model.finding import Location
+from auditor.sources.python import ir
+from auditor.sources.python.walking import walk
+
+
+class Executed:
+    """One for each job. It is to be read once the job has been interpreted."""
+
+    def __init__(self, m: Machine) -> None:
+        self._m = m
+        self._calls: dict[str, dict[ir.Span, ir.Call]] = {}
+
+    @property
+    def script(self) -> Module:
+        return self._m.main
+
+    @property
+    def root(self) -> Path:
+        return self._m.project.root
+
+    @cached_property
+    def top_level(self) -> list[ir.Stmt]:
+        return self._body(self.script.path)
+
+    @cached_property
+    def functions(self) -> list[ir.FunctionDef]:
+        profiles = self._m.profiles
+        return [each.definition for key, each in self._m.functions.items() if key in profiles and profiles[key].calls]
+
+    @cached_property
+    def blocks(self) -> list[list[ir.Node]]:
+        """All the nodes of each function that was entered, and those of each module's top level."""
+        modules = [module for module in (self.script, *self._m.modules.values()) if module.started and module.shown]
+        bodies = [self._body(path) for path in dict.fromkeys(module.path for module in modules)]
+        outside = [[each for each in body if not isinstance(each, ir.FunctionDef | ir.ClassDef)] for body in bodies]
+        return [list(walk(body)) for body in (*outside, *(function.body for function in self.functions))]
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every variable and attribute that this code mentions."""
+        return frozenset(
+            node.name for block in self.blocks for node in block if isinstance(node, ir.Name | ir.Attribute)
+        )
+
+    @cached_property
+    def defined(self) -> frozenset[str]:
+        """The names of the project's classes, and of its functions that were entered."""
+        return frozenset([*(each.name for each in self.functions), *(cls.name for _, _, cls in self._m.classes)])
+
+    def call_at(self, at: Location | None) -> ir.Call | None:
+        if at is None or not at.path:
+            return None
+        if at.path not in self._calls:
+            nodes = walk(self._body(self.root / at.path))
+            self._calls[at.path] = {node.span: node for node in nodes if isinstance(node, ir.Call)}
+        return self._calls[at.path].get((at.line, at.column, at.end_line, at.end_column))
+
+    def _body(self, path: Path) -> list[ir.Stmt]:
+        module = None if path.is_dir() else self._m.store.load(path)
+        return module.body if isinstance(module, ir.Module) else []
+
+
+def methods_of(cls: Class) -> Iterator[Function]:
+    """Those that the project wrote, inherited and overridden ones included. An override comes first."""
+    for owner in cls.lineage:
+        for member in owner.slots.values.values() if owner.in_project else ():
+            function = member.function if isinstance(member, Decorated) else member
+            if isinstance(function, Function):
+                yield function
+
+
+def method_named(cls: Class, name: str) -> Function | None:
+    return next((method for method in methods_of(cls) if method.definition.name == name), None)
+
+
+def nodes_of(cls: Class, *, without: tuple[str, ...] = ()) -> list[ir.Node]:
+    return list(walk(method.definition for method in methods_of(cls) if method.definition.name not in without))

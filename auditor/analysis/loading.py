@@ -1,0 +1,122 @@
+"""The events of loaders and of the processes that a job starts, and which passes over a loader train a model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from auditor.analysis.conditions import Condition
+from auditor.analysis.events import Backward, Context, Event, LoaderPassed
+from auditor.analysis.executed import Executed
+from auditor.analysis.graphs import ancestors
+from auditor.analysis.timeline import Timeline
+from auditor.analysis.values import Instance, Unknown, Value, options
+
+# The name of a `process` context that is a loader's worker or a pool's, and so no rank.
+WORKER = "worker"
+
+# `default` is the platform's. `inherited` is `spawn`, because the process was itself spawned.
+# `after-cuda` is `spawn` once the process has initialised CUDA, and `fork` before.
+StartMethod = Literal["fork", "spawn", "inherited", "default", "after-cuda", "unknown"]
+
+
+@dataclass(frozen=True)
+class Workers:
+    """A loader's `num_workers`."""
+
+    some: Condition
+    several: Condition
+    # The constant, or an input's default. None if it is computed, or comes from where the scan cannot see.
+    usual: int | None
+    # It may come with a `**`, or not at all.
+    guessed: bool
+
+
+@dataclass(eq=False)
+class LoaderBuilt(Event):
+    dataset: Value
+    shuffle: Value
+    # The batch sampler, if there is one. Otherwise the sampler, or None.
+    sampler: Value
+    workers: Workers
+    method: StartMethod
+    # What a worker does to make one batch. These events are not in the timeline: the rank does not run them.
+    work: list[Event]
+    sample: Value
+    code: Executed
+
+
+@dataclass(eq=False)
+class LoaderRead(Event):
+    """A pass over a loader begins."""
+
+    built: LoaderBuilt
+    batch: Unknown
+    # The framework whose loop reads it, or None for the project's own.
+    reader: str | None
+    with_gradients: bool
+    # When a framework gives each rank its share of an indexed data set, and of an iterable one.
+    split_indexed: Condition
+    split_streams: Condition
+    # The variables of the running functions that hold a rank.
+    rank_names: frozenset[str]
+    passes: list[LoaderPassed] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class DatasetAlone(Event):
+    """Library code defines this data set, and no loader for it is in sight."""
+
+    dataset: Instance
+
+
+@dataclass(eq=False)
+class DataParallel(Event):
+    """From here on the ranks average their gradients, so each should see other samples."""
+
+    what: str
+    # It is evidence of several ranks by itself.
+    implies_ranks: bool
+
+
+@dataclass(eq=False)
+class ProcessesStarted(Event):
+    what: str
+    method: StartMethod
+    code: Executed
+    # Where the number of processes is asked for, if that is another place.
+    asked_by: Event | None = None
+
+
+def training_reads(timeline: Timeline) -> Iterator[LoaderRead]:
+    """The passes whose batches lead to a backward pass."""
+    reads = timeline.of(LoaderRead)
+    fed = {step: ancestors([step.root]) for step in timeline.of(Backward)} if reads else {}
+    # The scan may lose a batch on its way to the loss. Then the loop around the backward pass tells.
+    orphans = [step for step, sources in fed.items() if not any(read.batch in sources for read in reads)]
+    by_position = {_read_before(step, reads) for step in orphans}
+    for read in reads:
+        feeds = any(read.batch in sources and step.guard & read.guard for step, sources in fed.items())
+        if read.with_gradients and (read.reader or feeds or read in by_position):
+            yield read
+
+
+def _read_before(step: Backward, reads: list[LoaderRead]) -> LoaderRead | None:
+    loop = next((each for each in step.context.outwards() if each.kind == "loop" and each.over_batches), None)
+    earlier = [read for read in reads if loop and read.moment.order < loop.order and read.guard & step.guard]
+    if not loop or not earlier:
+        return None
+    return earlier[-1] if _is_under(earlier[-1], loop) else None
+
+
+def _is_under(read: LoaderRead, loop: Context) -> bool:
+    """Whether the function that has the loop began the pass, and nothing else happened in between."""
+    return read.within(loop.nearest("call", "main", "script") or loop) and loop.order - read.moment.order <= 4
+
+
+def instances_in(value: Value) -> Iterator[Instance]:
+    return (option for _, option in options(value) if isinstance(option, Instance))
+
+
+def is_a(instance: Instance, *names: str) -> bool:
+    """Whether it derives from a framework's class of one of these names."""
+    return any(cls.name in names and not cls.in_project for cls in instance.cls.lineage)

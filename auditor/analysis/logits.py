@@ -1,0 +1,40 @@
+"""Evaluations in which a Transformers Trainer keeps a language model's logits for every example."""
+
+import re
+from dataclasses import dataclass
+
+from auditor.analysis.conditions import Condition
+from auditor.analysis.events import Event
+from auditor.analysis.values import MISSING, Instance, Value, options
+from auditor.model.finding import Location
+
+_VOCABULARY_HEAD = re.compile(
+    r"For(CausalLM|MaskedLM|Seq2SeqLM|ConditionalGeneration|SpeechSeq2Seq|Vision2Seq|ImageTextToText)$|LMHead"
+)
+# Protein and nucleotide models, whose vocabularies have a few dozen tokens.
+_TINY_VOCABULARY = ("Esm",)
+
+
+@dataclass(eq=False)
+class LogitsKept(Event):
+    # The class of the model, if that is known.
+    model: str | None
+    # Where the Trainer is built.
+    asked_at: Location
+    by_predict: bool
+    # When `eval_accumulation_steps` moves them to the host.
+    on_host: Condition
+
+
+def vocabulary_head(model: Value, when: Condition, depth: int = 3) -> tuple[Condition, str] | None:
+    """When the model, or the one that it wraps, gives a score to each token of a vocabulary; and its class."""
+    for its, one in options(model):
+        if not isinstance(one, Instance) or not its & when:
+            continue
+        names = [cls.name for cls in one.cls.lineage if not cls.in_project]
+        if any(_VOCABULARY_HEAD.search(name) and not name.startswith(_TINY_VOCABULARY) for name in names):
+            return its & when, one.cls.name
+        inner = MISSING if one.cls.in_project or not depth else one.slots.values.get("module", MISSING)
+        if found := vocabulary_head(inner, its & when, depth - 1):
+            return found
+    return None

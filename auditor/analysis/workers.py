@@ -1,0 +1,52 @@
+"""What a loader's workers do with CUDA."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from auditor.analysis.conditions import Condition
+from auditor.analysis.events import CudaUsed
+from auditor.analysis.loading import DatasetAlone, LoaderBuilt
+from auditor.analysis.timeline import Timeline
+from auditor.analysis.values import Container, Unknown, Value, options
+
+# These ask the driver and leave torch's own CUDA state alone, so they work in a forked child.
+_HARMLESS = ("`is_available()`", "`device_count()`")
+_PER_SAMPLE = ("__getitem__", "__getitems__", "__iter__")
+
+
+@dataclass(frozen=True)
+class CudaInWorker:
+    use: CudaUsed
+    # None in library code that builds no loader.
+    built: LoaderBuilt | None
+    when: Condition
+    # The use put the samples on the GPU beforehand, and the worker indexes them there.
+    resident: bool = False
+
+
+def cuda_in_workers(timeline: Timeline) -> Iterator[CudaInWorker]:
+    for built in timeline.of(LoaderBuilt):
+        uses = [(each, False) for each in built.work if isinstance(each, CudaUsed) and each.what not in _HARMLESS]
+        made = {value.made_at for value in _indexed(built.sample)}
+        uses += [(each, True) for each in timeline.of(CudaUsed) if each.at in made and _allocates(each)]
+        for use, resident in uses if not built.workers.guessed else ():
+            if (when := use.guard & built.guard & built.workers.some).is_plausible:
+                yield CudaInWorker(use, built, when, resident)
+    methods = {f"{each.dataset.cls.name}.{name}" for each in timeline.of(DatasetAlone) for name in _PER_SAMPLE}
+    for use in timeline.of(CudaUsed) if methods else ():
+        calls = [context for context in use.context.outwards() if context.kind == "call"]
+        if calls and calls[-1].name in methods and _allocates(use) and use.guard.is_plausible:
+            yield CudaInWorker(use, None, use.guard)
+
+
+def _allocates(use: CudaUsed) -> bool:
+    return use.effect == "context" and not use.only
+
+
+def _indexed(sample: Value, depth: int = 3) -> Iterator[Unknown]:
+    """The tensors of a sample that are parts of other tensors."""
+    for _, one in options(sample):
+        if isinstance(one, Unknown) and one.role == "tensor" and one.owner is not None:
+            yield one
+        elif isinstance(one, Container) and depth:
+            yield from (part for item in one.contents() for part in _indexed(item, depth - 1))
