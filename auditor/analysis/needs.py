@@ -54,4 +54,4 @@ def _is_handed_over(model: Value | None) -> bool:
     """Whether it is the model that the framework trains, and not a frozen or spare one beside it."""
     if isinstance(model, Instance) and any(cls.name == "Engine" and not cls.in_project for cls in model.cls.lineage):
         return True
-    return model is not None and any(HANDED_OVER in part.slots.values for part in parts_of(model)[:1])
+    return model is not None and any(HANDED_OVER in part.slots.values for part in parts_of(model)[:2])

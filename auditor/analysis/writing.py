@@ -8,6 +8,7 @@ from auditor.analysis.lockstep import partners, rank_guard_of, side_of, syncs
 from auditor.analysis.rank_events import Decided, Written
 from auditor.analysis.sides import FIRST_ON_LATER_NODE, OTHER_RANK
 from auditor.analysis.timeline import Scenario, Timeline
+from auditor.model.finding import Location
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class SharedWrite:
     per_node: bool = False
     guard: Decided | None = None
     # What starts the job on several nodes, if anything is seen to.
-    nodes: MultiProcess | None = None
+    nodes: Location | None = None
 
 
 def shared_writes(timeline: Timeline) -> Iterator[SharedWrite]:
@@ -48,7 +49,8 @@ def _by_every_node(write: Written, timeline: Timeline) -> SharedWrite | None:
     guard = rank_guard_of(write, timeline) if scenario else None
     if not scenario or not guard or guard.once_per_node:
         return None
-    nodes = next((event for event in timeline.of(MultiProcess) if event.several_nodes), None)
+    places = [event.at for event in timeline.of(MultiProcess) if event.several_nodes]
+    nodes = next(iter([*places, *(launch.location for launch in timeline.launches if launch.several_nodes)]), None)
     if nodes or (_tells_the_ranks_apart(timeline) and not timeline.library):
         return SharedWrite(write, scenario, True, guard, nodes)
     return None

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from auditor.analysis.choices import boolean, may_be_missing, narrow, or_else
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, RANK_ZERO
 from auditor.analysis.events import Backward, EpochSet, OptimizerStep
-from auditor.analysis.interpreter import calls, containers, disguises, methods, models, tensors
+from auditor.analysis.interpreter import calls, containers, disguises, methods, models, namesakes, placing, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda
 from auditor.analysis.interpreter.natives.inputs import free_input
@@ -82,6 +82,8 @@ def call(m: Machine, callee: Unknown, arguments: Arguments) -> Value:
         return result
     if known := rank_by_name(m, callee.name, arguments):
         return known
+    placing.call_unseen(m, callee.name, arguments, callee.owner)
+    namesakes.follow(m, callee)
     if callee.name.endswith("scaler") and len(arguments.positional) > 1:
         # timm's `loss_scaler(loss, optimizer)`, which many projects use, makes the whole step.
         m.emit(Backward(m.now(), arguments.positional[0]))
