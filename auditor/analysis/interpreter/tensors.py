@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from auditor.analysis.choices import choose
 from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.graphs import ancestors
+from auditor.analysis.interpreter import placing
 from auditor.analysis.interpreter.machine import Machine
-from auditor.analysis.interpreter.natives import cuda
 from auditor.analysis.interpreter.predicates import truth
 from auditor.analysis.values import (
     MISSING,
@@ -111,8 +111,7 @@ def call_function(m: Machine, name: str, arguments: Arguments) -> Value:
     """A function of `torch` or `torch.nn.functional`, or a tensor's method with the tensor first."""
     if name in table.NOT_TENSORS:
         return Unknown()
-    if "device" in arguments.keywords:
-        cuda.place(m, f"`{name}(device=...)`", arguments.keywords["device"])
+    placing.new_tensor(m, name, arguments)
     if name in table.FACTORIES or name == "requires_grad_":
         wanted = arguments.get(1 if name == "requires_grad_" else None, "requires_grad")
         wanted = Const(name == "requires_grad_") if wanted is MISSING or isinstance(wanted, Unknown) else wanted
