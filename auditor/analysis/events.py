@@ -26,6 +26,8 @@ class Site(NamedTuple):
 
     path: str
     node: ir.Node
+    # Keywords that the call takes from a config file, and where they are written there.
+    given: tuple[tuple[str, Location], ...] = ()
 
     @property
     def location(self) -> Location:
@@ -36,7 +38,7 @@ class Site(NamedTuple):
             for argument in self.node.arguments:
                 if argument.keyword == keyword:
                     return Location(self.path, *argument.span)
-        return None
+        return dict(self.given).get(keyword)
 
 
 @dataclass(eq=False, slots=True)

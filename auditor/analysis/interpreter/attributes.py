@@ -1,7 +1,7 @@
 """Reads and writes attributes."""
 
 from auditor.analysis.choices import may_be_missing, or_else
-from auditor.analysis.interpreter import assignments, calls, decisions, models, modules, unknowns
+from auditor.analysis.interpreter import assignments, calls, configured, decisions, models, modules, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import (
     MISSING,
@@ -48,6 +48,8 @@ def get(m: Machine, owner: Value, name: str) -> Value:
             return or_else(value, Const(owner.definition.name) if name == "__name__" else Unknown(name))
         case Device() if name in ("type", "index"):
             return Const(owner.kind) if name == "type" else owner.index or NONE
+        case configured.Configured():
+            return configured.attribute(m, owner, name)
         case Container() if name in ("values", "indices") and owner.kind == "tuple" and len(owner.items) == 2:
             return owner.items[name == "indices"][1]  # what `max` and `topk` return
         case Const() | Text() if name in ("value", "parent"):
@@ -66,6 +68,8 @@ def put(m: Machine, owner: Value, name: str, value: Value) -> None:
         elif isinstance(one, Instance | Unknown | Class | Function | Module):
             assignments.christen(value, one.slots, name)
             m.write(one.slots, name, value)
+        elif isinstance(one, configured.Configured):
+            m.write(one.entries, name, value)
         return NONE
 
     m.each(owner, store)

@@ -10,6 +10,7 @@ from auditor.analysis.interpreter import (
     assignments,
     attributes,
     calls,
+    configured,
     containers,
     loops,
     modules,
@@ -85,7 +86,8 @@ def _call(m: Machine, node: ir.Call) -> Value:
         return Unknown()
     site, shown = m.site, m.frame.scope.module.shown
     if shown:
-        m.site = Site(shown, node)
+        spreads = any(argument.star == "**" for argument in node.arguments)
+        m.site = Site(shown, node, configured.places(arguments) if spreads else ())
     result = watching.call(m, node, callee, arguments) if shown else calls.call(m, callee, arguments)
     if isinstance(node.callee, ir.Attribute) and tensors.changes_in_place(node.callee.name) and is_tensor(result):
         m.operand = arguments.get(0)

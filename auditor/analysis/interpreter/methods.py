@@ -5,6 +5,7 @@ import re
 from auditor.analysis.choices import boolean, may_be_missing, or_else
 from auditor.analysis.interpreter import containers, operators
 from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.open_files import opened
 from auditor.analysis.interpreter.predicates import passes
 from auditor.analysis.values import (
     MISSING,
@@ -21,6 +22,9 @@ from auditor.analysis.values import (
 from auditor.sources.python.walking import SHRINKING_METHODS
 
 _SAME_TEXT = frozenset("lower upper strip lstrip rstrip resolve absolute expanduser as_posix".split())  # noqa: SIM905
+_FOLDED = frozenset(
+    {"split", "rsplit", "partition", "rpartition", "join", "replace", "title", "capitalize", "removesuffix"}
+)
 
 
 def call_method(m: Machine, receiver: Value, name: str, arguments: Arguments) -> Value:
@@ -48,9 +52,28 @@ def call_text_method(m: Machine, receiver: Value, name: str, arguments: Argument
         return operators.fill(re.split(r"\{[^{}]*\}", known), list(arguments.values()))
     if name == "joinpath" and isinstance(receiver, Const | Text):
         return operators.text([receiver, Const("/"), *arguments.positional])
-    if name == "split" and known is not None and first and len(arguments.positional) == 1:
-        return sequence("list", map(Const, known.split(first)))
+    is_path = isinstance(receiver, Const | Text) or (isinstance(receiver, Unknown) and receiver.input)
+    if name in ("open", "read_text") and is_path:
+        return opened(receiver)
+    if name in _FOLDED and known is not None and not arguments.keywords and arguments.rest is None:
+        return _folded(m, known, name, arguments.positional)
     return None
+
+
+def _folded(m: Machine, text: str, name: str, arguments: list[Value]) -> Value | None:
+    """Names of code are taken apart and put together with these."""
+    if name == "join" and arguments and isinstance(items := arguments[0], Container) and items.kind != "dict":
+        is_known = items.exact and all(m.path.implies(when) for when, _ in items.items)
+        pieces = [piece for part in items.contents() for piece in (Const(text), part)][1:]
+        return operators.text(pieces) if is_known and len(pieces) <= operators.MOST_TEXT_PARTS else None
+    known = [argument.value for argument in arguments if isinstance(argument, Const)]
+    if name == "join" or len(known) < len(arguments):
+        return None
+    try:
+        result = getattr(text, name)(*known)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return Const(result[: operators.LONGEST_TEXT]) if isinstance(result, str) else sequence("list", map(Const, result))
 
 
 def _call_list_method(m: Machine, items: Container, name: str, arguments: Arguments) -> Value:

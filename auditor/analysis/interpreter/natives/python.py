@@ -5,7 +5,17 @@ from typing import Literal
 
 from auditor.analysis.choices import boolean, choose, or_else, when_equal
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of, certain
-from auditor.analysis.interpreter import attributes, by_name, classes, containers, operators, statements, stubs, tensors
+from auditor.analysis.interpreter import (
+    attributes,
+    by_name,
+    classes,
+    configured,
+    containers,
+    operators,
+    statements,
+    stubs,
+    tensors,
+)
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import Native, inputs, native
 from auditor.analysis.interpreter.predicates import truth
@@ -157,6 +167,8 @@ def _type_names(value: Const | Container | Text | Device | Rank) -> tuple[str, .
     if isinstance(value, Const):
         number = ("Number", "Real") if isinstance(value.value, int | float) else ()
         return (*(cls.__name__ for cls in type(value.value).__mro__), *number)
+    if isinstance(value, configured.Configured) and value.type_names:
+        return value.type_names
     if isinstance(value, Container):
         abstract = ("Mapping", "MutableMapping", "OrderedDict") if value.kind == "dict" else ("Sequence",)
         return (value.kind, value.kind.title(), "Iterable", *abstract)
@@ -175,6 +187,8 @@ def _has(m: Machine, owner: Value, name: str) -> Condition:
         return ALWAYS if getattr(owner, "input", None) else present | truth(m, m.symbol((owner, "has", name)))
     if isinstance(owner, Const):
         return certain(hasattr(owner.value, name))
+    if isinstance(owner, configured.Configured) and configured.has_attributes(owner) and not hasattr(dict, name):
+        return configured.has(m, owner, name)
     if isinstance(owner, Container):
         return certain(hasattr({"list": list, "tuple": tuple, "set": set, "dict": dict}[owner.kind], name))
     return ALWAYS if isinstance(owner, External | Module) else truth(m, m.symbol((owner, "has", name)))
@@ -243,6 +257,8 @@ def _copied(m: Machine, value: Value, copies: dict[Value, Value], depth: int) ->
         twin = copies[value] = classes.blank(m, value.cls)
         twin.slots.values = {key: _copied(m, held, copies, depth - 1) for key, held in value.slots.values.items()}
         return twin
+    if isinstance(value, configured.Configured):
+        return configured.converted(m, value, value.flavour)
     if isinstance(value, Container):
         made = copies[value] = Container(value.kind, entries=Slots(m.path), exact=value.exact, made_at=m.site.location)
         made.items = [(when, _copied(m, item, copies, depth - 1)) for when, item in value.items]
