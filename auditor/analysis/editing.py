@@ -1,7 +1,9 @@
 """The edits from which rules build fixes. Each gives None where the code's layout makes it uncertain."""
 
+from collections.abc import Collection
 from functools import cached_property
 
+from auditor.analysis import block_editing
 from auditor.analysis.call_text import ArgumentText, Point, arguments_of, text_of
 from auditor.analysis.events import Site
 from auditor.model.finding import Edit, Location, Patch
@@ -146,6 +148,35 @@ class Editor:
             items = items.arguments[0].value
         return items if _is_dotted(items) else None
 
+    def decorate_function(self, name: str, decorator: str, *, unless_it_mentions: Collection[str] = ()) -> Edits:
+        """On the function of this name that holds the place."""
+        for block in self._blocks:
+            if isinstance(block, ir.FunctionDef) and block.name == name and not _mentions(block, unless_it_mentions):
+                return block_editing.decorate(self._path, self._lines, block, decorator)
+        return None
+
+    def put_loop_under(self, manager: str, *, unless_it_mentions: Collection[str] = ()) -> Edits:
+        """The place is a loop, and becomes the body of `with manager:`."""
+        if not isinstance(self._node, ir.For | ir.While) or _mentions(self._node, unless_it_mentions):
+            return None
+        return block_editing.put_under(self._path, self._lines, self._node, manager)
+
+    @property
+    def wrapper_names(self) -> list[str]:
+        """The names in the `with` statements around the place, and in the decorators of the functions around it."""
+        wrappers = [block.manager for block in self._blocks if isinstance(block, ir.With)]
+        wrappers += [each for block in self._blocks if isinstance(block, ir.FunctionDef) for each in block.decorators]
+        return [last_name(node.callee if isinstance(node, ir.Call) else node) for node in wrappers]
+
+    @property
+    def is_discarded(self) -> bool:
+        """Whether the expression is a statement by itself."""
+        return isinstance(self._statement, ir.Evaluate) and self._statement.value.span == self._node.span
+
+    @cached_property
+    def _blocks(self) -> list[ir.Node]:
+        return block_editing.blocks_around(self._node, self._module)
+
     def module_name(self, module: str) -> tuple[str, Edits]:
         """What the file calls a top-level module, and the import to add if it has none above this place."""
         body = self._module.body
@@ -194,6 +225,10 @@ class Editor:
     def _ends_line(self, point: Point) -> bool:
         rest = self._lines[point[0] - 1][point[1] - 1 :].strip()
         return not rest or rest.startswith("#")
+
+
+def _mentions(block: ir.Node, attributes: Collection[str]) -> bool:
+    return any(isinstance(node, ir.Attribute) and node.name in attributes for node in walk([block]))
 
 
 def _is_dotted(node: ir.Expr) -> bool:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from auditor.analysis.conditions import Condition, any_of
-from auditor.analysis.events import Assigned, Backward, Carried, Context, Emptied, Event, OptimizerStep, Stored
+from auditor.analysis.events import Assigned, Carried, Context, Emptied, Event, Stored
 from auditor.analysis.graphs import ancestors
+from auditor.analysis.step_loops import StepLoops, contexts_inside, loops_around
 from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import Container, Value, is_tensor
 from auditor.model.finding import Location
@@ -50,16 +51,16 @@ class Chain:
 
 
 def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
-    loops = _Loops(timeline)
+    loops = StepLoops(timeline)
     # A loop's first pass may know a test's outcome that its later passes do not.
     branches: defaultdict[Location, list[Context]] = defaultdict(list)
     for store in timeline.of(Stored):
-        step_loop = next(filter(loops.is_step, _loops_around(store)), None)
-        inside = _contexts_inside(store, step_loop) if step_loop else []
+        step_loop = next(filter(loops.is_step, loops_around(store)), None)
+        inside = contexts_inside(store, step_loop) if step_loop else []
         branches[store.at] += (context for context in inside if context.kind == "branch")
     for store in timeline.of(Stored):
         container = store.container
-        outlived = [loop for loop in _loops_around(store) if container.age < loop.age]
+        outlived = [loop for loop in loops_around(store) if container.age < loop.age]
         step_loop = next(filter(loops.is_step, outlived), None)
         if (
             container.bounded
@@ -68,7 +69,7 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
             or not timeline.graphs.holds_tensor(store.value)
         ):
             continue
-        run = next((loop for loop in reversed(_loops_around(store)) if loop in loops.training), None)
+        run = loops.run_around(store)
         # A function that no job calls may be one short part of a longer run, and its variables end with it.
         is_brief = timeline.library and "." not in container.holder
         unbounded = run is not None and run in outlived and not is_brief and not _is_emptied(timeline, store, run)
@@ -87,7 +88,7 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
 
 
 def chains(timeline: Timeline) -> Iterator[Chain]:
-    loops, graphs = _Loops(timeline), timeline.graphs
+    loops, graphs = StepLoops(timeline), timeline.graphs
     for carried in timeline.of(Carried):
         few_steps = carried.loop.short
         if few_steps or not loops.is_step(carried.loop) or not (attached := graphs.attached(carried.before)):
@@ -108,7 +109,7 @@ def chains(timeline: Timeline) -> Iterator[Chain]:
 def _is_in_a_helper(event: Event, step_loop: Context) -> bool:
     """Whether the loop reaches it through a call of the project's own, and not just as a framework's hook."""
     return any(
-        context.kind == "call" and context.site is not step_loop.site for context in _contexts_inside(event, step_loop)
+        context.kind == "call" and context.site is not step_loop.site for context in contexts_inside(event, step_loop)
     )
 
 
@@ -116,31 +117,6 @@ def makers(value: Value) -> list[Location]:
     """The lines that made this tensor, nearest first. A run sees those, not the line that keeps it."""
     places = (node.made_at for node in ancestors([value]) if node.made_at and (is_tensor(node) or node.sources))
     return list(dict.fromkeys(places))[:MOST_MAKERS]
-
-
-class _Loops:
-    def __init__(self, timeline: Timeline) -> None:
-        stepping = {loop for step in timeline.of(OptimizerStep) for loop in _loops_around(step)}
-        self.training = set(stepping)
-        self._steps: set[Context] = set()
-        for backward in timeline.of(Backward):
-            around = _loops_around(backward)
-            self.training.update(around)
-            # A loop that accumulates gradients is part of one step.
-            self._steps.update([loop for loop in around if loop in stepping][:1] or around[:1])
-
-    def is_step(self, loop: Context) -> bool:
-        return (loop.over_batches or loop in self._steps) and loop.nearest("forward") is None
-
-
-def _loops_around(event: Event) -> list[Context]:
-    """Innermost first."""
-    return [context for context in event.context.outwards() if context.kind == "loop"]
-
-
-def _contexts_inside(event: Event, outer: Context) -> list[Context]:
-    contexts = list(event.context.outwards())
-    return contexts[: contexts.index(outer)]
 
 
 def _is_emptied(timeline: Timeline, store: Stored, run: Context) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from auditor.analysis.conditions import Condition
@@ -19,12 +19,12 @@ class EvalModeSet(Event):
 class ModelRun(Event):
     """One call of a model from code that is no part of a model. Its layers add to it as they run."""
 
+    first_layer: Instance | Unknown
     # When autograd records a layer that has trainable weights, and when it does so in eval mode.
     recorded: Condition
     recorded_in_eval_mode: Condition
     # None if the mode was never set, or if the model was loaded in eval mode.
     mode_set: EvalModeSet | None = None
-    layers: list[Instance | Unknown] = field(default_factory=list)
     weights: list[Unknown] = field(default_factory=list)
     outputs: list[Unknown] = field(default_factory=list)
 
@@ -40,8 +40,9 @@ class GradientTaken(Event):
 class HookAdded(Event):
     method: str
     target: Instance | Unknown
-    # The loops that were on their second pass.
+    # The loops that were on their second pass, and a test of whether a loop around it ever got one.
     repeating: tuple[Context, ...]
+    ran_twice: Callable[[Context], bool]
     # The project's functions, any of which may reach into a module's table of hooks.
     functions: Collection[Function]
     handle_used: bool = False

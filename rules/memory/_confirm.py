@@ -108,3 +108,11 @@ def _no_harm_seen(finding: Finding, recording: Recording, explain: Callable[[Hol
         text = f"Rank {rank.rank}: this line ran in {len(ran)} of the steps compared, and"
         evidence.append(Evidence(f"{text} `{histories[0].latest.name}` {reasons[0]}.", rank=rank.rank))
     return Judgement("not-reproduced", evidence)
+
+
+def nothing_seen(finding: Finding, recording: Recording, although_it_ran: str) -> Judgement:
+    if recording.executed(finding.path, finding.line, finding.end_line):
+        return Judgement.not_exercised(although_it_ran)
+    return Judgement.not_exercised(
+        "This line did not run." if recording.completed else "The run ended before this line."
+    )

@@ -5,7 +5,7 @@ from auditor.analysis.conditions import NEVER, Condition
 from auditor.analysis.events import Context
 from auditor.analysis.interpreter.machine import Frame, Machine
 from auditor.analysis.memory_events import EvalModeSet, ModelRun
-from auditor.analysis.structure import is_model, parts_of
+from auditor.analysis.structure import is_model, parts_of, whole_of
 from auditor.analysis.values import FALSE, Instance, Unknown, Value
 
 
@@ -14,6 +14,7 @@ class _Modes:
 
     def __init__(self) -> None:
         self.evaluating: dict[Value, tuple[Condition, EvalModeSet | None]] = {}
+        self.maybe_frozen: set[Value] = set()
         self.latest: tuple[Context, ModelRun] | None = None
 
 
@@ -27,6 +28,11 @@ def note_mode(m: Machine, model: Value, training: Value) -> None:
         evaluating[part] = ((here & off) | (~here & before)).within(24), event or set_by
 
 
+def note_maybe_frozen(m: Machine, value: Unknown) -> None:
+    """`requires_grad_` was called on it before anything showed whether it is a model or a tensor."""
+    m.state(_Modes).maybe_frozen.add(value)
+
+
 def note_layer_run(m: Machine, layer: Instance | Unknown, weights: Unknown, output: Unknown, mode: Value) -> None:
     """`mode` is what a pretrained model's `training` is known to be."""
     modes = m.state(_Modes)
@@ -35,13 +41,14 @@ def note_layer_run(m: Machine, layer: Instance | Unknown, weights: Unknown, outp
         run = modes.latest[1]
     else:
         moment = m.now()._replace(site=entry.site, context=entry.parent) if entry and entry.parent else m.now()
-        run = m.emit(ModelRun(moment, NEVER, NEVER))
+        run = m.emit(ModelRun(moment, layer, NEVER, NEVER))
         modes.latest = (entry, run) if entry else None
-    run.layers.append(layer)
     run.weights.append(weights)
     run.outputs.append(output)
-    if run.recorded_in_eval_mode or not (recorded := m.path & m.grad & weights.tracked):
+    # Code that makes the grad mode depend on something has its reasons.
+    if run.recorded_in_eval_mode or not m.path.implies(m.grad) or whole_of(layer) in modes.maybe_frozen:
         return
+    recorded = m.path & ~(m.path & ~weights.tracked).possibly()
     evaluating, set_by = _mode_of(modes, layer)
     run.recorded = run.recorded or recorded
     run.recorded_in_eval_mode = recorded & (evaluating | when_equal(mode, FALSE))

@@ -7,6 +7,7 @@ from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.interpreter import placing
 from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import memory
 from auditor.analysis.interpreter.predicates import truth
 from auditor.analysis.values import (
     MISSING,
@@ -109,6 +110,8 @@ def changes_in_place(method: str) -> bool:
 
 def call_function(m: Machine, name: str, arguments: Arguments) -> Value:
     """A function of `torch` or `torch.nn.functional`, or a tensor's method with the tensor first."""
+    if name in table.HOOK_METHODS and isinstance(leaf := arguments.get(0), Unknown) and leaf.origin:
+        return memory.call_method(m, leaf, name, arguments) or Unknown()
     if name in table.NOT_TENSORS:
         return Unknown()
     placing.new_tensor(m, name, arguments)

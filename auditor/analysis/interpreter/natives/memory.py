@@ -1,6 +1,7 @@
 """Hooks and their handles, metrics, and gradients that are taken without a backward pass."""
 
-from auditor.analysis.interpreter import attributes, tensors
+from auditor.analysis.events import Context
+from auditor.analysis.interpreter import attributes, forwards, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import native
 from auditor.analysis.memory_events import GradientTaken, HookAdded, MetricUsed, UntracedRelease
@@ -10,6 +11,7 @@ from auditor.analysis.values import (
     Arguments,
     Bound,
     Class,
+    Container,
     Decorated,
     External,
     Instance,
@@ -29,10 +31,17 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
     """The handle, if the method registers a hook."""
     if name in ("remove", "reset") and isinstance(owner, Unknown) and not arguments.values():
         m.emit(UntracedRelease(m.now(), name, owner))
+    if name in ("requires_grad_", "freeze") and isinstance(owner, Unknown) and not owner.role:
+        forwards.note_maybe_frozen(m, owner)
     if name not in HOOK_METHODS or not isinstance(owner, Instance | Unknown):
         return None
-    repeating = tuple(loop.context for loop in m.loops if loop.repeating)
-    added = m.emit(HookAdded(m.now(), name, owner, repeating, m.functions.values()))
+    loops = list(m.loops)
+    repeating = tuple(loop.context for loop in loops if loop.repeating)
+
+    def ran_twice(context: Context) -> bool:
+        return any(loop.context is context and loop.repeating for loop in loops)
+
+    added = m.emit(HookAdded(m.now(), name, owner, repeating, ran_twice, m.functions.values()))
     use = Bound(External("fx.use_handle"), Marker(added))
     # Asking for `remove` is enough, since it is often handed to a finalizer or an exit stack.
     methods = Slots(values={"remove": Decorated("property", use), "__exit__": use})
@@ -55,6 +64,14 @@ def _use_metric(m: Machine, arguments: Arguments) -> Value:
         if isinstance(metric, Instance):
             m.emit(MetricUsed(m.now(when), metric, action, _name_of_receiver(m.site.node, action)))
     return tensors.opaque_result(m, arguments.skip(2))
+
+
+@native("fx.metric_state")
+def _metric_state(m: Machine, arguments: Arguments) -> Value:
+    """Whether this list grows is a question of the metric's `reset`, and is asked of the metric."""
+    if isinstance(state := arguments.get(0), Container):
+        state.bounded = True
+    return NONE
 
 
 @native("fx.wrap_own_methods")

@@ -1,0 +1,172 @@
+"""Evaluations that autograd records, although nothing takes a gradient from them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from auditor.analysis.conditions import Condition, any_of
+from auditor.analysis.events import Backward, Context, Event, OptimizerStep, Unresolved
+from auditor.analysis.graphs import ancestors
+from auditor.analysis.memory_events import GradientTaken, ModelRun
+from auditor.analysis.step_loops import loops_around
+from auditor.analysis.timeline import Timeline
+from auditor.analysis.values import TRUE, Unknown
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name, walk
+
+
+def _words(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(^|_)({pattern})($|_|\d)", re.IGNORECASE)
+
+
+_EVALUATES = _words(r"eval(uat(e|ion|or))?|val(id(at(e|ion))?)?|test(ing)?|predict(ions?)?|infer(ence)?")
+_HELD_OUT = _words(r"(eval|val|valid|validation|test|dev)(data)?(loader|dl|iter|set|batches)?")
+_SETS_GRAD_MODE = re.compile(r"(^|_|no)grad($|_)|inference", re.IGNORECASE)
+_UNIT_TEST = re.compile(r"(^|/)(tests?/|test_[^/]*$|[^/]*_test\.py$)")
+
+
+@dataclass(frozen=True)
+class RecordedEvaluation:
+    run: ModelRun
+    when: Condition
+    # The loop that evaluates, or the call of a function that does so once.
+    scope: Context
+    # The innermost function around the scope whose name says that it evaluates.
+    function: Context | None
+    # No pass through the same code, in any of the job's calls of it, needs a gradient.
+    only_evaluates: bool
+    # It calls code that the scan cannot see, which might want the graph.
+    calls_unseen_code: bool
+
+    @property
+    def in_eval_mode(self) -> bool:
+        return bool(self.run.recorded_in_eval_mode)
+
+
+def recorded_evaluations(timeline: Timeline) -> Iterator[RecordedEvaluation]:
+    """The first call of a model in each loop or function."""
+    gradients = _Gradients(timeline)
+    runs = timeline.of(ModelRun)
+    reported: set[int] = set()
+    for run in runs:
+        when = run.recorded_in_eval_mode or run.recorded
+        if not when.is_plausible or not (scope := _scope(run, gradients)):
+            continue
+        function = next(filter(_is_named_an_evaluation, scope.outwards()), None)
+        if id(scope.site.node) in reported or not _evaluates(timeline, run, scope, function, gradients):
+            continue
+        if when & gradients.inside(scope) or when & gradients.through(run) or _input_wants_gradient(run):
+            continue
+        # One caller that turns autograd off shows that a library leaves this to its callers.
+        alike = [other for other in runs if other.at == run.at] if timeline.library else [run]
+        if any(not other.recorded or _grad_mode_may_be_set(timeline, other) for other in alike):
+            continue
+        reported.add(id(scope.site.node))
+        unseen = _calls_unseen_code(timeline, scope)
+        yield RecordedEvaluation(run, when, scope, function, gradients.never_needed_at(function or scope), unseen)
+
+
+class _Gradients:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._passes: list[Backward | GradientTaken] = [*timeline.of(Backward), *timeline.of(GradientTaken)]
+        self._inside: dict[Context, list[Event]] = {}
+        for event in (*self._passes, *timeline.of(OptimizerStep)):
+            for context in event.context.outwards():
+                self._inside.setdefault(context, []).append(event)
+
+    def are_taken_in(self, context: Context) -> bool:
+        return context in self._inside
+
+    def inside(self, context: Context) -> Condition:
+        return any_of(event.guard for event in self._inside.get(context, ()))
+
+    def through(self, run: ModelRun) -> Condition:
+        return any_of(event.guard for event, behind in self._behind if any(one in behind for one in run.outputs))
+
+    def train_the_model_of(self, run: ModelRun) -> bool:
+        """Elsewhere in the job, on a path that this run shares."""
+        alike = (other for other in self._timeline.of(ModelRun) if other.first_layer is run.first_layer)
+        return any(run.guard & self.through(other) for other in alike)
+
+    def never_needed_at(self, scope: Context) -> bool:
+        def is_same_code(context: Context) -> bool:
+            same = context.name == scope.name if scope.kind == "call" else context.site.node is scope.site.node
+            return same and context.kind == scope.kind
+
+        runs = [run for run in self._timeline.of(ModelRun) if any(map(is_same_code, run.context.outwards()))]
+        return not any(map(is_same_code, self._inside)) and not any(map(self.through, runs))
+
+    @cached_property
+    def _behind(self) -> list[tuple[Event, dict[Unknown, None]]]:
+        return [(event, ancestors([event.root], lambda node: bool(node.tracked))) for event in self._passes]
+
+
+def _scope(run: ModelRun, gradients: _Gradients) -> Context | None:
+    """The pass over a loader, else any other loop, else the function. None of them may be the training itself."""
+    loops = loops_around(run)
+    over_batches = next((loop for loop in loops if loop.over_batches), None)
+    function = next(filter(_is_named_an_evaluation, run.context.outwards()), None)
+    is_in_a_step = over_batches and function and over_batches in function.outwards()
+    if over_batches and not (is_in_a_step and gradients.are_taken_in(over_batches)):
+        return over_batches
+    if loops and not gradients.are_taken_in(loops[0]) and not loops[0].short:
+        return loops[0]
+    return function
+
+
+def _evaluates(
+    timeline: Timeline, run: ModelRun, scope: Context, function: Context | None, gradients: _Gradients
+) -> bool:
+    """Whether the model's mode and the code's own names show an evaluation."""
+    if _UNIT_TEST.search(run.at.path) and any(one.name.split(".")[-1].startswith("test") for one in _calls(run)):
+        return False
+    named = function is not None or _reads_held_out_data(scope)
+    if not run.recorded_in_eval_mode:
+        # Without the mode to go by, code that the scan cannot follow may be what trains here.
+        is_plain = named or not _calls_unseen_code(timeline, scope)
+        return scope.over_batches and is_plain and not timeline.library and gradients.train_the_model_of(run)
+    if scope.kind == "call":
+        is_own_protocol = run.mode_set is not None and run.mode_set.within(scope)
+        in_training = any(map(gradients.are_taken_in, loops_around(run)))
+        return is_own_protocol or not (timeline.library or in_training)
+    if not timeline.library:
+        in_a_step = any(loop.over_batches and gradients.are_taken_in(loop) for loop in loops_around(run))
+        return scope.over_batches or named or not in_a_step
+    # A function that sets eval mode itself would turn autograd off itself. Its callers are unknown.
+    is_own_protocol = run.mode_set is not None and run.mode_set.within(_calls(run)[-1] if _calls(run) else scope)
+    return (is_own_protocol and (named or scope.over_batches)) or (named and scope.over_batches)
+
+
+def _calls_unseen_code(timeline: Timeline, scope: Context) -> bool:
+    return any(event.within(scope) for event in timeline.of(Unresolved))
+
+
+def _calls(event: Event) -> list[Context]:
+    return [context for context in event.context.outwards() if context.kind == "call"]
+
+
+def _is_named_an_evaluation(context: Context) -> bool:
+    name = context.name.rpartition(".")[2]
+    return context.kind == "call" and bool(_EVALUATES.search(name)) and "train" not in name.lower()
+
+
+def _reads_held_out_data(loop: Context) -> bool:
+    node = loop.site.node
+    return isinstance(node, ir.For) and any(_HELD_OUT.search(last_name(part)) for part in walk([node.iterable]))
+
+
+def _input_wants_gradient(run: ModelRun) -> bool:
+    for node in ancestors(run.outputs, lambda node: bool(node.tracked)):
+        is_leaf = node.origin and node.made_at and node.tracked
+        was_asked = node.role == "batch" and "requires_grad_" in node.slots.values
+        if is_leaf or was_asked or node.slots.values.get("requires_grad") == TRUE:
+            return True
+    return False
+
+
+def _grad_mode_may_be_set(timeline: Timeline, run: ModelRun) -> bool:
+    """On purpose, or by a decorator or a context manager that the scan cannot see into."""
+    sites = [run.moment.site, *(call.site for call in _calls(run))]
+    return any(_SETS_GRAD_MODE.search(name) for site in sites for name in timeline.edit_at(site).wrapper_names)
