@@ -132,8 +132,8 @@ def _framework_reads(m: Machine, arguments: Arguments) -> Value:
             elif isinstance(one, Instance):
                 with m.assuming(outer & when):
                     if read := _read(m, one, Unknown(role="batch"), string_of(arguments.get(1))):
-                        read.split_indexed = truth(m, or_else(arguments.get(2, "indexed"), TRUE))
-                        read.split_streams = truth(m, or_else(arguments.get(3, "streams"), TRUE))
+                        read.split_indexed |= truth(m, or_else(arguments.get(2, "indexed"), TRUE))
+                        read.split_streams |= truth(m, or_else(arguments.get(3, "streams"), TRUE))
     return NONE
 
 
