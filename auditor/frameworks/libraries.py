@@ -26,6 +26,8 @@ STUBS: dict[str, tuple[str, ...]] = {
     "torchmetrics": ("torchmetrics",),
     **dict.fromkeys(("hydra", "omegaconf"), ("hydra",)),
     **dict.fromkeys(("datasets", "vllm"), ("datasets",)),
+    **dict.fromkeys(("torchvision", "torchdata"), ("torch_data",)),
+    **dict.fromkeys(("colossalai", "horovod"), ("other_trainers",)),
     **dict.fromkeys(("shutil", "numpy", "safetensors", "wandb", "mlflow", "tensorboardX"), ("writers",)),
     **dict.fromkeys(("threading", "concurrent", "multiprocessing", "_thread", "asyncio"), ("concurrency",)),
     **dict.fromkeys(("contextlib", "functools", "types"), ("standard",)),
