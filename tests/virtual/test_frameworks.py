@@ -152,7 +152,7 @@ def test_later_uses_of_a_stray_and_a_parent_that_waits_its_turn(tmp_path):
 
 
 def test_an_nccl_barrier_on_rank_0_alone_that_the_scan_cannot_see(tmp_path):
-    guarded = "        if gpu == 0:\n            vars(dist)['barrier']()\n        optimizer.step()"
+    guarded = "        if gpu == 0:\n            eval('dist.barrier')()\n        optimizer.step()"
     script = project(tmp_path, "incidents/5-loader-thread/fixed", {"        optimizer.step()": guarded}) / "train.py"
     audit = dry_run(script)
     [finding] = audit.findings
