@@ -4,10 +4,19 @@ import re
 
 from auditor.analysis.values import Const, Input, Unknown, Value, options
 from auditor.model.launch import Argument, Launch
+from auditor.sources.launchers import exports
 from auditor.sources.shell import UNKNOWN
+from auditor.sources.slurm import slurm_variable
 
 _NUMBER = re.compile(r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.A)
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class TestedInputs:
+    """The inputs that a job has made a test of."""
+
+    def __init__(self) -> None:
+        self.values: dict[Unknown, None] = {}
 
 
 def value_in(value: Value, launch: Launch | None) -> Value | None:
@@ -37,14 +46,17 @@ def _one_value(value: Value, launch: Launch | None) -> Value | None:
     if given.under:
         return given.under(launch)
     if launch and given.label.startswith("$"):
-        if exported := launch.variable(given.label[1:]):
+        name = given.label[1:]
+        if exported := launch.variable(name) or slurm_variable(name, launch.batch, launch.starter):
             return None if UNKNOWN in exported.text else Const(exported.text, exported.location)
+        if exports(launch, name):
+            return None
     elif launch and (value.name or given.label.startswith("-")):
         # The last of a repeated flag counts.
         for index in reversed(range(len(launch.arguments))):
             if _names(launch.arguments[index], given):
                 return _passed(given, launch.arguments[index:])
-        if may_hide_flags(launch) or launch.presumed:
+        if may_hide_flags(launch):
             return None
     return value_in(given.default, launch) if given.default else None
 

@@ -1,50 +1,128 @@
-"""What a job's launch commands say about it before its first line runs."""
+"""What a job's launch commands say about it."""
 
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
-from auditor.analysis.conditions import ALWAYS, LAUNCHED
-from auditor.analysis.events import DeviceSelected, Moment, MultiProcess, Site
+from auditor.analysis.conditions import ALWAYS, LAUNCHED, Condition
+from auditor.analysis.events import DeviceSelected, Event, Moment, MultiProcess, Site
 from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.predicates import passes
+from auditor.analysis.launch_values import TestedInputs, value_in
+from auditor.analysis.values import Const, Unknown
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
+from auditor.sources.files import read_text
 from auditor.sources.launchers import exports
+from auditor.sources.launches import is_documented, read_shell_script
 from auditor.sources.python import ir
+
+MOST_INPUTS_SETTLED = 200
+
+
+@dataclass(eq=False)
+class Launched(Event):
+    """A command that the project really runs."""
+
+    launch: Launch
+    # The script is in the project, and whether this is the analysis of it.
+    has_job: bool
+    in_job: bool
+    # How the job's tests of its inputs come out under the command.
+    settles: Callable[[], Condition]
+    # Whether the text of one of the job's files matches a pattern.
+    job_mentions: Callable[[str], bool]
 
 
 def begin(m: Machine) -> list[Launch]:
-    """Emits that, and returns the launches under which a process sees several GPUs."""
-    launches = [one for one in m.launches if one.launcher != "plain" or one.starts_ranks or one.one_gpu_each]
+    """Emits what holds before the first line runs, and returns the launches under which a process sees several GPUs."""
+    launches = [
+        launch
+        for launch in m.launches
+        if not launch.presumed and (launch.launcher != "plain" or launch.starts_ranks or launch.one_gpu_each)
+    ]
     shared = [launch for launch in launches if not launch.one_gpu_each]
     for launch in launches:
-        moment = moment_at(m, launch.location)
         if not shared:
+            moment = moment_at(m, launch.location)
             m.emit(DeviceSelected(moment, "the launch command, which shows each process one GPU", isolates=True))
             m.isolated = ALWAYS
         elif launch.starts_ranks and not launch.one_gpu_each:
-            m.emit(_evidence(moment._replace(guard=LAUNCHED), launch))
-    return [launch for launch in shared if launch.launcher != "plain" and not launch.presumed]
+            m.emit(_evidence(m, launch))
+    return [launch for launch in shared if launch.launcher != "plain"]
+
+
+def end(m: Machine) -> None:
+    """Emits what can be said only when the script is known."""
+    can_distribute = any(isinstance(event, MultiProcess) and not event.circumstantial for event in m.events)
+    mentions = cache(partial(_mentions, m))
+    for launch in m.launches:
+        if launch.presumed and can_distribute:
+            m.emit(_evidence(m, launch))
+        elif not is_documented(launch):
+            m.emit(
+                Launched(
+                    moment_at(m, launch.location), launch, True, True, cache(partial(settled, m, launch)), mentions
+                )
+            )
+
+
+def read_alone(m: Machine, file: Path) -> bool:
+    """Emits what a shell script shows by itself. False if it starts no training."""
+    reading = read_shell_script(m.project, file)
+    for script, launch in reading.launches:
+        m.other_files.update((launch.location.path, *(option.location.path for _, option in launch.options)))
+        m.emit(
+            Launched(moment_at(m, launch.location), launch, script is not None, False, lambda: ALWAYS, lambda _: False)
+        )
+    is_relevant = any(script or launch.launcher != "plain" for script, launch in reading.launches)
+    if reading.limit and is_relevant:
+        m.limits[reading.limit] = None
+    return is_relevant
+
+
+def settled(m: Machine, launch: Launch) -> Condition:
+    """The outcome under one command of each test that the job makes of a flag or a variable, where that is known."""
+    known = ALWAYS
+    for value in list(m.state(TestedInputs).values)[:MOST_INPUTS_SETTLED]:
+        if isinstance(constant := _constant(value, launch), Const):
+            for test, passed in list(value.tests.items()):
+                outcome = passed if passes(m, constant, test) else ~passed
+                # The tests of an input may have been tied to those of others.
+                known = known & outcome or known
+    return known
 
 
 def moment_at(m: Machine, at: Location) -> Moment:
-    return m.now()._replace(site=Site(at.path, ir.Opaque((at.line, at.column, at.end_line, at.end_column))))
+    site = Site(at.path, ir.Opaque((at.line, at.column, at.end_line, at.end_column)))
+    return m.now()._replace(order=0, site=site, guard=ALWAYS)
 
 
-def _evidence(moment: Moment, launch: Launch) -> MultiProcess:
+def _constant(value: Unknown, launch: Launch) -> object:
+    name = value.input.label[1:] if value.input and value.input.label.startswith("$") else None
+    found = value_in(value, launch)
+    # Such a variable is mostly tested for being set.
+    return Const("1") if found is None and name and not launch.variable(name) and exports(launch, name) else found
+
+
+def _mentions(m: Machine, pattern: str) -> bool:
+    files = {module.path for module in (m.main, *m.modules.values()) if module.started and module.shown}
+    return any(re.search(pattern, read_text(file)) for file in files)
+
+
+def _evidence(m: Machine, launch: Launch) -> MultiProcess:
     return MultiProcess(
-        moment,
+        moment_at(m, launch.location)._replace(guard=LAUNCHED),
         "shows how the scripts of this folder are started as several ranks"
         if launch.presumed
         else "starts the script as several ranks",
         "weak" if launch.presumed else "firm",
         # On one machine, torchrun takes the place of `srun` and `mpirun`.
         "torchrun" if launch.launcher == "plain" else launch.launcher,
-        launch.processes,
+        None if launch.presumed else launch.processes,
         circumstantial=True,
         sets_local_rank=exports(launch, "LOCAL_RANK"),
         several_nodes=launch.several_nodes,
     )
-
-
-def read_alone(m: Machine, file: Path) -> bool:
-    """Emits what a shell script shows by itself. False if it starts no training."""
-    return False

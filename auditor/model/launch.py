@@ -22,6 +22,8 @@ class Argument(Struct, frozen=True):
     variable: str | None = None
     # That variable was expanded before any `srun` or `mpirun`, so it is the same in all their tasks.
     expanded_once: bool = False
+    # Each task's shell reads the word again, so an escaped variable would be expanded there.
+    read_again: bool = False
 
     @property
     def count(self) -> int | None:
@@ -70,8 +72,10 @@ class Launch(Struct, frozen=True):
     origin: str = ""
     # The module, if it is run with `-m`.
     module: str | None = None
-    # It runs only under a test that the scan cannot know.
-    conditional: bool = False
+    # It is spelled out at `location`, and is not the argument of another command.
+    stands_alone: bool = False
+    # Elsewhere the shell script uses `srun`, `ssh` or the like, and may start the other processes there.
+    beside_others: bool = False
     # A document shows the command with a placeholder, for the scripts of a folder.
     presumed: bool = False
 

@@ -1,6 +1,7 @@
 """Decides which file a command means. The folder that it is run from is seldom written down."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -10,9 +11,11 @@ from msgspec.structs import replace
 
 from auditor.model.launch import Argument, Launch, Options
 from auditor.sources.bash.text import START
-from auditor.sources.files import absolute, folders_apart, is_file, relative_name
+from auditor.sources.files import absolute, folders_apart, is_file, is_folder, relative_name
 from auditor.sources.project import Project
 from auditor.sources.shell import UNKNOWN
+
+_PLACEHOLDER = re.compile(rf"{UNKNOWN}|(?i:script|^(?:your|my|path_to|xxx|example\b|name)).*\.py$")
 
 
 class ScriptFinder:
@@ -56,6 +59,18 @@ class ScriptFinder:
             origin=relative_name(file, self._root),
         )
 
+    def folder_shown(self, launch: Launch, file: Path) -> Path | None:
+        """The folder whose scripts a document's command stands for, if its script is a placeholder."""
+        folder, _, name = launch.script.rpartition("/")
+        if launch.module or not _PLACEHOLDER.search(name) or self._by_name[name]:
+            return None
+        if folder.strip(".") and UNKNOWN not in folder:
+            candidates = (absolute(start / folder) for start in self._starting_folders(file, []))
+            if named := next((found for found in candidates if is_folder(found) and found != self._root), None):
+                return named
+        # The project's first page speaks of its users' scripts.
+        return file.parent if file.stem.lower() == "readme" and file.parent != self._root else None
+
     def _find(self, launch: Launch, file: Path, changes: list[str]) -> tuple[Path | None, Path | None, Path | None]:
         """The script, the folder that `file` is started in, and the one that the command runs in."""
         _, unknown, known = launch.script.rpartition(UNKNOWN)
@@ -97,6 +112,9 @@ class ScriptFinder:
         # A folder with scripts of its own does not speak of a neighbour's `main.py`.
         if len(parts) == 1 and len(candidates) > 1 and file.parent in self._python_folders:
             candidates = [found for found in candidates if found.is_relative_to(file.parent)]
+        # A document may still show the path from before its folder was moved.
+        if not candidates and len(parts) > 1 and parts[-2] == file.parent.name:
+            candidates = [found for found in self._by_name[path.name] if found.parent == file.parent]
         distances = [folders_apart(file.parent, found.parent) for found in candidates]
         if distances and distances.count(min(distances)) == 1:
             return candidates[distances.index(min(distances))]

@@ -74,7 +74,7 @@ def read_launch(run: Run, sources: Sources) -> Found | None:
         options, call = _with_later_options(options, call, sources)
     shell, location = run.shell, run.call.location
     words = [sources.argument(word, place) for word, place in zip(call.words[1:], call.places[1:], strict=True)]
-    exported = sorted(name for name in shell.exported if shell.variables.get(name))
+    exported = sorted(name for name in shell.exported if shell.variables.get(name) or name.startswith("SLURM_"))
     launch = Launch(
         launcher,
         script.replace(".", "/") + ".py" if is_module else script,
@@ -83,14 +83,14 @@ def read_launch(run: Run, sources: Sources) -> Found | None:
         options=options,
         folder=shell.folder,
         environment=tuple(
-            (name, _known(sources.argument(joined(shell.variables[name][:1]), location))) for name in exported
+            (name, _known(sources.argument(joined(shell.variables.get(name, [])[:1]), location))) for name in exported
         ),
         batch=shell.batch,
         starter=shell.starter,
         wrapped=shell.wrapped,
         forwards=any(word.text == FORWARDED for word in words),
         module=script if is_module else None,
-        conditional=shell.conditional,
+        stands_alone=run.call.stands_alone,
     )
     counted = replace(
         launch, processes=_processes(launch), several_nodes=_several_nodes(launch), one_gpu_each=_one_gpu_each(launch)
@@ -118,6 +118,8 @@ def per_node_option(launch: Launch) -> Argument | None:
     if launch.launcher != "accelerate":
         return launch.option(_PER_NODE_OPTIONS.get(launch.launcher, ""))
     total, nodes = launch.option("num_processes"), node_count(launch)
+    if nodes is None and launch.batch is not None and request_of(launch).node_count == 1:
+        nodes = 1
     if total and total.count and nodes and total.count % nodes == 0:
         return replace(total, text=str(total.count // nodes))
     return None
@@ -131,12 +133,39 @@ def visible_gpus(launch: Launch) -> Argument | None:
     return None
 
 
+def discarded_gpus(launch: Launch) -> tuple[str, Argument, Argument] | None:
+    """The option that makes `deepspeed` use GPUs outside `CUDA_VISIBLE_DEVICES`, its value, and that variable."""
+    listed, count, include = (
+        launch.variable("CUDA_VISIBLE_DEVICES"),
+        launch.option("num_gpus"),
+        launch.option("include"),
+    )
+    if launch.launcher != "deepspeed" or launch.option("hostfile") or not listed or not visible_gpus(launch):
+        return None
+    chosen = set(map(int, re.findall(r"\d{1,6}", listed.text)))
+    if include and (slots := re.fullmatch(r"[^:@]+:(\d{1,6}(?:,\d{1,6})*)", include.text)):
+        return None if set(map(int, slots[1].split(","))) <= chosen else ("include", include, listed)
+    if count and count.count and not chosen.issuperset(range(count.count)):
+        return "num_gpus", count, listed
+    return None
+
+
+def starts_remotely(launch: Launch) -> bool:
+    """Whether the other nodes may be reached without this command being run on them."""
+    if launch.launcher == "accelerate" and (launch.option("config_file") or launch.option("use_deepspeed")):
+        # Its config may name a host file.
+        return launch.beside_others or not launch.option("machine_rank")
+    return launch.beside_others or (launch.launcher == "deepspeed" and not launch.option("no_ssh"))
+
+
 def exports(launch: Launch, variable: str) -> bool:
     """Whether each process of the launch finds this variable set."""
     if launch.variable(variable):
         return True
     if variable.startswith("SLURM_"):
         return launch.batch is not None or (launch.starter is not None and launch.starter.program == "srun")
+    if variable.startswith("TORCHELASTIC_") or variable in ("GROUP_RANK", "LOCAL_WORLD_SIZE"):
+        return launch.launcher in ("torchrun", "accelerate", "fabric")
     if variable.startswith("OMPI_COMM_WORLD_"):
         return launch.starter is not None and launch.starter.program == "mpirun"
     return launch.launcher != "plain" and variable in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")

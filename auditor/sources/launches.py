@@ -23,14 +23,19 @@ _CHANGE_OF_FOLDER = re.compile(r"\bcd[ \t]+[\"']?([\w./-]+)[\"']?(?=[\s;&]|$)")
 _COMMENT = re.compile(r"(?:^|[\s@])#")
 _SHELL_BLOCK = re.compile(r"^[ \t]*```+ *(\w*)[^\n`]*\n(.*?)^[ \t]*```", re.M | re.S)
 _SHELL_LANGUAGES = ("", "bash", "sh", "shell", "console", "zsh", "slurm", "commandline")
+_STARTS_OTHERS = re.compile(r"(?![ \t]*echo\b)[^#]*(?:\b(?:srun|mpirun|mpiexec|ssh|pdsh|ray start)\b|(?i:hostfile))")
+_ASKS_A_NODE = re.compile(r"\b(?:hostname|nvidia-smi)\b")
+_LAUNCHER = re.compile(r"torchrun|torch\.distributed\.|accelerate launch|deepspeed ")
 _PROMPT = re.compile(r"^([ \t]*)[$>] ", re.M)
 
 
-class _Reading(NamedTuple):
+class Reading(NamedTuple):
     # Each with its script, if that is in the project.
     launches: list[tuple[Path | None, Launch]]
     # The shell scripts that the file sources or starts.
     entered: set[Path]
+    # Why a part of it was not followed.
+    limit: str | None
 
 
 def is_shell_script(file: Path) -> bool:
@@ -45,7 +50,7 @@ def is_documented(launch: Launch) -> bool:
 def find_launches(project: Project, scripts: Iterable[Path], *, plain: bool = False) -> dict[Path, list[Launch]]:
     """The launches of each script, in the order of their locations. Every script is a key.
 
-    Without `plain`, a command that only runs Python once is left out.
+    Without `plain`, a command that only runs Python once is left out, and so is one with a placeholder for its script.
     """
     given = list(scripts)
     launches: dict[Path, dict[Launch, Launch]] = {absolute(script): {} for script in given}
@@ -56,7 +61,7 @@ def find_launches(project: Project, scripts: Iterable[Path], *, plain: bool = Fa
     # What another shell script starts is known better from there.
     entered = {inner for file, reading in readings.items() if is_shell_script(file) for inner in reading.entered}
     seen_from_outside = {
-        launch.location
+        launch.location: launch
         for file in readings.keys() - entered
         if is_shell_script(file)
         for _, launch in readings[file].launches
@@ -66,18 +71,38 @@ def find_launches(project: Project, scripts: Iterable[Path], *, plain: bool = Fa
             # What one script says about another is not heard, or the result would depend on which were asked for.
             if script is None or script not in launches or (script != file and file in launches):
                 continue
-            if file in entered and launch.batch is None and launch.location in seen_from_outside:
+            outside = seen_from_outside.get(launch.location) if file in entered else None
+            if outside and (launch.batch is None or outside.starter):
                 continue
             if plain or launch.launcher != "plain" or launch.starts_ranks or launch.one_gpu_each:
                 launches[script].setdefault(replace(launch, origin=""), launch)
+    for folder, launch in _presumed(finder, readings) if plain else ():
+        for script, found in launches.items():
+            if script.is_relative_to(folder) and not any(one.starts_ranks for one in found):
+                found[launch] = replace(launch, script=project.relative(script))
     return {script: sorted(launches[absolute(script)].values(), key=lambda one: one.location) for script in given}
 
 
 def launches_in(project: Project, file: Path) -> list[tuple[Path | None, Launch]]:
     """The Python programs that one shell script starts, in order, each with its script if that is in the project."""
+    return read_shell_script(project, file).launches
+
+
+def read_shell_script(project: Project, file: Path) -> Reading:
     file = absolute(file)
-    text = read_text(file, project.settings.max_file_bytes)
-    return _read(project, ScriptFinder(project, ()), file, text).launches
+    return _read(project, ScriptFinder(project, ()), file, read_text(file, project.settings.max_file_bytes))
+
+
+def _presumed(finder: ScriptFinder, readings: dict[Path, Reading]) -> list[tuple[Path, Launch]]:
+    """The commands that documents show for any script of a folder, from the innermost folder outwards."""
+    shown = [
+        (folder, Launch(launch.launcher, "", launch.location, origin=launch.origin, presumed=True))
+        for file, reading in readings.items()
+        for script, launch in (reading.launches if _is_document(file) else ())
+        if script is None and launch.launcher != "plain" and launch.starts_ranks
+        if (folder := finder.folder_shown(launch, file))
+    ]
+    return sorted(shown, key=lambda pair: (-len(pair[0].parts), pair[1].location))
 
 
 def _is_makefile(file: Path) -> bool:
@@ -98,6 +123,12 @@ def _texts_about(project: Project, scripts: list[Path]) -> Iterator[tuple[Path, 
     files = [file for file in project.all_files() if is_shell_script(file) or _is_makefile(file) or _is_document(file)]
     unread = {file: read_text(file, limit) for file in files}
     names = set(map(_name, scripts))
+    # A README may speak for the scripts below it, and a page for those of a folder that it names.
+    above = {folder for script in scripts for folder in script.parents}
+    folders = {f"{project.relative(script.parent)}/" for script in scripts} - {"./"}
+    for file in [file for file, text in unread.items() if _is_document(file) and _LAUNCHER.search(text)]:
+        if file.parent in above or any(folder in unread[file] for folder in folders):
+            yield file, unread.pop(file)
     while names:
         found = [file for file, text in unread.items() if any(name in text for name in names)]
         yield from ((file, unread.pop(file)) for file in found)
@@ -108,7 +139,7 @@ def _name(script: Path) -> str:
     return script.parent.name if script.stem == "__main__" else script.stem
 
 
-def _read(project: Project, finder: ScriptFinder, file: Path, text: str) -> _Reading:
+def _read(project: Project, finder: ScriptFinder, file: Path, text: str) -> Reading:
     reader = Reader(project.root, project.settings.max_file_bytes)
     shown = project.relative(file)
     content = reader.sources.add(shown, text)
@@ -126,7 +157,18 @@ def _read(project: Project, finder: ScriptFinder, file: Path, text: str) -> _Rea
             # Make runs each line in a shell of its own.
             changes = _CHANGE_OF_FOLDER.findall(lead if _is_makefile(file) else text[:start])
             launches.append(finder.place(replace(launch, wrapped=not is_prose), file, changes))
-    return _Reading(launches, reader.entered)
+    if any(launch.batch is not None and not launch.starter for _, launch in launches):
+        launches = [
+            (script, replace(one, beside_others=_starts_others(text, script, launches))) for script, one in launches
+        ]
+    return Reading(launches, reader.entered, reader.limit)
+
+
+def _starts_others(text: str, script: Path | None, launches: list[tuple[Path | None, Launch]]) -> bool:
+    """Whether a line may start more processes of the script. One that starts another script does not."""
+    unrelated = {one.starter.location.line for other, one in launches if one.starter and other and other != script}
+    lines = (line for number, line in enumerate(text.split("\n"), 1) if number not in unrelated)
+    return any(_STARTS_OTHERS.match(line) and not _ASKS_A_NODE.search(line) for line in lines)
 
 
 def _shell_blocks(content: Text) -> Iterator[tuple[int, Text]]:

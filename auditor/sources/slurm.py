@@ -62,7 +62,7 @@ class Request:
         tasks, each = self.options.get("ntasks"), self.ntasks_per_node
         if tasks and each and tasks.count and each.count:
             return -(-tasks.count // each.count)
-        is_free = self.is_open or (tasks and tasks.count != 1) or self.options.keys() & {"nodelist", "gpus"}
+        is_free = self.is_open or (tasks.count != 1 if tasks else self.options.keys() & {"nodelist", "gpus"})
         return None if is_free else 1
 
     @property

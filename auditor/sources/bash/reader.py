@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from auditor.model.finding import Location
 from auditor.model.launch import Argument, Options, Starter
 from auditor.sources import slurm
@@ -44,15 +46,19 @@ class Run(NamedTuple):
 
 
 class Reader:
-    def __init__(self, root: Path, limit: int) -> None:
+    def __init__(self, root: Path, most_bytes: int) -> None:
         self.sources = Sources()
         self.runs: list[Run] = []
         # The scripts that the first one sources or starts.
         self.entered: set[Path] = set()
         self._root = root
-        self._limit = limit
+        self._most_bytes = most_bytes
         self._open: list[Path] = []
         self._walker = Walker(self.sources, root.as_posix(), self._follow)
+
+    @property
+    def limit(self) -> str | None:
+        return self._walker.limit
 
     def read(self, file: Path, code: Text) -> None:
         shell = Shell(code, file.as_posix(), file.as_posix(), batch=self._directives(code))
@@ -124,6 +130,8 @@ class Reader:
         rest = call.after(index)
         if rest.words and reads_string:
             shell.arguments = rest.words[2:]
+            if shell.starter:
+                self.sources.note_read_again(rest.words[0])
             self._walker.run_text(shell, rest.words[0], rest.places[0])
         elif rest.words:
             self._enter(shell, rest)
@@ -135,7 +143,7 @@ class Reader:
         if file is None or file in self._open or len(self._open) > 5:
             return
         self.entered.add(file)
-        code = self.sources.add(relative_name(file, self._root), read_text(file, self._limit))
+        code = self.sources.add(relative_name(file, self._root), read_text(file, self._most_bytes))
         outer = shell.file, shell.arguments
         shell.file = file.as_posix()
         if not sourced or call.words[1:]:
@@ -204,7 +212,9 @@ class Reader:
                 is_value = following is not None and not following.chars.startswith("-") and not _is_program(following)
                 if value is None and is_value and takes_value(name):
                     index, value = index + 1, following
-                options.append((name, self.sources.argument(word[:0] if value is None else value, place)))
+                given = self.sources.argument(word[:0] if value is None else value, place)
+                whole = Call([], [place, call.places[index]]).location
+                options.append((name, replace(given, location=whole) if whole.contains(given.location) else given))
             elif word.chars == UNKNOWN and not _is_unknown_python(call.words[index:]):
                 options.append((UNKNOWN, self.sources.argument(word, place)))
             elif word.chars == UNKNOWN or ends_them(word):

@@ -29,7 +29,6 @@ class Shell:
     batch: Options | None = None
     starter: Starter | None = None
     wrapped: bool = False
-    conditional: bool = False
     # `exit` or `return` was reached.
     ended: str | None = None
 

@@ -30,6 +30,8 @@ class Call(NamedTuple):
     places: list[Location]
     # Its here-document.
     given: Text | None = None
+    # Its first word begins a command in a file.
+    stands_alone: bool = False
 
     def after(self, count: int) -> "Call":
         return Call(self.words[count:], self.places[count:], self.given)
@@ -48,6 +50,8 @@ class Walker:
         self._root = root
         self._on_call = on_call
         self._expander = Expander(sources, self._output_of)
+        # Why a part was not followed.
+        self.limit: str | None = None
         self._commands = 0
         self._depth = 0
         self._printed: list[Text | None] = []
@@ -62,7 +66,10 @@ class Walker:
 
     def _run(self, shell: Shell, node: "Node", redirects: Sequence["Node"] = ()) -> bool | None:
         """Returns whether it succeeds, if that is known."""
-        if shell.ended or self._depth > DEEPEST or self._commands > MOST_COMMANDS:
+        if self._depth > DEEPEST or self._commands > MOST_COMMANDS:
+            self.limit = "the script is too long or too deeply nested, so it was not followed to its end"
+            return None
+        if shell.ended:
             return None
         self._depth += 1
         try:
@@ -144,6 +151,7 @@ class Walker:
             name = self._assign(shell, child) if child.type == "variable_assignment" else shell.spelling(child)
             if keyword == "unset":
                 shell.variables[name] = []
+                shell.exported.add(name)
             elif exports:
                 shell.exported.add(name)
 
@@ -177,7 +185,7 @@ class Walker:
             prefixes = [child for child in node.named_children if child.type == "variable_assignment"]
             own = shell.fork() if prefixes else shell
             own.exported.update([self._assign(own, prefix) for prefix in prefixes])
-            self._on_call(own, Call(words, places, given))
+            self._on_call(own, Call(words, places, given, self._caller is None))
         return None
 
     def _place(self, shell: Shell, word: "Node") -> Location:
@@ -278,7 +286,6 @@ class Walker:
         """Runs each way on a copy. Afterwards a variable is known only if those that go on agree on it."""
         forks = [shell.fork() for _ in ways]
         for way, fork in zip(ways, forks, strict=True):
-            fork.conditional = True
             way(fork)
         left = [fork for fork in forks if not fork.ended]
         if not left:

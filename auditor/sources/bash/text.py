@@ -83,6 +83,7 @@ class Sources:
         self._size = 0
         self._marks = [Mark(None)]
         self._defaults: set[int] = set()
+        self._read_again: set[int] = set()
 
     def add(self, path: str, content: str) -> Text:
         start, self._size = self._size, self._size + len(content) + 1
@@ -98,6 +99,9 @@ class Sources:
 
     def note_default(self, text: Text) -> None:
         self._defaults.update(origin for origin in text.origins if origin != NOWHERE)
+
+    def note_read_again(self, text: Text) -> None:
+        self._read_again.update(origin for origin in text.origins if origin < NOWHERE)
 
     def is_default(self, text: Text) -> bool:
         return not self._defaults.isdisjoint(text.origins)
@@ -116,7 +120,8 @@ class Sources:
     def argument(self, text: Text, otherwise: Location) -> Argument:
         mark = self._marks[-text.origins[-1] - 1] if text.origins and text.origins[-1] < 0 else Mark(None)
         location = self.locate(text) or otherwise
-        return Argument(text.chars, location, self.is_default(text), mark.variable, mark.expanded_once)
+        read_again = not self._read_again.isdisjoint(text.origins[-1:])
+        return Argument(text.chars, location, self.is_default(text), mark.variable, mark.expanded_once, read_again)
 
     def _stamped(self, chars: str, mark: Mark) -> Text:
         self._marks.append(mark)

@@ -1,0 +1,39 @@
+"""What a rule may read about the commands that start a job."""
+
+from auditor.analysis.clusters import (
+    Hardware,
+    follows_slurm,
+    gpus_given,
+    hardware_under,
+    ranks_expected,
+    ranks_spawned,
+    selection_by_slurm_id,
+    uses_gpus,
+)
+from auditor.analysis.launching import Launched
+from auditor.model.finding import Edit
+from auditor.model.launch import Argument, Launch
+from auditor.sources.launchers import discarded_gpus, node_count, node_option, per_node_option, starts_remotely
+from auditor.sources.slurm import Request, request_of
+
+__all__ = [
+    "Argument",
+    "Edit",
+    "Hardware",
+    "Launch",
+    "Launched",
+    "Request",
+    "discarded_gpus",
+    "follows_slurm",
+    "gpus_given",
+    "hardware_under",
+    "node_count",
+    "node_option",
+    "per_node_option",
+    "ranks_expected",
+    "ranks_spawned",
+    "request_of",
+    "selection_by_slurm_id",
+    "starts_remotely",
+    "uses_gpus",
+]

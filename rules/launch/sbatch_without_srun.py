@@ -1,0 +1,118 @@
+"""A batch script asks for several tasks or nodes, and starts one process."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Fault, Patch, Related, Rule, Timeline
+from auditor.rule.launches import (
+    Edit,
+    Launch,
+    Launched,
+    Request,
+    follows_slurm,
+    hardware_under,
+    node_count,
+    ranks_expected,
+    ranks_spawned,
+    request_of,
+    starts_remotely,
+)
+
+from ._wording import NO_CLUSTER, counted, hardware_links, launcher_of
+
+WAITS = "The one process waits for peers that never start, until the job times out."
+IDLES = "The other tasks never start. The job waits for them, or trains on a part of what it has reserved."
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    for launched in timeline.of(Launched):
+        launch, asked = launched.launch, request_of(launched.launch)
+        if launch.batch is None or launch.starter or launch.wrapped or starts_remotely(launch):
+            continue
+        on_nodes = (asked.node_count or 0) > 1
+        option = (asked.nodes if on_nodes else None) or asked.tasks
+        if not option or not (on_nodes or (asked.task_count or 0) > 1) or launched.has_job != launched.in_job:
+            continue
+        if verdict := _needs_peers(timeline, launched, asked, on_nodes):
+            wanted = counted(asked.node_count or 0, "node") if on_nodes else counted(asked.task_count or 0, "task")
+            started = f"`{launch.module or launch.script}`" if launch.launcher == "plain" else launcher_of(launch)
+            yield Fault(
+                at=launch.location,
+                severity="warning",
+                confidence="high" if verdict[0] == WAITS else "medium",
+                message=f"The job asks for {wanted}, but {started} is started only once, without `srun`",
+                cost=verdict[0],
+                fix=None
+                if launch.launcher == "plain"
+                else "Start it with `srun --ntasks-per-node=1`, and give it the number of nodes and a c10d rendezvous.",
+                chain=[Related.at(option.location, f"asks for {wanted}"), *verdict[1]],
+                patch=_prefix_srun(launch),
+            )
+
+
+def _needs_peers(
+    timeline: Timeline, launched: Launched, asked: Request, on_nodes: bool
+) -> tuple[str, list[Related]] | None:
+    """The cost, and the places that show it."""
+    launch = launched.launch
+    if launch.launcher != "plain":
+        return (WAITS if (node_count(launch) or 0) > 1 else IDLES, []) if on_nodes else None
+    gpus = asked.gpus_per_node
+    has_gpus = gpus is not None and (gpus.count or 0) > 1
+    for hardware in hardware_under(timeline, launched)[:1]:
+        several_devices = hardware.devices.value > 1 if hardware.devices else has_gpus
+        if (on_nodes and hardware.nodes and hardware.nodes.value > 1) or (several_devices and follows_slurm(launched)):
+            return WAITS, hardware_links(hardware)
+        return (IDLES, hardware_links(hardware)) if on_nodes and follows_slurm(launched) else None
+    spawned, expected = ranks_spawned(timeline, launched), ranks_expected(timeline, launched)
+    if on_nodes and (sign := expected or (spawned and spawned[0])):
+        return IDLES, [Related.at(sign.at, sign.reason)]
+    # Tasks also serve to reserve CPU cores.
+    if expected and has_gpus and not spawned:
+        return IDLES, [Related.at(expected.at, expected.reason)]
+    return None
+
+
+def _prefix_srun(launch: Launch) -> Patch | None:
+    """Not safe: the script must also find its rank in SLURM's variables."""
+    at = launch.location
+    if launch.launcher != "plain" or not launch.stands_alone:
+        return None
+    return Patch("Start it with `srun`", False, (Edit(at.path, at.line, at.column, at.line, at.column, "srun "),))
+
+
+RULE = Rule(
+    id="sbatch-without-srun",
+    family="launch",
+    summary="A batch script asks for several tasks or nodes and does not use `srun`",
+    explanation="""
+        `sbatch` runs its script once, on the first node. Only `srun` starts the tasks. Lightning's own warning looks
+        for `SLURM_NTASKS`, which a request for tasks sets in the batch shell too, so it stays quiet in this very case.
+    """,
+    silent="""
+        One node with a launcher, or with a script that spawns its ranks; `mpirun`; a host file, `ssh` or Ray; `srun` in
+        a variable or a function; Lightning on one node when no tasks are asked for; a script that is not distributed.
+    """,
+    fix="Put `srun` before the command.",
+    bad="""
+        # file: job.slurm
+        #SBATCH --ntasks-per-node=4 --gpus-per-node=4
+        python train.py
+        # file: train.py
+        import lightning
+        lightning.Trainer(devices=4).fit(lightning.LightningModule())
+    """,
+    good="""
+        # file: job.slurm
+        #SBATCH --ntasks-per-node=4 --gpus-per-node=4
+        srun python train.py
+        # file: train.py
+        import lightning
+        lightning.Trainer(devices=4).fit(lightning.LightningModule())
+    """,
+    confirmation=NO_CLUSTER,
+    sources=(
+        "https://github.com/Lightning-AI/pytorch-lightning/pull/15011",
+        "https://github.com/huggingface/accelerate/issues/2816",
+    ),
+    check=check,
+)
