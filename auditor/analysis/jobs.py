@@ -63,6 +63,7 @@ def analyse_job(
     _within_budget(m, lambda: configuring.begin(m))
     modules.set_name(m.main, "__main__")
     _within_budget(m, lambda: modules.run_module(m, m.main))
+    launching.end(m)
     return _conclude(m, shared)
 
 
