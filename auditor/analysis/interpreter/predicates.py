@@ -17,6 +17,7 @@ from auditor.analysis.conditions import (
 )
 from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.launch_values import TestedInputs
 from auditor.analysis.sides import is_one_sided
 from auditor.analysis.values import (
     MISSING,
@@ -200,6 +201,7 @@ def _related(m: Machine, value: Unknown, test: Test) -> Condition:
         return value.tests[test]
     if value.input:
         m.tested_inputs[value.input.label] = None
+        m.state(TestedInputs).values[value] = None
     fresh = new_condition(*_describe(value.input, test)) if value.input else new_condition()
     m.state(origins.Origins).tested[fresh.atom] = (value, test, work_done())
     earlier = list(value.tests)[:MOST_RELATED_TESTS]
