@@ -27,7 +27,7 @@ class Editor:
     """Edits around one expression or statement of the project."""
 
     def __init__(self, site: Site, lines: list[str], module: ir.Module) -> None:
-        self._path, self._node = site
+        self._path, self._node = site.path, site.node
         self._lines = lines
         self._module = module
 

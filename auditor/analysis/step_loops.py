@@ -37,7 +37,7 @@ def contexts_inside(event: Event, outer: Context) -> list[Context]:
 
 def header_of(loop: Context) -> Location | None:
     """What a loop of the project's own goes over or tests. None for a framework's loop."""
-    path, node = loop.site
+    path, node = loop.site.path, loop.site.node
     if isinstance(node, ir.For | ir.While):
         return Location(path, *(node.iterable if isinstance(node, ir.For) else node.test).span)
     return None
