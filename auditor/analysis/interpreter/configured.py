@@ -7,6 +7,7 @@ from typing import Literal
 
 from auditor.analysis.choices import choose, may_be_missing, or_else, when_equal
 from auditor.analysis.conditions import Condition
+from auditor.analysis.events import Site
 from auditor.analysis.interpreter import containers
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import inputs
@@ -212,14 +213,36 @@ def _found(m: Machine, value: Value, path: str) -> Value:
     return value
 
 
+class _ConfiguredSite(Site):
+    given: dict[str, Location]
+
+    def argument(self, keyword: str) -> Location | None:
+        return super().argument(keyword) or self.given.get(keyword)
+
+
+def site_with(site: Site, arguments: Arguments, also: dict[str, Location] | None = None) -> Site:
+    """The site of a call, which also knows where a config gives each keyword."""
+    made = _ConfiguredSite(site.path, site.node)
+    made.given = dict(places(arguments)) | (also or {})
+    return made
+
+
 def places(arguments: Arguments) -> tuple[tuple[str, Location], ...]:
     """Where a config file gives each keyword its value, for those that only one place does."""
     found = []
     for name, value in arguments.keywords.items():
         written = {at for _, option in options(value) if (at := _written_at(option))}
-        if len(written) == 1 and not (at := written.pop()).path.endswith((".py", ".ipynb")):
+        if len(written) == 1 and not _is_python(at := written.pop()):
             found.append((name, at))
     return tuple(found)
+
+
+def is_from_a_file(value: Value) -> bool:
+    return isinstance(value, Const) and value.at is not None and not _is_python(value.at)
+
+
+def _is_python(at: Location) -> bool:
+    return at.path.endswith((".py", ".ipynb"))
 
 
 def _written_at(value: Value) -> Location | None:
