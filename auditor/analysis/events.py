@@ -26,8 +26,6 @@ class Site(NamedTuple):
 
     path: str
     node: ir.Node
-    # Keywords that the call takes from a config file, and where they are written there.
-    given: tuple[tuple[str, Location], ...] = ()
 
     @property
     def location(self) -> Location:
@@ -38,7 +36,7 @@ class Site(NamedTuple):
             for argument in self.node.arguments:
                 if argument.keyword == keyword:
                     return Location(self.path, *argument.span)
-        return dict(self.given).get(keyword)
+        return None
 
 
 @dataclass(eq=False, slots=True)

@@ -87,7 +87,7 @@ def _call(m: Machine, node: ir.Call) -> Value:
     site, shown = m.site, m.frame.scope.module.shown
     if shown:
         spreads = any(argument.star == "**" for argument in node.arguments)
-        m.site = Site(shown, node, configured.places(arguments) if spreads else ())
+        m.site = configured.site_with(Site(shown, node), arguments) if spreads else Site(shown, node)
     result = watching.call(m, node, callee, arguments) if shown else calls.call(m, callee, arguments)
     if isinstance(node.callee, ir.Attribute) and tensors.changes_in_place(node.callee.name) and is_tensor(result):
         m.operand = arguments.get(0)
