@@ -5,7 +5,7 @@ at a collective, after which the ranks agree.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -51,9 +51,11 @@ def keeps_of(name: str) -> Keeps:
     return "size" if name in SIZES else "nothing" if _LAYOUT.fullmatch(name) else "content"
 
 
-def agree(m: Machine, values: Iterable[Value]) -> None:
+def agree(m: Machine, values: Sequence[Value]) -> None:
     """From now on these are the same on every rank. So is the tensor that one of them is the `data` or a part of."""
     state = m.state(Origins)
+    for when, _ in (option for value in values for option in options(value)):
+        state.one_sided.pop(when, None)
     for value in parts(values):
         for one in (value, value.owner if is_tensor(value) else None):
             if isinstance(one, Unknown) and one.role != "batch":
@@ -105,9 +107,6 @@ def origin_of(m: Machine, value: Value, as_of: int | None = None, depth: int = 3
             return Origin(personal=True)
         case Choice():
             found = joined(origin_of(m, option, as_of, depth) for _, option in value.options)
-            agreed = m.state(Origins).agreed
-            if any(agreed.get(one, as_of) < as_of for one in parts([value], 0)):
-                return found
             personal = found.personal or any(is_one_sided(when) for when, _ in value.options)
             return found._replace(state=one_sided_write(m, value) or found.state, personal=personal)
         case Text():

@@ -42,6 +42,8 @@ def call(m: Machine, node: ir.Call, callee: Value, arguments: Arguments) -> Valu
             continue
         if shared and not is_model(callee):
             origins.agree(m, [made])
+        elif isinstance(callee, Unknown) and callee.owner is None and isinstance(node.callee, ir.Attribute):
+            origins.note(m, made, (), adds=Origin(personal=True))  # a method of the rank, or of something lost
         elif isinstance(callee, External | Unknown | Method):
             _note_result(m, made, callee, name, arguments)
         elif is_model(callee) and made is result:

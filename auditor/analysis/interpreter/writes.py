@@ -161,7 +161,9 @@ def _blocks_around(m: Machine, site: Site) -> list[ir.With | ir.Try]:
     module = m.store.load(m.project.root / site.path)
     blocks: list[ir.With | ir.Try] = []
     level: list[ir.Node] = list(module.body) if isinstance(module, ir.Module) else []
-    while around := next((node for node in level if node.span[0] <= site.node.span[0] <= node.span[2]), None):
+    # The span of a compound statement is that of its first line.
+    while before := [node for node in level if node.span[:2] <= site.node.span[:2]]:
+        around = before[-1]
         blocks += [around] if isinstance(around, ir.With | ir.Try) else []
-        level = [part for name in ("body", "orelse", "handlers", "final") for part in getattr(around, name, [])]
+        level = [part for name in ("body", "handlers", "orelse", "final") for part in getattr(around, name, [])]
     return blocks
