@@ -2,7 +2,7 @@
 
 from auditor.analysis.interpreter import attributes, containers, expressions, operators, tensors
 from auditor.analysis.interpreter.machine import Machine
-from auditor.analysis.values import NONE, Container, Scope, Slots, Unknown, Value, is_tensor, options, sequence
+from auditor.analysis.values import NONE, Const, Container, Scope, Slots, Unknown, Value, is_tensor, options, sequence
 from auditor.sources.python import ir
 
 
@@ -23,7 +23,11 @@ def run_augmented(m: Machine, node: ir.AugmentedAssign) -> None:
     if node.operator == "+" and isinstance(current, Container) and current.kind == "list":
         containers.extend(m, current, value)
     else:
-        assign(m, node.target, operators.binary(m, current, node.operator, value))
+        result = operators.binary(m, current, node.operator, value)
+        # A counter that only a later pass raises, as an early stopper's, goes on rising after that pass.
+        if isinstance(node.target, ir.Attribute) and isinstance(result, Const) and any(o.repeating for o in m.loops):
+            result = Unknown(node.target.name) if type(result.value) is int else result
+        assign(m, node.target, result)
 
 
 def run_delete(m: Machine, node: ir.Delete) -> None:
