@@ -9,7 +9,7 @@ from auditor.analysis.events import (
     OptimizerStep,
     Sharded,
 )
-from auditor.analysis.interpreter import classes, containers, models, tensors
+from auditor.analysis.interpreter import classes, containers, disguises, models, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda, native
 from auditor.analysis.interpreter.predicates import truth
@@ -99,7 +99,7 @@ def _step(m: Machine, arguments: Arguments) -> Value:
 
 @native("fx.batches")
 def _batches(m: Machine, arguments: Arguments) -> Value:
-    return containers.batches()
+    return disguises.note_batches(m, containers.batches())
 
 
 @native("fx.load_checkpoint")
