@@ -10,7 +10,8 @@ from auditor.analysis.interpreter.machine import Machine
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
 from auditor.sources.configs import Malformed, Node, Syntax, read_config
-from auditor.sources.files import Unreadable, absolute, is_file
+from auditor.sources.configs.dialects import Deviation, deviation_from_json, has_placeholders
+from auditor.sources.files import Unreadable, absolute, is_file, read_text
 
 
 @dataclass(eq=False)
@@ -23,6 +24,10 @@ class ConfigFileRead(Event):
     content: Node | Malformed
     # Where its name is written.
     named_at: Location | None = None
+    # Set for a `.json` file that is not JSON.
+    deviation: Deviation | None = None
+    # It does not parse, and has placeholders that a script may fill in first.
+    is_template: bool = False
 
 
 def locate(m: Machine, name: str, launch: Launch | None = None) -> Path | None:
@@ -47,5 +52,9 @@ def load(
         m.unreadable[name] = content.reason
         return None
     m.other_files.add(name)
-    m.emit(ConfigFileRead(m.now(only), name, syntax, reader, content, named_at))
+    event = m.emit(ConfigFileRead(m.now(only), name, syntax, reader, content, named_at))
+    if syntax == "hjson" or isinstance(content, Malformed):
+        text = read_text(path)
+        event.is_template = has_placeholders(text, syntax)
+        event.deviation = deviation_from_json(text, name) if syntax != "yaml" and path.suffix == ".json" else None
     return None if isinstance(content, Malformed) else content

@@ -11,6 +11,7 @@ from auditor.analysis.configs.uses import AccelerateConfigured, DeepSpeedConfigu
 from auditor.analysis.interpreter.machine import Machine
 from auditor.frameworks.config_keys import DEEPSPEED_MARKS
 from auditor.sources import configs
+from auditor.sources.configs.dialects import has_placeholders
 from auditor.sources.files import read_text
 
 _DEEPSPEED = re.compile(rf"""(^|[\s{{,"'])({"|".join(DEEPSPEED_MARKS)})["']?\s*:""")
@@ -18,8 +19,6 @@ _BATCH = re.compile(r'"train_batch_size"\s*:')
 _ENGINE = re.compile(r'"(gradient_clipping|b?fp?16)"\s*:\s*[{\d]|"params"\s*:')
 _ACCELERATE = re.compile(r"""^\s{0,4}"?(compute_environment|distributed_type)"?\s*:\s*["']?[A-Z]""", re.MULTILINE)
 _OTHER_TRAINING = re.compile(r"^(trainer|defaults|_target_|seed_everything):|^\s+(_target_|class_path):", re.MULTILINE)
-# What a script replaces before the file is used: `${SIZE}`, `{{ size }}`, `<size>`, or a bare name in capitals.
-_PLACEHOLDER = re.compile(r"\{\{|\{%|:\s*(\$[\w({]|<\w|[%@]\w|\{\w+\}|_*[A-Z][A-Z_0-9]{2,}\s*,?$)", re.MULTILINE)
 
 
 def begin(m: Machine) -> None:
@@ -46,7 +45,7 @@ def read_alone(m: Machine, file: Path) -> bool:
     content = configs.read_config(file, name, syntax)
     if isinstance(content, configs.Malformed) and not content.refused:
         is_stream = syntax == "yaml" and not isinstance(configs.parse_yaml(text, name), configs.Malformed)
-        if is_stream or _is_template(text, name, syntax):
+        if is_stream or "template" in file.name.lower() or has_placeholders(text, syntax):
             return False
     tree = config_files.load(m, file, syntax, "")
     if tree is None and syntax == "json":
@@ -54,12 +53,6 @@ def read_alone(m: Machine, file: Path) -> bool:
     if isinstance(tree, configs.Mapping):
         _judge_alone(m, tree, syntax)
     return True
-
-
-def _is_template(text: str, name: str, syntax: configs.Syntax) -> bool:
-    return "template" in name.lower() or bool(
-        _PLACEHOLDER.search(text) if syntax == "json" else re.search(r"\{[{%]", text)
-    )
 
 
 def _as_deepspeed_reads(file: Path, name: str) -> configs.Mapping | None:

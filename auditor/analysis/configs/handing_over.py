@@ -42,12 +42,11 @@ def is_a(value: Value, name: str) -> bool:
     return isinstance(value, Instance) and any(cls.name == name for cls in value.cls.lineage)
 
 
-def optimizers_in(m: Machine, value: Value, depth: int = 3) -> Iterator[tuple[Condition, str]]:
-    """The names of their classes, in any of the shapes that `configure_optimizers` may return."""
+def optimizers_in(m: Machine, value: Value, depth: int = 3) -> Iterator[tuple[Condition, Instance]]:
+    """In any of the shapes that `configure_optimizers` may return."""
     for when, one in options(value):
         if isinstance(one, Container) and depth:
             inner = m.read(one.entries, "optimizer") if one.kind == "dict" else next(one.contents(), NONE)
-            yield from ((when & present, name) for present, name in optimizers_in(m, inner, depth - 1))
-        elif isinstance(one, Instance) and is_a(one, "Optimizer") and not one.cls.open and not is_a(one, "Chosen"):
-            on_cpu = [cls.name for cls in one.cls.lineage if cls.name.startswith("DeepSpeedCPU")]
-            yield when, on_cpu[0] if on_cpu else one.cls.name
+            yield from ((when & present, found) for present, found in optimizers_in(m, inner, depth - 1))
+        elif isinstance(one, Instance):
+            yield when, one

@@ -75,20 +75,31 @@ def tell_the_loader(m: Machine, config: Value) -> None:
             m.emit(Zero3Enabled(m.now(source.when & read.pinned & third)))
 
 
-def start_accelerator(m: Machine, plugins: list[Value]) -> None:
+def start_accelerator(m: Machine, plugins: list[Value], precision: Value) -> None:
     """A plugin that the script passes beats the launcher's settings, and takes its defaults from them."""
     given = [(when, one) for plugin in plugins for when, one in options(plugin) if isinstance(one, Instance)]
     without = ~any_of(when for when, _ in given)
     for setup in m.state(Setups).each:
-        when = setup.when & without
-        accelerate.apply(m, replace(setup, when=when), "accelerate", Reader(m, setup.launch), Settings(setup.at))
+        read = Reader(m, setup.launch)
+        arguments = _precision(read, precision)
+        accelerate.apply(m, replace(setup, when=setup.when & without), "accelerate", read, arguments)
     for when, plugin in given:
         for launch in runs_of(m):
-            _apply_plugin(m, plugin, launch, when)
+            _apply_plugin(m, plugin, launch, when, precision)
 
 
-def _apply_plugin(m: Machine, plugin: Instance, launch: Launch | None, when: Condition) -> None:
+def _precision(read: Reader, passed: Value) -> Settings:
+    """The `Accelerator`'s argument, else the launcher's flag."""
+    arguments = read.arguments({"mixed_precision": passed}, read.m.site)
+    flag = read.launch.option("mixed_precision") if read.launch else None
+    if flag and all(one.value is None for one in arguments):
+        arguments.entries[("mixed_precision",)] = [Setting(("mixed_precision",), flag.text, flag.location)]
+    return arguments
+
+
+def _apply_plugin(m: Machine, plugin: Instance, launch: Launch | None, when: Condition, precision: Value) -> None:
     read = Reader(m, launch)
+    arguments = _precision(read, precision)
     own = own_keywords(read, plugin)
     backend = "DEEPSPEED" if is_a(plugin, "DeepSpeedPlugin") else "FSDP"
     inherited = next((one for one in m.state(Setups).each if one.launch == launch and one.backend == backend), None)
@@ -109,6 +120,6 @@ def _apply_plugin(m: Machine, plugin: Instance, launch: Launch | None, when: Con
             choose_unread(m, "accelerate", launch, when & source.when, own.at)
         else:
             narrowed = replace(setup, when=when & source.when)
-            accelerate.use_config(m, narrowed, "accelerate", read, Settings(own.at), source.settings, source.named_at)
+            accelerate.use_config(m, narrowed, "accelerate", read, arguments, source.settings, source.named_at)
     if without := when & ~any_of(source.when for source in sources):
-        accelerate.apply(m, replace(setup, when=without), "accelerate", read, Settings(own.at))
+        accelerate.apply(m, replace(setup, when=without), "accelerate", read, arguments)

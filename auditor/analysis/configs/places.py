@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from auditor.analysis.config_files import ConfigFileRead
-from auditor.analysis.configs.settings import Keys, Opaque, entry_place
+from auditor.analysis.configs.settings import REMOVAL, Keys, Opaque, entry_place
 from auditor.analysis.interpreter.machine import Machine
 from auditor.model.finding import Location
 from auditor.sources import configs
@@ -106,9 +106,11 @@ def _add_code(index: Index, path: str, code: ir.Module) -> None:
                 continue
             above = _text(whole.index) if isinstance(whole, ir.Subscript) else None
             keys = (above, text) if above else (text,)
-            index.rewritten.add(keys)
+            removes = isinstance(node, ir.Delete) or (isinstance(node, ir.Call) and last_name(node.callee) == "pop")
+            changes = {keys, (text, REMOVAL)} if removes else {keys}
+            index.rewritten |= changes
             if _is_held_by_a_framework(whole):
-                index.rewritten_in_framework.add(keys)
+                index.rewritten_in_framework |= changes
             if isinstance(node, ir.Assign):
                 add(text, key_node.span, node.value, None, above)
 

@@ -81,7 +81,7 @@ class Reader:
         for found in self.resolve(config):
             value = found.value
             if isinstance(value, Container) and value.kind == "dict":
-                yield Source(found.when, self._from_dict(value))
+                yield Source(found.when, self.from_dict(value))
             elif isinstance(value, Const | Text) and value not in (NONE, Const(""), Const(False)):
                 for when, name, at in self._texts(value):
                     when &= self.condition(found)
@@ -129,7 +129,7 @@ class Reader:
             return plain if len(plain) == len(items) else Opaque.UNKNOWN
         return value.value if isinstance(value, Const) else Opaque.UNKNOWN
 
-    def _from_dict(self, config: Container) -> Settings:
+    def from_dict(self, config: Container) -> Settings:
         index = index_of(self.m)
         made_at = config.made_at or self.m.site.location
         settings = Settings(first_character(made_at), rewritten=self.held_keys())

@@ -12,6 +12,8 @@ from auditor.sources.configs import Plain
 
 # The keys that lead to a setting, from the top.
 Keys = tuple[str, ...]
+# Follows a key that the job deletes, among those that it rewrites.
+REMOVAL = "<removed>"
 
 
 class Opaque(Enum):
@@ -116,6 +118,10 @@ class Settings:
             if keys[:depth] in self.open:
                 may_be_there |= any_of(block.when for block in outer) if depth else ALWAYS
         return ~may_be_there
+
+    def is_removed(self, keys: Keys) -> bool:
+        """Whether the job may take it out before the reader looks."""
+        return any((key, REMOVAL) in self.rewritten for key in keys)
 
     def is_rewritten(self, keys: Keys) -> bool:
         spans = (keys[start:end] for end in range(1, len(keys) + 1) for start in range(end))

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from auditor.analysis.conditions import ALWAYS, Condition
-from auditor.analysis.configs.settings import Settings
+from auditor.analysis.configs.settings import Setting, Settings
 from auditor.analysis.events import Event
+from auditor.analysis.values import Instance
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
 
@@ -36,8 +37,8 @@ class DeepSpeedConfigured(Event):
     pinned: Condition = ALWAYS
     # The framework builds the config from its own arguments or options.
     generated: bool = False
-    # Each optimizer that the script may hand over, by the name of its class.
-    optimizers: tuple[tuple[Condition, str], ...] = ()
+    # Each optimizer that the script may hand over.
+    optimizers: tuple[tuple[Condition, Instance], ...] = ()
     # The arguments of Lightning's strategy, which a config overrules.
     overruled: Settings | None = None
 
@@ -48,6 +49,14 @@ class AccelerateConfigured(Event):
 
     settings: Settings
     launch: Launch | None = None
+
+
+@dataclass(eq=False)
+class KeyRepeated(Event):
+    """A dict literal that holds a job's settings gives one key twice."""
+
+    first: Setting
+    second: Setting
 
 
 @dataclass(eq=False)

@@ -2,7 +2,7 @@
 
 from auditor.analysis.choices import choose
 from auditor.analysis.conditions import ALWAYS, any_of
-from auditor.analysis.configs import hugging_face, lightning
+from auditor.analysis.configs import hugging_face, lightning, literals
 from auditor.analysis.configs.choosing import at_least, choose_unread, choose_zero, ranks_in, runs_of
 from auditor.analysis.configs.handing_over import CallSite, is_a, optimizers_in, site_of
 from auditor.analysis.configs.reading import Reader
@@ -11,7 +11,7 @@ from auditor.analysis.configs.uses import DeepSpeedConfigured, Ranks, TrainerSta
 from auditor.analysis.events import Zero3Enabled
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import native
-from auditor.analysis.values import NONE, TRUE, Arguments, Const, Instance, Value, options
+from auditor.analysis.values import NONE, TRUE, Arguments, Const, Container, Instance, Value, options
 from auditor.frameworks.config_keys import DEEPSPEED_LENIENT_SINCE
 
 
@@ -19,6 +19,14 @@ from auditor.frameworks.config_keys import DEEPSPEED_LENIENT_SINCE
 def _call_site(m: Machine, arguments: Arguments) -> Value:
     """The project's call that is being run, so that its arguments can be pointed at later."""
     return CallSite(m.site)
+
+
+@native("fx.made_dict")
+def _made_dict(m: Machine, arguments: Arguments) -> Value:
+    """A dict literal that has one of DeepSpeed's keys, or fewer entries than were written."""
+    if isinstance(made := arguments.get(0), Container):
+        literals.note(m, made)
+    return NONE
 
 
 @native("fx.start_deepspeed")
@@ -77,8 +85,8 @@ def _tell_the_loader(m: Machine, arguments: Arguments) -> Value:
 
 @native("fx.start_accelerator")
 def _start_accelerator(m: Machine, arguments: Arguments) -> Value:
-    """(*plugins)"""
-    hugging_face.start_accelerator(m, arguments.positional)
+    """(*plugins, mixed_precision=None)"""
+    hugging_face.start_accelerator(m, arguments.positional, arguments.keywords.get("mixed_precision", NONE))
     return NONE
 
 

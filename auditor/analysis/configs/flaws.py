@@ -1,0 +1,53 @@
+"""A setting that is wrong, with the settings that make it so."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from auditor.analysis.conditions import ALWAYS, Condition
+from auditor.analysis.configs.settings import Setting
+from auditor.analysis.configs.uses import AccelerateConfigured, DeepSpeedConfigured
+
+K = TypeVar("K", bound=str)
+
+Use = DeepSpeedConfigured | AccelerateConfigured
+
+
+@dataclass(frozen=True)
+class Flaw(Generic[K]):
+    kind: K
+    use: Use
+    setting: Setting
+    others: tuple[Setting, ...] = ()
+    when: Condition = ALWAYS
+    # It needs a flag beyond those that bring the job to this config.
+    needs_a_flag: bool = False
+
+    @property
+    def reader(self) -> str:
+        return self.use.reader if isinstance(self.use, DeepSpeedConfigured) else "accelerate"
+
+    @property
+    def is_certain(self) -> bool:
+        """A job is known to read the config, and meets the flaw whenever it does."""
+        is_used = (
+            self.use.launch is not None if isinstance(self.use, AccelerateConfigured) else self.reader != "unknown"
+        )
+        return is_used and not self.needs_a_flag
+
+
+def flaw(
+    kind: K, use: DeepSpeedConfigured, setting: Setting, *others: Setting, when: Condition = ALWAYS
+) -> Iterator[Flaw[K]]:
+    """The flaw, if the settings can hold together.
+
+    Not if that takes luck in a test that the scan cannot know, or two flags that may be meant to exclude each other.
+    """
+    reached = use.guard & use.pinned
+    when &= reached
+    for one in (setting, *others):
+        when &= one.when
+    surely = when & ~(reached & ~when).possibly()
+    flags = set(surely.clauses()) - set(reached.clauses()) if surely else set()
+    if surely and len(flags) <= 1:
+        yield Flaw(kind, use, setting, others, surely.given(use.pinned) & use.guard, bool(flags))

@@ -1,0 +1,48 @@
+"""Dict literals that are configs by their looks, whoever reads them in the end."""
+
+import re
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+from auditor.analysis.configs.places import index_of
+from auditor.analysis.configs.reading import Reader
+from auditor.analysis.configs.settings import Setting, Settings
+from auditor.analysis.configs.uses import DeepSpeedConfigured, KeyRepeated
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.values import Container
+from auditor.frameworks.config_keys import DEEPSPEED_KEYS, DEEPSPEED_MARKS
+from auditor.model.finding import Location
+
+_TRAINING_KEY = re.compile(r"(^|_)(lr|learning_rate|batch_size|epochs|weight_decay|precision|strategy|num_workers)$")
+_DEEPSPEED_KEYS = frozenset().union(*DEEPSPEED_KEYS.values()) - {"type", "params", "device", "project", "group"}
+
+
+@dataclass
+class _Noted:
+    places: set[Location] = field(default_factory=set)
+
+
+def note(m: Machine, made: Container) -> None:
+    names = {key for key in made.entries.values if isinstance(key, str)}
+    is_a_config = not names.isdisjoint(_DEEPSPEED_KEYS) or any(map(_TRAINING_KEY.search, names))
+    noted = m.state(_Noted).places
+    if not is_a_config or made.made_at is None or made.made_at in noted:
+        return
+    noted.add(made.made_at)
+    _note_repeats(m, sorted(names), made.made_at)
+    # A framework with options of its own may borrow one of DeepSpeed's names.
+    if not names.isdisjoint(DEEPSPEED_MARKS) and 2 * len(names & DEEPSPEED_KEYS[()]) >= len(names):
+        settings = Reader(m, None).from_dict(made)
+        # Only its keys can be judged yet.
+        settings.entries = {keys: [replace(one, sure=False) for one in each] for keys, each in settings.entries.items()}
+        settings.open = {(), *settings.entries}
+        m.emit(DeepSpeedConfigured(m.now(), "unknown", settings, Settings(settings.at)))
+
+
+def _note_repeats(m: Machine, names: list[str], made_at: Location) -> None:
+    mentions = index_of(m).mentions
+    for name in names:
+        here = sorted((one for one in mentions.get(name, ()) if one.owner == made_at), key=lambda one: one.key_at)
+        written = [Setting((name,), one.literal, one.at) for one in here]
+        for first, second in pairwise(written):
+            m.emit(KeyRepeated(m.now(), first, second))

@@ -1,0 +1,59 @@
+"""What the findings of the config rules share."""
+
+from typing import Any
+
+from auditor.rule import Fault, Location, Patch, Related, Severity, Timeline
+from auditor.rule.configs import DeepSpeedConfigured, Flaw, Setting, TrainerStarted
+
+AT_START = "at start, after the wait in the queue."
+
+_READS = {
+    "deepspeed": "`deepspeed.initialize` gets the config as it is",
+    "lightning": "Lightning hands the config to DeepSpeed here",
+    "fabric": "Fabric hands the config to DeepSpeed here",
+    "transformers": "`TrainingArguments` reads the config here",
+    "accelerate": "Accelerate reads the config here",
+    "loader": "`HfDeepSpeedConfig` passes the config on as it is",
+}
+
+
+def says(setting: Setting, name: str | None = None) -> Related:
+    verb = "defaults to" if setting.origin == "default" else "is"
+    return Related.at(setting.at, f"`{name or setting.name}` {verb} {setting.shown}")
+
+
+def fault(
+    timeline: Timeline,
+    flaw: Flaw[Any],
+    message: str,
+    cost: str,
+    *links: Related,
+    crashes: bool,
+    fix: str | None = None,
+    at: Location | None = None,
+    severity: Severity | None = None,
+    by_version: str | None = None,
+    patch: Patch | None = None,
+) -> Fault:
+    """An error if a job is sure to crash on it. `by_version` is the package whose release it depends on."""
+    use = flaw.use
+    chain = list(links)
+    if isinstance(use, DeepSpeedConfigured) and use.named_at and use.named_at.path != flaw.setting.at.path:
+        chain.append(Related.at(use.named_at, "names the config"))
+    is_read = flaw.reader != "unknown" and (isinstance(use, DeepSpeedConfigured) or use.launch is not None)
+    if is_read:
+        chain.append(Related.at(use.at, _READS[flaw.reader]))
+    starts = [event.at for event in timeline.of(TrainerStarted)] if flaw.reader == "transformers" else []
+    return Fault(
+        at=at or flaw.setting.at,
+        severity=severity or ("error" if crashes and flaw.is_certain else "warning"),
+        confidence="high" if is_read else "medium",
+        message=message,
+        cost=cost,
+        fix=fix,
+        chain=chain,
+        conditions=timeline.conditions(flaw.when, use) + ([timeline.version_clause(by_version)] if by_version else []),
+        subject=flaw.setting.name or None,
+        witnesses=[use.at, *starts] if is_read else [],
+        patch=patch,
+    )

@@ -1,0 +1,120 @@
+"""A key that DeepSpeed or Accelerate does not know."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Fault, Finding, Judgement, Patch, Recording, Related, Rule, Timeline
+from auditor.rule.configs import Edit, UnknownKey, unknown_keys
+
+from ._confirm import ConfigParsed, judge, last_key
+from ._faults import AT_START, fault
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    for key in unknown_keys(timeline):
+        message, fix = _wording(key)
+        is_versioned = key.owner == "DeepSpeed" and key.raises
+        yield fault(
+            timeline,
+            key,
+            message,
+            f"{key.owner} raises an error {AT_START}" if key.raises else _silent_cost(key),
+            Related.at(key.setting.at, "is refused" if key.raises else "is ignored"),
+            # A project that pins no release may run one that still takes it.
+            crashes=key.raises and (key.kind != "removed" or timeline.versions["deepspeed"].origin != "newest"),
+            fix=fix,
+            by_version="deepspeed" if is_versioned else None,
+            patch=_rename(key),
+        )
+
+
+def _wording(key: UnknownKey) -> tuple[str, str]:
+    name, (home, _, meant) = key.setting.keys[-1], key.meant.rpartition(".")
+    block = ".".join(key.setting.keys[:-1])
+    here, there = (f"in `{one}`" if one else "at the top level" for one in (block, home))
+    return {
+        "misspelt": (f"{key.owner} has no key `{name}`; it has `{meant}`", f"Rename it to `{meant}`."),
+        "misplaced": (f"{key.owner} does not read `{name}` {here}", f"Write it as `{meant}` {there}."),
+        "removed": (f"DeepSpeed removed `{name}` in {key.meant}", f"Remove the key, or pin `deepspeed<{key.meant}`."),
+        "foreign": (
+            f"`{name}` is a key of DeepSpeed's own config, which Accelerate does not read {here}",
+            "Put it in a DeepSpeed file, and name that with `deepspeed_config_file`.",
+        ),
+        "other": (f"{key.owner} has no key `{name}` {here}", "Remove the key."),
+    }[key.kind]
+
+
+def _silent_cost(key: UnknownKey) -> str:
+    if key.meant in ("zero_optimization", "zero_optimization.stage"):
+        return "DeepSpeed ignores it without a word and runs stage 0, so nothing is sharded."
+    return f"{key.owner} ignores it without a word, so the setting keeps its default."
+
+
+def _rename(key: UnknownKey) -> Patch | None:
+    """Never safe: the job starts to do what the key asks for."""
+    at, name, meant = key.setting.key_at, key.setting.keys[-1], key.meant.rpartition(".")[2]
+    if key.kind != "misspelt" or at is None or at.line != at.end_line or key.use.settings.given(key.meant):
+        return None
+    quotes, odd = divmod(at.end_column - at.column - len(name), 2)
+    if odd or quotes not in (0, 1):
+        return None
+    edit = Edit(at.path, at.line, at.column + quotes, at.line, at.end_column - quotes, meant)
+    return Patch(f"Rename the key to `{meant}`", False, (edit,))
+
+
+def confirm(finding: Finding, recording: Recording) -> Judgement:
+    def shows(parsed: ConfigParsed) -> str | None:
+        if finding.subject not in parsed.given:
+            return None
+        return f"DeepSpeed passed over `{finding.subject}`, and ran stage {parsed.stage} in {parsed.precision}."
+
+    judgement = judge(finding, recording, rf"\b{last_key(finding)}\b", shows)
+    if judgement.verdict != "confirmed" and "Accelerate" in finding.message:
+        return Judgement.not_exercised("Accelerate did not refuse the key, and says nothing of those that it ignores.")
+    return judgement
+
+
+RULE = Rule(
+    id="config-unknown-key",
+    family="config",
+    summary="A config has a key that is misspelt, misplaced or removed",
+    explanation="""
+        DeepSpeed ignores a top-level key that it does not know, so `zero_optimisation` means stage 0. Inside the ZeRO,
+        precision and monitor blocks it raises, and recent releases raise for removed features such as `amp` and
+        `elasticity`. Accelerate is the reverse: strict at the top level of its file, and silent inside the blocks.
+    """,
+    silent="""
+        Aliases such as `bfloat16`; optimizer and scheduler parameters; a project's own key that is ignored and
+        resembles no known one; a removed key when an older release is pinned.
+    """,
+    fix="Correct or move the key.",
+    bad="""
+        # file: ds.json
+        {"train_micro_batch_size_per_gpu": 4, "zero_optimisation": {"stage": 3}}
+        # file: train.py
+        import deepspeed
+        import torch
+
+        if __name__ == "__main__":
+            deepspeed.initialize(model=torch.nn.Linear(8, 8), config="ds.json")
+    """,
+    good="""
+        # file: ds.json
+        {"train_micro_batch_size_per_gpu": 4, "zero_optimization": {"stage": 3}}
+        # file: train.py
+        import deepspeed
+        import torch
+
+        if __name__ == "__main__":
+            deepspeed.initialize(model=torch.nn.Linear(8, 8), config="ds.json")
+    """,
+    confirmation="""
+        A dry run confirms it when the framework raises an error that names the key, or when DeepSpeed accepts a config
+        that has it.
+    """,
+    sources=(
+        "https://github.com/deepspeedai/DeepSpeed/issues/653",
+        "https://github.com/huggingface/accelerate/issues/2298",
+    ),
+    check=check,
+    confirm=confirm,
+)

@@ -1,0 +1,93 @@
+"""Batch sizes in a DeepSpeed config that do not multiply out."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Fault, Finding, Judgement, Recording, Related, Rule, Timeline
+from auditor.rule.configs import BatchMismatch, batch_mismatches
+
+from ._confirm import judge
+from ._faults import AT_START, fault, says
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    for mismatch in batch_mismatches(timeline):
+        flaw, ranks = mismatch.flaw, mismatch.ranks
+        cost = f"DeepSpeed fails an assertion {AT_START}"
+        if flaw.kind == "missing":
+            message = "The DeepSpeed config has neither `train_batch_size` nor `train_micro_batch_size_per_gpu`"
+            yield fault(timeline, flaw, message, cost, crashes=True, fix="Set `train_micro_batch_size_per_gpu`.")
+            continue
+        links = [*map(says, (flaw.setting, *flaw.others))]
+        if ranks.at:
+            links.append(Related.at(ranks.at, f"runs {'' if ranks.exact else 'a multiple of '}{_ranks(ranks.count)}"))
+        yield fault(timeline, flaw, _message(mismatch), cost, *links, crashes=True)
+
+
+def _ranks(count: int) -> str:
+    return f"{count} rank" if count == 1 else f"{count} ranks"
+
+
+def _message(mismatch: BatchMismatch) -> str:
+    flaw, ranks = mismatch.flaw, mismatch.ranks
+    terms = [f"micro-batch {one.shown}" if "micro" in one.name else f"accumulation {one.shown}" for one in flaw.others]
+    terms += [_ranks(ranks.count)] if ranks.at else []
+    total, factors = f"`train_batch_size` is {flaw.setting.shown}", " x ".join(terms)
+    if flaw.kind == "unequal":
+        return f"{total}, but {factors} is {mismatch.product}"
+    return f"{total}, which is not a multiple of {factors}"
+
+
+def confirm(finding: Finding, recording: Recording) -> Judgement:
+    refusal = "Check batch related parameters|Either train_batch_size or|has to be greater than 0"
+    judgement = judge(finding, recording, refusal)
+    if judgement.verdict == "not-reproduced" and " rank" in finding.message:
+        return Judgement.not_exercised(f"The sizes fit the {_ranks(len(recording.ranks))} of this run.")
+    return judgement
+
+
+RULE = Rule(
+    id="ds-batch-mismatch",
+    family="config",
+    summary="DeepSpeed's batch sizes do not multiply out",
+    explanation="""
+        DeepSpeed requires `train_batch_size` to equal the micro-batch, times the accumulation steps, times the data-
+        parallel ranks. It works out a term that is left out, and asserts if that does not come out even. The usual
+        cause is a change in the number of GPUs. Lightning supplies the accumulation from `accumulate_grad_batches`.
+    """,
+    silent="""
+        No `train_batch_size` beside a micro-batch; values that a framework fills in or the script overwrites. With
+        tensor, pipeline or sequence parallelism, or an unknown number of ranks, only divisibility is tested.
+    """,
+    fix="Give only `train_micro_batch_size_per_gpu` and the accumulation; DeepSpeed works out `train_batch_size`.",
+    bad="""
+        # file: ds.json
+        {"train_batch_size": 32, "train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 2}
+        # file: train.py
+        import deepspeed
+        import torch
+
+        if __name__ == "__main__":
+            deepspeed.initialize(model=torch.nn.Linear(8, 8), config="ds.json")
+        # file: run.sh
+        torchrun --nproc-per-node 8 train.py
+    """,
+    good="""
+        # file: ds.json
+        {"train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 2}
+        # file: train.py
+        import deepspeed
+        import torch
+
+        if __name__ == "__main__":
+            deepspeed.initialize(model=torch.nn.Linear(8, 8), config="ds.json")
+        # file: run.sh
+        torchrun --nproc-per-node 8 train.py
+    """,
+    confirmation="""
+        A dry run confirms it when DeepSpeed's own assertion fails. The run may have fewer ranks than the job, so sizes
+        that fit it prove nothing.
+    """,
+    sources=("https://github.com/OpenRLHF/OpenRLHF/issues/346",),
+    check=check,
+    confirm=confirm,
+)
