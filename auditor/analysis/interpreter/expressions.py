@@ -29,6 +29,7 @@ from auditor.analysis.values import (
     Choice,
     Const,
     Container,
+    External,
     Rank,
     Scope,
     Slice,
@@ -37,6 +38,7 @@ from auditor.analysis.values import (
     Value,
     is_tensor,
 )
+from auditor.frameworks.config_keys import DEEPSPEED_MARKS
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 
@@ -148,6 +150,9 @@ def _dictionary(m: Machine, node: ir.Dictionary) -> Value:
             containers.update(m, made, evaluate(m, value))
         else:
             containers.set_item(m, made, evaluate(m, key), evaluate(m, value))
+    keys = made.entries.values.keys()
+    if made.made_at and (len(keys) < len(node.keys) or not keys.isdisjoint(DEEPSPEED_MARKS)):
+        calls.call(m, External("fx.made_dict"), Arguments([made]))
     return made
 
 
