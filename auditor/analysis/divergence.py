@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from auditor.analysis.conditions import Condition
 from auditor.analysis.events import Assigned, Backward, CollectiveCalled, Context, Event
 from auditor.analysis.graphs import ancestors
+from auditor.analysis.loading import LoaderRead
 from auditor.analysis.lockstep import side_of, syncs
 from auditor.analysis.rank_events import SPLIT, Cause, Decided, Joined, Origin, StopAsked
+from auditor.analysis.samplers import nests
 from auditor.analysis.timeline import Scenario, Timeline
+from auditor.analysis.values import Unknown
 
 _BACKWARD = "The backward pass, which reduces the gradients,"
 
@@ -58,7 +61,7 @@ class _Search:
         waits = [Wait(sync.event, sync.when, sync.event.what, sync.event.operation) for sync in syncs(timeline)]
         waits += [Wait(event, event.guard, _BACKWARD, "backward") for event in timeline.of(Backward)]
         self._waits = sorted(waits, key=lambda wait: wait.event.moment.order)
-        self._trained_on = ancestors(event.root for event in timeline.of(Backward))
+        self._own_data = {*ancestors(event.root for event in timeline.of(Backward)), *_split_batches(timeline)}
 
     def decisions(self) -> Iterator[Divergence]:
         for decided in self._timeline.of(Decided):
@@ -90,7 +93,7 @@ class _Search:
     def _may_differ(self, event: Event, cause: Cause | None, origin: Origin) -> bool:
         if cause in ("data", "emptiness"):
             # Ranks that each evaluate the whole validation set get the same figure.
-            own = any(one in self._trained_on or SPLIT in one.slots.values for one in origin.data)
+            own = any(one in self._own_data or SPLIT in one.slots.values for one in origin.data)
             return own and not any(joined.precedes(event) for joined in self._timeline.of(Joined))
         return cause not in (None, "hint")
 
@@ -157,6 +160,13 @@ class _Search:
             _shares_a_value(wait.event) and stop.precedes(wait.event) and hook and wait.event.within(hook)
             for wait in self._waits
         )
+
+
+def _split_batches(timeline: Timeline) -> Iterator[Unknown]:
+    for read in timeline.of(LoaderRead):
+        samplers = [sampler for _, nest in nests(read.built.sampler) for sampler in nest]
+        if read.split_indexed or any("Distributed" in cls.name for one in samplers for cls in one.cls.lineage):
+            yield read.batch
 
 
 def _unanswered(inside: list[Wait], side: Condition) -> Wait | None:

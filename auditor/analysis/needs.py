@@ -3,12 +3,15 @@
 from typing import NamedTuple
 
 from auditor.analysis.conditions import Condition
-from auditor.analysis.events import Sharded
-from auditor.analysis.rank_events import HANDED_OVER, MayBeCollective
+from auditor.analysis.events import Backward, CollectiveCalled, Event, Sharded
+from auditor.analysis.loading import is_a
+from auditor.analysis.model_events import Wrapped
+from auditor.analysis.rank_events import KEEPS_BUFFERS, MayBeCollective
+from auditor.analysis.sides import OTHER_RANK
 from auditor.analysis.strategies import Strategy, strategies
 from auditor.analysis.structure import parts_of
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import Instance, Value
+from auditor.analysis.values import Instance, Value, options
 from auditor.model.finding import Related
 
 
@@ -22,9 +25,9 @@ def needs_every_rank(call: MayBeCollective, timeline: Timeline) -> Needed | None
         if event.precedes(call) and event.guard & call.guard and _wrapper_gathers(call, event):
             return Needed(event.guard, Related.at(event.asked_at or event.at, "shards the model over the ranks"))
     for strategy in strategies(timeline):
-        if strategy.event.precedes(call) and strategy.when & call.guard and _strategy_gathers(call, strategy):
+        if strategy.event.precedes(call) and strategy.when & call.guard and _strategy_gathers(call, strategy, timeline):
             return Needed(strategy.when, strategy.asked_at)
-    return None
+    return _broadcasts_buffers(call, timeline) if call.operation == "forward" else None
 
 
 def _wrapper_gathers(call: MayBeCollective, event: Sharded) -> bool:
@@ -33,10 +36,10 @@ def _wrapper_gathers(call: MayBeCollective, event: Sharded) -> bool:
     # `fully_shard` leaves a state dict of shards, which takes no communication.
     if call.need == "fsdp1 model" and event.api == "fully_shard":
         return False
-    return bool(set(parts_of(event.model)[:1]) & set(parts_of(call.model)))
+    return _holds(call.model, event.model)
 
 
-def _strategy_gathers(call: MayBeCollective, strategy: Strategy) -> bool:
+def _strategy_gathers(call: MayBeCollective, strategy: Strategy, timeline: Timeline) -> bool:
     shards_weights = strategy.kind != "zero" or strategy.stage == 3
     match call.need:
         case "deepspeed or fsdp":
@@ -46,12 +49,35 @@ def _strategy_gathers(call: MayBeCollective, strategy: Strategy) -> bool:
         case "fsdp1":
             return strategy.kind == "fsdp1"
         case "sharded model":
-            return shards_weights and _is_handed_over(call.model)
-    return strategy.kind == "fsdp1" and _is_handed_over(call.model)
+            return shards_weights and _is_handed_over(call, timeline)
+    return strategy.kind == "fsdp1" and _is_handed_over(call, timeline)
 
 
-def _is_handed_over(model: Value | None) -> bool:
+def _is_handed_over(call: MayBeCollective, timeline: Timeline) -> bool:
     """Whether it is the model that the framework trains, and not a frozen or spare one beside it."""
-    if isinstance(model, Instance) and any(cls.name == "Engine" and not cls.in_project for cls in model.cls.lineage):
+    if isinstance(call.model, Instance) and is_a(call.model, "Engine"):
         return True
-    return model is not None and any(HANDED_OVER in part.slots.values for part in parts_of(model)[:2])
+    return any(wrap.precedes(call) and _holds(call.model, wrap.module) for wrap in timeline.of(Wrapped))
+
+
+def _holds(model: Value | None, module: Value) -> bool:
+    parts = parts_of(model) if model else []
+    return any(one in parts for _, one in options(module))
+
+
+def _broadcasts_buffers(call: MayBeCollective, timeline: Timeline) -> Needed | None:
+    """DDP does so in the first forward pass after a training one.
+
+    If the others go straight on to their next training pass, its broadcast answers this one, and nothing hangs.
+    """
+    wrap = next((one for one in timeline.of(Wrapped) if one.wrapper is call.model and one.kind == "ddp"), None)
+    if not wrap or not wrap.wrapper or KEEPS_BUFFERS in wrap.wrapper.slots.values:
+        return None
+    if not any(isinstance(part, Instance) and "BatchNorm" in part.cls.name for part in parts_of(wrap.module)):
+        return None
+    waits: list[Event] = [*timeline.of(CollectiveCalled), *timeline.of(Backward)]
+    later = [event for event in waits if call.precedes(event) and event.guard & wrap.guard & OTHER_RANK]
+    following = min(later, key=lambda event: event.moment.order, default=None)
+    if isinstance(following, CollectiveCalled) or (following and call.with_gradients):
+        return Needed(wrap.guard, Related.at(wrap.at, "makes the forward pass broadcast the batch norm statistics"))
+    return None

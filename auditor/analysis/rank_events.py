@@ -14,8 +14,8 @@ from auditor.model.finding import Location
 # cannot evaluate and that looks like one of the rank.
 Cause = Literal["rank", "state", "data", "emptiness", "clock", "memory", "error", "hint"]
 
-# Hidden attributes: of a batch that no other rank reads, and of a model that a framework was given to distribute.
-SPLIT, HANDED_OVER = "<split>", "<handed over>"
+# Hidden attributes: of a batch that no other rank reads, and of a DDP wrapper that broadcasts no buffers.
+SPLIT, KEEPS_BUFFERS = "<split>", "<keeps buffers>"
 
 
 class Origin(NamedTuple):
@@ -82,6 +82,7 @@ class MayBeCollective(Event):
     operation: str
     need: Need
     model: Value | None = None
+    with_gradients: bool = False
 
 
 @dataclass(eq=False)

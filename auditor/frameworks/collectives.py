@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 # What must be true of the job for a call to need every rank.
-Need = Literal["always", "deepspeed or fsdp", "zero3 or fsdp", "fsdp1", "sharded model", "fsdp1 model", "buffers"]
+Need = Literal["always", "deepspeed or fsdp", "zero3 or fsdp", "fsdp1", "sharded model", "fsdp1 model"]
 
 
 class Disguise(NamedTuple):

@@ -78,7 +78,9 @@ def confirm(finding: Finding, recording: Recording) -> Judgement:
             writers[change.path].add(change.rank)
     if shared := [(path, ranks) for path, ranks in writers.items() if len(ranks) > 1][:3]:
         return Judgement("confirmed", [Evidence(f"Ranks {_listed(by)} each changed `{path}`.") for path, by in shared])
-    if recording.completed and (writers or len(ran) == 1):
+    if ran == {rank for by in writers.values() for rank in by} == set(recording.ranks) or (
+        recording.completed and len(ran) == 1
+    ):
         return Judgement("not-reproduced", [Evidence("No path was changed here by more than one rank.")])
     return Judgement.not_exercised("This line ran, but no second rank was seen to change a file from it.")
 

@@ -6,7 +6,7 @@ from auditor.analysis.events import CollectiveCalled
 from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
-from auditor.analysis.rank_events import HANDED_OVER, SPLIT, Joined, MayBeCollective
+from auditor.analysis.rank_events import KEEPS_BUFFERS, SPLIT, Joined, MayBeCollective
 from auditor.analysis.sides import is_one_sided
 from auditor.analysis.structure import is_model, parts_of
 from auditor.analysis.values import (
@@ -27,7 +27,6 @@ from auditor.frameworks import collectives as table
 from auditor.frameworks.collectives import Disguise
 
 _GATHERS_WEIGHTS = ("state_dict", "load_state_dict", "clip_grad_norm_")
-_HANDS_OVER = ("prepare", "prepare_model", "prepare_data_loader", "setup", "setup_module", "setup_dataloaders", "fit")
 # Hidden attributes of a metric: it was told not to share its state; its result is cached.
 _ALONE, _COMPUTED = "<alone>", "<computed>"
 
@@ -37,8 +36,6 @@ def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: 
     receiver = callee.receiver if isinstance(callee, Bound) else callee.owner if isinstance(callee, Unknown) else None
     if name in ("Join", "join_uneven_inputs") or (name == "join" and receiver and is_model(receiver)):
         m.emit(Joined(m.now(when)))
-    if name in _HANDS_OVER and receiver and _kind_of(m, receiver):
-        _note_handed_over(arguments)
     if _is_metric(callee) or (receiver and _is_metric(receiver)):
         _note_use_of_metric(m, when, receiver or callee, name if receiver else "update")
     elif is_model(callee):
@@ -61,7 +58,9 @@ def note_attribute(m: Machine, owner: Value, name: object) -> None:
 
 
 def note_result(callee: Value, arguments: Arguments, result: Value) -> None:
-    """Marks a metric that is made to keep to its own rank, whether by its caller or by its subclass."""
+    """Marks a wrapper or a metric that is told to keep to its own rank, whether by its caller or by its subclass."""
+    if arguments.keywords.get("broadcast_buffers", TRUE) != TRUE and isinstance(result, Instance):
+        result.slots.values[KEEPS_BUFFERS] = TRUE
     own_rules = {"process_group", "dist_sync_fn", "distributed_available_fn"} & arguments.keywords.keys()
     if own_rules or arguments.keywords.get("sync_on_compute", TRUE) != TRUE:
         metric = callee.receiver if isinstance(callee, Bound) else result
@@ -70,12 +69,7 @@ def note_result(callee: Value, arguments: Arguments, result: Value) -> None:
 
 
 def note_batches(m: Machine, batches: Container) -> Container:
-    """Marks those that a stub yields, unless they come from a loader that gives every rank the same."""
-    source = m.frame.receiver
-    if isinstance(source, Instance) and "sampler" in source.slots.values and HANDED_OVER not in source.slots.values:
-        samplers = [one for _, one in options(m.read(source.slots, "sampler")) if isinstance(one, Instance)]
-        if not any("Distributed" in cls.name for sampler in samplers for cls in sampler.cls.lineage):
-            return batches
+    """Marks those of a trainer's own loop, which gives each rank its share."""
     for batch in origins.parts([batches]):
         batch.slots.values[SPLIT] = TRUE
     return batches
@@ -88,12 +82,6 @@ def share_objects(m: Machine, objects: Value) -> None:
             filled.items = [(when, item if is_tensor(item) else Unknown()) for when, item in filled.items]
             filled.entries.values.clear()
     origins.agree(m, [objects])
-
-
-def _note_handed_over(arguments: Arguments) -> None:
-    for _, given in (option for value in arguments.values() for option in options(value)):
-        if isinstance(given, Instance | Unknown):
-            given.slots.values[HANDED_OVER] = TRUE
 
 
 def _is_metric(value: Value) -> bool:
@@ -155,7 +143,7 @@ def _note_use_of_model(m: Machine, when: Condition, model: Value, name: str) -> 
         return
     if name in ("forward", "generate"):
         what = "A forward pass" if name == "forward" else "`generate`"
-        m.emit(MayBeCollective(m.now(when), what, "forward", "sharded model", model))
+        m.emit(MayBeCollective(m.now(when), what, "forward", "sharded model", model, bool(m.grad & m.path)))
     else:
         m.emit(MayBeCollective(m.now(when), f"`{name}`", "state_dict", "fsdp1 model", model))
 
