@@ -16,6 +16,13 @@ class Graphs:
         losses = ancestors(starts, lambda node: not node.needs_proof and len(_operands(node)) == 1)
         self._losses = {node for node in losses if not node.input and node.role != "batch"}
         self._attached: dict[Unknown, Condition] = {}
+        self._proven: set[Unknown] = set()
+
+    def take_as_recorded(self, weights: Iterable[Unknown]) -> None:
+        """Something other than a backward pass has shown that autograd is on where these are used."""
+        if new := set(weights) - self._proven:
+            self._proven |= new
+            self._attached.clear()
 
     def is_backpropagated(self, value: Value) -> bool:
         return any(node in self._backpropagated for _, node in unknowns_in(value))
@@ -99,7 +106,7 @@ class Graphs:
     def _is_attached(self, node: Unknown) -> Condition:
         if node in self._losses and not node.selects:
             return node.tracked if node.sources else ALWAYS
-        if not node.tracked or (node.needs_proof and node not in self._backpropagated):
+        if not node.tracked or (node.needs_proof and node not in self._backpropagated and node not in self._proven):
             return NEVER
         found = ALWAYS if node.origin else NEVER
         for source in node.sources:

@@ -4,12 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from auditor.analysis.conditions import Condition, any_of
-from auditor.analysis.events import Assigned, Carried, Context, Emptied, Event, Stored
+from auditor.analysis.conditions import Condition
+from auditor.analysis.emptying import is_emptied, is_emptied_by_another_method
+from auditor.analysis.evaluation import recorded_evaluations
+from auditor.analysis.events import Assigned, Carried, Context, Event, Stored
 from auditor.analysis.graphs import ancestors
+from auditor.analysis.memory_events import Joined, ModelRun, StoredUnderCounter
 from auditor.analysis.step_loops import StepLoops, contexts_inside, loops_around
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import Container, Value, is_tensor
+from auditor.analysis.values import Container, Slots, Unknown, Value, is_tensor, options, sequence
 from auditor.model.finding import Location
 
 MOST_MAKERS = 3
@@ -29,6 +32,8 @@ class Accumulation:
     occasional: bool
     # Code that the scan could not follow may empty it.
     may_be_emptied: bool
+    # Something inside the loop of steps empties it, so it never holds a whole epoch.
+    flushed: bool = False
 
     @property
     def in_helper(self) -> bool:
@@ -52,13 +57,22 @@ class Chain:
 
 def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
     loops = StepLoops(timeline)
+    _note_recorded_evaluations(timeline)
+    stores = [*timeline.of(Stored), *_joins_onto_itself(timeline, loops)]
+    # A key that starts again with each epoch overwrites the last epoch's entries.
+    overwritten = set()
+    for keyed in timeline.of(StoredUnderCounter):
+        if any(map(loops.is_step, keyed.counted)):
+            stores.append(Stored(keyed.moment, keyed.container, keyed.value))
+            if loops.run_around(keyed) not in keyed.counted:
+                overwritten.add(stores[-1])
     # A loop's first pass may know a test's outcome that its later passes do not.
     branches: defaultdict[Location, list[Context]] = defaultdict(list)
-    for store in timeline.of(Stored):
+    for store in stores:
         step_loop = next(filter(loops.is_step, loops_around(store)), None)
         inside = contexts_inside(store, step_loop) if step_loop else []
         branches[store.at] += (context for context in inside if context.kind == "branch")
-    for store in timeline.of(Stored):
+    for store in stores:
         container = store.container
         outlived = [loop for loop in loops_around(store) if container.age < loop.age]
         step_loop = next(filter(loops.is_step, outlived), None)
@@ -72,7 +86,10 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
         run = loops.run_around(store)
         # A function that no job calls may be one short part of a longer run, and its variables end with it.
         is_brief = timeline.library and "." not in container.holder
-        unbounded = run is not None and run in outlived and not is_brief and not _is_emptied(timeline, store, run)
+        is_reset = run is None or store in overwritten or is_emptied(timeline, store, run)
+        elsewhere = is_emptied_by_another_method(timeline, container)
+        unbounded = run in outlived and not (is_brief or is_reset or (elsewhere and _stands_for_callers(run)))
+        elsewhere = elsewhere or container.escaped or timeline.may_be_emptied_elsewhere(container.holder)
         occasional = bool(branches[store.at])
         limited = container.measured or any(branch.name == "limit" for branch in branches[store.at])
         if (occasional and limited) or (step_loop.short and step_loop is run):
@@ -81,14 +98,47 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
             store,
             step_loop,
             unbounded,
-            single_pass=run is not None and run.over_batches,
+            single_pass=run is not None and (run.over_batches or _stands_for_callers(run)),
             occasional=occasional,
-            may_be_emptied=unbounded and (container.escaped or timeline.may_be_emptied_elsewhere(container.holder)),
+            may_be_emptied=unbounded and elsewhere,
+            flushed=is_emptied(timeline, store, step_loop),
         )
+
+
+def _stands_for_callers(loop: Context | None) -> bool:
+    """The scan itself repeats a library's training step, since it cannot see the loop that does."""
+    return loop is not None and loop.parent is not None and (loop.parent.kind, loop.parent.name) == ("library", "step")
+
+
+def _note_recorded_evaluations(timeline: Timeline) -> None:
+    """Library code that sets eval mode itself is taken to have autograd on, as `eval-without-no-grad` takes it."""
+    for found in recorded_evaluations(timeline) if timeline.library else ():
+        runs = (run for run in timeline.of(ModelRun) if run.at == found.run.at and run.within(found.scope))
+        timeline.graphs.take_as_recorded(weights for run in runs for weights in run.weights)
+
+
+def _joins_onto_itself(timeline: Timeline, loops: StepLoops) -> Iterator[Stored]:
+    """`kept = torch.cat([kept, new])` all through a run, as the store into a list that it amounts to."""
+    joins: dict[Value, Joined] = {join.result: join for join in timeline.of(Joined)}
+    for carried in timeline.of(Carried) if joins else ():
+        written = [joins.get(write.value) for write in carried.writes]
+        if not written or not all(written) or carried.loop is not loops.run_around(carried.writes[0]):
+            continue
+        old = {one for _, one in options(carried.before)}
+        old |= {
+            inner for one in old if isinstance(one, Unknown) and one.selects for _, inner in options(one.sources[0])
+        }
+        parts = written[0].parts if written[0] else ()
+        new = [part for part in parts if not any(one in old for _, one in options(part))]
+        # With a graph it is a chain as well, and is reported as one.
+        if 0 < len(new) < len(parts) and not timeline.graphs.attached(carried.after):
+            kept = Container("list", entries=Slots(whole=carried.holder, age=0))
+            yield Stored(carried.writes[0].moment, kept, sequence("tuple", new))
 
 
 def chains(timeline: Timeline) -> Iterator[Chain]:
     loops, graphs = StepLoops(timeline), timeline.graphs
+    _note_recorded_evaluations(timeline)
     for carried in timeline.of(Carried):
         few_steps = carried.loop.short
         if few_steps or not loops.is_step(carried.loop) or not (attached := graphs.attached(carried.before)):
@@ -117,11 +167,3 @@ def makers(value: Value) -> list[Location]:
     """The lines that made this tensor, nearest first. A run sees those, not the line that keeps it."""
     places = (node.made_at for node in ancestors([value]) if node.made_at and (is_tensor(node) or node.sources))
     return list(dict.fromkeys(places))[:MOST_MAKERS]
-
-
-def _is_emptied(timeline: Timeline, store: Stored, run: Context) -> bool:
-    holders: list[Container] = [store.container]
-    while holders[-1].parent and holders[-1].parent not in holders:
-        holders.append(holders[-1].parent)
-    emptied = any_of(event.guard for event in timeline.of(Emptied) if event.container in holders and event.within(run))
-    return bool(emptied & store.guard)

@@ -79,4 +79,5 @@ class StoredUnderCounter(Event):
 
     container: Container
     value: Value
-    counter: Unknown
+    # The loops in which no two passes have the same key.
+    counted: tuple[Context, ...]

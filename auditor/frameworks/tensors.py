@@ -1,5 +1,7 @@
 """What tensor methods and `torch` functions do to the autograd graph. Any other operation on a tensor keeps it."""
 
+import re
+
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -40,6 +42,12 @@ FACTORIES = _names(
 # They give values and indices: the first group always, the second when a dimension is given.
 ALWAYS_PAIRS = _names("topk sort kthvalue mode cummax cummin")
 PAIRS_ALONG_A_DIMENSION = _names("max min median")
+
+# They give one tensor with all the values of several.
+JOINS = _names("cat concat concatenate hstack vstack")
+
+# What scripts call the function that computes their loss.
+LOSS_FUNCTION = re.compile(r"(^|_)(criterion|loss_?(fn|fct|func|function))$")
 
 # Only tensors have these methods, so calling one shows that a value is a tensor.
 TELLTALE_METHODS = _names(

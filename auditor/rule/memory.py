@@ -1,15 +1,18 @@
-"""What a rule may ask about evaluations, metrics and hooks."""
+"""What a rule may ask about evaluations, metrics, hooks and containers that some ranks never empty."""
 
+from auditor.analysis.emptying import LopsidedGrowth, lopsided_growth
 from auditor.analysis.evaluation import RecordedEvaluation, recorded_evaluations
 from auditor.analysis.hooks import PiledHook, piled_hooks
 from auditor.analysis.metrics import StaleMetric, stale_metrics
 from auditor.analysis.step_loops import header_of
 
 __all__ = [
+    "LopsidedGrowth",
     "PiledHook",
     "RecordedEvaluation",
     "StaleMetric",
     "header_of",
+    "lopsided_growth",
     "piled_hooks",
     "recorded_evaluations",
     "stale_metrics",

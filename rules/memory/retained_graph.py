@@ -56,7 +56,7 @@ def _collected(timeline: Timeline, kept: Accumulation) -> Fault:
     store = kept.store
     holder = store.container.holder
     source = timeline.graphs.forward_behind(store.value)
-    mild = kept.occasional or timeline.graphs.is_freed(store.value)
+    mild = kept.occasional or (kept.flushed and timeline.graphs.is_freed(store.value))
     return Fault(
         at=store.at,
         severity="note" if mild else "warning",
@@ -106,7 +106,7 @@ RULE = Rule(
     silent="""
         `.item()`, `.detach()` and `float()`; values made under `no_grad`; sums that are back-propagated later; the
         results of `argmax` and comparisons; frozen models. It is a note when the graphs have been back-propagated and
-        the holder is reset now and then.
+        the holder is reset every few steps.
     """,
     fix="""
         Store `.item()` for a number, or `.detach()` for a tensor or for each part of a recurrent state. In

@@ -3,14 +3,36 @@
 from collections.abc import Iterator
 
 from auditor.rule import Accumulation, Fault, Link, MultiProcess, Rule, Timeline, accumulations, makers
+from auditor.rule.memory import LopsidedGrowth, lopsided_growth
 
 from ._confirm import confirm_growth
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
+    lopsided = {found.store.at: found for found in lopsided_growth(timeline)}
+    yield from (_emptied_on_one_rank(timeline, found) for found in lopsided.values())
     for kept in accumulations(timeline):
-        if kept.unbounded:
+        if kept.unbounded and kept.store.at not in lopsided:
             yield _fault(timeline, kept)
+
+
+def _emptied_on_one_rank(timeline: Timeline, found: LopsidedGrowth) -> Fault:
+    store, holder = found.store, found.store.container.holder
+    return Fault(
+        at=store.at,
+        severity="note" if found.scenario.hypothetical else "warning",
+        confidence="high" if found.scenario.firm else "medium",
+        message=f"`{holder}` grows on every rank, and only rank 0 empties it",
+        cost="The other ranks keep everything that they ever put in it, so their memory grows while rank 0's does not.",
+        fix="Empty it on every rank, outside the test of the rank or before the early `return`.",
+        chain=timeline.chain(
+            Link(store, "every rank adds to it here", traced=True),
+            Link(found.emptied, "only rank 0 gets here and empties it"),
+        ),
+        conditions=timeline.conditions_of(found.scenario, store),
+        subject=holder,
+        witnesses=makers(store.value),
+    )
 
 
 def _fault(timeline: Timeline, kept: Accumulation) -> Fault:
@@ -47,7 +69,9 @@ RULE = Rule(
         A list, set or deque that outlives the epoch keeps every tensor that a step puts in it. Memory grows in a
         straight line on each rank, and metrics computed from the list mix old epochs with new ones.
 
-        `.detach()` makes each item smaller and does not stop the growth.
+        The same goes for a dict whose keys count steps, a tensor that `torch.cat` joins onto itself, and a list that
+        every rank fills and only rank 0 empties. `.detach()` makes each item smaller and does not stop the
+        growth.
     """,
     silent="""
         A container that is cleared or replaced during training, in any hook, base class or callback; a deque with

@@ -5,8 +5,7 @@ from typing import Literal
 
 from auditor.analysis.choices import MOST_OPTIONS, choose, either, may_be_missing, narrow, or_else, when_equal
 from auditor.analysis.conditions import ALWAYS, NEVER, any_of
-from auditor.analysis.events import Stored
-from auditor.analysis.interpreter import attributes, by_name, calls, spelling, tensors, unknowns
+from auditor.analysis.interpreter import attributes, by_name, calls, growing, spelling, tensors, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import environment
 from auditor.analysis.values import (
@@ -40,10 +39,7 @@ def new(m: Machine, kind: Literal["list", "tuple", "set", "dict"], at: Location 
 def append(m: Machine, container: Container, value: Value) -> None:
     if m.loops and container.age < m.loops[-1].context.age:
         container.exact = False
-        if m.outlives_a_loop(container) and tensors.leaves([value]):
-            # Its own node in the graph shows whether a backward pass went through the container.
-            value = tensors.alias(value)
-            m.emit(Stored(m.now(), container, value))
+        value = growing.note_appended(m, container, value)
     _adopt(container, value)
     if len(container.items) >= MOST_ITEMS:
         container.exact = False
@@ -309,6 +305,8 @@ def _store(m: Machine, container: Container, key: Value, value: Value) -> None:
         m.write(container.entries, name, value)
     else:
         container.exact = False
+        if container.kind == "dict":
+            growing.note_new_key(m, container, value)
         old = [option for _, option in options(m.read(container.entries, name)) if option is not MISSING]
         if container.kind != "dict" or isinstance(value, Container):
             for _, replaced in options(either([*old, *(item for _, item in container.items)])):

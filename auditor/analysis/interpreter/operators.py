@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from auditor.analysis.choices import choose
-from auditor.analysis.interpreter import containers, tensors
+from auditor.analysis.interpreter import containers, growing, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import (
     Choice,
@@ -38,6 +38,8 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 
 def binary(m: Machine, left: Value, symbol: str, right: Value) -> Value:
     lefts, rights = options(left), options(right)
+    if symbol == "+" and growing.extends_itself(m, left):
+        return m.each(left, lambda one: _extended(m, one, right))
     if len(lefts) * len(rights) == 1:
         return _binary(m, left, symbol, right)
     if len(lefts) * len(rights) > 4 or any(is_tensor(option) for _, option in lefts + rights):
@@ -48,6 +50,13 @@ def binary(m: Machine, left: Value, symbol: str, right: Value) -> Value:
         for second, other in rights
         if m.path & first & second
     )
+
+
+def _extended(m: Machine, items: Value, more: Value) -> Value:
+    if not isinstance(items, Container):
+        return tensors.derive(m, [items, more])
+    containers.extend(m, items, more)
+    return items
 
 
 def _binary(m: Machine, left: Value, symbol: str, right: Value) -> Value:

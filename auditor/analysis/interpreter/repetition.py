@@ -14,7 +14,8 @@ from auditor.sources.python.walking import walk
 def call_method(m: Machine, function: Function, instance: Instance, call: Callable[[], None]) -> None:
     if _is_one_step(m, function.definition, instance):
         endless = Container("list", exact=False)
-        loops.for_each(m, function.definition, endless, lambda _: call())
+        with m.inside("library", "step"):
+            loops.for_each(m, function.definition, endless, lambda _: call())
         return
     # It encloses no event. It is there so that what the method does to the object's containers is recorded.
     lifetime = Context("loop", m.site, m.context, age=work_done())

@@ -9,6 +9,7 @@ from auditor.analysis.interpreter import placing
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import memory
 from auditor.analysis.interpreter.predicates import truth
+from auditor.analysis.memory_events import Joined
 from auditor.analysis.values import (
     MISSING,
     Arguments,
@@ -24,6 +25,8 @@ from auditor.analysis.values import (
     sequence,
 )
 from auditor.frameworks import tensors as table
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name
 
 MOST_SOURCES = 32
 
@@ -87,7 +90,11 @@ def part(whole: Value, name: str = "") -> Unknown:
 def opaque_result(m: Machine, arguments: Arguments, receiver: Value = MISSING) -> Unknown:
     """What a function that the scan cannot see returns."""
     sources = leaves([receiver, *arguments.values()])
-    return _following_checkpoints(Unknown(sources=sources, tracked=m.grad, needs_proof=True, made_at=m.site.location))
+    call = m.site.node
+    # A criterion that a config or a caller picked is differentiable, whichever it is.
+    is_loss = isinstance(call, ir.Call) and bool(table.LOSS_FUNCTION.search(last_name(call.callee)))
+    made = Unknown(sources=sources, tracked=m.grad, needs_proof=not is_loss, made_at=m.site.location)
+    return _following_checkpoints(made)
 
 
 def note_used_in_place(values: Iterable[Value]) -> None:
@@ -125,6 +132,8 @@ def call_function(m: Machine, name: str, arguments: Arguments) -> Value:
         return fresh(m)
     operands = arguments.values()[:1] if name.endswith("_as") else arguments.values()
     result = derive(m, operands, tensor=True)
+    if name in table.JOINS and m.loops and isinstance(parts := arguments.get(0, "tensors"), Container):
+        m.emit(Joined(m.now(), result, tuple(parts.contents())))
     dimension = arguments.keywords.get("dim") or arguments.get(1)
     along = "dim" in arguments.keywords or isinstance(dimension, Const)
     if name in table.ALWAYS_PAIRS or (name in table.PAIRS_ALONG_A_DIMENSION and along):

@@ -1,0 +1,18 @@
+"""Tells whether the job is under a line that a finding names."""
+
+from __future__ import annotations
+
+import sys
+
+from ..frames import Line, frames_above
+from ..state import Probe
+
+
+def watched_lines(probe: Probe) -> tuple[Line, ...]:
+    """Those on the calling thread's stack."""
+    found = []
+    for frame in frames_above(sys._getframe(1)):
+        path = probe.files.path_of(frame.f_code.co_filename)
+        if path and frame.f_lineno in probe.orders.watch.get(path, ()):
+            found.append((path, frame.f_lineno))
+    return tuple(found)
