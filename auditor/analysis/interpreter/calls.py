@@ -136,6 +136,7 @@ def call_function(
         m.depth -= 1
         profile.active -= 1
     profile.calls += 1
+    profile.calls_with_grad += bool(m.grad & entry)
     profile.work += work_done() - began
     profile.idle_calls = 0 if len(m.kinds_of_event) > kinds_before else profile.idle_calls + 1
 
@@ -188,7 +189,9 @@ def _may_enter(m: Machine, function: Function, profile: Profile) -> bool:
         # Every other file is analysed from its own functions too, so a glance at them is enough.
         if function.scope.module is not m.main and m.frame.scope.module is not m.main and m.depth > 2:
             return profile.work <= CHEAP_WORK * profile.calls and len(function.definition.body) <= 3
-        return profile.calls < 2 or profile.work <= CHEAP_WORK * profile.calls
+        # Calls under `no_grad` say nothing about the graph that a later one builds.
+        calls = profile.calls_with_grad if m.grad & m.path else profile.calls
+        return calls < 2 or profile.work <= CHEAP_WORK * profile.calls
     costly = profile.work > max(QUIET_WORK, CHEAP_WORK * profile.calls)
     return profile.idle_calls < MOST_IDLE_CALLS or not costly
 

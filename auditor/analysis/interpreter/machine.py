@@ -89,6 +89,7 @@ class Profile:
     calls: int = 0
     work: int = 0
     idle_calls: int = 0
+    calls_with_grad: int = 0
     active: int = 0
 
 
@@ -272,7 +273,7 @@ class Machine:
 
     def _note_change(self, slots: Slots, key: Hashable, old: Value, value: Value) -> None:
         for when, option in options(old):
-            if isinstance(option, Container) and option is not value:
+            if isinstance(option, Container) and all(option is not kept for _, kept in options(value)):
                 self.note_emptied(option, when)
         write = Assigned(self.now(), value, self.operand)
         for loop in self.loops:
