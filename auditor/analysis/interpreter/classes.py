@@ -1,11 +1,12 @@
 """Defines classes and makes their instances."""
 
 from auditor.analysis.choices import or_else
-from auditor.analysis.interpreter import assignments, attributes, calls, expressions, statements, stubs
+from auditor.analysis.interpreter import assignments, attributes, calls, configured, expressions, statements, stubs
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives.inputs import free_input
 from auditor.analysis.values import (
     MISSING,
+    TRUE,
     Arguments,
     Class,
     Decorated,
@@ -22,6 +23,8 @@ from auditor.sources.python import ir
 
 _EMPTY_BASES = ("object", "ABC", "Generic", "Protocol")
 _RECORD_BASES = ("NamedTuple", "BaseModel", "BaseSettings")
+_DICT_BASES = ("dict", "Dict", "OrderedDict", "EasyDict", "Munch")
+_IS_DICT = "<dict>"
 
 
 def define(m: Machine, node: ir.ClassDef) -> None:
@@ -67,6 +70,8 @@ def _inherit(cls: Class, base: Value) -> None:
         cls.open |= base.open
         return
     name = base.name.rpartition(".")[2] if isinstance(base, External) else ""
+    if name in _DICT_BASES:
+        cls.slots.values[_IS_DICT] = TRUE
     cls.is_dataclass |= name in _RECORD_BASES
     cls.open |= name not in _EMPTY_BASES + _RECORD_BASES
 
@@ -77,6 +82,8 @@ def blank(m: Machine, cls: Class) -> Instance:
 
 def instantiate(m: Machine, cls: Class, arguments: Arguments, *, parsed: bool = False) -> Value:
     """A dataclass that is `parsed` from the command line has free inputs for fields."""
+    if _wraps_a_config(m, cls, arguments.get(0)):
+        return configured.converted(m, arguments.get(0), "attributes")
     instance = blank(m, cls)
     builder = next((one for one in cls.lineage if "__init__" in one.slots.values or one.is_dataclass), None)
     if builder and "__init__" not in builder.slots.values:
@@ -87,6 +94,13 @@ def instantiate(m: Machine, cls: Class, arguments: Arguments, *, parsed: bool = 
     if initialiser:
         calls.call(m, initialiser, arguments)
     return instance
+
+
+def _wraps_a_config(m: Machine, cls: Class, given: Value) -> bool:
+    """A project's own `AttrDict`: a dict with nothing but special methods, made from a config."""
+    if not isinstance(given, configured.Configured) or attributes.in_class(m, cls.lineage, _IS_DICT) is MISSING:
+        return False
+    return all(str(name).startswith(("_", "<")) for one in cls.lineage for name in one.slots.values)
 
 
 def _fill_fields(m: Machine, instance: Instance, arguments: Arguments, parsed: bool) -> None:

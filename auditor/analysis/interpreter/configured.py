@@ -229,11 +229,10 @@ def site_with(site: Site, arguments: Arguments, also: dict[str, Location] | None
 
 def places(arguments: Arguments) -> tuple[tuple[str, Location], ...]:
     """Where a config file gives each keyword its value, for those that only one place does."""
-    found = []
+    found: list[tuple[str, Location]] = []
     for name, value in arguments.keywords.items():
         written = {at for _, option in options(value) if (at := _written_at(option))}
-        if len(written) == 1 and not _is_python(at := written.pop()):
-            found.append((name, at))
+        found += [(name, place) for place in written if len(written) == 1 and not _is_python(place)]
     return tuple(found)
 
 

@@ -104,11 +104,11 @@ def _kind_of(node: Node | None) -> Hashable:
     if isinstance(node, configs.Sequence):
         return tuple((keys, _kind_of(leaf)) for keys, leaf in trees.leaves(node))
     if not isinstance(node, Scalar):
-        return type(node)
+        return type(node).__name__
     if not trees.is_known(node):
         return "unknown"
     is_hyperparameter = isinstance(node.value, float) or (isinstance(node.value, int) and node.value > LARGEST_COUNT)
-    return "number" if is_hyperparameter else (type(node.value), node.value)
+    return "number" if is_hyperparameter else repr(node.value)
 
 
 @dataclass

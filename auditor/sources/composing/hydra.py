@@ -14,7 +14,8 @@ from auditor.sources.composing.overrides import Override
 from auditor.sources.configs import Mapping, Node, Scalar, Sequence
 
 MOST_DOCUMENTS = 400
-_HEADER = re.compile(r"\A(?:[ \t]*(?:#.*)?\n)*?[ \t]*#[ \t]*@package[ \t]+(\S+)")
+# After any other line, even a comment, Hydra no longer looks for it.
+_HEADER = re.compile(r"\s*#[ \t]*@package[ \t]+(\S+)")
 
 
 @dataclass(frozen=True)

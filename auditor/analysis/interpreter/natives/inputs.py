@@ -101,12 +101,6 @@ def _parsed(m: Machine, arguments: Arguments) -> Value:
     return m.each(arguments.get(0), parse)
 
 
-@native(
-    *(f"yaml.{name}" for name in ("load", "safe_load", "full_load")),
-    *(f"omegaconf.OmegaConf.{name}" for name in ("load", "merge", "create", "structured", "from_cli")),
-    "json.load",
-    "tomllib.load",
-    "toml.load",
-)
+@native("tomllib.load", "toml.load")
 def _config(m: Machine, arguments: Arguments) -> Value:
     return Unknown(input=Input("config"))

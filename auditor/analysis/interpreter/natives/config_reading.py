@@ -1,0 +1,154 @@
+"""Config files that the job reads itself, and the wrappers that turn their keys into attributes."""
+
+from pathlib import Path
+
+from auditor.analysis import config_files
+from auditor.analysis.choices import or_else
+from auditor.analysis.interpreter import configured, spelling, tensors, variants
+from auditor.analysis.interpreter.configured import Configured, Flavour
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import Native, native
+from auditor.analysis.interpreter.open_files import opened, path_of
+from auditor.analysis.interpreter.variants import Variant
+from auditor.analysis.launch_values import value_in
+from auditor.analysis.values import (
+    NONE,
+    Arguments,
+    Const,
+    Input,
+    Text,
+    Unknown,
+    Value,
+    options,
+    string_of,
+)
+from auditor.model.launch import Launch
+from auditor.sources.composing import trees
+from auditor.sources.configs import Mapping, Node, Syntax
+
+
+@native("builtins.open", "io.open", "codecs.open")
+def _open(m: Machine, arguments: Arguments) -> Value:
+    return opened(arguments.get(0, "file"))
+
+
+def read(m: Machine, source: Value, syntax: Syntax, reader: str, flavour: Flavour) -> Value:
+    """The config in the file that `source` names by default, and in those that launch commands name instead."""
+    loaded: dict[Path, Node | None] = {}
+
+    def tree_of(path: Value, launch: Launch | None) -> tuple[str, Node | None]:
+        name = text_in(path, launch)
+        file = config_files.locate(m, string_of(name) or "", launch) if name else None
+        if name is None or file is None:
+            return "", None
+        if file not in loaded:
+            tree = config_files.load(m, file, syntax, reader, name.at)
+            # A list at the top is data.
+            loaded[file] = tree if isinstance(tree, Mapping) else None
+            if flavour == "omegaconf" and isinstance(tree, Mapping):
+                loaded[file] = trees.resolve(tree)
+        return m.project.relative(file), loaded[file]
+
+    def one(file: Value) -> Value:
+        path = path_of(file) or file
+        if path is file and flavour != "omegaconf":
+            return Unknown(input=Input("config"))  # the text itself
+        return m.each(path, from_path)
+
+    def from_path(path: Value) -> Value:
+        others = [(tree_of(path, launch), launch) for launch in m.launches]
+        named = [Variant(tree, f"with the config `{shown}`", launch=launch) for (shown, tree), launch in others]
+        return variants.as_value(m, tree_of(path, None)[1], named, flavour)
+
+    return m.each(source, one)
+
+
+def text_in(value: Value, launch: Launch | None) -> Const | None:
+    parts = [value_in(part, launch) for part in spelling.parts_of(value)]
+    parts = [text_in(part, launch) if isinstance(part, Text) else part for part in parts]
+    known = [part for part in parts if isinstance(part, Const) and part.value is not None]
+    if len(known) < len(parts):
+        return None
+    return Const("".join(str(part.value) for part in known), next((part.at for part in known[::-1] if part.at), None))
+
+
+def _reader(name: str, syntax: Syntax, keyword: str) -> Native:
+    return lambda m, arguments: read(m, arguments.get(0, keyword), syntax, f"`{name}`", "plain")
+
+
+for _name in ("load", "safe_load", "full_load", "unsafe_load"):
+    native(f"yaml.{_name}")(_reader(f"yaml.{_name}", "yaml", "stream"))
+native("json.load")(_reader("json.load", "json", "fp"))
+
+
+@native("json.loads")
+def _loads(m: Machine, arguments: Arguments) -> Value:
+    text = arguments.get(0)
+    return read(m, text, "json", "`json.loads`", "plain") if path_of(text) else tensors.opaque_result(m, arguments)
+
+
+@native(
+    "easydict.EasyDict", "addict.Dict", "attrdict.AttrDict", "box.Box", "dotmap.DotMap", "ml_collections.ConfigDict",
+    "munch.Munch", "munch.munchify", "munch.Munch.fromDict", "munch.DefaultMunch.fromDict",
+)  # fmt: skip
+def _with_attributes(m: Machine, arguments: Arguments) -> Value:
+    given = arguments.get(0)
+    if any(isinstance(one, Configured) or getattr(one, "input", None) for _, one in options(given)):
+        return configured.converted(m, given, "attributes")
+    return tensors.opaque_result(m, arguments)
+
+
+@native("yacs.config.CfgNode", "fvcore.common.config.CfgNode")
+def _yacs_node(m: Machine, arguments: Arguments) -> Value:
+    empty = configured.new(m, "dict", "attributes", "", None)
+    return configured.converted(m, or_else(arguments.get(0, "init_dict"), empty), "attributes")
+
+
+@native("fx.config_get")
+def _get(m: Machine, arguments: Arguments) -> Value:
+    config, default = arguments.get(0), or_else(arguments.get(2, "default_value"), NONE)
+    assert isinstance(config, Configured)
+
+    def one(key: Value) -> Value:
+        return configured.entry(m, config, key.value, default) if isinstance(key, Const) else Unknown()
+
+    return m.each(spelling.spelled(m, arguments.get(1, "key")), one)
+
+
+@native("fx.config_copy", "fx.config_clone", "fx.config_to_dict")
+def _copy(m: Machine, arguments: Arguments) -> Value:
+    config = arguments.get(0)
+    assert isinstance(config, Configured)
+    return configured.converted(m, config, config.flavour)
+
+
+@native("fx.config_merge_with", "fx.config_merge_from_other_cfg")
+def _merge_with(m: Machine, arguments: Arguments) -> Value:
+    config, *others = arguments.positional
+    assert isinstance(config, Configured)
+    for other in others:
+        configured.merge_into(m, config, other)
+    return NONE
+
+
+@native("fx.config_merge_from_file")
+def _merge_from_file(m: Machine, arguments: Arguments) -> Value:
+    config = arguments.get(0)
+    assert isinstance(config, Configured)
+    configured.loosen(m, config, more_keys=False)
+    configured.merge_into(m, config, read(m, opened(arguments.get(1)), "yaml", "`merge_from_file`", config.flavour))
+    return NONE
+
+
+@native("fx.config_merge_from_list")
+def _merge_from_list(m: Machine, arguments: Arguments) -> Value:
+    config = arguments.get(0)
+    assert isinstance(config, Configured)
+    configured.loosen(m, config, more_keys=False)
+    return NONE
+
+
+@native("fx.in_config")
+def _in_config(m: Machine, arguments: Arguments) -> Value:
+    """(value, otherwise): the value if a config or a command wrote it, so that a finding can point there."""
+    return arguments.get(0) if configured.is_from_a_file(arguments.get(0)) else arguments.get(1)
