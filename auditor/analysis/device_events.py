@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from auditor.analysis.events import Event
+from auditor.analysis.events import Event, MultiProcess
 from auditor.analysis.values import Value
 
 
@@ -11,6 +11,8 @@ class DeviceNamed(Event):
     """A GPU was named for work that the scan may not see: in a `torch.device`, a scope or a library's argument."""
 
     device: Value
+    # A `torch.device`, which may never be used.
+    only_built: bool = False
 
 
 @dataclass(eq=False)
@@ -20,6 +22,11 @@ class RankDeclared(Event):
     rank: Value
     # Where the ranks meet, if that is spelled out.
     address: Value
+
+
+@dataclass(eq=False)
+class RanksNearby(MultiProcess):
+    """Another file of the same package starts ranks or works with them. Too weak for `on_several_ranks`."""
 
 
 @dataclass(eq=False)

@@ -7,6 +7,7 @@ from typing import Literal
 from auditor.analysis.conditions import NEVER, Condition, any_of
 from auditor.analysis.values import Const, DefaultIndex, Device, Rank, Text, Unknown, Value, options
 from auditor.frameworks.ranks import rank_scope
+from auditor.model.finding import Location
 
 # `current` has no index, so it follows the thread's current device. `stale` is a current device that was read before
 # the selection. `own` comes from the rank.
@@ -21,14 +22,19 @@ def placements(device: Value) -> defaultdict[Placement, Condition]:
 
 
 def indexed_by_global_rank(device: Value) -> Condition:
-    return any_of(when for when, index in _indices(device) if index == Rank("global"))
+    return any_of(when for when, index in indices(device) if index == Rank("global"))
 
 
 def fixed_indices(device: Value, when: Condition) -> set[object]:
-    return {index.value for its, index in _indices(device) if isinstance(index, Const) and its & when}
+    return {index.value for its, index in indices(device) if isinstance(index, Const) and its & when}
 
 
-def _indices(device: Value) -> Iterator[tuple[Condition, Value]]:
+def spelled_at(device: Value, when: Condition) -> Location | None:
+    """Where the project writes the device that is used under `when`."""
+    return next((one.at for its, one in options(device) if isinstance(one, Device) and one.at and its & when), None)
+
+
+def indices(device: Value) -> Iterator[tuple[Condition, Value]]:
     for when, option in options(device):
         if isinstance(option, Device) and option.kind == "cuda" and option.index:
             yield from ((when & its, index) for its, index in options(option.index))

@@ -9,6 +9,8 @@ from typing import Literal
 
 from packaging.version import Version
 
+MASK = "CUDA_VISIBLE_DEVICES"
+
 # `driver` freezes CUDA_VISIBLE_DEVICES and breaks fork, but takes no GPU memory. `context` takes hundreds of MiB.
 Effect = Literal["nothing", "driver", "context"]
 # The device is already the current one; the card is Ampere or later; the process has a context on any GPU;

@@ -16,6 +16,7 @@ from auditor.rule import (
     selects_on_some_path,
     unentered_scopes,
 )
+from auditor.rule.devices import spelled_at
 
 from ._confirm import confirm_stray
 from ._fixes import select_before_group, select_earlier
@@ -55,7 +56,9 @@ def _too_early(timeline: Timeline, early: EarlyUse[CudaUsed], fix: Patch | None)
         else f"{use.what} uses GPU 0 on every rank, because the current device was read before it was selected",
         cost=STRAY_CONTEXT + (UNSURE if early.unsure else ""),
         fix=_IN_LIGHTNING if early.selection and early.selection.by == "Lightning" else None,
-        chain=timeline.chain(*early.links, Link(use, "runs on every rank, and lands on GPU 0", traced=True)),
+        chain=timeline.chain(
+            *early.links, _spelling(early), Link(use, "runs on every rank, and lands on GPU 0", traced=True)
+        ),
         conditions=[*timeline.conditions_of(early.scenario, use), *filter(None, [use.only])],
         patch=fix,
     )
@@ -70,12 +73,20 @@ def _never_selected(timeline: Timeline, first: EarlyUse[CudaUsed], every: list[E
         message=f"{use.what} uses GPU 0 on every rank, because the job never selects a device",
         cost=STRAY_CONTEXT + (UNSURE if first.unsure else ""),
         chain=timeline.chain(
-            *first.links, *unentered_scopes(timeline), Link(use, "names no GPU, so it lands on GPU 0", traced=True)
+            *first.links,
+            _spelling(first),
+            *unentered_scopes(timeline),
+            Link(use, "names no GPU, so it lands on GPU 0", traced=True),
         ),
         conditions=timeline.conditions_of(first.scenario, use),
         witnesses=[early.use.at for early in every],
         patch=_select_at_the_group(timeline, every),
     )
+
+
+def _spelling(early: EarlyUse[CudaUsed]) -> Link | None:
+    at = None if early.stale_read else spelled_at(early.use.device, early.scenario.when)
+    return Link(early.use, "this device has no index", at) if at and not early.use.at.contains(at) else None
 
 
 def _group_without_selection(timeline: Timeline, possible_uses: list[EarlyUse[CudaUsed]]) -> Iterator[Fault]:

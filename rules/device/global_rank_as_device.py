@@ -2,46 +2,61 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import (
-    Fault,
-    Finding,
-    Judgement,
-    Link,
-    ModelLoaded,
-    MultiProcess,
-    Recording,
-    Rule,
-    Timeline,
-    indexed_by_global_rank,
-)
+from auditor.rule import Fault, Finding, Judgement, Link, MultiProcess, Patch, Recording, Rule, Timeline, patch
+from auditor.rule.devices import GlobalIndex, global_indices, tied_to_one_node, to_local_rank
+
+from ._fixes import local_rank
+
+_MOST_OTHERS_SHOWN = 5
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
-    named = [*timeline.devices_named, *((event, event.device_map) for event in timeline.of(ModelLoaded))]
-    found = [
-        (event, scenario)
-        for event, device in sorted(named, key=lambda pair: pair[0].moment.order)
-        if (scenario := timeline.on_several_ranks(event, indexed_by_global_rank(device)))
-        # A script that spawns its own ranks has them all on one node, unless it says otherwise.
-        and event.context.nearest("process") is None
-    ]
-    if not found:
-        return
-    (event, scenario), launches = found[0], [each for each in timeline.of(MultiProcess) if each.several_nodes]
-    yield Fault(
-        at=event.at,
-        severity="warning" if launches else "note",
-        confidence="high" if launches else "low",
-        message="The GPU's index is the global rank, which is out of range on every node but the first",
-        cost='On a second node the job fails with "invalid device ordinal", after its wait in the queue.'
-        + ("" if launches else " This is a note because no launch command in the project asks for several nodes."),
-        chain=timeline.chain(
-            Link(launches[0], "starts the script on several nodes") if launches else scenario.link,
-            Link(event, "names a GPU by the global rank", traced=True),
-        ),
-        conditions=[*timeline.conditions(scenario.when, event), "when it runs on several nodes"],
-        witnesses=[other.at for other, _ in found],
-    )
+    several_nodes = next((each for each in timeline.of(MultiProcess) if each.several_nodes), None)
+    for first, *others in global_indices(timeline):
+        event, scenario = first.event, first.scenario
+        excuse = None if several_nodes else _why_one_node(timeline, first)
+        source = first.source if first.source and not event.at.contains(first.source) else None
+        yield Fault(
+            at=first.at,
+            severity="note" if excuse else "warning",
+            confidence="high" if several_nodes else "low" if excuse else "medium",
+            message="The GPU's index is the global rank, which is out of range on every node but the first",
+            cost='On a second node the job fails with "invalid device ordinal", after its wait in the queue.'
+            + (f" This is a note because {excuse}." if excuse else ""),
+            chain=timeline.chain(
+                Link(several_nodes, "starts the script on several nodes") if several_nodes else scenario.link,
+                Link(event, "the rank among all nodes is read here", source) if source else None,
+                Link(event, "names a GPU by it", first.at),
+                *(Link(other.event, "so does this", other.at) for other in others[:_MOST_OTHERS_SHOWN]),
+            ),
+            conditions=[*timeline.conditions(scenario.when, event), "when it runs on several nodes"],
+            witnesses=[each.event.at for each in (first, *others)],
+            patch=_use_the_local_rank(timeline, [first, *others]),
+        )
+
+
+def _why_one_node(timeline: Timeline, index: GlobalIndex) -> str | None:
+    if tied_to_one_node(timeline):
+        return "the ranks meet at this machine's own address"
+    launches = [launch for launch in timeline.launches if launch.starts_ranks]
+    if launches and not any(launch.several_nodes for launch in launches):
+        return "no launch command in the project asks for several nodes"
+    return "nothing shows that the script runs as several ranks" if index.scenario.hypothetical else None
+
+
+def _use_the_local_rank(timeline: Timeline, indices: list[GlobalIndex]) -> Patch | None:
+    """Only the expressions that name a GPU change, so the global rank keeps its other uses."""
+    parts = []
+    for index in indices:
+        rank, imported = local_rank(timeline.editor(index.event), or_zero=True)
+        can_read_it = timeline.has_local_rank_variable and index.at.path == index.event.at.path
+        edit = to_local_rank(index.trail, rank if can_read_it else None) if index.trail else None
+        if not edit or index.event.context.nearest("process"):
+            return None
+        parts += [[edit], imported if edit.text == rank else []]
+    # A function that other jobs call may be given another index by them.
+    in_place = all(index.trail[0].function is index.trail[-1].function for index in indices)
+    return patch("Use the local rank", *parts, safe=in_place)
 
 
 def confirm(finding: Finding, recording: Recording) -> Judgement:
@@ -57,8 +72,9 @@ RULE = Rule(
         across all nodes, whatever the variable that holds them is called. The job works on one node and fails on two.
     """,
     silent="""
-        The rank modulo the number of GPUs; a local rank; the index that `mp.spawn` passes, and `get_rank()` in a
-        process that it started. It is a note unless a launch command asks for several nodes.
+        The rank modulo the number of GPUs; a local rank; the index that `mp.spawn` passes; `get_rank()` in a group
+        whose ranks are those indices. It is a note when every launch command in the project is for one node, or when
+        the ranks meet at `localhost`.
     """,
     fix='Use the local rank: `int(os.environ["LOCAL_RANK"])`, `SLURM_LOCALID` or `local_process_index`.',
     bad="""

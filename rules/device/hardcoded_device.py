@@ -2,43 +2,29 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import (
-    LOCAL_RANK_ZERO,
-    Fault,
-    Link,
-    Rule,
-    Timeline,
-    fixed_indices,
-    placements,
-)
+from auditor.rule import Fault, Link, Rule, Timeline
+from auditor.rule.devices import fixed_gpus
 
 from ._confirm import confirm_stray
 from ._wording import SEEN_AS_A_STRAY
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
-    found = []
-    for event, device in () if timeline.library else timeline.devices_named:
-        when = placements(device)["fixed"] & ~LOCAL_RANK_ZERO & ~timeline.sees_one_gpu(event)
-        scenario = timeline.on_several_ranks(event, when) if when else None
-        if scenario and (scenario.firm or (timeline.trains and not scenario.hypothetical)) and scenario.is_unavoidable:
-            found.append((event, scenario, fixed_indices(device, scenario.when)))
-    # Several numbers mean a model that is spread over GPUs on purpose.
-    indices = {index for *_, named in found for index in named}
-    if len(indices) != 1:
-        return
-    (event, scenario, _), index = found[0], indices.pop()
-    yield Fault(
-        at=event.at,
-        severity="warning",
-        confidence="high" if scenario.firm else "medium",
-        message=f"Every rank uses GPU {index} here",
-        cost=f"Each rank opens a context on GPU {index} and puts its tensors there. The job fails when they meet "
-        "tensors on the rank's own GPU, or fills that one card.",
-        chain=timeline.chain(scenario.link, Link(event, f"names GPU {index}, on every rank", traced=True)),
-        conditions=timeline.conditions_of(scenario, event),
-        witnesses=[other.at for other, *_ in found],
-    )
+    for uses in fixed_gpus(timeline):
+        use = uses[0]
+        event, scenario, index = use.event, use.scenario, use.index
+        in_place = event.at.contains(use.at)
+        yield Fault(
+            at=event.at if in_place else use.at,
+            severity="note" if use.doubtful else "warning",
+            confidence="low" if use.doubtful else "high" if scenario.firm else "medium",
+            message=f"Every rank uses GPU {index} here" if in_place else f"This device is GPU {index} on every rank",
+            cost=f"Each rank opens a context on GPU {index} and puts its tensors there. The job fails when they meet "
+            "tensors on the rank's own GPU, or fills that one card.",
+            chain=timeline.chain(scenario.link, Link(event, f"uses GPU {index}, on every rank", traced=True)),
+            conditions=timeline.conditions_of(scenario, event),
+            witnesses=[other.event.at for other in uses],
+        )
 
 
 RULE = Rule(
@@ -51,9 +37,9 @@ RULE = Rule(
     """,
     silent="""
         A single process, or a script that trains nothing and need not be launched as several; a default that is
-        overwritten; a branch that depends on a flag or on a test that the scan cannot know; the first rank alone; one
-        visible GPU for each process; a job that names several GPUs; code that no job reaches. A `device_map` belongs to
-        `device-map`.
+        overwritten; the branch for a single process; the first rank alone; one visible GPU for each process; a job
+        that names several GPUs; the keys of a `map_location`. It is a note under a test that the scan cannot know, and
+        in code that no job reaches. A `device_map` belongs to `device-map`.
     """,
     fix="Take the device from the local rank, or from a tensor that is already in the right place.",
     bad="""

@@ -3,27 +3,31 @@
 from collections.abc import Iterator
 
 from auditor.rule import CudaUsed, EarlyUse, Fault, Link, Rule, Timeline, early_uses, runs_on_import
+from auditor.rule.devices import importing_line, uses_in_packages
 
 from ._confirm import confirm_stray
 from ._wording import SEEN_AS_A_STRAY, STRAY_CONTEXT, UNSURE
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
+    reported = set()
     for early in early_uses(timeline):
         # A flat script that never selects a device has that fault, not this one.
         if runs_on_import(early.use) and (early.selection or early.use.context.nearest("import")):
+            reported.add(importing_line(early.use))
             yield _allocation(timeline, early)
-    for use in timeline.of(CudaUsed):
-        in_package = use.context.nearest("import") and runs_on_import(use) and use.at.path in timeline.packaged
-        if use.effect == "driver" and in_package and timeline.on_several_ranks(use, use.unselected):
-            yield _driver_start(timeline, use)
+    for use in uses_in_packages(timeline):
+        if importing_line(use) not in reported:
+            yield _in_a_package(timeline, use)
 
 
 def _allocation(timeline: Timeline, early: EarlyUse[CudaUsed]) -> Fault:
     use = early.use
     doubtful = early.doubtful or timeline.library
     return Fault(
-        at=use.at,
+        # In library code the call itself may be in a file that is not being scanned.
+        at=importing_line(use) if timeline.library else use.at,
+        witnesses=[use.at],
         severity="note" if doubtful else "warning",
         confidence="low" if early.unsure else "high" if early.scenario.firm and not use.only else "medium",
         message=f"{use.what} runs {_where(use)}, before any rank has selected its device",
@@ -34,16 +38,21 @@ def _allocation(timeline: Timeline, early: EarlyUse[CudaUsed]) -> Fault:
     )
 
 
-def _driver_start(timeline: Timeline, use: CudaUsed) -> Fault:
+def _in_a_package(timeline: Timeline, use: CudaUsed) -> Fault:
+    frozen = "can no longer set `CUDA_VISIBLE_DEVICES`, and processes that it forks cannot use CUDA."
+    allocates = use.effect == "context" and not use.only
     return Fault(
-        at=use.at,
+        at=importing_line(use),
         severity="note",
         confidence="medium",
-        message=f"{use.what} starts the CUDA driver when this package is imported",
-        cost="It takes no GPU memory. But the importer can no longer set `CUDA_VISIBLE_DEVICES`, and processes that "
-        "it forks cannot use CUDA.",
-        fix="Make the call inside the function that needs the answer.",
+        message=f"{use.what} {'opens a CUDA context' if allocates else 'starts the CUDA driver'} when this package is "
+        "imported",
+        cost=f"Every process that imports it loses 300 MiB to 1 GiB on GPU 0. It also {frozen}"
+        if allocates
+        else f"It takes no GPU memory. But the importer {frozen}",
+        fix=None if allocates else "Make the call inside the function that needs the answer.",
         chain=timeline.chain(Link(use, "runs on import", traced=True)),
+        witnesses=[use.at],
     )
 
 
@@ -62,11 +71,12 @@ RULE = Rule(
         has selected its device, so a tensor made there on `"cuda"` lands on GPU 0, on every rank and in every
         spawned worker.
 
-        A call that only starts the driver, such as `is_available()`, is a note when a package makes it on import.
+        A call that only starts the driver, such as `is_available()`, is a note when a package makes it on
+        import. So is a package's allocation when nothing shows several ranks.
     """,
     silent="""
         A flat script that has already selected its device; code under a main guard; `torch.device(...)` objects;
-        availability checks in a script; a single process.
+        availability checks in a script or a test; a single process, outside a package.
     """,
     fix="Keep the constant on the CPU and move it where it is used, or make it a buffer of the model.",
     bad="""

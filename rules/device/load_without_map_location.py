@@ -1,6 +1,5 @@
 """A checkpoint that every rank loads onto the GPU that saved it."""
 
-import re
 from collections.abc import Iterator
 
 from auditor.rule import (
@@ -19,13 +18,11 @@ from auditor.rule import (
     depends_on_rank,
     patch,
     when_equal,
-    words_in,
 )
+from auditor.rule.devices import looks_like_a_checkpoint, on_ranks_or_near_them
 
 from ._confirm import confirm_stray
 from ._wording import SEEN_AS_A_STRAY
-
-_CHECKPOINT = re.compile(r"ckpt|checkpoint|snapshot|resume", re.IGNORECASE)
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
@@ -33,12 +30,11 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     restored: set[Value] = {node for _, behind in restores for node in behind}
     for load in timeline.of(CheckpointLoaded):
         restore = next((restore for restore, behind in restores if load.result in behind), None)
-        named_as_one = _CHECKPOINT.search(words_in(load.path)) and not timeline.library
         # A rank's own file holds tensors of its own GPU.
-        if depends_on_rank(load.path) or not (restore or named_as_one):
+        if depends_on_rank(load.path) or not (restore or looks_like_a_checkpoint(timeline, load)):
             continue
         when = when_equal(load.map_location, NONE) & ~LOCAL_RANK_ZERO & timeline.owns_a_gpu(load)
-        scenario = timeline.on_several_ranks(load, when)
+        scenario = on_ranks_or_near_them(timeline, load, when)
         if not scenario:
             continue
         later = restore and not restore.at.contains(load.at)
@@ -87,8 +83,8 @@ RULE = Rule(
     """,
     silent="""
         Any `map_location`, positional or a lambda; a load on the first rank only; a file for each rank; a result that
-        is neither restored into a model nor named like a checkpoint; `fit(ckpt_path=...)`; safetensors; a single
-        process, or one that drives several GPUs.
+        is neither restored into a model nor named or read like a checkpoint; `fit(ckpt_path=...)`; safetensors; a
+        single process, or one that drives several GPUs.
     """,
     fix='Pass `map_location="cpu"`. `load_state_dict` then copies the values to the right GPU.',
     bad="""

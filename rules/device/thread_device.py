@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from auditor.rule import LOCAL_RANK_ZERO, CudaUsed, Fault, Link, Rule, Scenario, Timeline, placements
+from auditor.rule.devices import on_ranks_or_near_them
 
 from ._confirm import confirm_stray
 from ._wording import SEEN_AS_A_STRAY, STRAY_CONTEXT
@@ -16,7 +17,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         if thread and _may_open_a_context(use):
             found = placements(use.device)
             when = (found["current"] | found["stale"]) & use.unselected & ~LOCAL_RANK_ZERO & timeline.owns_a_gpu(use)
-            if scenario := timeline.on_several_ranks(use, when):
+            if scenario := on_ranks_or_near_them(timeline, use, when):
                 by_thread[thread].append((use, scenario))
     for uses in by_thread.values():
         use, scenario = next((pair for pair in uses if not pair[0].only), uses[0])

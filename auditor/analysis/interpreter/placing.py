@@ -68,4 +68,4 @@ def _loads_weights(call: ir.Node) -> bool:
 def wait_for_event(m: Machine) -> None:
     """Torch calls the runtime with no device guard, which sets up the thread's current device, not the event's."""
     if m.context.nearest("thread"):
-        cuda.place(m, "`Event.synchronize()`", cuda.CURRENT)
+        cuda.place(m, "`Event.synchronize()`", cuda.CURRENT, "if no other GPU is current in the thread")

@@ -31,5 +31,5 @@ def _extended(value: Value, read: RankRead) -> Value:
 
 def _local_rank_name(m: Machine) -> str | None:
     slots = m.frame.scope.slots
-    names = (name for name in slots.values if isinstance(name, str) and "local" in name.lower())
-    return next((name for name in names if m.read(slots, name) == LOCAL), None)
+    held = (name for name, value in slots.values.items() if isinstance(value, Rank | Choice))
+    return next((str(name) for name in held if m.read(slots, name) == LOCAL), None)

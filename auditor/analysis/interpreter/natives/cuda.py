@@ -2,9 +2,10 @@
 
 from auditor.analysis.choices import boolean, choose, or_else
 from auditor.analysis.conditions import ALWAYS, Condition, any_of, new_condition
+from auditor.analysis.device_events import DeviceNamed
 from auditor.analysis.devices import depends_on_rank, placements
 from auditor.analysis.events import CudaUsed, DeviceScopeMade, DeviceSelected
-from auditor.analysis.interpreter import operators, tensors
+from auditor.analysis.interpreter import neighbours, operators, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import native
 from auditor.analysis.interpreter.predicates import compare, truth
@@ -40,7 +41,8 @@ def as_device(m: Machine, value: Value) -> Value:
 def _as_device(m: Machine, value: Value) -> Value:
     if (name := string_of(value)) is not None:
         kind, _, index = name.partition(":")
-        return Device(kind, Const(int(index)) if index.isdecimal() else None) if kind in _KINDS else value
+        at = value.at if isinstance(value, Const) else None
+        return Device(kind, Const(int(index)) if index.isdecimal() else None, at) if kind in _KINDS else value
     if isinstance(value, Text) and len(value.parts) > 1:
         return _from_text(m, value)
     if isinstance(value, Const):
@@ -64,7 +66,7 @@ def _from_text(m: Machine, text: Text) -> Value:
         return choose([*((when, as_device(m, one)) for when, one in named), (~any_of(w for w, _ in named), text)])
     if first.value != "cuda:":
         return text
-    return choose((when, Device("cuda", index)) for when, index in options(rest[0]))
+    return choose((when, Device("cuda", index, first.at)) for when, index in options(rest[0]))
 
 
 def device_of_type(kind: Value) -> Value:
@@ -91,6 +93,7 @@ def left_at_default(m: Machine, value: Unknown) -> Condition:
 
 def place(m: Machine, what: str, target: Value, only: str | None = None) -> None:
     """Records an allocation, if the target may be a GPU."""
+    neighbours.look_around(m)
     device = as_device(m, target)
     on_gpu = any_of(when for when, one in options(device) if isinstance(one, Device) and one.kind == "cuda")
     m.emit(CudaUsed(m.now(on_gpu), what, "context", device, only))
@@ -123,6 +126,9 @@ def call_from_table(m: Machine, name: str, arguments: Arguments) -> Value:
         return NONE
     if row.effect == "nothing":
         return Count("gpus") if last == "device_count" else Unknown()
+    if row.unless == "nvml-check" and _checks_through_nvml(m):
+        return TRUE
+    neighbours.look_around(m)
     effect = "driver" if arguments.get(None, "including_emulation") == FALSE else row.effect
     event = m.emit(CudaUsed(m.now(), f"`{last}()`", effect, as_device(m, target), row.only))
     if last in ("current_device", "current_device_index"):
@@ -132,6 +138,11 @@ def call_from_table(m: Machine, name: str, arguments: Arguments) -> Value:
         stream.slots.values["device"] = choose([(event.unselected, event.device), (~event.unselected, Unknown())])
         return stream
     return TRUE if last == "is_available" else Count("gpus") if last == "device_count" else Unknown()
+
+
+def _checks_through_nvml(m: Machine) -> bool:
+    """Importing Lightning sets the variable."""
+    return "lightning" in m.frameworks or m.read(m.environment, "PYTORCH_NVML_BASED_CUDA_CHECK") == Const("1")
 
 
 def current_index(m: Machine, read: CudaUsed) -> Value:
@@ -147,12 +158,14 @@ def _or_current(target: Value) -> Value:
 def _device(m: Machine, arguments: Arguments) -> Value:
     def build(device: Value, index: Value) -> Value:
         if not isinstance(device, Device):
-            return Device("cuda", index) if depends_on_rank(index) else device
-        return device if index == NONE else Device(device.kind, index)
+            return Device("cuda", index, m.site.location) if depends_on_rank(index) else device
+        return Device(device.kind, device.index if index == NONE else index, device.at or m.site.location)
 
     indices = or_else(arguments.get(1, "index"), NONE)
     devices = as_device(m, or_else(arguments.get(0, "type"), arguments.get(None, "device")))
-    return m.each(devices, lambda device: m.each(indices, lambda index: build(device, index)))
+    built = m.each(devices, lambda device: m.each(indices, lambda index: build(device, index)))
+    m.emit(DeviceNamed(m.now(), built, only_built=True))
+    return built
 
 
 @native("torch.accelerator.current_accelerator")

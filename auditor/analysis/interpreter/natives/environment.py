@@ -1,7 +1,10 @@
 """Environment variables."""
 
-from auditor.analysis.choices import choose, may_be_missing, or_else
+import re
+
+from auditor.analysis.choices import choose, may_be_missing, or_else, when_equal
 from auditor.analysis.conditions import LAUNCHED
+from auditor.analysis.device_events import MaskSet, ProgramStarted
 from auditor.analysis.devices import depends_on_rank
 from auditor.analysis.events import MultiProcess
 from auditor.analysis.interpreter.machine import Machine
@@ -12,17 +15,23 @@ from auditor.analysis.values import (
     NONE,
     Arguments,
     Const,
+    Container,
     Count,
+    Device,
     External,
     Input,
     Rank,
     Unknown,
     Value,
+    options,
     string_of,
+    words_in,
 )
+from auditor.frameworks.cuda_calls import MASK
 from auditor.frameworks.ranks import RANK_VARIABLES, SIZE_VARIABLES, TORCHRUN_VARIABLES
 
 ENVIRON = External("os.environ")
+_USES_NO_GPU = re.compile(r"\s*(git|nvidia-smi|mkdir|cp|mv|rm|ln|ls|tar|unzip|wget|curl|pip|hostname|scontrol|echo)\b")
 
 
 def read(m: Machine, key: Value, default: Value) -> Value:
@@ -39,8 +48,15 @@ def write(m: Machine, key: Value, value: Value) -> None:
     name = string_of(key)
     if name:
         m.write(m.environment, name, value)
-    if name == "CUDA_VISIBLE_DEVICES" and depends_on_rank(value):
-        cuda.select(m, "`CUDA_VISIBLE_DEVICES`", isolates=True)
+    if name == MASK:
+        _set_mask(m, value)
+
+
+def _set_mask(m: Machine, mask: Value) -> None:
+    m.emit(MaskSet(m.now(), mask))
+    if depends_on_rank(mask):
+        by_rank = choose((when, Device("cuda", one) if isinstance(one, Rank) else NONE) for when, one in options(mask))
+        cuda.select(m, f"`{MASK}`", isolates=True, device=by_rank)
 
 
 def _inherited(m: Machine, name: str, default: Value) -> Value:
@@ -72,5 +88,40 @@ def _get(m: Machine, arguments: Arguments) -> Value:
 @native("os.environ.setdefault")
 def _setdefault(m: Machine, arguments: Arguments) -> Value:
     value = _get(m, arguments)
-    write(m, arguments.get(0), value)
+    unset = when_equal(m.read(m.environment, string_of(arguments.get(0))), MISSING)
+    if string_of(arguments.get(0)) == MASK:
+        with m.assuming(unset):
+            write(m, arguments.get(0), arguments.get(1))
+    else:
+        write(m, arguments.get(0), value)
     return value
+
+
+@native("os.putenv")
+def _putenv(m: Machine, arguments: Arguments) -> Value:
+    """The driver sees it, and `os.environ` does not."""
+    if string_of(arguments.get(0)) == MASK:
+        _set_mask(m, arguments.get(1))
+    return NONE
+
+
+@native("os.environ.update")
+def _update(m: Machine, arguments: Arguments) -> Value:
+    given = arguments.get(0)
+    entries = {key: m.read(given.entries, key) for key in given.entries.values} if isinstance(given, Container) else {}
+    for name, value in (*entries.items(), *arguments.keywords.items()):
+        if isinstance(name, str) and not may_be_missing(value):
+            write(m, Const(name), value)
+    return NONE
+
+
+@native(
+    *(f"subprocess.{name}" for name in ("run", "Popen", "call", "check_call", "check_output")),
+    *(f"os.{name}" for name in ("system", "execv", "execve", "execvp", "execvpe", "execl", "execlp")),
+)
+def _start_program(m: Machine, arguments: Arguments) -> Value:
+    command = arguments.get(0, "args")
+    first = command.items[0][1] if isinstance(command, Container) and command.items else command
+    if not _USES_NO_GPU.match(words_in(first)):
+        m.emit(ProgramStarted(m.now()))
+    return Unknown()

@@ -1,0 +1,69 @@
+"""GPUs that are named by their number in code that every rank runs."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from auditor.analysis.conditions import ALWAYS, LAUNCHED, LOCAL_RANK_ZERO, Condition, any_of
+from auditor.analysis.device_events import DeviceNamed
+from auditor.analysis.devices import fixed_indices, placements, spelled_at
+from auditor.analysis.events import DeviceSelected, Event
+from auditor.analysis.library_code import on_ranks_or_near_them
+from auditor.analysis.timeline import Scenario, Timeline
+from auditor.analysis.values import Value
+from auditor.model.finding import Location
+
+
+@dataclass(frozen=True)
+class FixedUse:
+    event: Event
+    scenario: Scenario
+    index: object
+    # Where the number is written.
+    at: Location
+    # Whether it takes unknown callers, or a test that the scan cannot know, to get here.
+    doubtful: bool
+
+
+def fixed_gpus(timeline: Timeline) -> list[list[FixedUse]]:
+    """Grouped by where the number is written, the surest use first."""
+    given = [(event, event.device) for event in timeline.of(DeviceNamed) if not event.only_built]
+    by_place: defaultdict[Location, list[FixedUse]] = defaultdict(list)
+    named: set[object] = set()
+    for event, device in sorted([*timeline.devices_named, *given], key=lambda pair: pair[0].moment.order):
+        fixed = placements(device)["fixed"]
+        when = fixed and fixed & ~LOCAL_RANK_ZERO & ~timeline.sees_one_gpu(event)
+        # With no launcher, GPU 0 is the fallback for a single process.
+        when &= ALWAYS if event.context.nearest("process") else LAUNCHED
+        if when and (scenario := on_ranks_or_near_them(timeline, event, when)):
+            # A library that selects a fixed GPU expects its caller, such as Ray, to show each process only one.
+            if timeline.library and isinstance(event, DeviceSelected):
+                return []
+            named |= fixed_indices(device, scenario.when)
+            if use := _judge(timeline, event, device, scenario):
+                by_place[use.at].append(use)
+    # Several numbers mean a model that is spread over GPUs on purpose.
+    return [sorted(uses, key=lambda use: use.doubtful) for uses in by_place.values()] if len(named) == 1 else []
+
+
+def _judge(timeline: Timeline, event: Event, device: Value, scenario: Scenario) -> FixedUse | None:
+    if not timeline.library and (scenario.hypothetical or not (scenario.firm or timeline.trains)):
+        return None
+    doubtful = timeline.library
+    if not scenario.is_unavoidable:
+        found = placements(device)
+        # Otherwise this may be the branch for a single process, by a test that the scan cannot tie to the launch.
+        only_fixed = not (found["own"] | found["current"]) & event.guard
+        if timeline.library or not only_fixed or not scenario.when.implies(_has_its_own_gpu(timeline, event)):
+            return None
+        doubtful = not ~(scenario.evidence.guard & ~scenario.when).possibly() & scenario.when
+    index = min(fixed_indices(device, scenario.when), key=str)
+    at = spelled_at(device, scenario.when & placements(device)["fixed"]) or event.at
+    return FixedUse(event, scenario, index, at, doubtful)
+
+
+def _has_its_own_gpu(timeline: Timeline, event: Event) -> Condition:
+    """The rank has selected one, on this very path."""
+    return any_of(
+        selection.guard & placements(selection.device)["own"] if selection.device else selection.guard
+        for selection in timeline.selections(event)
+    )

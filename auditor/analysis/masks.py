@@ -1,0 +1,104 @@
+"""Assignments of `CUDA_VISIBLE_DEVICES` that come after the driver has read it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from auditor.analysis.conditions import NEVER, Condition, any_of
+from auditor.analysis.device_events import MaskSet, ProgramStarted
+from auditor.analysis.events import Backward, Context, CudaUsed, DeviceSelected, Event, Unresolved
+from auditor.analysis.timeline import Timeline, runs_on_import
+from auditor.analysis.values import Const, Unknown, options, string_of
+from auditor.frameworks.cuda_calls import MASK
+
+# Libraries that start GPU processes of their own.
+_STARTS_WORKERS = re.compile(r"^(ray|vllm|sglang|submitit|loky|dask|distributed|pathos|multiprocess)\.")
+
+
+@dataclass(frozen=True)
+class LateMask:
+    assignment: MaskSet
+    # The first call that started the driver.
+    start: CudaUsed | DeviceSelected
+    when: Condition
+
+    @property
+    def started_by(self) -> str:
+        return self.start.what if isinstance(self.start, CudaUsed) else self.start.by
+
+    @property
+    def hides_every_gpu(self) -> bool:
+        return string_of(self.assignment.mask) in ("", "-1")
+
+
+def late_masks(timeline: Timeline) -> Iterator[LateMask]:
+    for assignment in timeline.of(MaskSet):
+        matters = assignment.guard & ~_changes_nothing(timeline, assignment)
+        for start, starts in _driver_starts(timeline, assignment):
+            when = matters & starts
+            if when.is_plausible and not _is_for_a_child(timeline, assignment):
+                yield LateMask(assignment, start, when)
+                break
+
+
+def _driver_starts(timeline: Timeline, assignment: MaskSet) -> Iterator[tuple[CudaUsed | DeviceSelected, Condition]]:
+    for event in timeline.events:
+        if not isinstance(event, CudaUsed | DeviceSelected) or not _came_earlier(timeline, event, assignment):
+            continue
+        if isinstance(event, DeviceSelected) and event.isolates:
+            continue
+        if isinstance(event, CudaUsed) or event.device:
+            yield event, event.guard
+        elif not event.temporary and (scenario := timeline.on_several_ranks(event)):
+            # A framework may leave the driver alone in a single process.
+            yield event, NEVER if scenario.hypothetical else scenario.when
+
+
+def _came_earlier(timeline: Timeline, event: Event, assignment: MaskSet) -> bool:
+    """In the same process. The functions of library code are run in no real order."""
+    if not event.precedes(assignment):
+        return False
+    if event.context.nearest("process") is not assignment.context.nearest("process"):
+        return event.context.nearest("process") is None and runs_on_import(event)
+    return not timeline.library or runs_on_import(event) or _entry(event) is _entry(assignment)
+
+
+def _changes_nothing(timeline: Timeline, assignment: MaskSet) -> Condition:
+    """It may only repeat an earlier assignment, or put back what the variable held."""
+    restores = any_of(
+        when
+        for when, mask in options(assignment.mask)
+        if isinstance(mask, Unknown) and mask.input and mask.input.label == f"${MASK}"
+    )
+    earlier = [other for other in timeline.of(MaskSet) if _came_earlier(timeline, other, assignment)]
+    return restores | any_of(other.guard for other in earlier if not _surely_differ(other, assignment))
+
+
+def _surely_differ(one: MaskSet, other: MaskSet) -> bool:
+    return isinstance(one.mask, Const) and isinstance(other.mask, Const) and one.mask != other.mask
+
+
+def _is_for_a_child(timeline: Timeline, assignment: MaskSet) -> bool:
+    """Whether another process starts before this one next calls CUDA."""
+    process = assignment.context.nearest("process")
+    for event in timeline.events[timeline.events.index(assignment) + 1 :]:
+        if not event.guard & assignment.guard:
+            continue
+        if timeline.library and _entry(event) is not _entry(assignment):
+            break
+        inner = event.context.nearest("process")
+        if isinstance(event, ProgramStarted) or (inner and inner.order > assignment.moment.order):
+            return True
+        if isinstance(event, Unresolved) and _STARTS_WORKERS.match(event.name):
+            return True
+        if isinstance(event, Backward | CudaUsed):
+            break
+        if process and inner is not process:
+            break
+    return False
+
+
+def _entry(event: Event) -> Context:
+    """The outermost call or import around it."""
+    *inner, root = event.context.outwards()
+    return inner[-1] if inner else root

@@ -1,0 +1,47 @@
+"""Records each assignment of `CUDA_VISIBLE_DEVICES`, and whether the driver had started by then."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ..patching import wrap
+from ..state import Probe
+
+MASK = "CUDA_VISIBLE_DEVICES"
+_MOST_ASSIGNMENTS = 32
+
+
+def install(probe: Probe) -> None:
+    assignments = 0
+    started = False if probe.orders.backend == "virtual" else None
+
+    def note_start(start: Callable[[Any], None], driver: Any) -> None:
+        nonlocal started
+        if not started:
+            started = True
+            probe.saw("DriverStart", mask=os.environ.get(MASK))
+        start(driver)
+
+    def note_assignment(putenv: Callable[[Any, Any], None], name: Any, value: Any) -> None:
+        nonlocal assignments
+        putenv(name, value)
+        if os.fsdecode(name) == MASK and assignments < _MOST_ASSIGNMENTS:
+            with probe.journal.attempt(f"record an assignment of `{MASK}`"):
+                if stack := probe.files.project_stack():
+                    assignments += 1
+                    # `os.environ` is updated after this call, so it still holds the previous value.
+                    fields = {"mask": os.fsdecode(value), "previous": os.environ.get(MASK), "started": started}
+                    probe.saw("MaskAssignment", stack, initialised=_is_initialised(), **fields)
+
+    wrap(os, "putenv", note_assignment)
+    if started is not None:
+        from ..virtual.driver import Driver
+
+        wrap(Driver, "start", note_start)
+
+
+def _is_initialised() -> bool:
+    return bool(getattr(sys.modules.get("torch.cuda"), "_initialized", False))

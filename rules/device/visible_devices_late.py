@@ -1,0 +1,118 @@
+"""`CUDA_VISIBLE_DEVICES`, assigned after the driver has read it."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline
+from auditor.rule.devices import late_masks
+
+
+class DriverStart(Sighting, frozen=True):
+    """Seen on virtual GPUs only."""
+
+    mask: str | None
+
+
+class MaskAssignment(Sighting, frozen=True):
+    mask: str
+    previous: str | None
+    # Torch's own state, which a bare `is_available()` does not change.
+    initialised: bool
+    # The driver's, where the run can tell.
+    started: bool | None
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    for late in late_masks(timeline):
+        at = late.start.at
+        elsewhere = at.path != late.assignment.at.path
+        place = f"at {at.path}:{at.line}" if elsewhere else f"on line {at.line}"
+        yield Fault(
+            at=late.assignment.at,
+            severity="note" if late.hides_every_gpu else "warning",
+            confidence="high" if late.assignment.guard.implies(late.start.guard) else "medium",
+            message=f"`CUDA_VISIBLE_DEVICES` has no effect here: {late.started_by} {place} has started the driver",
+            cost="The process still sees every GPU that it saw before, so code that asks whether it has one uses it."
+            if late.hides_every_gpu
+            else "The job runs on the first GPU that it saw before, which may be someone else's, and not on those that "
+            "are named here.",
+            chain=timeline.chain(
+                Link(late.start, "starts the driver, which reads the variable once", traced=True),
+                Link(late.assignment, "assigns the variable too late", traced=True),
+            ),
+            conditions=timeline.conditions(late.when, late.start),
+        )
+
+
+def confirm(finding: Finding, recording: Recording) -> Judgement:
+    assignments = [each for each in recording.sightings(MaskAssignment) if each.is_under(finding)]
+    if not assignments:
+        return Judgement.not_exercised(
+            "This line did not run." if recording.completed else "The run ended before this line."
+        )
+    starts = {start.pid: start for start in recording.sightings(DriverStart)}
+    late = [each for each in assignments if each.started or each.initialised]
+    if ignored := {each.pid: each for each in late if each.mask != _in_force(each, starts.get(each.pid))}:
+        return Judgement("confirmed", [_ignored(each, starts.get(pid)) for pid, each in ignored.items()])
+    if late:
+        return Judgement.not_exercised("The driver had started, but with the very value that this line assigns.")
+    if any(each.started is None for each in assignments):
+        return Judgement.not_exercised(
+            "Torch was not initialised yet, but this backend cannot tell whether the driver had started. Run with "
+            "`--backend virtual`."
+        )
+    return Judgement("not-reproduced", [Evidence("This line ran before any call had started the driver.")])
+
+
+def _in_force(assignment: MaskAssignment, start: DriverStart | None) -> str | None:
+    return start.mask if start else assignment.previous
+
+
+def _ignored(assignment: MaskAssignment, start: DriverStart | None) -> Evidence:
+    where = f" at {start.stack[-1].path}:{start.stack[-1].line}" if start and start.stack else ""
+    before = _in_force(assignment, start)
+    state = "with the variable unset" if before is None else f"with `{before}`"
+    text = f"PID {assignment.pid} assigned `{assignment.mask}` after the driver had started{where}, {state}."
+    return Evidence(text, rank=assignment.rank)
+
+
+RULE = Rule(
+    id="visible-devices-late",
+    family="device",
+    summary="`CUDA_VISIBLE_DEVICES` is assigned after the driver has read it",
+    explanation="""
+        The CUDA driver reads `CUDA_VISIBLE_DEVICES` once, when a process first calls it. `torch.cuda.is_available()`
+        is such a call, although it takes no memory and leaves `torch.cuda.is_initialized()` false. It is often made
+        while another file of the project is imported. A later assignment raises no error and changes nothing.
+    """,
+    silent="""
+        An assignment after a bare `import torch`; after `device_count()`, from torch 1.13 on; after `is_available()`
+        once Lightning is imported or `PYTORCH_NVML_BASED_CUDA_CHECK` is set, from torch 2.0 on; one that is meant for a
+        child process; one that repeats an earlier assignment or restores the old value. Hiding every GPU is a note.
+    """,
+    fix="Set the variable in the launch command, or before the first CUDA call and the imports that make one.",
+    bad="""
+        # file: train.py
+        import os
+        import torch
+
+        assert torch.cuda.is_available()
+        os.environ["CUDA_VISIBLE_DEVICES"] = "2"
+        model = torch.nn.Linear(2, 2).cuda()
+    """,
+    good="""
+        # file: train.py
+        import os
+        import torch
+
+        os.environ["CUDA_VISIBLE_DEVICES"] = "2"
+        assert torch.cuda.is_available()
+        model = torch.nn.Linear(2, 2).cuda()
+    """,
+    confirmation="""
+        A dry run on virtual GPUs confirms it when the driver started, with another value, before this line ran. On
+        real GPUs it sees that only once torch itself is initialised.
+    """,
+    sources=("https://github.com/pytorch/pytorch/issues/23544", "https://github.com/kornia/kornia/issues/1951"),
+    check=check,
+    confirm=confirm,
+)
