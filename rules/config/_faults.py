@@ -7,6 +7,7 @@ from auditor.rule.configs import DeepSpeedConfigured, Flaw, Setting, TrainerStar
 
 AT_START = "at start, after the wait in the queue."
 
+_TEST_FOLDERS = frozenset({"test", "tests"})
 _READS = {
     "deepspeed": "`deepspeed.initialize` gets the config as it is",
     "lightning": "Lightning hands the config to DeepSpeed here",
@@ -44,6 +45,9 @@ def fault(
     if is_read:
         chain.append(Related.at(use.at, _READS[flaw.reader]))
     starts = [event.at for event in timeline.of(TrainerStarted)] if flaw.reader == "transformers" else []
+    # A test's config may be wrong on purpose.
+    if not is_read and not _TEST_FOLDERS.isdisjoint(flaw.setting.at.path.split("/")):
+        severity = "note"
     return Fault(
         at=at or flaw.setting.at,
         severity=severity or ("error" if crashes and flaw.is_certain else "warning"),

@@ -30,13 +30,18 @@ def note(m: Machine, made: Container) -> None:
         return
     noted.add(made.made_at)
     _note_repeats(m, sorted(names), made.made_at)
-    # A framework with options of its own may borrow one of DeepSpeed's names.
-    if not names.isdisjoint(DEEPSPEED_MARKS) and 2 * len(names & DEEPSPEED_KEYS[()]) >= len(names):
+    if _is_deepspeeds(names):
         settings = Reader(m, None).from_dict(made)
         # Only its keys can be judged yet.
         settings.entries = {keys: [replace(one, sure=False) for one in each] for keys, each in settings.entries.items()}
         settings.open = {(), *settings.entries}
         m.emit(DeepSpeedConfigured(m.now(), "unknown", settings, Settings(settings.at)))
+
+
+def _is_deepspeeds(names: set[str]) -> bool:
+    """A project's own options may borrow some of the names, and a table of values may list them without blocks."""
+    is_flat = "zero_optimization" not in names and not names.isdisjoint(DEEPSPEED_KEYS[("zero_optimization",)])
+    return not is_flat and not names.isdisjoint(DEEPSPEED_MARKS) and 2 * len(names & DEEPSPEED_KEYS[()]) >= len(names)
 
 
 def _note_repeats(m: Machine, names: list[str], made_at: Location) -> None:
