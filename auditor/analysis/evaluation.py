@@ -23,6 +23,7 @@ def _words(pattern: str) -> re.Pattern[str]:
 _EVALUATES = _words(r"eval(uat(e|ion|or))?|val(id(at(e|ion))?)?|test(ing)?|predict(ions?)?|infer(ence)?")
 _HELD_OUT = _words(r"(eval|val|valid|validation|test|dev)(data)?(loader|dl|iter|set|batches)?")
 _SETS_GRAD_MODE = re.compile(r"(^|_|no)grad($|_)|inference", re.IGNORECASE)
+_PLAIN_VALUES = ("numpy", "tolist", "detach", "argmax")
 _UNIT_TEST = re.compile(r"(^|/)(tests?/|test_[^/]*$|[^/]*_test\.py$)")
 
 
@@ -136,7 +137,12 @@ def _evaluates(
         return scope.over_batches or named or not in_a_step
     # A function that sets eval mode itself would turn autograd off itself. Its callers are unknown.
     is_own_protocol = run.mode_set is not None and run.mode_set.within(_calls(run)[-1] if _calls(run) else scope)
-    return (is_own_protocol and (named or scope.over_batches)) or (named and scope.over_batches)
+    return (named or scope.over_batches or _drops_graphs(scope)) if is_own_protocol else (named and scope.over_batches)
+
+
+def _drops_graphs(loop: Context) -> bool:
+    """Whether it takes plain values from tensors, so that its caller can get no gradient from it."""
+    return any(isinstance(node, ir.Attribute) and node.name in _PLAIN_VALUES for node in walk([loop.site.node]))
 
 
 def _calls_unseen_code(timeline: Timeline, scope: Context) -> bool:

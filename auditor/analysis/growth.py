@@ -56,8 +56,7 @@ class Chain:
 
 
 def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
-    loops = StepLoops(timeline)
-    _note_recorded_evaluations(timeline)
+    loops = _with_evaluations(timeline)
     stores = [*timeline.of(Stored), *_joins_onto_itself(timeline, loops)]
     # A key that starts again with each epoch overwrites the last epoch's entries.
     overwritten = set()
@@ -110,11 +109,16 @@ def _stands_for_callers(loop: Context | None) -> bool:
     return loop is not None and loop.parent is not None and (loop.parent.kind, loop.parent.name) == ("library", "step")
 
 
-def _note_recorded_evaluations(timeline: Timeline) -> None:
-    """Library code that sets eval mode itself is taken to have autograd on, as `eval-without-no-grad` takes it."""
-    for found in recorded_evaluations(timeline) if timeline.library else ():
+def _with_evaluations(timeline: Timeline) -> StepLoops:
+    """A loop that evaluates with autograd on takes steps and builds graphs, even in library code."""
+    loops = StepLoops(timeline)
+    for found in recorded_evaluations(timeline):
         runs = (run for run in timeline.of(ModelRun) if run.at == found.run.at and run.within(found.scope))
         timeline.graphs.take_as_recorded(weights for run in runs for weights in run.weights)
+        # A loop inside one batch, such as a decoder's, ends with that batch.
+        if not any(loop.over_batches for loop in loops_around(found.run)):
+            loops.take_as_step(found.scope)
+    return loops
 
 
 def _joins_onto_itself(timeline: Timeline, loops: StepLoops) -> Iterator[Stored]:
@@ -137,8 +141,7 @@ def _joins_onto_itself(timeline: Timeline, loops: StepLoops) -> Iterator[Stored]
 
 
 def chains(timeline: Timeline) -> Iterator[Chain]:
-    loops, graphs = StepLoops(timeline), timeline.graphs
-    _note_recorded_evaluations(timeline)
+    loops, graphs = _with_evaluations(timeline), timeline.graphs
     for carried in timeline.of(Carried):
         few_steps = carried.loop.short
         if few_steps or not loops.is_step(carried.loop) or not (attached := graphs.attached(carried.before)):

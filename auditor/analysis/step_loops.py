@@ -17,6 +17,9 @@ class StepLoops:
             # A loop that accumulates gradients is part of one step.
             self._steps.update([loop for loop in around if loop in stepping][:1] or around[:1])
 
+    def take_as_step(self, loop: Context) -> None:
+        self._steps.add(loop)
+
     def is_step(self, loop: Context) -> bool:
         return (loop.over_batches or loop in self._steps) and loop.nearest("forward") is None
 

@@ -65,6 +65,14 @@ MODEL_OUTPUTS = _names("loss logits last_hidden_state hidden_states pooler_outpu
 # Only models have these methods.
 MODEL_METHODS = _names("parameters named_parameters train eval modules named_modules children named_children")
 
+# Methods and submodules of a model that run its layers, and leave the grad mode as it is.
+FORWARD_METHODS = _names(
+    """
+    encode_image encode_text forward_features forward_head get_image_features get_text_features module backbone
+    encoder decoder visual features classifier
+    """
+)
+
 # Each call adds one more hook, and returns the handle that removes it.
 HOOK_METHODS = _names(
     """

@@ -99,6 +99,8 @@ def get_item(m: Machine, whole: Value, key: Value) -> Value:
         return environment.read(m, key, MISSING)
     if isinstance(whole, Instance) and (method := attributes.defined(m, whole, "__getitem__")):
         return calls.call(m, method, Arguments([key]))
+    if isinstance(key, Const) and isinstance(key.value, int) and (fields := _fields(m, whole)):
+        return _item(m, fields, key)
     if isinstance(whole, Unknown | Instance) and isinstance(key, Const):
         return unknowns.member(m, whole, key.value)
     if whole == External("sys.modules"):
@@ -168,9 +170,18 @@ def as_sequence(m: Machine, iterable: Value) -> Container:
         made = sequence("list", [calls.call(m, following, Arguments()) if following else Unknown()], exact=False)
         made.of_batches = unknowns.is_loader(iterable)
         return made
+    if fields := _fields(m, iterable):
+        return fields
     if iterable == NONE:
         return Container("list")
     return batches() if unknowns.is_loader(iterable) else sequence("list", [tensors.part(iterable)], exact=False)
+
+
+def _fields(m: Machine, record: Value) -> Container | None:
+    """A record that is indexed or unpacked is a named tuple."""
+    classes = [cls for cls in record.cls.lineage if cls.is_dataclass] if isinstance(record, Instance) else []
+    names = classes[0].annotated if classes else []
+    return sequence("tuple", [attributes.get(m, record, name) for name in names]) if names else None
 
 
 def batches() -> Container:

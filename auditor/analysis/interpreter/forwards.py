@@ -33,6 +33,10 @@ def note_maybe_frozen(m: Machine, value: Unknown) -> None:
     m.state(_Modes).maybe_frozen.add(value)
 
 
+def may_be_frozen(m: Machine, *values: Value) -> bool:
+    return not m.state(_Modes).maybe_frozen.isdisjoint(values)
+
+
 def note_layer_run(m: Machine, layer: Instance | Unknown, weights: Unknown, output: Unknown, mode: Value) -> None:
     """`mode` is what a pretrained model's `training` is known to be."""
     modes = m.state(_Modes)
@@ -46,7 +50,7 @@ def note_layer_run(m: Machine, layer: Instance | Unknown, weights: Unknown, outp
     run.weights.append(weights)
     run.outputs.append(output)
     # Code that makes the grad mode depend on something has its reasons.
-    if run.recorded_in_eval_mode or not m.path.implies(m.grad) or whole_of(layer) in modes.maybe_frozen:
+    if run.recorded_in_eval_mode or not m.path.implies(m.grad) or may_be_frozen(m, layer, whole_of(layer)):
         return
     recorded = m.path & ~(m.path & ~weights.tracked).possibly()
     evaluating, set_by = _mode_of(modes, layer)

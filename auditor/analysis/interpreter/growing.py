@@ -7,7 +7,7 @@ from auditor.analysis.interpreter import tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.memory_events import StoredUnderCounter
 from auditor.analysis.structure import is_model
-from auditor.analysis.values import Container, Instance, Value, may_have_graph, options
+from auditor.analysis.values import Container, Instance, Unknown, Value, may_have_graph, options
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 
@@ -20,6 +20,11 @@ def note_appended(m: Machine, container: Container, value: Value) -> Value:
     if not m.outlives_a_loop(container) or not tensors.leaves([_as_record(m, value)]):
         return value
     value = _aliased(m, value)
+    match m.site.node:
+        case ir.Call(arguments=[ir.Argument(value=ir.Call(callee=ir.Attribute(name="cpu")))]):
+            # A model has this method too, but no loop collects models that way.
+            if isinstance(value, Unknown) and value.selects:
+                value.role = value.role or "tensor"
     m.emit(Stored(m.now(), container, _as_record(m, value)))
     return value
 

@@ -1,10 +1,11 @@
 """Hooks and their handles, metrics, and gradients that are taken without a backward pass."""
 
 from auditor.analysis.events import Context
-from auditor.analysis.interpreter import attributes, forwards, tensors
+from auditor.analysis.interpreter import attributes, forwards, models, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import native
 from auditor.analysis.memory_events import GradientTaken, HookAdded, MetricUsed, UntracedRelease
+from auditor.analysis.structure import whole_of
 from auditor.analysis.values import (
     MISSING,
     NONE,
@@ -22,13 +23,16 @@ from auditor.analysis.values import (
     options,
     string_of,
 )
-from auditor.frameworks.tensors import HOOK_METHODS
+from auditor.frameworks.tensors import FORWARD_METHODS, HOOK_METHODS
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
 
 
 def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Value | None:
-    """The handle, if the method registers a hook."""
+    """None unless the method registers a hook, or runs part of a model that the scan cannot see into."""
+    if name in FORWARD_METHODS and isinstance(owner, Unknown) and isinstance(whole := whole_of(owner), Unknown):
+        is_frozen = forwards.may_be_frozen(m, owner, owner.slots.values.get(name, owner))
+        return models.opaque_output(m, whole, arguments) if whole.role == "model" and not is_frozen else None
     if name in ("remove", "reset") and isinstance(owner, Unknown) and not arguments.values():
         m.emit(UntracedRelease(m.now(), name, owner))
     if name in ("requires_grad_", "freeze") and isinstance(owner, Unknown) and not owner.role:

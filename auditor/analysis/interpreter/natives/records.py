@@ -1,0 +1,20 @@
+"""Named tuples, in which models return their outputs and replay buffers keep their transitions."""
+
+from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.natives import native
+from auditor.analysis.values import Arguments, Class, Container, Slots, Unknown, Value, string_of
+
+
+@native("collections.namedtuple")
+def _namedtuple(m: Machine, arguments: Arguments) -> Value:
+    name, fields = string_of(arguments.get(0, "typename")), arguments.get(1, "field_names")
+    if isinstance(fields, Container):
+        names = [string_of(field) for field in fields.contents()] if fields.exact else [None]
+    else:
+        names = [*(string_of(fields) or "").replace(",", " ").split()]
+    if not name or not names or None in names:
+        return Unknown()
+    annotated = [field for field in names if field]
+    return Class(
+        name, Slots(m.path, f"{name}."), [], in_project=True, open=True, annotated=annotated, is_dataclass=True
+    )
