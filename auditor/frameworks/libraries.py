@@ -12,7 +12,8 @@ STUBS: dict[str, tuple[str, ...]] = {
         "writers", "concurrency",
     ),
     "apex": ("torch_wrappers", "torch", "optimizers"),
-    **dict.fromkeys(("bitsandbytes", "timm"), ("optimizers",)),
+    "bitsandbytes": ("optimizers",),
+    "timm": ("optimizers", "meters"),
     "fairscale": ("torch_wrappers", "checkpointing"),
     **dict.fromkeys(
         ("lightning", "pytorch_lightning", "lightning_fabric"),

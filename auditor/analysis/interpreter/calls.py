@@ -189,8 +189,8 @@ def _may_enter(m: Machine, function: Function, profile: Profile) -> bool:
         # Every other file is analysed from its own functions too, so a glance at them is enough.
         if function.scope.module is not m.main and m.frame.scope.module is not m.main and m.depth > 2:
             return profile.work <= CHEAP_WORK * profile.calls and len(function.definition.body) <= 3
-        # Calls under `no_grad` say nothing about the graph that a later one builds.
-        calls = profile.calls_with_grad if m.grad & m.path else profile.calls
+        # Training and evaluation often share a function, and each needs its own look at it.
+        calls = profile.calls_with_grad if m.grad & m.path else profile.calls - profile.calls_with_grad
         return calls < 2 or profile.work <= CHEAP_WORK * profile.calls
     costly = profile.work > max(QUIET_WORK, CHEAP_WORK * profile.calls)
     return profile.idle_calls < MOST_IDLE_CALLS or not costly

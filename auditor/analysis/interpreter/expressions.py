@@ -93,7 +93,13 @@ def _call(m: Machine, node: ir.Call) -> Value:
     result = watching.call(m, node, callee, arguments) if shown else calls.call(m, callee, arguments)
     if isinstance(node.callee, ir.Attribute) and tensors.changes_in_place(node.callee.name) and is_tensor(result):
         m.operand = arguments.get(0)
-        assignments.assign(m, node.callee.value, result)
+        changed = node.callee.value
+        # `x.mul_(a).add_(b)` changes `x` twice.
+        while isinstance(changed, ir.Call) and isinstance(inner := changed.callee, ir.Attribute):
+            if not tensors.changes_in_place(inner.name):
+                break
+            changed = inner.value
+        assignments.assign(m, changed, result)
     m.site = site
     return result
 

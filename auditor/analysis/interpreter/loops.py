@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from auditor.analysis.choices import choose
 from auditor.analysis.conditions import ALWAYS, NEVER, work_done
 from auditor.analysis.events import Carried
+from auditor.analysis.graphs import unknowns_in
 from auditor.analysis.interpreter import assignments, containers, decisions, expressions, origins, statements
 from auditor.analysis.interpreter.machine import Change, Loop, LoopExits, Machine
 from auditor.analysis.values import MISSING, NONE, Const, Container, Slots, Unknown, Value, options
@@ -129,6 +130,6 @@ def _is_number(value: Value) -> bool:
 
 
 def _note_carried(m: Machine, loop: Loop, slots: Slots, key: Hashable, change: Change) -> None:
-    if any(isinstance(option, Unknown) and option.sources for _, option in options(change.before)):
+    if any(node.sources for _, node in unknowns_in(change.before, depth=1)):
         holder = slots.whole or f"{slots.prefix}{key}"
         m.emit(Carried(m.now(), loop.context, holder, change.before, slots.values[key], change.writes))
