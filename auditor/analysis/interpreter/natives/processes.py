@@ -6,7 +6,7 @@ from typing import Literal, cast
 from auditor.analysis.choices import boolean, choose
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, NEVER, Condition, any_of, certain
 from auditor.analysis.events import CollectiveCalled, GroupStarted, MultiProcess, Strength
-from auditor.analysis.interpreter import calls, containers, unknowns
+from auditor.analysis.interpreter import calls, configured, containers, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda, native
 from auditor.analysis.interpreter.predicates import compare, passes, truth
@@ -57,6 +57,8 @@ def _multi_process(m: Machine, arguments: Arguments) -> Value:
     """(reason, launcher, strength, devices=None, on_cpu=False, circumstantial=False)"""
     devices = arguments.get(None, "devices")
     count = containers.length(m, devices) if isinstance(devices, Container) else devices
+    if configured.is_from_a_file(count):
+        count = NONE  # only one of the job's configs asks for that many
     event = MultiProcess(
         m.now(),
         string_of(arguments.get(0)) or "",
