@@ -16,6 +16,7 @@ from auditor.model.errors import UsageError
 from auditor.model.units import parse_size
 
 SCRIPT_ARGUMENTS = "script_arguments"
+_HAS_DIVIDER = "has_divider"
 _OUR_MARK = b'<meta name="generator" content="training-auditor'
 
 DevicesOption = Annotated[
@@ -50,6 +51,7 @@ class DryRunCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
         ctx.meta[SCRIPT_ARGUMENTS] = args[end + 1 :]
+        ctx.meta[_HAS_DIVIDER] = end < len(args)
         return super().parse_args(ctx, args[:end])
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
@@ -61,7 +63,9 @@ def dryrun(
     script: Annotated[
         Path | None,
         typer.Argument(
-            metavar="SCRIPT", readable=False, help="Default: the script last scanned here, else the only entry point."
+            metavar="SCRIPT",
+            readable=False,
+            help="A Python or shell script. Default: the one last scanned here, else the only entry point.",
         ),
     ] = None,
     devices: DevicesOption = None,
@@ -127,6 +131,7 @@ def dryrun(
             resume=resume,
             resume_args=resume_args,
             on_progress=on_progress,
+            follow_launch=not context.meta[_HAS_DIVIDER],
         )
     if html is None and format != "html":
         html = _default_html(output)

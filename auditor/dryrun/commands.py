@@ -21,7 +21,9 @@ def command_for(plan: Plan, port: int, scratch: Path) -> list[str]:
         return [*words_of(text), *arguments]
     script = relative_name(plan.root / plan.job.path, plan.cwd)
     script = f"./{script}" if script.startswith("-") else script
-    return [plan.interpreter.executable, *_launcher_arguments(plan, port, scratch), script, *arguments]
+    module = plan.recipe.module if plan.recipe else None
+    target = [script] if module is None else ["--module" if plan.launcher == "deepspeed" else "-m", module]
+    return [plan.interpreter.executable, *_launcher_arguments(plan, port, scratch), *target, *arguments]
 
 
 def words_of(command: str) -> list[str]:
@@ -56,7 +58,13 @@ def _launcher_arguments(plan: Plan, port: int, scratch: Path) -> list[str]:
             # The default host file would send the job to a cluster.
             return ["-m", "deepspeed.launcher.runner", "--hostfile=", *count, f"--master_port={port}"]
         case "accelerate":
-            return ["-m", "accelerate.commands.launch", f"--config_file={_accelerate_config(plan, port, scratch)}"]
+            config = f"--config_file={_accelerate_config(plan, port, scratch)}"
+            return [
+                "-m",
+                "accelerate.commands.launch",
+                config,
+                *(plan.recipe.accelerate_options if plan.recipe else ()),
+            ]
         case _:
             return []
 
@@ -74,6 +82,7 @@ def _accelerate_config(plan: Plan, port: int, scratch: Path) -> Path:
         "mixed_precision": "no",
         "use_cpu": plan.devices == 1 and plan.backend == "cpu",
         "debug": False,
+        **(plan.recipe.accelerate_config if plan.recipe else {}),
     }
     path = scratch / "accelerate.json"
     path.write_text(json.dumps(config), encoding="utf-8")

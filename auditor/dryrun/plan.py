@@ -1,12 +1,15 @@
 """Decides how a job is to be run: its launcher, its number of ranks and its backend."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from msgspec import structs
+
 from auditor.dryrun.interpreter import Interpreter, find_interpreter
 from auditor.dryrun.nvml import GpuChoice, NvmlUnavailable, choose_gpus
+from auditor.dryrun.recipes import Recipe
 from auditor.frameworks.cards import Card, find_card
 from auditor.model.errors import UsageError
 from auditor.model.job import Job, Launcher
@@ -16,6 +19,8 @@ BACKENDS = ("auto", "nvml", "virtual", "cpu")
 DEFAULT_DEVICES = 2
 DEFAULT_STEPS = 5
 DEFAULT_TIMEOUT = 300.0
+# A larger count is that of a cluster.
+MOST_ON_ONE_MACHINE = 8
 _STARTED_BY_US = ("torchrun", "accelerate", "deepspeed", "fabric")
 
 
@@ -73,13 +78,22 @@ class Plan:
     # What the virtual backend presents.
     card: Card | None = None
     notes: list[str] = field(default_factory=list)
+    # The project's own command, if the run follows one.
+    recipe: Recipe | None = None
 
 
-def make_plan(job: Job, request: Request, *, root: Path, cwd: Path, environ: Mapping[str, str]) -> Plan:
-    notes = []
+def make_plan(
+    job: Job, request: Request, *, root: Path, cwd: Path, environ: Mapping[str, str], recipe: Recipe | None = None
+) -> Plan:
+    notes = list(recipe.notes if recipe else ())
+    if recipe:
+        writable = [cwd / folder for folder in request.writable]
+        request = replace(request, arguments=recipe.arguments, writable=writable)
+        job, cwd, environ = _as_launched(job, recipe), recipe.folder, {**environ, **recipe.environment}
     launcher = _launcher(job, request)
     distributes = job.multi_process != "none" or job.launcher != "plain"
-    devices = request.devices or job.devices or (DEFAULT_DEVICES if distributes else 1)
+    fits = launcher not in _STARTED_BY_US or (job.devices or 0) <= MOST_ON_ONE_MACHINE
+    devices = request.devices or (job.devices if fits else None) or (DEFAULT_DEVICES if distributes else 1)
     backend, gpus, why = _choose_backend(job, request, devices, environ)
     if launcher == "plain" and devices > 1:
         rest = f"and not on {devices}" if backend == "cpu" else f"that could see {devices} GPUs"
@@ -103,7 +117,17 @@ def make_plan(job: Job, request: Request, *, root: Path, cwd: Path, environ: Map
         gpus=gpus,
         card=find_card(request.gpu) if backend == "virtual" else None,
         notes=[*filter(None, [why]), *notes],
+        recipe=recipe,
     )
+
+
+def _as_launched(job: Job, recipe: Recipe) -> Job:
+    """A script that starts its own ranks is left to do so."""
+    launcher = recipe.launch.launcher
+    if job.launcher in ("lightning", "spawn"):
+        return job
+    launcher = job.launcher if launcher == "plain" else launcher
+    return structs.replace(job, launcher=launcher, devices=recipe.devices or job.devices)
 
 
 def _choose_backend(

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,11 +17,13 @@ from auditor.model.errors import UsageError
 from auditor.model.job import Job
 from auditor.pipeline.assembly import complete
 from auditor.pipeline.last_scan import last_scanned
+from auditor.pipeline.launch_choice import recipe_for, recipe_in
 from auditor.pipeline.scanning import apply_suppressions, scan
 from auditor.pipeline.verdicts import judge, lines_to_watch
 from auditor.rule.registry import choose_rules
 from auditor.sources.files import absolute, is_folder, relative_name
-from auditor.sources.project import find_root
+from auditor.sources.launches import is_shell_script
+from auditor.sources.project import Project, find_root
 from auditor.sources.settings import load_settings
 
 __all__ = ["Progress", "choose_script", "dryrun"]
@@ -46,8 +49,12 @@ def dryrun(
     resume: bool = False,
     resume_args: str | None = None,
     on_progress: Callable[[Progress], None] | None = None,
+    follow_launch: bool = True,
 ) -> Audit:
-    """Runs the user's code, from the current folder. The parameters are the options of `audit dryrun`."""
+    """Runs the user's code. The parameters are the options of `audit dryrun`.
+
+    `follow_launch` lets a Python script that is given no arguments take those of the project's launch command.
+    """
     request = Request(
         arguments=arguments,
         devices=devices,
@@ -64,6 +71,8 @@ def dryrun(
     )
     resume_arguments = _words_of(resume_args or "")
     script = choose_script(script, command=command, root=root)
+    if script.suffix == ".ipynb" and command is None:
+        raise UsageError(f"a notebook cannot be run; export it first: `jupyter nbconvert --to script {script.name}`")
     root = find_root([script], root)
     settings = load_settings(root)
     # A silenced finding must still claim what the run sees of it, or that would be reported in its place.
@@ -71,16 +80,24 @@ def dryrun(
     name = relative_name(script, root)
     if unread := next((skipped for skipped in audit.files.skipped if skipped.named), None):
         raise UsageError(f"cannot run {unread.path}: {unread.reason}")
+    project, recipe, notes = Project(root, settings), None, list[str]()
+    if is_shell_script(script) and command is None:
+        recipe = recipe_in(project, script, arguments, audit.jobs)
+        name = recipe.launch.script
+    elif follow_launch and not arguments and command is None:
+        recipe, notes = recipe_for(project, script)
     job = next((job for job in audit.jobs if job.path == name), Job(path=name))
 
-    plan = make_plan(job, request, root=root, cwd=Path.cwd(), environ=os.environ)
+    plan_of = partial(make_plan, root=root, cwd=Path.cwd(), environ=os.environ, recipe=recipe)
+    plan = plan_of(job, request)
     audit.command = "dryrun"
     passes = execute_passes(plan, lines_to_watch(audit.findings), on_progress, resume_arguments=resume_arguments)
     if passes.lacked_cuda and backend == "auto":
         # The scan took it for a CPU job, and the run knows better.
-        plan = make_plan(replace(job, uses_cuda=True), request, root=root, cwd=Path.cwd(), environ=os.environ)
+        plan = plan_of(replace(job, uses_cuda=True), request)
         passes = execute_passes(plan, lines_to_watch(audit.findings), on_progress, resume_arguments=resume_arguments)
     audit.run = passes.run
+    audit.run.notes += notes
     judge(audit, passes.recording, choose_rules(settings.select, settings.ignore), passes.others)
     judged = audit.findings
     apply_suppressions(audit, root)

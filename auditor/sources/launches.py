@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from auditor.model.launch import Launch
-from auditor.sources.bash.reader import Reader
+from auditor.sources.bash.reader import Caller, Reader
 from auditor.sources.bash.text import Text
 from auditor.sources.files import absolute, read_text
 from auditor.sources.kinds import kind_of
@@ -16,9 +16,10 @@ from auditor.sources.launch_commands import mentions, read_code
 from auditor.sources.launch_targets import ScriptFinder
 from auditor.sources.project import Project
 from auditor.sources.shell import as_shell, parse
+from auditor.sources.text import read_lines
 
 _MAKEFILES = frozenset({"Makefile", "makefile", "GNUmakefile"})
-_DOCUMENT_SUFFIXES = frozenset({".md", ".markdown", ".mdx", ".rst"})
+_DOCUMENT_SUFFIXES = frozenset({".md", ".markdown", ".mdx", ".rst", ".ipynb"})
 _CHANGE_OF_FOLDER = re.compile(r"\bcd[ \t]+[\"']?([\w./-]+)[\"']?(?=[\s;&]|$)")
 _COMMENT = re.compile(r"(?:^|[\s@])#")
 _SHELL_BLOCK = re.compile(r"^[ \t]*```+ *(\w*)[^\n`]*\n(.*?)^[ \t]*```", re.M | re.S)
@@ -69,7 +70,7 @@ def find_launches(project: Project, scripts: Iterable[Path], *, plain: bool = Fa
     for file in sorted(readings, key=lambda file: not is_shell_script(file)):
         for script, launch in readings[file].launches:
             # What one script says about another is not heard, or the result would depend on which were asked for.
-            if script is None or script not in launches or (script != file and file in launches):
+            if script is None or script not in launches or (script != file and file.suffix == ".py"):
                 continue
             outside = seen_from_outside.get(launch.location) if file in entered else None
             if outside and (launch.batch is None or outside.starter):
@@ -88,9 +89,9 @@ def launches_in(project: Project, file: Path) -> list[tuple[Path | None, Launch]
     return read_shell_script(project, file).launches
 
 
-def read_shell_script(project: Project, file: Path) -> Reading:
+def read_shell_script(project: Project, file: Path, caller: Caller | None = None) -> Reading:
     file = absolute(file)
-    return _read(project, ScriptFinder(project, ()), file, read_text(file, project.settings.max_file_bytes))
+    return _read(project, ScriptFinder(project, ()), file, read_text(file, project.settings.max_file_bytes), caller)
 
 
 def _presumed(finder: ScriptFinder, readings: dict[Path, Reading]) -> list[tuple[Path, Launch]]:
@@ -118,10 +119,11 @@ def _texts_about(project: Project, scripts: list[Path]) -> Iterator[tuple[Path, 
     limit = project.settings.max_file_bytes
     for script in scripts:
         text = read_text(script, limit)
-        if f"{script.stem}.py" in text or re.search(r"-m +[\w.]*" + re.escape(_name(script)), text):
+        is_named = f"{script.stem}.py" in text or re.search(r"-m +[\w.]*" + re.escape(_name(script)), text)
+        if is_named and not _is_document(script):
             yield script, text
     files = [file for file in project.all_files() if is_shell_script(file) or _is_makefile(file) or _is_document(file)]
-    unread = {file: read_text(file, limit) for file in files}
+    unread = {file: _text_of(file, limit) for file in files}
     names = set(map(_name, scripts))
     # A README may speak for the scripts below it, and a page for those of a folder that it names.
     above = {folder for script in scripts for folder in script.parents}
@@ -135,12 +137,20 @@ def _texts_about(project: Project, scripts: list[Path]) -> Iterator[tuple[Path, 
         names = {file.name for file in found if is_shell_script(file)}
 
 
+def _text_of(file: Path, limit: int) -> str:
+    """Of a notebook, the code, if it shows a launcher."""
+    text = read_text(file, limit)
+    if file.suffix == ".ipynb":
+        return "\n".join(read_lines(file)) if _LAUNCHER.search(text) else ""
+    return text
+
+
 def _name(script: Path) -> str:
     return script.parent.name if script.stem == "__main__" else script.stem
 
 
-def _read(project: Project, finder: ScriptFinder, file: Path, text: str) -> Reading:
-    reader = Reader(project.root, project.settings.max_file_bytes)
+def _read(project: Project, finder: ScriptFinder, file: Path, text: str, caller: Caller | None = None) -> Reading:
+    reader = Reader(project.root, project.settings.max_file_bytes, caller)
     shown = project.relative(file)
     content = reader.sources.add(shown, text)
     is_prose = _is_document(file) or file.suffix == ".py"

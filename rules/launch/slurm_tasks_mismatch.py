@@ -55,7 +55,7 @@ def _fault(timeline: Timeline, launched: Launched, hardware: Hardware, mismatch:
 
 
 def _lacks_per_node(asked: Request) -> bool:
-    return asked.ntasks_per_node is None and asked.tasks is not None and (asked.tasks.count or 0) > 1
+    return asked.ntasks_per_node is None and (asked.task_count or 0) > 1
 
 
 def _mismatches(launched: Launched, asked: Request, hardware: Hardware) -> Iterator[Mismatch]:
@@ -67,12 +67,11 @@ def _mismatches(launched: Launched, asked: Request, hardware: Hardware) -> Itera
     if hardware.runs_alone:
         wrong_world = "Each task trains a copy of its own on the same GPU, and they overwrite each other's files."
     refuses = None if hardware.runs_alone else checked_from
-    if _lacks_per_node(asked) and asked.tasks:
-        message = f"`--ntasks={asked.tasks.text}` is given without `--ntasks-per-node`, which Lightning needs"
-        per_node = devices.value if devices else "N"
-        yield Mismatch(
-            asked.tasks.location, message, wrong_world, f"Use `--ntasks-per-node={per_node}` instead.", "1.8"
-        )
+    if _lacks_per_node(asked):
+        at = (asked.tasks or asked.nodes or launched.launch).location
+        message = f"SLURM starts {asked.task_count} tasks without `--ntasks-per-node`, which Lightning needs"
+        fix = f"Ask for the tasks with `--ntasks-per-node={devices.value if devices else 'N'}`."
+        yield Mismatch(at, message, wrong_world, fix, "1.8")
     elif devices and each and each.count and each.count != devices.value:
         message = f"SLURM starts {counted(each.count, 'task')} on each node, but the {owner} has {devices.shown}"
         fix = f"Ask for one task for each device: `--ntasks-per-node={devices.value}`."
@@ -86,10 +85,12 @@ def _mismatches(launched: Launched, asked: Request, hardware: Hardware) -> Itera
         message = f"Each task can see one GPU only, but the {owner} has {devices.shown}"
         cost = "Lightning finds fewer GPUs than it is asked for, and raises an error after the wait in the queue."
         yield Mismatch(binding.location, message, cost, f"Ask for `--gpus-per-node={devices.value}` instead.")
-    if nodes and asked.nodes and asked.nodes.count and asked.nodes.count != nodes.value:
-        message = f"SLURM gives the job {counted(asked.nodes.count, 'node')}, but the {owner} has {nodes.shown}"
-        fix = f"Pass `num_nodes={asked.nodes.count}`, or take it from `SLURM_NNODES`."
-        yield Mismatch(asked.nodes.location, message, wrong_world, fix, refuses)
+    # Outside a batch script, `srun` may be inside an allocation of any size.
+    given = asked.node_count if asked.nodes or launched.launch.batch else None
+    if nodes and given and given != nodes.value:
+        message = f"SLURM gives the job {counted(given, 'node')}, but the {owner} has {nodes.shown}"
+        fix = f"Ask for `--nodes={nodes.value}`, or take `num_nodes` from `SLURM_NNODES`."
+        yield Mismatch((asked.nodes or launched.launch).location, message, wrong_world, fix, refuses)
 
 
 def _index_beyond_the_binding(timeline: Timeline, launched: Launched, asked: Request) -> Iterator[Fault]:

@@ -93,6 +93,7 @@ def test_look_alikes_launch_nothing(tree, command):
         ("README.md", "torchrun --nproc_per_node={N} ... \\ \n  <path>/train.py"),
         ("README.md", "torchrun path/to/train.py"),
         ("docs/use.rst", "Start it with ``torchrun train.py``, then wait."),
+        ("tour.ipynb", '{"cells": [{"cell_type": "code", "source": ["!torchrun --standalone train.py"]}]}'),
         ("train.py", '"""Run with torchrun --standalone train.py."""'),
         ("train.py", '"""\ntorchrun --standalone \\\\\n  examples/train.py\n"""'),
         ("train.py", "# torchrun --standalone \\\n#     train.py\n"),

@@ -64,6 +64,10 @@ def output(shell: Shell, name: str, words: list[Text], given: Text | None, root:
 
 def test(words: list[str]) -> bool | None:
     """The result of `[ ... ]`, if it is known."""
+    for signs, decisive in ((("||", "-o"), True), (("&&", "-a"), False)):
+        if index := next((index for index, word in enumerate(words) if word in signs), 0):
+            results = {test(words[:index]), test(words[index + 1 :])}
+            return decisive if decisive in results else None if None in results else not decisive
     if any(UNKNOWN in word for word in words):
         return None
     match words:

@@ -20,6 +20,7 @@ _ESCAPE = re.compile(r"\\(?:\n|(.))", re.S)
 _ESCAPE_IN_QUOTES = re.compile(r'\\(?:\n|([$`"\\]))')
 _EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
 _LITERALS = ("word", "string_content", "heredoc_content")
+_QUOTED_DEFAULT = re.compile(r"""[-=+](["'])[^"']*\1\}+$""")
 _PARAMETER = re.compile(r"\$\{?([#!](?=[\w@]))?(\w+|[@*#])(?:\[([^\]]*)\])?(:?[-=+?]|##?|%%?|//?|:|[^}])?")
 
 
@@ -82,7 +83,8 @@ class Expander:
             if blanks := re.match(r"(?:\s|\\\n)+", written.chars):
                 yield _Part(written[: blanks.end()].without(_ESCAPE_IN_QUOTES), splits=not quoted)
             for index, item in enumerate(self._expanded(shell, node, quoted)):
-                yield _Part(item, splits=not quoted, begins_word=index > 0)
+                is_whole = quoted or (self._sources.is_default(item) and _QUOTED_DEFAULT.search(written.chars))
+                yield _Part(item, splits=not is_whole, begins_word=index > 0)
         elif node.type == "string":
             yield from self._between(shell, node, node.start_byte + 1, node.end_byte - 1, quoted=True)
             if node.end_byte - node.start_byte == 2:
@@ -141,7 +143,8 @@ class Expander:
             return self._with_default(shell, name, values, operator, operand)
         if name == "@" and operator == ":" and values is not None and operand.chars.strip().isdecimal():
             return values if shell.arguments is None else values[max(int(operand.chars[:6]) - 1, 0) :]
-        return _edited(values[0], operator, operand.chars) if values and len(values) == 1 else None
+        is_simple = values and len(values) == 1 and "\\/" not in found.string
+        return _edited(values[0], operator, operand.chars) if values and is_simple else None
 
     def _with_default(
         self, shell: Shell, name: str, values: list[Text] | None, operator: str, operand: Text
@@ -172,7 +175,7 @@ class Expander:
         if name in places:
             return [made_up(places[name])]
         asked = slurm_variable(name, shell.batch, shell.starter)
-        return None if asked is None else [self._sources.placed(asked.text, asked.location)]
+        return shell.inherited.get(name) if asked is None else [self._sources.placed(asked.text, asked.location)]
 
 
 def _edited(value: Text, operator: str, pattern: str) -> list[Text] | None:

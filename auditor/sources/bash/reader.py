@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from auditor.model.launch import Argument, Options, Starter
 from auditor.sources import slurm
 from auditor.sources.bash.state import Shell
 from auditor.sources.bash.statements import Call, Walker
-from auditor.sources.bash.text import START, Sources, Text, joined
+from auditor.sources.bash.text import START, Sources, Text, joined, made_up
 from auditor.sources.files import absolute, is_file, read_text, relative_name
 from auditor.sources.kinds import kind_of
 from auditor.sources.shell import UNKNOWN
@@ -45,8 +45,16 @@ class Run(NamedTuple):
     shell: Shell
 
 
+class Caller(NamedTuple):
+    """What the first script is started with, where that is known."""
+
+    arguments: Sequence[str]
+    environment: Mapping[str, str]
+
+
 class Reader:
-    def __init__(self, root: Path, most_bytes: int) -> None:
+    def __init__(self, root: Path, most_bytes: int, caller: Caller | None = None) -> None:
+        self._caller = caller
         self.sources = Sources()
         self.runs: list[Run] = []
         # The scripts that the first one sources or starts.
@@ -62,8 +70,12 @@ class Reader:
 
     def read(self, file: Path, code: Text) -> None:
         shell = Shell(code, file.as_posix(), file.as_posix(), batch=self._directives(code))
+        if self._caller:
+            shell.arguments = [made_up(word) for word in self._caller.arguments] or None
+            inherited = self._caller.environment.items()
+            shell.inherited = {name: [made_up(value)] for name, value in inherited if not name.startswith("SLURM_")}
         self._open = [file]
-        self._walker.run_text(shell, code)
+        self._walker.run_script(shell)
 
     def _follow(self, shell: Shell, call: Call) -> None:
         if not call.words:

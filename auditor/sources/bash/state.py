@@ -20,6 +20,8 @@ class Shell:
     name: str
     # A plain value is an array of one.
     variables: dict[str, list[Text]] = field(default_factory=dict)
+    # The environment that the first script is started in.
+    inherited: dict[str, list[Text]] = field(default_factory=dict)
     exported: set[str] = field(default_factory=set)
     functions: dict[str, tuple["Node", Text]] = field(default_factory=dict)
     # None in the first script, whose arguments are not known.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from auditor.model.finding import Location
 from auditor.sources.bash import builtins
-from auditor.sources.bash.expansion import Expander
+from auditor.sources.bash.expansion import LONGEST_VALUE, Expander
 from auditor.sources.bash.state import Shell
 from auditor.sources.bash.text import Sources, Text, joined, made_up
 from auditor.sources.shell import UNKNOWN, parse
@@ -15,10 +15,11 @@ from auditor.sources.shell import UNKNOWN, parse
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-MOST_COMMANDS = 20_000
+MOST_COMMANDS = 5000
 DEEPEST = 60
 
 _READS_OPTIONS = re.compile(r"\$\{?[#1@]|\bgetopts\b")
+_ASSIGNED = re.compile(r"(\w+) *(?:\+\+|--|[-+*/]?=(?!=))|(?:\+\+|--)(\w+)")
 _HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"\\]?)")
 
 
@@ -58,6 +59,10 @@ class Walker:
         # The command that runs the string which is being read.
         self._caller: Location | None = None
 
+    def run_script(self, shell: Shell) -> None:
+        self._commands = 0
+        self.run_text(shell, shell.code)
+
     def run_text(self, shell: Shell, code: Text, caller: Location | None = None) -> None:
         outer = shell.code, self._caller
         shell.code, self._caller = code, caller
@@ -79,6 +84,8 @@ class Walker:
 
     def _dispatch(self, shell: Shell, node: "Node", redirects: Sequence["Node"]) -> bool | None:
         children = [child for child in node.named_children if child.type != "comment"]
+        if node.children and node.children[0].type == "((":
+            return self._calculate(shell, node, shell.spelling(node)[2:-2])
         match node.type:
             case "command":
                 return self._command(shell, node, redirects)
@@ -111,6 +118,13 @@ class Walker:
                 return self._run_all(shell, children)
         return None
 
+    def _calculate(self, shell: Shell, node: "Node", expression: str) -> bool | None:
+        """`((...))` and `let`. What they assign becomes unknown."""
+        for names in _ASSIGNED.findall(expression):
+            shell.variables["".join(names)] = [self._expander.unknown(shell, node)]
+        result = self._expander.calculated(shell, node, made_up(expression.replace("$", "")))
+        return result.chars != "0" if result.known else None
+
     def _run_all(self, shell: Shell, nodes: Iterable["Node"]) -> bool | None:
         results = [self._run(shell, node) for node in nodes if node.is_named and node.type != "comment"]
         return results[-1] if results else None
@@ -140,6 +154,7 @@ class Walker:
             new = [self._expander.unknown(shell, node)]
         elif any(child.type == "+=" for child in node.children):
             old = shell.variables.get(name, [])
+            old = old if len(joined(old)) <= LONGEST_VALUE else [self._expander.unknown(shell, node)]
             new = [*old, *new][:1000] if value and value.type == "array" else [joined([*old[:1], *new])]
         (into or shell).variables[name] = new
         return name
@@ -162,8 +177,11 @@ class Walker:
         spelled += [word for one in redirects for word in one.children_by_field_name("destination")[1:]]
         words: list[Text] = []
         places: list[Location] = []
-        for word in spelled:
+        for before, word in zip([None, *spelled], spelled, strict=False):
             expanded = self._expander.words(shell, word)
+            # The grammar ends a word at a continuation, and the shell does not.
+            if before and words and expanded and shell.code.chars[before.end_byte : word.start_byte] == "\\\n":
+                words[-1] += expanded.pop(0)
             words += expanded
             places += [self._place(shell, word)] * len(expanded)
         if not words:
@@ -176,8 +194,7 @@ class Walker:
         if name in shell.functions:
             self._call_function(shell, name, words[1:])
         elif name == "let":
-            for variable, _, _ in (word.chars.partition("=") for word in words[1:]):
-                shell.variables[variable.rstrip("+-*")] = [self._expander.unknown(shell, node)]
+            self._calculate(shell, node, joined(words[1:], " ").chars)
         elif name == "expr":
             self._printed.append(self._expander.calculated(shell, node, joined(words[1:], " ")))
         elif not builtins.change(shell, name, words[1:], given):

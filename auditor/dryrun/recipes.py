@@ -1,0 +1,136 @@
+"""What a dry run takes from the project's own launch command, and what it must leave out."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from auditor.model.launch import Argument, Launch
+from auditor.sources.configs import read_config
+from auditor.sources.configs.tree import Mapping as ConfigMapping
+from auditor.sources.configs.tree import plain
+from auditor.sources.files import absolute
+from auditor.sources.launchers import per_node_option
+from auditor.sources.shell import UNKNOWN
+from auditor.sources.slurm import request_of
+
+# They describe the cluster's machines, or decide where a run may write.
+_OF_THE_MACHINE = re.compile(
+    r"(?:CUDA|NCCL|GLOO|MASTER|LD|SLURM|XDG|CONDA|AUDIT|OMP|MKL|FI|UCX)_.*|.*CACHE.*|(?:HF_|TORCH_|PYTHON)?HOME"
+    r"|PATH|VIRTUAL_ENV|TMPDIR"
+)
+# What Accelerate is told about the training itself, as options and as keys of its config.
+_ACCELERATE_OPTIONS = re.compile(
+    r"mixed_precision|use_deepspeed|use_fsdp|fsdp_\w+|zero\w+|offload_\w+_device|deepspeed_config_file|gradient_\w+"
+)
+_ACCELERATE_KEYS = ("mixed_precision", "deepspeed_config", "fsdp_config")
+_OF_OTHER_NODES = re.compile(r"deepspeed_(?:hostfile|multinode_launcher|\w+clusion_filter)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    launch: Launch
+    folder: Path
+    arguments: Sequence[str] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    # Where the script is run with `-m`.
+    module: str | None = None
+    # The number of processes on one node.
+    devices: int | None = None
+    accelerate_options: Sequence[str] = ()
+    accelerate_config: Mapping[str, object] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
+def recipe_of(launch: Launch, root: Path, cwd: Path) -> Recipe:
+    folder = cwd if launch.folder is None else absolute(root / launch.folder)
+    arguments, left_out = _known_arguments(launch.arguments)
+    environment = dict(_environment(launch, left_out))
+    config = _accelerate_config(launch, folder, left_out)
+    options = list(_accelerate_options(launch, left_out))
+    place = f"{launch.location.path}:{launch.location.line}"
+    notes = [f"The launcher and arguments were taken from the command at {place}. Its shell script was not run."]
+    if left_out:
+        notes.append(f"Left out, since the value cannot be known without running it: {', '.join(left_out)}.")
+    if launch.folder is None:
+        notes.append("The folder that this command runs in is not known, so the current one was used.")
+    elif folder != cwd:
+        notes.append(f"As that command would, it ran in the folder `{os.path.relpath(folder, cwd)}`.")
+    if launch.starter or launch.several_nodes:
+        notes.append("It ran on one machine, without the variables that SLURM or MPI would set.")
+    each = (
+        request_of(launch).tasks_per_node if launch.launcher == "plain" and launch.starter else per_node_option(launch)
+    )
+    return Recipe(
+        launch=launch,
+        folder=folder,
+        arguments=arguments,
+        environment=environment,
+        module=None if launch.folder is None else launch.module,
+        devices=each.count if each and not (launch.several_nodes and each.count == 1) else None,
+        accelerate_options=options,
+        accelerate_config=config,
+        notes=notes,
+    )
+
+
+def _known_arguments(words: Sequence[Argument]) -> tuple[list[str], list[str]]:
+    """A flag goes together with its unknown value."""
+    kept: list[str] = []
+    left_out = []
+    for before, word in zip((None, *words), words, strict=False):
+        if UNKNOWN not in word.text:
+            kept.append(word.text)
+        elif "=" in word.text.partition(UNKNOWN)[0]:
+            left_out.append(f"`{word.text.partition('=')[0]}`")
+        elif before and re.fullmatch(r"--?[A-Za-z][\w.-]*", before.text):
+            left_out.append(f"`{kept.pop()}`")
+        else:
+            at = word.location
+            left_out.append(f"`${word.variable}`" if word.variable else f"the word at {at.path}:{at.line}")
+    return kept, left_out
+
+
+def _environment(launch: Launch, left_out: list[str]) -> Iterator[tuple[str, str]]:
+    for name, value in launch.environment:
+        if name == "PYTHONPATH":
+            yield name, os.pathsep.join(entry for entry in value.text.split(":") if UNKNOWN not in entry)
+        elif _OF_THE_MACHINE.fullmatch(name) or not name.isidentifier() or "\0" in value.text:
+            continue
+        elif UNKNOWN in value.text:
+            left_out.append(f"`${name}`")
+        else:
+            yield name, value.text
+    # `fabric run` hands its options to the script in variables.
+    for name in ("accelerator", "strategy", "precision") if launch.launcher == "fabric" else ():
+        if (option := launch.option(name)) and UNKNOWN in option.text:
+            left_out.append(f"`--{name}`")
+        elif option:
+            yield f"LT_{name.upper()}", option.text
+
+
+def _accelerate_options(launch: Launch, left_out: list[str]) -> Iterator[str]:
+    for name, value in launch.options if launch.launcher == "accelerate" else ():
+        if _ACCELERATE_OPTIONS.fullmatch(name) and UNKNOWN in value.text:
+            left_out.append(f"`--{name}`")
+        elif _ACCELERATE_OPTIONS.fullmatch(name):
+            yield f"--{name}={value.text}" if value.text else f"--{name}"
+
+
+def _accelerate_config(launch: Launch, folder: Path, left_out: list[str]) -> dict[str, object]:
+    """Without what it says about machines."""
+    named = launch.option("config_file") if launch.launcher == "accelerate" else None
+    if named is None:
+        return {}
+    tree = read_config(folder / named.text, named.text)
+    written = plain(tree) if isinstance(tree, ConfigMapping) else None
+    if not isinstance(written, dict):
+        left_out.append("`--config_file`" if UNKNOWN in named.text else f"the unreadable config {named.text}")
+        return {}
+    config = {key: written[key] for key in _ACCELERATE_KEYS if written.get(key)}
+    if isinstance(deepspeed := config.get("deepspeed_config"), dict):
+        config["deepspeed_config"] = {key: deepspeed[key] for key in deepspeed if not _OF_OTHER_NODES.match(str(key))}
+    if written.get("distributed_type") in ("DEEPSPEED", "FSDP"):
+        config["distributed_type"] = written["distributed_type"]
+    return config
