@@ -31,7 +31,7 @@ def work_done() -> int:
 class Atom:
     """One test. An atom with clauses is about a free input; without, about something that the scan cannot know."""
 
-    __slots__ = ("clauses", "default", "nodes", "order", "unlikely")
+    __slots__ = ("clauses", "default", "nodes", "offered", "order", "unlikely")
 
     def __init__(self, clauses: tuple[str, str] | None, default: bool | None, unlikely: bool = False) -> None:
         self.order = next(_serials)
@@ -40,6 +40,8 @@ class Atom:
         self.default = default
         # It stands for an exception that the code guards against and does not expect.
         self.unlikely = unlikely
+        # It stands for a setting that the project itself offers, which says more than a flag of the scan's choosing.
+        self.offered = False
         self.nodes: dict[tuple[Condition, Condition], Condition] = {}
 
 
@@ -141,7 +143,7 @@ class Condition:
 
         def branch_cost(node: Condition, value: bool) -> float:
             own = 100 if value and node.atom.unlikely else bool(_clause(node.atom, value))
-            return cost(node.high if value else node.low) + own
+            return cost(node.high if value else node.low) + own * (0.9 if node.atom.offered else 1)
 
         said = []
         node = self
