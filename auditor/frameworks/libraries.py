@@ -22,6 +22,7 @@ STUBS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(
         ("transformers", "trl", "peft"), ("training_arguments", "transformers", "pretrained", "optimizers")
     ),
+    "lightning_utilities": ("lightning",),
     "accelerate": ("accelerate", "torch_wrappers"),
     "deepspeed": ("deepspeed", "checkpointing", "optimizers"),
     "torchmetrics": ("torchmetrics",),
@@ -53,7 +54,7 @@ _BYSTANDERS = frozenset(
     pyarrow pydantic regex requests rich ruamel safetensors scipy seaborn sentencepiece six skimage sklearn soundfile
     tabulate tensorboard tensorboardX tensorflow tensorflow_datasets termcolor tiktoken timm tokenizers toml
     torchaudio torchdata torchinfo torchmetrics torchtext torchvision tqdm typing_extensions wandb webdataset yacs
-    yaml
+    yaml addict autoroot box dotmap pyrootutils rootutils
     """.split()  # noqa: SIM905
 )
 
