@@ -55,6 +55,7 @@ def recorded_evaluations(timeline: Timeline) -> Iterator[RecordedEvaluation]:
         if not when.is_plausible or not (scope := _scope(run, gradients)):
             continue
         function = next(filter(_is_named_an_evaluation, scope.outwards()), None)
+        function = function or (scope if scope.kind == "call" else None)
         if id(scope.site.node) in reported or not _evaluates(timeline, run, scope, function, gradients):
             continue
         if when & gradients.inside(scope) or when & gradients.through(run) or _input_wants_gradient(run):
@@ -114,7 +115,13 @@ def _scope(run: ModelRun, gradients: _Gradients) -> Context | None:
         return over_batches
     if loops and not gradients.are_taken_in(loops[0]) and not loops[0].short:
         return loops[0]
-    return function
+    calls = _calls(run)
+    # A library's function that sets eval mode itself and gives back plain values evaluates, whatever its name.
+    return function or (calls[-1] if calls and run.mode_set and _is_root_that_drops_graphs(calls[-1]) else None)
+
+
+def _is_root_that_drops_graphs(call: Context) -> bool:
+    return isinstance(call.site.node, ir.FunctionDef) and _drops_graphs(call)
 
 
 def _evaluates(
@@ -140,9 +147,9 @@ def _evaluates(
     return (named or scope.over_batches or _drops_graphs(scope)) if is_own_protocol else (named and scope.over_batches)
 
 
-def _drops_graphs(loop: Context) -> bool:
+def _drops_graphs(scope: Context) -> bool:
     """Whether it takes plain values from tensors, so that its caller can get no gradient from it."""
-    return any(isinstance(node, ir.Attribute) and node.name in _PLAIN_VALUES for node in walk([loop.site.node]))
+    return any(isinstance(node, ir.Attribute) and node.name in _PLAIN_VALUES for node in walk([scope.site.node]))
 
 
 def _calls_unseen_code(timeline: Timeline, scope: Context) -> bool:

@@ -10,7 +10,7 @@ from auditor.analysis.events import Context
 from auditor.analysis.memory_events import MetricUsed, UntracedRelease
 from auditor.analysis.step_loops import StepLoops, loops_around
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import FALSE, TRUE, Instance, Value
+from auditor.analysis.values import FALSE, TRUE, Function, Instance, Value
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
@@ -76,7 +76,11 @@ def _flag(metric: Instance, name: str) -> Condition:
 
 
 def _has_own_reset_protocol(metric: Instance) -> bool:
-    return any(cls.in_project and "reset" in cls.slots.values for cls in metric.cls.lineage)
+    """A subclass of the project's that defines `reset`, or calls it from `compute` or another of its methods."""
+    own = [cls.slots.values for cls in metric.cls.lineage if cls.in_project]
+    methods = [value.definition for values in own for value in values.values() if isinstance(value, Function)]
+    calls_it = any(isinstance(node, ir.Attribute) and node.name == "reset" for node in walk(methods))
+    return calls_it or any("reset" in values for values in own)
 
 
 def _may_be_reset_unseen(timeline: Timeline, update: MetricUsed, run: Context) -> bool:

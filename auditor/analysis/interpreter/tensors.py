@@ -115,6 +115,17 @@ def changes_in_place(method: str) -> bool:
     return method.endswith("_") and not method.startswith("_")
 
 
+def share_change(m: Machine, before: Value, after: Value) -> None:
+    """A tensor that a helper changes in place also changes for the callers that hold it, or whose objects do."""
+    frame = m.frame.caller if m.loops and is_tensor(before) and m.grad & m.path else None
+    while frame:
+        places = [frame.scope.slots, *([frame.receiver.slots] if isinstance(frame.receiver, Instance) else ())]
+        for slots in places:
+            for key in [key for key, held in slots.values.items() if held is before]:
+                m.write(slots, key, after)
+        frame = frame.caller
+
+
 def call_function(m: Machine, name: str, arguments: Arguments) -> Value:
     """A function of `torch` or `torch.nn.functional`, or a tensor's method with the tensor first."""
     if name in table.HOOK_METHODS and isinstance(leaf := arguments.get(0), Unknown) and leaf.origin:
@@ -132,6 +143,8 @@ def call_function(m: Machine, name: str, arguments: Arguments) -> Value:
         return fresh(m)
     operands = arguments.values()[:1] if name.endswith("_as") else arguments.values()
     result = derive(m, operands, tensor=True)
+    if changes_in_place(name):
+        share_change(m, arguments.get(0), result)
     if name in table.JOINS and m.loops and isinstance(parts := arguments.get(0, "tensors"), Container):
         m.emit(Joined(m.now(), result, tuple(parts.contents())))
     dimension = arguments.keywords.get("dim") or arguments.get(1)
