@@ -10,6 +10,7 @@ from auditor.analysis.loading import LoaderRead
 from auditor.analysis.lockstep import side_of, syncs
 from auditor.analysis.rank_events import SPLIT, Cause, Decided, Joined, Origin, StopAsked
 from auditor.analysis.samplers import nests
+from auditor.analysis.sides import on_first, on_others
 from auditor.analysis.timeline import Scenario, Timeline
 from auditor.analysis.values import Unknown
 
@@ -43,7 +44,7 @@ class Divergence:
 
 
 def divergences(timeline: Timeline) -> list[Divergence]:
-    if not timeline.when_several_ranks or not (timeline.of(Decided) or timeline.of(StopAsked)):
+    if not timeline.when_several_ranks:
         return []
     search = _Search(timeline)
     by_place: dict[object, Divergence] = {}
@@ -111,8 +112,9 @@ class _Search:
         staying = decided.guard & ~jump.when
         if self._side(staying) != "both":
             return None  # some ranks always leave, so what follows is under a test of the rank
+        waits = [wait for wait in self._waits if decided.cause != "rank" or _is_opposite(jump.when, wait.when)]
         if decided.ends:
-            rest = [wait for wait in self._waits if wait.event.within(decided.ends)]
+            rest = [wait for wait in waits if wait.event.within(decided.ends)]
             return self._most_telling(
                 [wait for wait in rest if wait.when & staying and self._side(wait.when) == "both"]
             )
@@ -120,7 +122,7 @@ class _Search:
         loop = decided.context.nearest("loop")
         skipped = [
             wait
-            for wait in self._waits
+            for wait in waits
             if decided.precedes(wait.event) and loop and wait.event.within(loop) and wait.when & staying
             if not wait.when & jump.when and wait.operation not in answered
         ]
@@ -167,6 +169,11 @@ def _split_batches(timeline: Timeline) -> Iterator[Unknown]:
         samplers = [sampler for _, nest in nests(read.built.sampler) for sampler in nest]
         if read.split_indexed or any("Distributed" in cls.name for one in samplers for cls in one.cls.lineage):
             yield read.batch
+
+
+def _is_opposite(leaving: Condition, waiting: Condition) -> bool:
+    """Whether, under the same flags, the first rank can do one while the others do the other."""
+    return bool(on_first(leaving) & on_others(waiting) or on_others(leaving) & on_first(waiting))
 
 
 def _unanswered(inside: list[Wait], side: Condition) -> Wait | None:

@@ -70,6 +70,13 @@ class StopAsked(Event):
 
 
 @dataclass(eq=False)
+class Required(Event):
+    """An assertion that only a job of several ranks makes."""
+
+    test: Condition
+
+
+@dataclass(eq=False)
 class Joined(Event):
     """A context was made in which ranks may run out of input at different times."""
 

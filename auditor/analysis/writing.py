@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from auditor.analysis.events import Backward, Event, MultiProcess
 from auditor.analysis.lockstep import partners, rank_guard_of, side_of, syncs
-from auditor.analysis.rank_events import Decided, Written
+from auditor.analysis.rank_events import Decided, Required, Written
 from auditor.analysis.sides import FIRST_ON_LATER_NODE, OTHER_RANK
 from auditor.analysis.timeline import Scenario, Timeline
 from auditor.model.finding import Location
@@ -24,7 +24,7 @@ class SharedWrite:
 
 def shared_writes(timeline: Timeline) -> Iterator[SharedWrite]:
     for write in timeline.of(Written):
-        if write.context.nearest("thread") or _may_be_guarded(write, timeline):
+        if write.context.nearest("thread") or _may_be_guarded(write, timeline) or _is_ruled_out(write, timeline):
             continue
         side = side_of(write.guard, timeline)
         found = _by_every_rank(write, timeline) if side == "both" else _by_every_node(write, timeline)
@@ -69,6 +69,13 @@ def _may_be_guarded(write: Written, timeline: Timeline) -> bool:
     """By a test that the scan cannot evaluate, and that may come out differently from rank to rank."""
     return any(
         decided.cause in ("hint", "state", "emptiness") and _governs(decided, write) for decided in timeline.of(Decided)
+    )
+
+
+def _is_ruled_out(write: Written, timeline: Timeline) -> bool:
+    return any(
+        required.precedes(write) and (both := required.guard & write.guard) and not both & required.test
+        for required in timeline.of(Required)
     )
 
 

@@ -46,7 +46,7 @@ def _fault(shared: SharedWrite, timeline: Timeline) -> Fault:
         fix="Test the global rank, not the local one." if shared.per_node else _FIXES.get(write.kind),
         chain=timeline.chain(
             Link(write, "starts the job on several nodes", at=nodes, first=True) if nodes else scenario.link,
-            guard and Link(guard, "tests the local rank, which is 0 once on each node", at=guard.test_at),
+            Link(guard, "tests the local rank, which is 0 once on each node", at=guard.test_at) if guard else None,
             Link(write, f"{who.lower()} gets here", traced=True),
         ),
         conditions=conditions,

@@ -56,7 +56,7 @@ def _fault(found: Divergence, timeline: Timeline) -> Fault:
         fix=_FIXES.get(found.cause),
         chain=timeline.chain(
             scenario.link,
-            found.update and Link(found.update, "only some ranks make this update"),
+            Link(found.update, "only some ranks make this update") if found.update else None,
             test,
             Link(missed.event, "some ranks wait here for the rest", traced=True),
         ),

@@ -22,8 +22,10 @@ def _under_a_rank_test(lone: LoneCollective, timeline: Timeline) -> Fault:
     doubtful = lone.unsure or scenario.hypothetical
     chain = timeline.chain(
         scenario.link,
-        guard and Link(guard, f"{callers} goes on from this test to the call", at=guard.test_at),
-        guessed and Link(guessed, f"the project has one method named `{guessed.method}`, which this is taken to be"),
+        Link(guard, f"{callers} goes on from this test to the call", at=guard.test_at) if guard else None,
+        Link(guessed, f"the project has one method named `{guessed.method}`, which this is taken to be")
+        if guessed
+        else None,
         Link(call, f"{callers} gets here", traced=True),
     )
     return Fault(
@@ -51,7 +53,7 @@ def _under_one_ranks_state(found: Divergence, timeline: Timeline) -> Fault:
         fix="Update the value on every rank, or broadcast the decision.",
         chain=timeline.chain(
             scenario.link,
-            found.update and Link(found.update, "only some ranks make this update"),
+            Link(found.update, "only some ranks make this update") if found.update else None,
             Link(missed.event, "the ranks that pass the test wait here", traced=True),
         ),
         conditions=timeline.conditions_of(scenario, decision),

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from auditor.analysis.conditions import NEVER, Atom, Condition, any_of
+from auditor.analysis.conditions import LAUNCHED, NEVER, Atom, Condition, any_of
 from auditor.analysis.events import Context
 from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
-from auditor.analysis.rank_events import Cause, Decided, Jump, Origin, StopAsked
+from auditor.analysis.rank_events import Cause, Decided, Jump, Origin, Required, StopAsked
 from auditor.analysis.sides import is_one_sided, tells_ranks_apart
 from auditor.analysis.values import Unknown, Value
 from auditor.frameworks.ranks import hints_at_rank
@@ -41,11 +41,14 @@ def deciding(m: Machine, node: ir.If, test: Condition) -> Iterator[None]:
     if event is None:
         yield
         return
-    before = _exits(m)
+    before, returns = _exits(m), len(m.frame.returns)
     yield
     event.end = len(m.events)
     event.leaves = any(type(last) in _JUMPS for last in (*node.body[-1:], *node.orelse[-1:]))
-    left = {keyword: now & ~before[keyword] for keyword, now in _exits(m).items()}
+    if not m.loops or event.cause == "hint":
+        return
+    left = {keyword: now & ~before[keyword] for keyword, now in _exits(m).items() if now is not before[keyword]}
+    left["return"] = any_of(when for when, _ in m.frame.returns[returns:])
     for keyword, when in left.items():
         # Ranks that leave alike on both sides stay together.
         if bool(when & test) != bool(when & ~test):
@@ -74,6 +77,12 @@ def trying(m: Machine, node: ir.Try) -> Iterator[None]:
     event.end = len(m.events)
     if (jump := _first_jump(handler.body, "continue")) and m.frame.exits:
         event.jump = Jump("continue", _locate(m, jump), _exits(m)["continue"] & ~before)
+
+
+def note_assertion(m: Machine, test: Condition) -> None:
+    """Such as `assert not args.sweep` in the branch that starts the ranks."""
+    if m.frame.scope.module.shown and not m.loops and test and ~test and m.path.implies(LAUNCHED):
+        m.emit(Required(m.now(), test))
 
 
 def note_stop_flag(m: Machine, owner: Value, flag: str, value: Value) -> None:
@@ -158,7 +167,6 @@ def _exits(m: Machine) -> dict[str, Condition]:
     return {
         "break": exits.broke if exits else NEVER,
         "continue": exits.continued if exits else NEVER,
-        "return": any_of(when for when, _ in m.frame.returns) if m.loops else NEVER,
     }
 
 

@@ -28,7 +28,8 @@ _BLANKS = re.compile(r"(new_)?(zeros|ones|empty|rand|randn|randint)(_like)?")
 def call(m: Machine, node: ir.Call, callee: Value, arguments: Arguments) -> Value:
     began, events_before = work_done(), len(m.events)
     result = calls.call(m, callee, arguments)
-    name = last_name(node.callee)
+    name = callee.name.rpartition(".")[2] if isinstance(callee, External) else last_name(node.callee)
+    writes.note_manager(m, node, name)
     disguises.note_result(callee, arguments, result)
     for when, one in options(callee):
         if not _is_the_projects(one) and m.path & when:

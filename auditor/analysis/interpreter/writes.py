@@ -29,13 +29,25 @@ from auditor.analysis.values import (
 from auditor.frameworks import writers as table
 from auditor.frameworks.writers import Writer
 from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name, walk
+from auditor.sources.python.walking import last_name
 
 _TAKES_TURNS = re.compile(r"(?<![bc])lock|_first|first_|suppress|split_between", re.IGNORECASE)
 _NODE_LOCAL = re.compile(r"(^|\s)/(tmp|dev/shm|local|scratch/local)\b|TMPDIR|LOCAL_SCRATCH")
 _NAMES_A_PLACE_OR_STEP = re.compile(
     r"dir|path|folder|root|out|save|ckpt|checkpoint|name|file|log|epoch|step|iter|prefix|suffix|tag|exp|run", re.I
 )
+
+
+class _Managers:
+    """The calls that make a lock or its like, under whatever name that was imported."""
+
+    def __init__(self) -> None:
+        self.taking_turns: set[int] = set()
+
+
+def note_manager(m: Machine, node: ir.Call, name: str) -> None:
+    if _TAKES_TURNS.search(name):
+        m.state(_Managers).taking_turns.add(id(node))
 
 
 def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: Arguments) -> None:
@@ -150,7 +162,8 @@ def _takes_turns(m: Machine, *, forgives_errors: bool) -> bool:
     for site in (m.site, *(context.site for context in m.context.outwards() if context.kind == "call")):
         for block in _blocks_around(m, site):
             if isinstance(block, ir.With):
-                if any(_TAKES_TURNS.search(last_name(part)) for part in walk([block.manager])):
+                is_made_here = id(block.manager) in m.state(_Managers).taking_turns
+                if is_made_here or _TAKES_TURNS.search(last_name(block.manager)):
                     return True
             elif forgives_errors and site is m.site and block.handlers:
                 return True
