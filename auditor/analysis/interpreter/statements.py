@@ -108,6 +108,7 @@ def _match(m: Machine, node: ir.Match) -> None:
 
 def _assert(m: Machine, node: ir.Assert) -> None:
     test = expressions.test(m, node.test)
+    decisions.note_assertion(m, test)
     if is_worth_remembering(test, m.path):
         m.path = (m.path & test) or m.path
 
