@@ -36,14 +36,15 @@ from auditor.analysis.values import (
 @native("fx.swap_grad")
 def _swap_grad(m: Machine, arguments: Arguments) -> Value:
     """Sets the grad mode, and returns what it was."""
-    before = boolean(m.grad)
+    # Only this path's mode, since a larger condition would be cut down to an opaque one and come back wrong.
+    before = boolean(m.simplify(m.grad))
     m.grad = m.on_path(truth(m, arguments.get(0)), m.grad)
     return before
 
 
 @native("torch.is_grad_enabled")
 def _is_grad_enabled(m: Machine, arguments: Arguments) -> Value:
-    return boolean(m.grad)
+    return boolean(m.simplify(m.grad))
 
 
 @native("torch.is_tensor")
