@@ -1,6 +1,7 @@
 """The source that a job ran, for the questions that its values cannot answer."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -9,6 +10,34 @@ from auditor.analysis.values import Class, Decorated, Function, Module
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 from auditor.sources.python.walking import walk
+
+
+@dataclass(eq=False)
+class Block:
+    """All the nodes of one function that was entered, or of a module's top level."""
+
+    function: Function | None
+    nodes: list[ir.Node]
+
+    @property
+    def name(self) -> str:
+        """What a call of it is written as."""
+        if not self.function:
+            return ""
+        owner, name = self.function.scope.defines, self.function.definition.name
+        return owner.name if owner and name == "__init__" else name
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(node.name for node in self.nodes if isinstance(node, ir.Name | ir.Attribute))
+
+    @property
+    def is_of_a_model(self) -> bool:
+        owner = self.function.scope.defines if self.function else None
+        bases = {cls.name for cls in owner.lineage if not cls.in_project} if owner else set()
+        return (owner is not None and self.name in ("forward", "backward")) or (
+            "Module" in bases and "LightningModule" not in bases
+        )
 
 
 class Executed:
@@ -32,23 +61,35 @@ class Executed:
 
     @cached_property
     def functions(self) -> list[ir.FunctionDef]:
-        profiles = self._m.profiles
-        return [each.definition for key, each in self._m.functions.items() if key in profiles and profiles[key].calls]
+        return [block.function.definition for block in self.blocks if block.function]
 
     @cached_property
-    def blocks(self) -> list[list[ir.Node]]:
-        """All the nodes of each function that was entered, and those of each module's top level."""
-        modules = [module for module in (self.script, *self._m.modules.values()) if module.started and module.shown]
+    def blocks(self) -> list[Block]:
+        m = self._m
+        modules = [module for module in (self.script, *m.modules.values()) if module.started and module.shown]
         bodies = [self._body(path) for path in dict.fromkeys(module.path for module in modules)]
         outside = [[each for each in body if not isinstance(each, ir.FunctionDef | ir.ClassDef)] for body in bodies]
-        return [list(walk(body)) for body in (*outside, *(function.body for function in self.functions))]
+        entered = [each for key, each in m.functions.items() if key in m.profiles and m.profiles[key].calls]
+        return [
+            *(Block(None, list(walk(body))) for body in outside),
+            *(Block(function, list(walk(function.definition.body))) for function in entered),
+        ]
 
     @cached_property
     def names(self) -> frozenset[str]:
         """Every variable and attribute that this code mentions."""
-        return frozenset(
-            node.name for block in self.blocks for node in block if isinstance(node, ir.Name | ir.Attribute)
-        )
+        return frozenset(name for block in self.blocks for name in block.names)
+
+    @cached_property
+    def outside_models(self) -> list[Block]:
+        """Without what runs only as part of building a model, or of its forward and backward passes."""
+        left = [block for block in self.blocks if not block.is_of_a_model]
+        found = [block for block in left if not block.function or block.name not in self.names]
+        left = [block for block in left if block not in found]
+        for block in found:
+            found += [other for other in left if other.name in block.names]
+            left = [other for other in left if other.name not in block.names]
+        return found
 
     @cached_property
     def defined(self) -> frozenset[str]:

@@ -4,11 +4,12 @@ This reads the source, since an index or a seed leaves no trace in the value tha
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from auditor.analysis.executed import Executed
+from auditor.analysis.executed import Block, Executed
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 
@@ -31,10 +32,19 @@ class RankUses:
 
 def rank_uses(code: Executed, rank_names: frozenset[str]) -> RankUses:
     picks, seeds = False, set()
-    for block in code.blocks:
-        ranks = _Ranks(block, rank_names)
-        picks = picks or any(ranks.picks_data(node, code.defined) for node in block)
-        seeds |= set(ranks.seedings(block))
+    # Callers come before their callees, so that a parameter which is given the rank is known to hold it.
+    given: defaultdict[Block, set[str]] = defaultdict(set)
+    by_name: defaultdict[str, list[Block]] = defaultdict(list)
+    for block in code.outside_models:
+        by_name[block.name].append(block)
+    for block in code.outside_models:
+        ranks = _Ranks(block.nodes, rank_names | given[block])
+        gathers = any("gather" in name for name in block.names) and not any("Loader" in name for name in block.names)
+        picks = picks or (not gathers and any(ranks.picks_data(node, code.defined) for node in block.nodes))
+        seeds |= set(ranks.seedings(block.nodes))
+        for call in (node for node in block.nodes if isinstance(node, ir.Call)):
+            for callee in by_name.get(last_name(call.callee) or "?", ()):
+                given[callee].update(ranks.parameters_given_it(call, callee))
     return RankUses(picks, "by rank" if True in seeds else "equal" if seeds else "none")
 
 
@@ -80,6 +90,13 @@ class _Ranks:
                 return self._call_picks_data(node, defined)
         return False
 
+    def parameters_given_it(self, call: ir.Call, callee: Block) -> Iterator[str]:
+        parameters = callee.function.definition.parameters if callee.function else []
+        names = [each.name for each in parameters if each.name not in ("self", "cls")]
+        for position, argument in enumerate(call.arguments):
+            if self._computed_from_rank(argument.value):
+                yield from [argument.keyword] if argument.keyword else names[position : position + 1]
+
     def seedings(self, block: list[ir.Node]) -> Iterator[bool]:
         """For each seed that is set, whether it differs between ranks."""
         if any("seed" in name.lower() for name in self._derived):
@@ -106,8 +123,7 @@ class _Ranks:
         if name == "open" and any(isinstance(each, ir.Constant) and str(each.value)[:1] in "wa" for each in given[1:]):
             return False
         if name in defined:
-            # What the project's own function does with a plain rank is seen in that function.
-            given = [each for each in given if not _RANK.search(last_name(each)) and last_name(each) not in self._names]
+            return False  # what the project's own function does with the rank is seen in that function
         return any(map(self._computed_from_rank, given[:1] if name == "load" else given))
 
     def _mentions(self, nodes: Iterable[ir.Node]) -> bool:

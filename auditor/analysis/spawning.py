@@ -78,7 +78,7 @@ def _has_another_guard(code: Executed) -> bool:
     nested = any(is_main_guard(node) for node in walk(code.functions))
     stored = [node.value for node in code.top_level if isinstance(node, ir.Assign)]
     named = any(isinstance(node, ir.Constant) and node.value == "__main__" for node in walk(stored))
-    tests = [node.test for block in code.blocks for node in block if isinstance(node, ir.If)]
+    tests = [node.test for block in code.blocks for node in block.nodes if isinstance(node, ir.If)]
     return bool(leaves) or nested or named or any(last_name(node) in _ASKS_WHO for node in walk(tests))
 
 

@@ -1,0 +1,107 @@
+"""A data set, transform or `collate_fn` that uses CUDA inside a loader's workers."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline
+from auditor.rule.data import CudaInWorker, cuda_in_workers
+
+_RESIDENT = "samples on the GPU"
+_CRASH = "A forked worker cannot use CUDA once its parent has, so the first batch raises an error."
+_CONTEXTS = "Each spawned worker opens a CUDA context of its own, which takes hundreds of MiB of the GPU."
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    reported = set()
+    for found in cuda_in_workers(timeline):
+        # The moves of one function are one mistake.
+        function = found.use.context.nearest("call")
+        place = found.use.at.path, found.resident, function.name if function else None
+        if place not in reported:
+            reported.add(place)
+            yield _fault(timeline, found)
+
+
+def _fault(timeline: Timeline, found: CudaInWorker) -> Fault:
+    use, built = found.use, found.built
+    conditions = timeline.conditions(found.when, use)
+    if built is None:
+        conditions.append("when a `DataLoader` with workers reads this data set")
+    elif built.workers.usual is None and not any("worker" in each for each in conditions):
+        conditions.append("when `num_workers` is above 0")
+    doubtful = built is None or timeline.library or built.method in ("spawn", "unknown")
+    what = use.what[:1].upper() + use.what[1:]
+    return Fault(
+        at=use.at,
+        severity="note" if doubtful else "warning",
+        confidence="low" if doubtful else "high" if built and built.workers.usual else "medium",
+        message=f"{what} puts the samples on the GPU, and a loader's workers then index them there"
+        if found.resident
+        else f"{what} uses CUDA inside a loader's worker process",
+        cost=_CONTEXTS if built and built.method in ("spawn", "inherited") else _CRASH,
+        fix="Keep the samples on the CPU, or set `num_workers=0`." if found.resident else None,
+        subject=_RESIDENT if found.resident else None,
+        chain=timeline.chain(
+            Link(built, "has workers", at=built.argument("num_workers"), first=not found.resident) if built else None,
+            Link(use, "moves them to the GPU" if found.resident else "runs in each worker", traced=not found.resident),
+        ),
+        conditions=conditions,
+    )
+
+
+class CudaInWorkerProcess(Sighting, frozen=True):
+    """A call in a loader's worker that needed CUDA."""
+
+    worker: int
+    # What it raised, if it did.
+    error: str | None
+
+
+def confirm(finding: Finding, recording: Recording) -> Judgement:
+    if finding.subject == _RESIDENT:
+        return Judgement.not_exercised("A dry run sees CUDA calls in workers, but not the indexing of a GPU tensor.")
+    first = {each.rank: each for each in recording.sightings(CudaInWorkerProcess) if each.is_under(finding)}
+    evidence = [
+        Evidence(
+            f"Worker {each.worker} used CUDA here{f', which raised: {each.error}' if each.error else '.'}", rank=rank
+        )
+        for rank, each in sorted(first.items(), key=lambda item: item[0] or 0)
+    ]
+    if evidence:
+        return Judgement("confirmed", evidence)
+    if recording.gpu is None:
+        return Judgement.not_exercised("The cpu backend has no GPU for this line to use.")
+    if recording.executed(finding.path, finding.line, finding.end_line):
+        return Judgement("not-reproduced", [Evidence("This line ran, and no worker used CUDA on it.")])
+    return Judgement.not_exercised("This line did not run.")
+
+
+RULE = Rule(
+    id="cuda-in-dataloader-worker",
+    family="process",
+    summary="A data set, transform or `collate_fn` uses CUDA in a loader's workers",
+    explanation="""
+        With `num_workers` above 0, `__getitem__`, `__iter__`, the transforms, `collate_fn` and `worker_init_fn` run in
+        other processes. CUDA does not survive a fork, so there it fails with "Cannot re-initialize CUDA in forked
+        subprocess". Spawned workers can use it, at the price of one context each.
+    """,
+    silent="""
+        No workers; `pin_memory=True`; a `.to` that changes only the type; `torch.cuda.is_available()`; transfers in the
+        training loop. A loader that is spawned on purpose gets a note.
+    """,
+    fix="Return CPU tensors, and move each batch to the GPU in the training loop.",
+    bad="""
+        def collate(samples):
+            return torch.stack(samples).cuda()
+
+        for batch in torch.utils.data.DataLoader(dataset, num_workers=4, collate_fn=collate):
+            model(batch).backward()
+    """,
+    good="""
+        for batch in torch.utils.data.DataLoader(dataset, num_workers=4, collate_fn=torch.stack):
+            model(batch.cuda()).backward()
+    """,
+    confirmation="A dry run confirms it when this line initialises CUDA in a worker, or fails to.",
+    sources=("https://github.com/pytorch/pytorch/issues/77159",),
+    check=check,
+    confirm=confirm,
+)
