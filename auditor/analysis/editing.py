@@ -150,7 +150,7 @@ class Editor:
 
     def decorate_function(self, name: str, decorator: str, *, unless_it_mentions: Collection[str] = ()) -> Edits:
         """On the function of this name that holds the place."""
-        for block in self._blocks:
+        for block in block_editing.blocks_around(self._node, self._module):
             if isinstance(block, ir.FunctionDef) and block.name == name and not _mentions(block, unless_it_mentions):
                 return block_editing.decorate(self._path, self._lines, block, decorator)
         return None
@@ -164,18 +164,12 @@ class Editor:
     @property
     def wrapper_names(self) -> list[str]:
         """The names in the `with` statements around the place, and in the decorators of the functions around it."""
-        wrappers = [block.manager for block in self._blocks if isinstance(block, ir.With)]
-        wrappers += [each for block in self._blocks if isinstance(block, ir.FunctionDef) for each in block.decorators]
-        return [last_name(node.callee if isinstance(node, ir.Call) else node) for node in wrappers]
+        return block_editing.wrapper_names(self._node, self._module)
 
     @property
     def is_discarded(self) -> bool:
         """Whether the expression is a statement by itself."""
         return isinstance(self._statement, ir.Evaluate) and self._statement.value.span == self._node.span
-
-    @cached_property
-    def _blocks(self) -> list[ir.Node]:
-        return block_editing.blocks_around(self._node, self._module)
 
     def module_name(self, module: str) -> tuple[str, Edits]:
         """What the file calls a top-level module, and the import to add if it has none above this place."""

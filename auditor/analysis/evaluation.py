@@ -180,6 +180,9 @@ def _input_wants_gradient(run: ModelRun) -> bool:
 
 
 def _grad_mode_may_be_set(timeline: Timeline, run: ModelRun) -> bool:
-    """On purpose, or by a decorator or a context manager that the scan cannot see into."""
+    """On purpose, or by a decorator or a context manager that the scan cannot see into, or by a library's caller."""
     sites = [run.moment.site, *(call.site for call in _calls(run))]
-    return any(_SETS_GRAD_MODE.search(name) for site in sites for name in timeline.edit_at(site).wrapper_names)
+    names = [name for site in sites for name in timeline.edit_at(site).wrapper_names]
+    if timeline.library and _calls(run):
+        names += run.wrappers_elsewhere(_calls(run)[-1].name.rpartition(".")[2])
+    return any(map(_SETS_GRAD_MODE.search, names))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from auditor.analysis.conditions import Condition
@@ -20,6 +20,8 @@ class ModelRun(Event):
     """One call of a model from code that is no part of a model. Its layers add to it as they run."""
 
     first_layer: Instance | Unknown
+    # For a function's name: the context managers and decorators under which neighbouring files call it.
+    wrappers_elsewhere: Callable[[str], Iterable[str]]
     # When autograd records a layer that has trainable weights, and when it does so in eval mode.
     recorded: Condition
     recorded_in_eval_mode: Condition

@@ -1,5 +1,8 @@
 """Records each call of a model, with the grad mode and the eval mode that its layers ran in."""
 
+from functools import partial
+
+from auditor.analysis.callers import wrappers_around_calls
 from auditor.analysis.choices import when_equal
 from auditor.analysis.conditions import NEVER, Condition
 from auditor.analysis.events import Context
@@ -45,7 +48,7 @@ def note_layer_run(m: Machine, layer: Instance | Unknown, weights: Unknown, outp
         run = modes.latest[1]
     else:
         moment = m.now()._replace(site=entry.site, context=entry.parent) if entry and entry.parent else m.now()
-        run = m.emit(ModelRun(moment, layer, NEVER, NEVER))
+        run = m.emit(ModelRun(moment, layer, partial(wrappers_around_calls, m), NEVER, NEVER))
         modes.latest = (entry, run) if entry else None
     run.weights.append(weights)
     run.outputs.append(output)

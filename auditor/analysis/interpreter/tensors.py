@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from auditor.analysis.choices import choose
+from auditor.analysis.choices import choose, narrow
 from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.interpreter import placing
@@ -121,9 +121,13 @@ def share_change(m: Machine, before: Value, after: Value) -> None:
     while frame:
         places = [frame.scope.slots, *([frame.receiver.slots] if isinstance(frame.receiver, Instance) else ())]
         for slots in places:
-            for key in [key for key, held in slots.values.items() if held is before]:
+            for key in [key for key, held in slots.values.items() if _is_now(m, held, before)]:
                 m.write(slots, key, after)
         frame = frame.caller
+
+
+def _is_now(m: Machine, held: Value, tensor: Value) -> bool:
+    return isinstance(held, Unknown) and tensor in (held, narrow(held, m.path))
 
 
 def call_function(m: Machine, name: str, arguments: Arguments) -> Value:
