@@ -102,7 +102,7 @@ class _Search:
         jump = decided.jump
         inside = [wait for wait in self._waits if decided.encloses(wait.event)]
         if jump is None:
-            if decided.cause == "rank" or not decided.context.nearest("loop"):
+            if decided.cause == "rank" or not self._step_around(decided):
                 return None
             return _unanswered(inside, decided.test) or _unanswered(inside, ~decided.test)
         if decided.cause == "rank" and self._side(jump.when) == "both":
@@ -119,7 +119,7 @@ class _Search:
                 [wait for wait in rest if wait.when & staying and self._side(wait.when) == "both"]
             )
         answered = {wait.operation for wait in inside if wait.when & jump.when}
-        loop = decided.context.nearest("loop")
+        loop = self._step_around(decided)
         skipped = [
             wait
             for wait in waits
@@ -127,6 +127,11 @@ class _Search:
             if not wait.when & jump.when and wait.operation not in answered
         ]
         return self._most_telling(skipped)
+
+    def _step_around(self, decided: Decided) -> Context | None:
+        """The loop; or in library code the whole function, which an unseen loop calls."""
+        calls = [context for context in decided.context.outwards() if context.kind == "call"]
+        return decided.context.nearest("loop") or (calls[-1] if calls and self._timeline.library else None)
 
     def _cut_short(self, decided: Decided) -> Wait | None:
         """A caught error. Code that tells the other ranks about it is taken to do so in time."""

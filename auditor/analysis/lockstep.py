@@ -7,11 +7,10 @@ from typing import Literal
 
 from auditor.analysis.conditions import ALWAYS, RANK_ZERO, Condition
 from auditor.analysis.events import CollectiveCalled, Context, Event, Unresolved
-from auditor.analysis.needs import needs_every_rank
+from auditor.analysis.needs import Needed, needs_every_rank
 from auditor.analysis.rank_events import Decided, Guessed, MayBeCollective
 from auditor.analysis.sides import OTHER_RANK, on_first, on_others
 from auditor.analysis.timeline import Scenario, Timeline
-from auditor.model.finding import Related
 
 Side = Literal["first", "others", "both", "none"]
 
@@ -24,7 +23,7 @@ class Sync:
     when: Condition
     side: Side
     # What makes it a collective, if it is one in some jobs only.
-    because: Related | None = None
+    need: Needed | None = None
 
     @cached_property
     def way(self) -> tuple[int, ...]:
@@ -46,7 +45,7 @@ class LoneCollective:
     # Those that skip it may make the matching call in code that the scan could not follow.
     unsure: bool
     guard: Decided | None = None
-    because: Related | None = None
+    need: Needed | None = None
     guessed: Guessed | None = None
 
 
@@ -56,7 +55,7 @@ def syncs(timeline: Timeline) -> list[Sync]:
     for call in timeline.of(MayBeCollective):
         if need := needs_every_rank(call, timeline):
             when = call.guard & need.when
-            found.append(Sync(call, when, side_of(when, timeline), need.because))
+            found.append(Sync(call, when, side_of(when, timeline), need))
     return sorted(found, key=lambda sync: sync.event.moment.order)
 
 
@@ -67,15 +66,14 @@ def side_of(guard: Condition, timeline: Timeline) -> Side:
 
 
 def lone_collectives(timeline: Timeline) -> Iterator[LoneCollective]:
-    every = syncs(timeline)
-    sided = [sync for sync in every if sync.side in ("first", "others")]
+    sided = [sync for sync in syncs(timeline) if sync.side in ("first", "others")]
     if not sided:
         return
     matched = {sync.way for pair in partners(sided) for sync in pair}
     hidden = {side_of(event.guard, timeline) for event in timeline.of(Unresolved)}
     for sync in sided:
         call = sync.event
-        if sync.way in matched or _has_a_twin(sync, every):
+        if sync.way in matched or _has_a_twin(sync, timeline):
             continue
         if scenario := timeline.on_several_ranks(call, sync.when):
             guard = rank_guard_of(call, timeline)
@@ -83,7 +81,7 @@ def lone_collectives(timeline: Timeline) -> Iterator[LoneCollective]:
             unsure = ("others" if sync.side == "first" else "first") in hidden or _caller_may_match(sync, timeline)
             unsure |= any(not guess.well_named for guess in guesses)
             yield LoneCollective(
-                call, scenario, sync.side == "first", unsure, guard, sync.because, guesses[0] if guesses else None
+                call, scenario, sync.side == "first", unsure, guard, sync.need, guesses[0] if guesses else None
             )
 
 
@@ -135,11 +133,13 @@ def _distance(pair: tuple[Sync, Sync]) -> tuple[int, int]:
     return -len(one.contexts & other.contexts), abs(one.event.moment.order - other.event.moment.order)
 
 
-def _has_a_twin(sync: Sync, every: list[Sync]) -> bool:
+def _has_a_twin(sync: Sync, timeline: Timeline) -> bool:
     """Whether the job makes the same call on all ranks in another branch, which is then the one for a sharded model."""
-    return sync.because is not None and any(
-        other.side == "both" and other.event.operation == sync.event.operation and not other.when & sync.when
-        for other in every
+    return sync.need is not None and any(
+        other.operation == sync.event.operation
+        and side_of(other.guard, timeline) != sync.side
+        and not on_first(other.guard) & on_first(sync.event.guard)
+        for other in timeline.of(MayBeCollective)
     )
 
 

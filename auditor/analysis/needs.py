@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from auditor.analysis.conditions import Condition
+from auditor.analysis.conditions import ALWAYS, Condition
 from auditor.analysis.events import Backward, CollectiveCalled, Event, Sharded
 from auditor.analysis.loading import is_a
 from auditor.analysis.model_events import Wrapped
@@ -18,6 +18,8 @@ from auditor.model.finding import Related
 class Needed(NamedTuple):
     when: Condition
     because: Related
+    # No config or command was seen to shard the model.
+    supposed: bool = False
 
 
 def needs_every_rank(call: MayBeCollective, timeline: Timeline) -> Needed | None:
@@ -27,6 +29,8 @@ def needs_every_rank(call: MayBeCollective, timeline: Timeline) -> Needed | None
     for strategy in strategies(timeline):
         if strategy.event.precedes(call) and strategy.when & call.guard and _strategy_gathers(call, strategy, timeline):
             return Needed(strategy.when, strategy.asked_at)
+    if call.meant_for_sharding and not strategies(timeline):
+        return Needed(ALWAYS, Related.at(call.meant_for_sharding, "provides for DeepSpeed or FSDP"), supposed=True)
     return _broadcasts_buffers(call, timeline) if call.operation == "forward" else None
 
 

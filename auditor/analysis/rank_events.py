@@ -90,6 +90,8 @@ class MayBeCollective(Event):
     need: Need
     model: Value | None = None
     with_gradients: bool = False
+    # Where its file provides for a sharded model.
+    meant_for_sharding: Location | None = None
 
 
 @dataclass(eq=False)

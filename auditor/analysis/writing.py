@@ -1,5 +1,6 @@
 """Files that several ranks write, and trackers that several ranks start."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ from auditor.analysis.rank_events import Decided, Required, Written
 from auditor.analysis.sides import FIRST_ON_LATER_NODE, OTHER_RANK
 from auditor.analysis.timeline import Scenario, Timeline
 from auditor.model.finding import Location
+
+_CODE = (".py", ".ipynb")
+_HOOK = re.compile(r"\w+\.(on_\w+_(start|end|begin)|(training|validation|test)_(step|epoch_end))")
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,17 @@ def shared_writes(timeline: Timeline) -> Iterator[SharedWrite]:
             continue
         side = side_of(write.guard, timeline)
         found = _by_every_rank(write, timeline) if side == "both" else _by_every_node(write, timeline)
-        if found and not found.scenario.hypothetical and side != "others":
+        if found and side != "others" and _is_meant_for_several_ranks(found.scenario, timeline):
             yield found
+
+
+def _is_meant_for_several_ranks(scenario: Scenario, timeline: Timeline) -> bool:
+    """Many scripts make an `Accelerator` just to pick a device, and a README may start the wrong script."""
+    if scenario.firm:
+        return any(event.at.path.endswith(_CODE) for event in timeline.of(MultiProcess))
+    knows_of_ranks = any(decided.cause == "rank" for decided in timeline.of(Decided))
+    in_notebook = scenario.evidence.at.path.endswith(".ipynb")
+    return not scenario.hypothetical and not in_notebook and (timeline.trains or knows_of_ranks or timeline.library)
 
 
 def _by_every_rank(write: Written, timeline: Timeline) -> SharedWrite | None:
@@ -96,8 +109,11 @@ def _first_rank_goes_first(write: Written, timeline: Timeline) -> bool:
 
 
 def _is_run_by_all(write: Written, timeline: Timeline) -> bool:
-    """A function with unseen callers shows that all ranks run it by waiting for them, or by testing the rank."""
+    """A function with unseen callers shows that all ranks run it: it trains, waits for them, or tests the rank."""
     calls = [context for context in write.context.outwards() if context.kind == "call"]
+    if not calls or write.kind in ("append", "remove", "folder") or calls[-1].name.startswith("test_"):
+        return False
     signs = [sync.event for sync in syncs(timeline) if sync.side == "both"]
     ranked = [decided for decided in timeline.of(Decided) if decided.cause == "rank"]
-    return bool(calls) and any(event.within(calls[-1]) for event in (*signs, *ranked))
+    events: list[Event] = [*signs, *ranked, *timeline.of(Backward)]
+    return bool(_HOOK.fullmatch(calls[-1].name)) or any(event.within(calls[-1]) for event in events)

@@ -50,6 +50,13 @@ DISTRIBUTED_NAMES = frozenset(
     | {"all_gather", "barrier", "DistributedDataParallel", "DistributedSampler", *RANK_GUARDS}
 )
 
+# Decorators of various libraries, under which only the first rank runs a function.
+RANK_DECORATORS: dict[str, RankScope] = {
+    **dict.fromkeys(("rank_zero_only", "master_only", "on_main_process", "main_process_only"), "global"),
+    **dict.fromkeys(("one_rank_only", "on_last_process", "on_process"), "global"),
+    **dict.fromkeys(("on_local_main_process", "on_local_process"), "local"),
+}
+
 
 def rank_scope(name: str) -> RankScope | None:
     """Which rank a value of this name holds, when nothing else is known about it."""
@@ -57,7 +64,7 @@ def rank_scope(name: str) -> RankScope | None:
 
 
 _RANK_WORDS = re.compile(
-    r"rank(?!ing|ed|s\b)|master|chief|primary|leader|(^|_)main(_|$)|process_(index|zero|id)|global_zero|should_(save|log)"
+    r"(?<!lora_)(?<!low_)rank(?!ing|ed|s\b)|master|chief|primary|leader|(^|_)main(_|$)|process_(index|zero|id)|global_zero|should_(save|log)"
     r"|(proc|gpu|node|worker|device|task|shard|replica)_?(id|idx|index)$|^gpu$|is_(root|first_process|writer|logger)",
     re.IGNORECASE,
 )

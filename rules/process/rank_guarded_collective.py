@@ -19,7 +19,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 def _under_a_rank_test(lone: LoneCollective, timeline: Timeline) -> Fault:
     call, scenario, guard, guessed = lone.call, lone.scenario, lone.guard, lone.guessed
     callers, absent = ("only the first rank", "the others") if lone.on_first else ("every rank but the first", "it")
-    doubtful = lone.unsure or scenario.hypothetical
+    supposed = lone.need is not None and lone.need.supposed
+    doubtful = lone.unsure or scenario.hypothetical or supposed
     chain = timeline.chain(
         scenario.link,
         Link(guard, f"{callers} goes on from this test to the call", at=guard.test_at) if guard else None,
@@ -35,8 +36,8 @@ def _under_a_rank_test(lone: LoneCollective, timeline: Timeline) -> Fault:
         message=f"{call.what} needs every rank, and {callers} calls it",
         cost=f"The caller waits for {absent} until the process group times out, with the GPUs idle."
         + (" This is a note because code that the scan did not see may make the matching call." * lone.unsure),
-        chain=[lone.because, *chain] if lone.because else chain,
-        conditions=timeline.conditions_of(scenario, call),
+        chain=[lone.need.because, *chain] if lone.need else chain,
+        conditions=timeline.conditions_of(scenario, call) + ["when DeepSpeed or FSDP shards the model"] * supposed,
     )
 
 

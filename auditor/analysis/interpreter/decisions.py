@@ -12,7 +12,7 @@ from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
 from auditor.analysis.rank_events import Cause, Decided, Jump, Origin, Required, StopAsked
 from auditor.analysis.sides import is_one_sided, tells_ranks_apart
-from auditor.analysis.values import Unknown, Value
+from auditor.analysis.values import Unknown, Value, is_tensor
 from auditor.frameworks.ranks import hints_at_rank
 from auditor.model.finding import Location
 from auditor.sources.python import ir
@@ -45,7 +45,7 @@ def deciding(m: Machine, node: ir.If, test: Condition) -> Iterator[None]:
     yield
     event.end = len(m.events)
     event.leaves = any(type(last) in _JUMPS for last in (*node.body[-1:], *node.orelse[-1:]))
-    if not m.loops or event.cause == "hint":
+    if not (m.loops or m.library) or event.cause == "hint":
         return
     left = {keyword: now & ~before[keyword] for keyword, now in _exits(m).items() if now is not before[keyword]}
     left["return"] = any_of(when for when, _ in m.frame.returns[returns:])
@@ -129,7 +129,7 @@ def _cause_of_test(value: Unknown, asked: tuple[str, object], origin: Origin) ->
     if origin.data and not isinstance(asked[1], str):
         if value.role == "batch" and value in origin.data and asked in (("==", None), ("bool", None)):
             return "emptiness"
-        if origin.is_size and asked in _EMPTINESS_TESTS and value.name != "comparison":
+        if origin.is_size and asked in _EMPTINESS_TESTS:
             return "emptiness"
         # An entry of a batch or of a model's output that is tested as it stands is an option, not a measurement.
         is_option = value.owner is not None and value.role != "tensor" and asked[0] == "bool"
@@ -137,7 +137,9 @@ def _cause_of_test(value: Unknown, asked: tuple[str, object], origin: Origin) ->
             return "data"
     if origin.clock and asked != ("==", None):
         return "clock"
-    return "hint" if origin.personal or origin.data else None
+    # A rank is picked by equality. A measurement is compared by size.
+    measures = asked[0] in ("<", ">") or value.name == "ordering" or is_tensor(value)
+    return "hint" if (origin.personal or origin.data) and not measures else None
 
 
 def _atoms(condition: Condition) -> Iterator[Atom]:

@@ -1,11 +1,15 @@
 """Finds the collectives that hide in a library's functions, methods and properties."""
 
+import re
+from collections.abc import Iterable, Iterator
+
 from auditor.analysis.choices import when_equal
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of
 from auditor.analysis.events import CollectiveCalled
 from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
+from auditor.analysis.interpreter.surroundings import blocks_on_the_way, body_of
 from auditor.analysis.rank_events import KEEPS_BUFFERS, SPLIT, Joined, MayBeCollective
 from auditor.analysis.sides import is_one_sided
 from auditor.analysis.structure import is_model, parts_of
@@ -25,7 +29,11 @@ from auditor.analysis.values import (
 )
 from auditor.frameworks import collectives as table
 from auditor.frameworks.collectives import Disguise
+from auditor.model.finding import Location
+from auditor.sources.python import ir
+from auditor.sources.python.walking import walk
 
+_SHARDING = re.compile(r"deepspeed|fsdp|zero_?(3|stage)", re.IGNORECASE)
 _GATHERS_WEIGHTS = ("state_dict", "load_state_dict", "clip_grad_norm_")
 # Hidden attributes of a metric: it was told not to share its state; its result is cached.
 _ALONE, _COMPUTED = "<alone>", "<computed>"
@@ -127,7 +135,9 @@ def _is_on_one_device(m: Machine, trainer: Value) -> bool:
 def _kind_of(m: Machine, receiver: Value) -> str:
     if isinstance(receiver, Unknown):
         if receiver.name == "trainer":
-            return "lightning trainer" if m.frameworks & {"lightning"} else ""
+            return next((f"{name} trainer" for name in ("lightning", "transformers") if name in m.frameworks), "")
+        if receiver.name in ("model", "engine") and m.frameworks & {"deepspeed", "lightning"} == {"deepspeed"}:
+            return "engine"
         return table.RECEIVER_NAMES.get(receiver.name.lstrip("_"), "")
     for cls in receiver.cls.lineage if isinstance(receiver, Instance) else ():
         if not cls.in_project and cls.name == "Trainer" and cls.slots.values:
@@ -152,4 +162,18 @@ def _emit(m: Machine, when: Condition, what: str, disguise: Disguise | None) -> 
     if disguise and disguise.need == "always":
         m.emit(CollectiveCalled(m.now(when), what, disguise.operation))
     elif disguise:
-        m.emit(MayBeCollective(m.now(when), what, disguise.operation, disguise.need))
+        meant = _sign_of_sharding(m) if disguise.need != "fsdp1" and is_one_sided(m.path) else None
+        m.emit(MayBeCollective(m.now(when), what, disguise.operation, disguise.need, meant_for_sharding=meant))
+
+
+def _sign_of_sharding(m: Machine) -> Location | None:
+    """Where this file provides for DeepSpeed or FSDP, unless a test around the call may already rule them out."""
+    tests = [block.test for block in blocks_on_the_way(m) if isinstance(block, ir.If)]
+    if any(_mentions_of_sharding(tests)):
+        return None
+    first = min((node.span for node in _mentions_of_sharding(body_of(m, m.site.path))), default=None)
+    return Location(m.site.path, *first) if first else None
+
+
+def _mentions_of_sharding(code: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    return (node for node in walk(code) if isinstance(node, ir.Name | ir.Attribute) and _SHARDING.search(node.name))

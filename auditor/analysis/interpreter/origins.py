@@ -23,6 +23,7 @@ Keeps = Literal["content", "size", "nothing"]
 SHARED = Origin()
 SIZES = frozenset({"shape", "size", "numel", "nelement", "len", "num_nodes", "num_graphs"})
 _LAYOUT = re.compile(r"dtype|device|ndim|dim|keys|requires_grad|is_cuda|is_tensor|type|isinstance|hasattr|callable")
+_LOSS = re.compile(r"(^|_)loss(es|_dict)?$")
 _MOST_BATCHES = 4
 
 
@@ -113,7 +114,7 @@ def origin_of(m: Machine, value: Value, as_of: int | None = None, depth: int = 3
             return joined(origin_of(m, part, as_of, depth) for part in value.parts)
         case Device() if value.index:
             return origin_of(m, value.index, as_of, depth)
-        case Container() if depth:
+        case Container() if depth and not value.of_batches:
             return joined(origin_of(m, item, as_of, depth - 1) for item in value.contents())
     return SHARED
 
@@ -153,6 +154,10 @@ def _traced(m: Machine, value: Unknown) -> Origin:
         found = Origin(personal=found.personal or found.clock or bool(found.data))
     elif keeps == "size":
         found = found._replace(is_size=True)
+    elif found.is_size and value.owner is None:
+        found = found._replace(data=frozenset(), is_size=False)  # equal batches give equal counts
+    if not found.data and not value.owner and value.made_at and _LOSS.search(value.name):
+        adds = adds._replace(data=frozenset([value]))  # it counts only if a backward pass goes through it
     found = joined([found, adds])
     return found._replace(personal=True) if hints_at_rank(value.name) else found
 

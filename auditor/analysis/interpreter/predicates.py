@@ -116,7 +116,8 @@ def _compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
         return ALWAYS
     if operator == "==" and isinstance(left, Device) and isinstance(right, Device) and left.kind != right.kind:
         return NEVER
-    return truth(m, origins.note(m, m.symbol((left, operator, right), "comparison"), (left, right)))
+    name = "comparison" if operator == "==" or isinstance(left, Rank) or isinstance(right, Rank) else "ordering"
+    return truth(m, origins.note(m, m.symbol((left, operator, right), name), (left, right)))
 
 
 def _contains(m: Machine, container: Value, item: Value) -> Condition:

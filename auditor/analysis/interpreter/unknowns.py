@@ -16,6 +16,7 @@ from auditor.analysis.values import (
     TRUE,
     Arguments,
     Const,
+    External,
     Function,
     Instance,
     Rank,
@@ -26,7 +27,9 @@ from auditor.analysis.values import (
     sequence,
 )
 from auditor.frameworks import tensors as table
-from auditor.frameworks.ranks import RANK_GUARDS, RankScope, rank_scope
+from auditor.frameworks.ranks import RANK_DECORATORS, RANK_GUARDS, RankScope, rank_scope
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name
 
 _LOADER = re.compile(r"loader|batches|(^|_)dl$", re.IGNORECASE)
 _OPTIMIZER = re.compile(r"optim|(^|_)opt($|_)", re.IGNORECASE)
@@ -66,6 +69,15 @@ def is_loader(value: Value) -> bool:
 
 def first_rank(scope: RankScope) -> Value:
     return boolean(LOCAL_RANK_ZERO if scope == "local" else RANK_ZERO)
+
+
+def under_decorator(m: Machine, node: ir.Expr, decorator: Value, function: Value) -> Value:
+    """A decorator that the scan cannot see into changes nothing, unless its name says that it picks a rank."""
+    name = last_name(node.callee if isinstance(node, ir.Call) else node)
+    scope = RANK_DECORATORS.get(decorator.name.rpartition(".")[2] if isinstance(decorator, External) else name)
+    if scope is None:
+        return function
+    return calls.call(m, External("torch.distributed._on_first_rank"), Arguments([Const(scope), function]))
 
 
 def rank_by_name(m: Machine, function_name: str, arguments: Arguments) -> Value | None:

@@ -14,11 +14,13 @@ from auditor.frameworks.libraries import is_understood
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
 
-_CLOCKS = re.compile(r"time\.(time|monotonic|perf_counter|strftime|localtime)(_ns)?|datetime\..*(now|today)|timeit\..*")
+_CLOCKS = re.compile(r"time\.(time|monotonic|perf_counter)(_ns)?|datetime\..*(now|today)|timeit\..*")
 _PERSONAL = re.compile(r"os\.getpid|(uuid|tempfile|secrets|random|numpy\.random|socket|io)\..*|builtins\.open")
+_TIME_STAMPS = ("strftime", "isoformat", "ctime", "asctime")
 _CALCULATORS = ("builtins", "math", "numpy", "torch", "sklearn", "statistics", "datetime")
 _AGREES = re.compile(r"reduce|gather|sync|broadcast|^compute$|dist_|_across_|all_?(sum|mean|max|min)", re.IGNORECASE)
 _COMPUTES = re.compile(r"loss|criteri|model|net$|forward|accuracy", re.IGNORECASE)
+_RUNS_A_MODEL = re.compile(r"(model|net|network|forward)$", re.IGNORECASE)
 _READERS = table.NOT_TENSORS | table.WITHOUT_GRAPH | table.ARITHMETIC_METHODS | table.TELLTALE_METHODS
 _READERS |= {"max", "min", "to", "cuda", "get", "total_seconds"}
 # These take only the shape and the device from their operands.
@@ -38,7 +40,8 @@ def call(m: Machine, node: ir.Call, callee: Value, arguments: Arguments) -> Valu
     shared = any(
         isinstance(event, CollectiveCalled) and event.operation != "barrier" for event in m.events[events_before:]
     )
-    for made in origins.parts([result]):
+    # The items of a library's list, such as the counter of `enumerate`, have their own histories.
+    for made in origins.parts([result], 3 if shared or name == "range" else 0):
         if made.slots.age < began:
             continue
         if shared and not is_model(callee):
@@ -69,12 +72,16 @@ def _note_result(
     is_arithmetic = dotted.rpartition(".")[0] in table.FUNCTION_MODULES or (receiver and is_tensor(receiver))
     if _AGREES.search(name) and not is_arithmetic:
         origins.agree(m, [made, *arguments.values()])
+    elif name in _TIME_STAMPS:
+        origins.note(m, made, ())  # ranks start within the same second, as a rule
     elif _CLOCKS.fullmatch(dotted):
         origins.note(m, made, (), adds=Origin(clock=True))
     elif _PERSONAL.fullmatch(dotted) or (dotted and not is_understood(dotted.partition(".")[0])):
         origins.note(m, made, (), adds=Origin(personal=True))
     elif _BLANKS.fullmatch(name):
         origins.note(m, made, ())
+    elif _RUNS_A_MODEL.search(name) and not (dotted or is_arithmetic):
+        _note_training_output(m, made, arguments)
     elif is_arithmetic or dotted.partition(".")[0] in _CALCULATORS or name in _READERS or _COMPUTES.search(name):
         data = tuple(operand for operand in operands if operand is not arguments.keywords.get("device"))
         origins.note(m, made, data, origins.keeps_of(name))
@@ -84,5 +91,5 @@ def _note_result(
 
 def _note_training_output(m: Machine, made: Unknown, arguments: Arguments) -> None:
     """What a model gives in training comes from the rank's own data, even if the scan did not see that being read."""
-    if m.loops and m.grad & m.path and not m.context.nearest("forward"):
-        origins.note(m, made, arguments.values(), adds=Origin(frozenset([made])))
+    trains = (m.loops or m.library) and not m.context.nearest("forward") and m.grad & m.path
+    origins.note(m, made, arguments.values(), adds=Origin(frozenset([made])) if trains else origins.SHARED)

@@ -3,10 +3,10 @@
 import re
 
 from auditor.analysis.conditions import Condition
-from auditor.analysis.events import Site
 from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
+from auditor.analysis.interpreter.surroundings import blocks_around, blocks_on_the_way
 from auditor.analysis.rank_events import Written
 from auditor.analysis.values import (
     FALSE,
@@ -159,24 +159,10 @@ def _file_name(path: Value) -> str:
 
 def _takes_turns(m: Machine, *, forgives_errors: bool) -> bool:
     """Whether it happens under a lock or a `main_process_first`, or in a `try` that absorbs the race."""
-    for site in (m.site, *(context.site for context in m.context.outwards() if context.kind == "call")):
-        for block in _blocks_around(m, site):
-            if isinstance(block, ir.With):
-                is_made_here = id(block.manager) in m.state(_Managers).taking_turns
-                if is_made_here or _TAKES_TURNS.search(last_name(block.manager)):
-                    return True
-            elif forgives_errors and site is m.site and block.handlers:
-                return True
-    return False
-
-
-def _blocks_around(m: Machine, site: Site) -> list[ir.With | ir.Try]:
-    module = m.store.load(m.project.root / site.path)
-    blocks: list[ir.With | ir.Try] = []
-    level: list[ir.Node] = list(module.body) if isinstance(module, ir.Module) else []
-    # The span of a compound statement is that of its first line.
-    while before := [node for node in level if node.span[:2] <= site.node.span[:2]]:
-        around = before[-1]
-        blocks += [around] if isinstance(around, ir.With | ir.Try) else []
-        level = [part for name in ("body", "handlers", "orelse", "final") for part in getattr(around, name, [])]
-    return blocks
+    if forgives_errors and any(isinstance(block, ir.Try) and block.handlers for block in blocks_around(m, m.site)):
+        return True
+    return any(
+        id(block.manager) in m.state(_Managers).taking_turns or _TAKES_TURNS.search(last_name(block.manager))
+        for block in blocks_on_the_way(m)
+        if isinstance(block, ir.With)
+    )
