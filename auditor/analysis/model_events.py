@@ -1,15 +1,15 @@
 """What a job does with its models: wrapping, running, optimizing, checkpointing and saving them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from auditor.analysis.conditions import NEVER, Condition
+from auditor.analysis.conditions import NEVER, Condition, work_done
 from auditor.analysis.events import Event
 from auditor.analysis.values import Instance, Unknown, Value
 from auditor.model.finding import Location
 
 # `prepared` is whichever wrapper Accelerate's config asks for, or none.
-WrapperKind = Literal["ddp", "fsdp", "fully_shard", "data-parallel", "prepared"]
+WrapperKind = Literal["ddp", "apex", "fsdp", "fully_shard", "data-parallel", "prepared"]
 
 
 @dataclass(eq=False)
@@ -44,13 +44,20 @@ class WrapperUsed(Event):
 
 
 @dataclass(eq=False)
-class ModelRun(Event):
+class PolicySet(Event):
+    """The script gave its framework's FSDP plugin a wrap policy, whatever the config says."""
+
+
+@dataclass(eq=False)
+class ForwardPass(Event):
     """A forward pass with autograd on: an outermost one, or that of a wrapped module."""
 
     model: Value
     # The wrappers that it went through.
     through: tuple[Wrapped, ...]
     output: Value
+    # When it began, on the clock that dates values.
+    began: int = field(default_factory=work_done)
 
 
 @dataclass(eq=False)
@@ -63,6 +70,8 @@ class CheckpointingAsked(Event):
     default_of: str = ""
     # A trainer made the call, as its arguments told it to.
     by_trainer: bool = False
+    # The package whose checkpoint function the project itself calls here.
+    api: str = ""
 
 
 @dataclass(eq=False)

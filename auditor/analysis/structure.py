@@ -20,6 +20,15 @@ def is_opaque(value: Value) -> bool:
     return isinstance(value, Instance) and _inherits(value, _IS_OPAQUE)
 
 
+def is_pretrained_or_seen(model: Value) -> bool:
+    """Whether each part is Transformers', torch's or the project's, so that none checkpoints unasked."""
+    parts = parts_of(model)
+    classes = [part.cls for part in parts if isinstance(part, Instance)]
+    return not any(isinstance(part, Unknown) and part.role == "model" for part in parts) and not any(
+        cls.open or any(base.name == "PipelineModule" for base in cls.lineage) for cls in classes
+    )
+
+
 def whole_of(value: Value) -> Value:
     """The outermost model that an unknown value was taken from, or the value itself."""
     whole = value

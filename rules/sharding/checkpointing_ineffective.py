@@ -1,4 +1,4 @@
-"""Gradient checkpointing on a model that is trained in eval mode."""
+"""Gradient checkpointing that saves nothing, or loses the gradients."""
 
 from collections.abc import Iterator
 
@@ -16,10 +16,16 @@ from auditor.rule import (
     patch,
 )
 
-from ._confirm import confirm_checkpointing_skipped
+from ._confirm import confirm_checkpointing
+from ._idle_checkpointing import KEEPS_ACTIVATIONS, lost_gradients, unapplied_options, unused_blocks
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
+    for case in (_in_eval_mode, unused_blocks, lost_gradients, unapplied_options):
+        yield from case(timeline)
+
+
+def _in_eval_mode(timeline: Timeline) -> Iterator[Fault]:
     trained = [forward for forward in timeline.of(Forward) if timeline.graphs.is_backpropagated(forward.output)]
     for forward in trained:
         in_train_mode = [one for one in trained if one.enabled is forward.enabled and one.guard & ~one.in_eval_mode]
@@ -40,8 +46,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             message="gradient checkpointing stops after an evaluation, because the model is left in eval mode"
             if relapse
             else "gradient checkpointing is skipped, because the model is still in eval mode when it is trained",
-            cost="Every layer keeps its activations for the backward pass, as if checkpointing were off. Nothing "
-            "reports it, and a job that should fit runs out of memory.",
+            cost=KEEPS_ACTIVATIONS,
             chain=timeline.chain(
                 *(Link(load, "`from_pretrained` returns the model in eval mode") for load in loads[:1] if not relapse),
                 Link(forward.enabled, "takes effect in train mode only"),
@@ -71,17 +76,24 @@ def _switch_to_training(timeline: Timeline, forward: Forward, trained: list[Forw
 RULE = Rule(
     id="checkpointing-ineffective",
     family="sharding",
-    summary="Gradient checkpointing is on but skipped, because the model is in eval mode",
+    summary="Gradient checkpointing is asked for, and saves nothing or loses the gradients",
     explanation="""
         `from_pretrained` returns a model in eval mode, and a Transformers layer is checkpointed only in train mode.
         Lightning called `train()` at the start of `fit` up to 2.1, and stopped in 2.2. Fabric, Accelerate, DeepSpeed
         and hand-written loops never call it.
 
         A PEFT wrapper hides the state: it reports `training=True` while the layers inside it stay in eval mode.
+
+        The rule reports three more ways to lose it. DeepSpeed's `activation_checkpointing` block only tunes
+        `deepspeed.checkpointing.checkpoint`, and checkpoints nothing by itself. A re-entrant checkpoint whose inputs
+        need no gradient, such as raw data or the output of frozen embeddings, gives its layers none. And a script may
+        offer a checkpointing option that it never reads, or applies on only one of its ways to build the model.
     """,
     silent="""
         `train()` reaches the model after it is built; the Transformers Trainer; Lightning before 2.2; a model built
-        from a config; a model in eval mode without checkpointing, such as a frozen encoder.
+        from a config; a model in eval mode without checkpointing, such as a frozen encoder. A DeepSpeed block beside
+        any checkpointing, or with all its options off. The non-re-entrant mode, or inputs that are made to need a
+        gradient, both defaults from Transformers 5.0. An option that is passed on, or whose help calls it unused.
     """,
     fix="Call `.train()` on the model after it is loaded and wrapped. In Lightning, do so where the model is built.",
     bad="""
@@ -97,11 +109,15 @@ RULE = Rule(
         for batch in loader:
             model(**batch).loss.backward()
     """,
-    confirmation="A dry run confirms it when checkpointing is on and no layer runs again during the backward pass.",
+    confirmation="""
+        A dry run confirms it when checkpointing is on or asked for and no layer is recomputed, or when a re-entrant
+        call has no input that needs a gradient.
+    """,
     sources=(
         "https://github.com/Lightning-AI/pytorch-lightning/issues/20299",
         "https://github.com/Lightning-AI/pytorch-lightning/issues/20105",
+        "https://github.com/deepspeedai/DeepSpeed/issues/5704",
     ),
     check=check,
-    confirm=confirm_checkpointing_skipped,
+    confirm=confirm_checkpointing,
 )

@@ -3,11 +3,43 @@
 from collections.abc import Iterator
 
 from auditor.rule import Fault, Link, Rule, Sharded, Timeline, has_no_known_whole, is_part_of, repeated_blocks
+from auditor.rule.models import configured_single_units
 
 from ._confirm import confirm_single_unit
 
+_COST = (
+    "All parameters are gathered at once on every GPU, for the forward and the backward pass. With Adam the peak never "
+    "falls below three times the size of the weights, however many GPUs share them."
+)
+
 
 def check(timeline: Timeline) -> Iterator[Fault]:
+    yield from _in_code(timeline)
+    yield from _in_settings(timeline)
+
+
+def _in_settings(timeline: Timeline) -> Iterator[Fault]:
+    for unit in configured_single_units(timeline):
+        wrap, strategy = unit.wrap, unit.strategy
+        names = ",".join(unit.blocks or ["YourBlock"])
+        yield Fault(
+            at=unit.at,
+            # Whichever script uses such a file may wrap its blocks by hand.
+            severity="warning" if wrap else "note",
+            confidence="high" if unit.blocks else "medium",
+            message="FSDP's wrap policy is `NO_WRAP`, by this setting or by default, so the whole model is one unit",
+            cost=_COST,
+            fix="Add `auto_wrap` to `fsdp`, as in `full_shard auto_wrap`."
+            if strategy and strategy.reader == "transformers"
+            else "Set `fsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP`. A model that is not from Transformers also "
+            f"needs `fsdp_transformer_layer_cls_to_wrap: {names}`.",
+            chain=timeline.chain(Link(wrap, "the whole model is wrapped as one unit", traced=True) if wrap else None),
+            conditions=timeline.conditions(unit.when),
+            witnesses=[wrap.at] if wrap else [],
+        )
+
+
+def _in_code(timeline: Timeline) -> Iterator[Fault]:
     wraps = timeline.of(Sharded)
     for wrap in wraps:
         when = wrap.guard & wrap.without_policy
@@ -22,8 +54,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             severity="warning",
             confidence="high" if blocks else "medium",
             message=_message(wrap),
-            cost="All parameters are gathered at once on every GPU, for the forward and the backward pass. With Adam "
-            "the peak never falls below three times the size of the weights, however many GPUs share them.",
+            cost=_COST,
             fix=_fix(wrap, blocks or []),
             chain=timeline.chain(
                 Link(wrap, "no `auto_wrap_policy` is given", at) if wrap.asked_at else None,
@@ -67,10 +98,14 @@ RULE = Rule(
 
         With weights of size P on W GPUs and Adam, the peak is about 3P + 3P/W, where a policy brings it down to about
         5P/W. An `activation_checkpointing_policy` makes no units.
+
+        Accelerate calls this `NO_WRAP`, and uses it when its config names no policy. So does the Transformers Trainer
+        before 5.0, unless `fsdp` has the word `auto_wrap`.
     """,
     silent="""
-        Any policy; blocks that are wrapped by hand, also in `configure_model`; `NO_SHARD`; a model with no repeated
-        block. A small model is reported too, since dry runs use scaled-down ones.
+        Any policy; blocks that are wrapped by hand, also in `configure_model`; a policy that the script or the Trainer
+        puts on the plugin; `NO_SHARD`; a model with no repeated block.
+        A small model is reported too, since dry runs use scaled-down ones.
     """,
     fix="Pass an `auto_wrap_policy` that names the model's repeated block.",
     bad="""

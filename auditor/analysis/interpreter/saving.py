@@ -8,20 +8,28 @@ from auditor.analysis.structure import is_model, whole_of
 from auditor.analysis.values import MISSING, NONE, Arguments, Unknown, Value, options
 from auditor.frameworks.sharding import GATHERING_METHODS
 
+# What a model or an engine holds that can be saved too.
+_ACCESSORIES = ("config", "tokenizer", "processor", "extractor", "optimizer", "scheduler", "scaler")
+
 
 def note_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Value | None:
     """For a method that the scan knows only by its name. Gives a value for `state_dict` alone."""
     if name in GATHERING_METHODS:
         m.emit(WeightsGathered(m.now()))
-    elif name == "state_dict" and is_model(whole_of(owner)):
+    elif name == "state_dict" and _has_weights(owner):
         return take_state(m, owner)
     elif name in ("save_pretrained", "_save"):
         state = arguments.keywords.get("state_dict", MISSING)
         by_itself = when_equal(state, MISSING, NONE)
-        if name == "save_pretrained" and is_model(whole_of(owner)) and not arguments.more_keywords:
+        if name == "save_pretrained" and _has_weights(owner) and not arguments.more_keywords:
             m.emit(WeightsSaved(m.now(by_itself), owner, None))
         m.emit(WeightsSaved(m.now(~by_itself), None, state))
     return None
+
+
+def _has_weights(owner: Value) -> bool:
+    is_accessory = isinstance(owner, Unknown) and owner.name.endswith(_ACCESSORIES)
+    return is_model(owner) or (is_model(whole_of(owner)) and not is_accessory)
 
 
 def take_state(m: Machine, model: Value) -> Unknown:

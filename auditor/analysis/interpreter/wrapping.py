@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from auditor.analysis.conditions import Condition
 from auditor.analysis.interpreter.machine import Machine
-from auditor.analysis.model_events import ModelRun, Wrapped, WrapperUsed
+from auditor.analysis.model_events import ForwardPass, Wrapped, WrapperUsed
 from auditor.analysis.structure import owners_of
 from auditor.analysis.values import Instance, Marker, Unknown, Value, options
 
@@ -51,7 +51,7 @@ def is_inside_a_wrapper(m: Machine, value: Value) -> bool:
 def running(m: Machine, model: Instance | Unknown, forward: Callable[[], Value]) -> Value:
     state = m.state(Running)
     noted = not state.models or WRAPPED in model.slots.values
-    run = m.emit(ModelRun(m.now(m.grad), model, tuple(state.wraps), Unknown())) if noted else None
+    run = m.emit(ForwardPass(m.now(m.grad), model, tuple(state.wraps), Unknown())) if noted else None
     if any(event.wrapper is None for _, event in wraps_of(m, model)):
         note_used(m, model, "forward")
     state.models.append(model)

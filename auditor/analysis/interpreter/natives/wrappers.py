@@ -13,15 +13,15 @@ from auditor.analysis.model_events import (
     CheckpointedRun,
     CheckpointingAsked,
     OptimizerBuilt,
+    PolicySet,
     WeightsGathered,
     WeightsSaved,
     Wrapped,
     WrapperKind,
 )
-from auditor.analysis.structure import is_model, is_opaque
+from auditor.analysis.structure import is_model
 from auditor.analysis.values import (
     FALSE,
-    MISSING,
     NONE,
     Arguments,
     Bound,
@@ -84,6 +84,22 @@ def _wrap(m: Machine, arguments: Arguments) -> Value:
     return NONE
 
 
+@native("fx.set_policy")
+def _set_policy(m: Machine, arguments: Arguments) -> Value:
+    m.emit(PolicySet(m.now()))
+    return NONE
+
+
+@native("fx.was_touched")
+def _was_touched(m: Machine, arguments: Arguments) -> Value:
+    """(owner, *path): whether the job has read or written that chain of attributes."""
+    found = [arguments.get(0)]
+    for name in map(string_of, arguments.positional[1:]):
+        owners = [one for value in found for _, one in options(value) if isinstance(one, Instance | Unknown)]
+        found = [owner.slots.values[name] for owner in owners if name in owner.slots.values]
+    return Const(bool(found))
+
+
 @native("fx.if_known")
 def _if_known(m: Machine, arguments: Arguments) -> Value:
     """(value, otherwise): unlike `fx.known`, it keeps an input."""
@@ -132,8 +148,9 @@ def _release_weights(m: Machine, arguments: Arguments) -> Value:
 def _checkpoint(m: Machine, arguments: Arguments) -> Value:
     """(package, use_reentrant, function, *inputs)"""
     package, mode, function, inputs = *arguments.positional[:3], arguments.skip(3)
-    default_of = string_of(package) if when_equal(mode, NONE) & m.path else ""
-    asked = m.emit(CheckpointingAsked(m.now(), function, recomputation.is_reentrant(m, mode), default_of or ""))
+    api, reentrant = string_of(package) or "", recomputation.is_reentrant(m, mode)
+    default_of = api if when_equal(mode, NONE) & m.path else ""
+    asked = m.emit(CheckpointingAsked(m.now(), function, reentrant, default_of, api=api))
     output = calls.call(m, function, inputs)
     owners = [one.receiver if isinstance(one, Bound) else one for _, one in options(function)]
     owners += m.state(wrapping.Running).models
@@ -146,50 +163,6 @@ def _ask_for_checkpointing(m: Machine, arguments: Arguments) -> Value:
     """(model): in a way whose effects are not followed."""
     m.emit(CheckpointingAsked(m.now(), or_else(arguments.get(0), NONE)))
     return NONE
-
-
-@native("fx.trainer_checkpoints")
-def _trainer_checkpoints(m: Machine, arguments: Arguments) -> Value:
-    """(model, settings)"""
-    recomputation.enable(m, arguments.get(0), arguments.get(1), by_trainer=True)
-    return NONE
-
-
-@native("fx.freeze_embeddings")
-def _freeze_embeddings(m: Machine, arguments: Arguments) -> Value:
-    recomputation.freeze_embeddings(m, arguments.get(0))
-    return NONE
-
-
-@native("fx.is_input")
-def _is_input(m: Machine, arguments: Arguments) -> Value:
-    return m.each(arguments.get(0), lambda one: Const(one is not MISSING and bool(getattr(one, "input", None))))
-
-
-@native("fx.names_embeddings")
-def _names_embeddings(m: Machine, arguments: Arguments) -> Value:
-    """(list of module names). True also if one is not known."""
-    names = arguments.get(0)
-    texts = [string_of(one) for name in getattr(names, "contents", tuple)() for _, one in options(name)]
-    return Const(any(text is None or "emb" in text or "wte" in text for text in texts))
-
-
-@native("fx.is_pretrained_class")
-def _is_pretrained_class(m: Machine, arguments: Arguments) -> Value:
-    """True also if the model's class is not known."""
-
-    def one(model: Value) -> Value:
-        known = isinstance(model, Instance) and not model.cls.open
-        return Const(not known or is_opaque(model))
-
-    return m.each(arguments.get(0), one)
-
-
-@native("fx.is_trl_trainer")
-def _is_trl_trainer(m: Machine, arguments: Arguments) -> Value:
-    trainer = arguments.get(0)
-    bases = [cls.name for cls in trainer.cls.lineage if not cls.in_project] if isinstance(trainer, Instance) else []
-    return Const(any(name.endswith("Trainer") and name not in ("Trainer", "Seq2SeqTrainer") for name in bases))
 
 
 @native("fx.replace_models")

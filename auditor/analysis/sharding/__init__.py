@@ -1,0 +1,1 @@
+"""Questions about wrappers, ZeRO-3 and gradient checkpointing."""

@@ -1,0 +1,147 @@
+"""Checkpointing options that a script offers and does not act on."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from auditor.analysis.conditions import NEVER, Condition, any_of
+from auditor.analysis.events import Backward, Event, ModelLoaded
+from auditor.analysis.model_events import CheckpointingAsked
+from auditor.analysis.timeline import Timeline
+from auditor.analysis.values import Unknown
+from auditor.model.finding import Location
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name, walk
+
+_DISOWNED = re.compile(r"deprecated|unused|not (yet )?(used|supported|implemented)|ignored|no effect|compatib", re.I)
+_ONLY_SHOWS = ("print", "info", "debug", "log", "print_rank_0")
+
+
+@dataclass
+class JobCode:
+    # The script, and the modules that it ran.
+    modules: dict[str, ir.Module]
+    # The functions that it entered, by file.
+    entered: list[tuple[str, ir.FunctionDef]]
+    # Whether some other file of the project seems to read the option.
+    is_read_elsewhere: Callable[[], bool]
+
+
+@dataclass(eq=False)
+class OptionOffered(Event):
+    """An input was made whose name says that it turns checkpointing on."""
+
+    value: Unknown
+    # To be called when the job is done.
+    code: Callable[[], JobCode]
+
+
+@dataclass(frozen=True)
+class IdleOption:
+    offered: OptionOffered
+    label: str
+    defined_at: Location
+    # Empty if it is never read. Else where it is applied, and when the job trains without that.
+    applied: list[CheckpointingAsked]
+    when: Condition = NEVER
+    load: ModelLoaded | None = None
+
+
+def idle_options(timeline: Timeline) -> Iterator[IdleOption]:
+    for offered in timeline.of(OptionOffered) if timeline.trains else ():
+        value, code = offered.value, offered.code()
+        definition = _definition(offered, code)
+        if not definition or not value.input or _is_spread(code):
+            continue
+        path, node = definition
+        if any(isinstance(one, ir.Constant) and _DISOWNED.search(str(one.value)) for one in walk([node])):
+            continue
+        at, reads = Location(path, *node.span), _reads(value.name, path, node, code)
+        idle = IdleOption(offered, value.input.label, at, [])
+        found = _applied_in_part(timeline, idle, reads, code) if reads or value.tests else idle
+        if found and not code.is_read_elsewhere():
+            yield found
+
+
+def _definition(offered: OptionOffered, code: JobCode) -> tuple[str, ir.Node] | None:
+    """The call that adds it to a parser, a field of a plain dataclass, or a parameter of the script's own function."""
+    path, site = offered.moment.site
+    if isinstance(site, ir.Call) and last_name(site.callee) in ("add_argument", "add"):
+        return path, site
+    name = offered.value.name
+    if offered.value.input and offered.value.input.label.startswith("-"):
+        for path, module in code.modules.items():
+            # A framework's base class may read its fields.
+            for cls in (one for one in module.body if isinstance(one, ir.ClassDef) and not one.bases):
+                for field in cls.body:
+                    if isinstance(field, ir.AnnotatedAssign) and last_name(field.target) == name:
+                        return path, field
+    script = next(iter(code.modules))
+    top_level = [function for path, function in code.entered if function in code.modules[script].body]
+    return next(((script, one) for function in top_level for one in function.parameters if one.name == name), None)
+
+
+def _is_spread(code: JobCode) -> bool:
+    """`**vars(args)` hands on every option without naming it."""
+    bodies = [next(iter(code.modules.values())).body, *(function.body for _, function in code.entered)]
+    spread = [node.value for node in walk(bodies) if isinstance(node, ir.Argument) and node.star == "**"]
+    return any(last_name(node) in ("vars", "asdict", "__dict__", "locals") for node in walk(spread))
+
+
+def _reads(name: str, defined_in: str, definition: ir.Node, code: JobCode) -> list[tuple[str, ir.Node]]:
+    whole = dict.fromkeys((next(iter(code.modules)), defined_in))
+    bodies = [(path, code.modules[path].body) for path in whole if path in code.modules]
+    bodies += [(path, function.body) for path, function in code.entered if path not in whole]
+    found = []
+    for path, body in bodies:
+        nodes = list(walk(body))
+        skipped = {id(one) for one in walk([definition])}
+        skipped |= {id(target) for node in nodes if isinstance(node, ir.Assign) for target in node.targets}
+        found += [(path, node) for node in nodes if id(node) not in skipped and _spelling(node) == name]
+    return found
+
+
+def _spelling(node: ir.Node) -> object:
+    return (
+        node.name if isinstance(node, ir.Name | ir.Attribute) else node.value if isinstance(node, ir.Constant) else None
+    )
+
+
+def _applied_in_part(
+    timeline: Timeline, idle: IdleOption, reads: list[tuple[str, ir.Node]], code: JobCode
+) -> IdleOption | None:
+    on, asked = idle.offered.value.tests.get(("bool", None), NEVER), timeline.of(CheckpointingAsked)
+    applied = [event for event in asked if event.guard.implies(on)]
+    if not applied or not all(_is_accounted_for(path, read, applied, code) for path, read in reads):
+        return None
+    somehow = any_of(event.guard.possibly() for event in asked)
+    for backward in timeline.of(Backward):
+        if (when := backward.guard & on & ~somehow).is_plausible:
+            loads = [load for load in timeline.of(ModelLoaded) if load.guard & when]
+            load = min(loads, key=lambda load: bool(load.guard & somehow), default=None)
+            return replace(idle, applied=applied, when=when, load=load)
+    return None
+
+
+def _is_accounted_for(path: str, read: ir.Node, applied: list[CheckpointingAsked], code: JobCode) -> bool:
+    """Whether this use of the option leads to one of these calls, or is of a kind that can turn nothing on."""
+    sites = [context.site for event in applied for context in event.context.outwards() if context.kind == "call"]
+    calls = {site.node.span for site in (*sites, *(event.moment.site for event in applied)) if site.path == path}
+    for node in walk(code.modules[path].body if path in code.modules else ()):
+        if isinstance(node, ir.If) and _holds(node.test, read):
+            return any(inner.span in calls for inner in walk([node.body]))
+        if isinstance(node, ir.Argument) and node.keyword == "use_cache" and _holds(node, read):
+            return True
+        if isinstance(node, ir.Assign) and last_name(node.targets[0]) == "use_cache" and _holds(node, read):
+            return True
+        if (
+            isinstance(node, ir.Call)
+            and _holds(node, read)
+            and (node.span in calls or last_name(node.callee) in _ONLY_SHOWS)
+        ):
+            return True
+    return False
+
+
+def _holds(outer: ir.Node, inner: ir.Node) -> bool:
+    return outer.span[:2] <= inner.span[:2] and inner.span[2:] <= outer.span[2:]

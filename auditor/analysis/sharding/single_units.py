@@ -1,0 +1,56 @@
+"""FSDP that a config file or a framework's arguments leave without a wrap policy."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from auditor.analysis.conditions import Condition
+from auditor.analysis.configs.uses import AccelerateConfigured
+from auditor.analysis.events import Event, Sharded
+from auditor.analysis.model_events import PolicySet, Wrapped
+from auditor.analysis.strategies import Strategy, strategies
+from auditor.analysis.structure import parts_of, repeated_blocks
+from auditor.analysis.timeline import Timeline
+from auditor.analysis.values import Instance
+from auditor.model.finding import Location
+
+_POLICY = "fsdp_auto_wrap_policy"
+
+
+@dataclass(frozen=True)
+class SingleUnit:
+    at: Location
+    when: Condition
+    # Where the model is wrapped, and the framework's choice. A file that no job uses has neither.
+    wrap: Event | None = None
+    strategy: Strategy | None = None
+    blocks: list[str] | None = None
+
+
+def configured_single_units(timeline: Timeline) -> Iterator[SingleUnit]:
+    if bool(timeline.of(Sharded)) or timeline.of(PolicySet):
+        return
+    wraps = [wrap for wrap in timeline.of(Wrapped) if wrap.kind == "prepared" or not wrap.wrapper]
+    for strategy in strategies(timeline):
+        at = strategy.place(_POLICY)
+        if at and str(strategy.setting(_POLICY)).upper() == "NO_WRAP" and not _replicates(dict(strategy.settings)):
+            for wrap in wraps:
+                blocks, when = repeated_blocks(wrap.module), wrap.guard & strategy.when
+                # The Trainer gives a PEFT model a policy of its own.
+                if when.is_plausible and blocks != [] and (wrap.wrapper or not _has_adapter(wrap)):
+                    yield SingleUnit(at, when, wrap, strategy, blocks)
+                    break
+    for file in timeline.of(AccelerateConfigured):
+        written = {setting.keys[-1]: setting.value for setting in file.settings}
+        if file.launch is None and written.get("distributed_type") == "FSDP" and not _replicates(written):
+            policies = file.settings.known(f"fsdp_config.{_POLICY}")
+            yield from (SingleUnit(policy.at, file.guard) for policy in policies if policy.value == "NO_WRAP")
+
+
+def _replicates(settings: Mapping[str, object]) -> bool:
+    chosen = (settings.get(name) for name in ("fsdp_sharding_strategy", "fsdp_reshard_after_forward"))
+    return any(str(value).upper() in ("NO_SHARD", "3") for value in chosen)
+
+
+def _has_adapter(wrap: Wrapped) -> bool:
+    models = (part for part in parts_of(wrap.module) if isinstance(part, Instance))
+    return bool(wrap.default_of and wrap.finds_unused) or any("Peft" in model.cls.name for model in models)

@@ -1,0 +1,36 @@
+"""What a rule may ask about a job's wrappers, ZeRO-3 and gradient checkpointing."""
+
+from auditor.analysis.model_events import CheckpointedRun, CheckpointingAsked, Wrapped
+from auditor.analysis.sharding.bypasses import bypasses
+from auditor.analysis.sharding.data_parallel import replicated_by_hand, replicated_by_trainer
+from auditor.analysis.sharding.idle_settings import idle_blocks
+from auditor.analysis.sharding.options import IdleOption, idle_options
+from auditor.analysis.sharding.reentrancy import Clash, clashes_with_ddp, starved_runs
+from auditor.analysis.sharding.single_units import configured_single_units
+from auditor.analysis.sharding.stale_parameters import StaleOptimizer, stale_optimizers
+from auditor.analysis.sharding.zero3 import EmptySave, WholeLoad, empty_saves, whole_loads
+from auditor.analysis.strategies import Strategy, strategies
+
+__all__ = [
+    "CheckpointedRun",
+    "CheckpointingAsked",
+    "Clash",
+    "EmptySave",
+    "IdleOption",
+    "StaleOptimizer",
+    "Strategy",
+    "WholeLoad",
+    "Wrapped",
+    "bypasses",
+    "clashes_with_ddp",
+    "configured_single_units",
+    "empty_saves",
+    "idle_blocks",
+    "idle_options",
+    "replicated_by_hand",
+    "replicated_by_trainer",
+    "stale_optimizers",
+    "starved_runs",
+    "strategies",
+    "whole_loads",
+]

@@ -1,0 +1,93 @@
+"""Checkpointing that is asked for and never happens, or that happens and loses the gradients."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Fault, Link, Timeline
+from auditor.rule.models import IdleOption, idle_blocks, idle_options, starved_runs
+
+from ._confirm import BLOCK, NO_INPUT_GRADIENT
+from ._reentrant import mode_link, turn_off, version_conditions
+
+KEEPS_ACTIVATIONS = (
+    "Every layer keeps its activations for the backward pass, as if checkpointing were off. Nothing reports it, and a "
+    "job that should fit runs out of memory."
+)
+
+
+def unused_blocks(timeline: Timeline) -> Iterator[Fault]:
+    for use, setting, when in idle_blocks(timeline):
+        yield Fault(
+            at=setting.at,
+            severity="note" if timeline.library else "warning",
+            confidence="high",
+            message="the `activation_checkpointing` block has no effect, because the model checkpoints nothing",
+            cost=KEEPS_ACTIVATIONS,
+            fix="Turn on the model's own checkpointing, as with `gradient_checkpointing_enable()`, or run its layers "
+            "through `deepspeed.checkpointing.checkpoint`. The block only tunes that function.",
+            chain=timeline.chain(
+                Link(use, "hands the config to DeepSpeed, which does not change the model", traced=True)
+            ),
+            conditions=timeline.conditions(when, use),
+            subject=BLOCK,
+        )
+
+
+def lost_gradients(timeline: Timeline) -> Iterator[Fault]:
+    for run, when in starved_runs(timeline):
+        asked, frozen_by = run.asked, run.frozen_by
+        yield Fault(
+            at=asked.at,
+            severity="note" if timeline.library else "warning",
+            confidence="medium" if timeline.library else "high",
+            message="no input of this re-entrant checkpoint needs a gradient, so the layers inside it get none",
+            cost="Those layers never learn, and torch only prints a warning. If nothing after them is trained either, "
+            "`backward` fails.",
+            fix="Call `enable_input_require_grads()` on the model, or turn the re-entrant mode off."
+            if frozen_by
+            else "Pass `use_reentrant=False`.",
+            chain=timeline.chain(
+                Link(frozen_by, "freezes the embeddings, whose output is the layers' input") if frozen_by else None,
+                mode_link(asked),
+                Link(run, "gives an output with no graph", traced=True),
+            ),
+            conditions=[*timeline.conditions(when, run), *version_conditions(timeline, asked)],
+            subject=NO_INPUT_GRADIENT,
+            witnesses=[run.at],
+            patch=turn_off(timeline, asked),
+        )
+
+
+def unapplied_options(timeline: Timeline) -> Iterator[Fault]:
+    for option in idle_options(timeline):
+        yield _in_part(timeline, option) if option.applied else _never_read(option)
+
+
+def _never_read(option: IdleOption) -> Fault:
+    return Fault(
+        at=option.defined_at,
+        severity="warning",
+        confidence="high",
+        message=f"`{option.label}` is offered and never read, so it turns nothing on",
+        cost=KEEPS_ACTIVATIONS,
+        fix="Turn the model's checkpointing on when the option is set, or remove the option.",
+        subject=option.label,
+    )
+
+
+def _in_part(timeline: Timeline, option: IdleOption) -> Fault:
+    applied, load = option.applied[0], option.load
+    return Fault(
+        at=applied.at,
+        severity="warning",
+        confidence="medium",
+        message=f"`{option.label}` is applied on this path only, and the script also trains on another",
+        cost=KEEPS_ACTIVATIONS,
+        fix="Apply the option after the paths have joined, to whichever model was built.",
+        chain=timeline.chain(
+            Link(option.offered, "offers checkpointing", option.defined_at, first=True),
+            Link(applied, "turns it on", traced=True),
+            Link(load, "this model can be trained without it") if load else None,
+        ),
+        conditions=timeline.conditions(option.when),
+        subject=option.label,
+    )

@@ -1,0 +1,96 @@
+"""Training on several GPUs from one process."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline, format_bytes
+from auditor.rule.models import replicated_by_hand, replicated_by_trainer
+
+from ._confirm import not_seen
+
+_COST = (
+    "The first GPU also holds the optimizer's state, the summed gradients and every GPU's outputs, so it runs out of "
+    "memory while the others have room. The model is copied to them in each step."
+)
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    for wrap in replicated_by_hand(timeline):
+        yield Fault(
+            at=wrap.asked_at or wrap.at,
+            severity="note",
+            confidence="high",
+            message="`DataParallel` gathers the work of all GPUs on the first one",
+            cost=_COST,
+            conditions=[*timeline.conditions(wrap.guard, wrap), "when it sees several GPUs"],
+            witnesses=[wrap.at],
+        )
+    for started, exposure in replicated_by_trainer(timeline):
+        launch = exposure.launch
+        yield Fault(
+            at=launch.location if launch else exposure.at,
+            severity="note",
+            confidence="high",
+            message=f"one process sees {exposure.gpus} GPUs, so the Trainer falls back on `DataParallel`",
+            cost=_COST,
+            fix=f"Start the script with `torchrun --nproc-per-node {exposure.gpus}`, or show it one GPU.",
+            chain=timeline.chain(
+                Link(started, f"shows the process {exposure.gpus} GPUs", exposure.at, first=True),
+                Link(started, "wraps the model in `DataParallel`", traced=True),
+            ),
+            witnesses=[started.at],
+        )
+
+
+class OutputsGathered(Sighting, frozen=True):
+    """The first forward pass of a `DataParallel` on several GPUs. The stack is where it was built."""
+
+    gpus: int
+    output_bytes: int
+    parameter_bytes: int
+
+
+def confirm(finding: Finding, recording: Recording) -> Judgement:
+    gathers = [each for each in recording.sightings(OutputsGathered) if each.is_under(finding)]
+    if not gathers:
+        return not_seen(finding, recording, "no batch was spread over several GPUs")
+    evidence = [
+        Evidence(
+            f"One process ran on {each.gpus} GPUs. The first got {format_bytes(each.output_bytes)} of outputs from all "
+            f"of them, and alone keeps the {format_bytes(each.parameter_bytes)} of weights that the optimizer updates.",
+            bytes=each.output_bytes,
+        )
+        for each in gathers
+    ]
+    return Judgement("confirmed", evidence)
+
+
+RULE = Rule(
+    id="dataparallel-imbalance",
+    family="sharding",
+    summary="`DataParallel` fills the first GPU before the others",
+    explanation="""
+        `DataParallel` drives all GPUs from one process, and keeps the weights, the optimizer and the gathered outputs
+        on the first. The Transformers Trainer uses it whenever plain `python` starts it with several GPUs in view.
+
+        This is advice: the job is correct, and may well fit.
+    """,
+    silent="""
+        One GPU; a distributed launcher; a script that also has a path for DDP; inference; a model that `device_map`
+        places.
+    """,
+    fix="Use `DistributedDataParallel`, and start one process for each GPU with `torchrun`.",
+    bad="""
+        model = nn.DataParallel(model)
+        for batch in loader:
+            model(batch).sum().backward()
+    """,
+    good="""
+        model = nn.parallel.DistributedDataParallel(model)
+        for batch in loader:
+            model(batch).sum().backward()
+    """,
+    confirmation="A dry run confirms it when one process gathers the outputs of several GPUs.",
+    sources=("https://github.com/huggingface/transformers/issues/13986",),
+    check=check,
+    confirm=confirm,
+)

@@ -1,0 +1,99 @@
+"""An optimizer that holds parameters which FSDP has since replaced."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline
+from auditor.rule.models import StaleOptimizer, stale_optimizers
+
+from ._confirm import not_seen
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    for stale in stale_optimizers(timeline):
+        built, wrap, strategy = stale.built, stale.wrap, stale.strategy
+        api = "`fully_shard`" if wrap.kind == "fully_shard" else "FSDP"
+        setting = strategy.place("fsdp_use_orig_params") if strategy else None
+        early = built.precedes(wrap)
+        yield Fault(
+            at=built.at,
+            severity="warning",
+            confidence="high",
+            message=f"the optimizer is built before {api} replaces the model's parameters"
+            if early
+            else f"the optimizer gets parameters that were collected before {api} replaced them",
+            cost="It keeps the old tensors, which get no gradient. Each step runs without an error and changes none of "
+            "these weights, and the old copy may stay in memory.",
+            fix=_fix(stale),
+            chain=timeline.chain(
+                Link(wrap, "tells FSDP not to keep the original parameters", setting, first=True) if setting else None,
+                Link(stale.taken, "the parameters are read here") if stale.taken.at != built.at else None,
+                Link(built, "holds the unsharded parameters", traced=True),
+                Link(wrap, "puts shards in their place", traced=True),
+            ),
+            conditions=timeline.conditions(stale.when, built, wrap),
+        )
+
+
+def _fix(stale: StaleOptimizer) -> str | None:
+    if stale.strategy:
+        return (
+            "Prepare the model first, build the optimizer from the prepared model, then prepare the optimizer. Or set "
+            "`fsdp_use_orig_params: true`."
+        )
+    return None
+
+
+class FirstStep(Sighting, frozen=True):
+    """An optimizer is about to step. The stack is where it was built."""
+
+    optimizer: str
+    parameters: int
+    # Those that FSDP has taken out of their model.
+    replaced: int
+
+
+def confirm(finding: Finding, recording: Recording) -> Judgement:
+    steps = [step for step in recording.sightings(FirstStep) if step.is_under(finding)]
+    if not steps:
+        return not_seen(finding, recording, "this optimizer took no step on a model under FSDP")
+    evidence = [
+        Evidence(
+            f"Rank {step.rank}: {step.replaced} of the {step.parameters} parameters of `{step.optimizer}` were no "
+            "longer part of the model at its first step.",
+            rank=step.rank,
+        )
+        for step in steps
+    ]
+    return Judgement("confirmed" if any(step.replaced for step in steps) else "not-reproduced", evidence)
+
+
+RULE = Rule(
+    id="optimizer-before-wrap",
+    family="sharding",
+    summary="The optimizer holds parameters that FSDP has replaced",
+    explanation="""
+        An optimizer keeps the tensors that it was given. FSDP flattens a model's parameters into new ones, and
+        `fully_shard` swaps each for a sharded tensor, so an earlier optimizer updates tensors that the model no longer
+        uses.
+
+        Accelerate does the same in `prepare` when `fsdp_use_orig_params` is false, from 0.25 on.
+    """,
+    silent="""
+        DDP and DeepSpeed; FSDP with `use_orig_params=True`, the default of Lightning and of `accelerate launch`;
+        Accelerate's FSDP2, which needs the model and the optimizer in one `prepare` call; an optimizer that is built
+        again after the wrap; an optimizer of another model.
+    """,
+    fix="Wrap the model first, then build the optimizer from the wrapped model's parameters.",
+    bad="""
+        optimizer = torch.optim.AdamW(model.parameters())
+        model = FullyShardedDataParallel(model, auto_wrap_policy=ModuleWrapPolicy({nn.Linear}))
+    """,
+    good="""
+        model = FullyShardedDataParallel(model, auto_wrap_policy=ModuleWrapPolicy({nn.Linear}))
+        optimizer = torch.optim.AdamW(model.parameters())
+    """,
+    confirmation="A dry run confirms it when the optimizer steps with parameters that FSDP took out of the model.",
+    sources=("https://github.com/huggingface/accelerate/issues/3256",),
+    check=check,
+    confirm=confirm,
+)

@@ -1,0 +1,105 @@
+"""Re-entrant checkpointing under DDP's search for unused parameters."""
+
+from collections.abc import Iterator
+
+from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline
+from auditor.rule.models import Clash, clashes_with_ddp
+
+from ._confirm import ReentrantCall, not_seen
+from ._reentrant import mode_link, turn_off, version_conditions
+
+
+def check(timeline: Timeline) -> Iterator[Fault]:
+    for clash in clashes_with_ddp(timeline):
+        run, wrap, scenario = clash.run, clash.wrap, clash.scenario
+        asked = run.asked
+        is_sure = scenario.firm and scenario.is_unavoidable and asked.default_of != "transformers"
+        yield Fault(
+            at=asked.at,
+            severity="note" if timeline.library or scenario.hypothetical else "error" if is_sure else "warning",
+            confidence="high" if scenario.firm else "medium",
+            message="re-entrant checkpointing cannot run while DDP searches for unused parameters",
+            cost='The first backward pass fails with "Expected to mark a variable ready only once".',
+            fix=_fix(clash),
+            chain=timeline.chain(
+                mode_link(asked),
+                Link(wrap, _search(clash), wrap.asked_at),
+                Link(run, "hides the layers' parameters from that search", traced=True),
+            ),
+            conditions=[*timeline.conditions_of(scenario, run), *version_conditions(timeline, asked)],
+            witnesses=[run.at, wrap.at],
+            patch=turn_off(timeline, asked),
+        )
+
+
+def _search(clash: Clash) -> str:
+    if clash.wrap.default_of == "the Trainer":
+        return "the Trainer turns `find_unused_parameters` on for a model that is no `PreTrainedModel`, such as PEFT's"
+    if clash.wrap.default_of:
+        return f"{clash.wrap.default_of} turns `find_unused_parameters` on by default"
+    return "turns `find_unused_parameters` on"
+
+
+def _fix(clash: Clash) -> str | None:
+    if clash.run.asked.by_trainer or clash.wrap.default_of == "the Trainer":
+        return (
+            'Pass `{"use_reentrant": False}` as `gradient_checkpointing_kwargs`, or give the training arguments '
+            "`ddp_find_unused_parameters=False`."
+        )
+    return None
+
+
+class MarkedTwice(Sighting, frozen=True):
+    """DDP refused a gradient during a recomputation. The stack is that of the checkpointed call."""
+
+
+def confirm(finding: Finding, recording: Recording) -> Judgement:
+    if refused := [each for each in recording.sightings(MarkedTwice) if each.is_under(finding)]:
+        text = "DDP marked a parameter as ready twice while a checkpointed layer was recomputed."
+        return Judgement("confirmed", [Evidence(f"Rank {each.rank}: {text}", rank=each.rank) for each in refused])
+    calls = [each for each in recording.sightings(ReentrantCall) if each.is_under(finding)]
+    if calls and len(recording.ranks) < 2:
+        return Judgement.not_exercised("There was one rank only. Try `--devices 2`.")
+    if calls and recording.completed:
+        return Judgement(
+            "not-reproduced", [Evidence("The re-entrant calls ran, and DDP accepted every backward pass.")]
+        )
+    return not_seen(finding, recording, "no backward pass went through a re-entrant checkpoint")
+
+
+RULE = Rule(
+    id="reentrant-checkpoint-ddp",
+    family="sharding",
+    summary="Re-entrant checkpointing meets DDP's `find_unused_parameters`",
+    explanation="""
+        A re-entrant checkpoint runs its layers with autograd off, so DDP's search takes their parameters for unused and
+        marks them as done. Their gradients arrive during the recomputation, and DDP stops the job.
+
+        `torch.utils.checkpoint` is re-entrant unless told otherwise, and so is Transformers before 5.0. The search is
+        on by default in Lightning before 2.0, and in the Transformers Trainer for a model that is no
+        `PreTrainedModel`, such as a PEFT wrapper.
+    """,
+    silent="""
+        `use_reentrant=False`; a static graph; no search for unused parameters; DeepSpeed and FSDP; a checkpointed
+        function with no weights to train.
+    """,
+    fix="Pass `use_reentrant=False`, or turn `find_unused_parameters` off.",
+    bad="""
+        model = AutoModelForCausalLM.from_pretrained("gpt2").train()
+        model.gradient_checkpointing_enable({"use_reentrant": True})
+        model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
+        for batch in loader:
+            model(**batch).loss.backward()
+    """,
+    good="""
+        model = AutoModelForCausalLM.from_pretrained("gpt2").train()
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+        model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
+        for batch in loader:
+            model(**batch).loss.backward()
+    """,
+    confirmation="A dry run confirms it when DDP raises that error while a checkpointed layer is recomputed.",
+    sources=("https://github.com/huggingface/transformers/pull/4659",),
+    check=check,
+    confirm=confirm,
+)
