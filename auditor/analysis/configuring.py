@@ -5,20 +5,27 @@ from pathlib import Path
 
 from auditor.analysis import config_files
 from auditor.analysis.configs import accelerate
+from auditor.analysis.configs.literals import is_deepspeeds
 from auditor.analysis.configs.reading import Reader
 from auditor.analysis.configs.settings import Settings, from_tree
 from auditor.analysis.configs.uses import AccelerateConfigured, DeepSpeedConfigured
 from auditor.analysis.interpreter.machine import Machine
-from auditor.frameworks.config_keys import DEEPSPEED_MARKS
+from auditor.frameworks.config_keys import DEEPSPEED_KEYS, DEEPSPEED_MARKS, TRAINING_WORDS
 from auditor.sources import configs
 from auditor.sources.configs.dialects import has_placeholders
+from auditor.sources.configs.here_documents import json_here_documents
 from auditor.sources.files import read_text
 
 _DEEPSPEED = re.compile(rf"""(^|[\s{{,"'])({"|".join(DEEPSPEED_MARKS)})["']?\s*:""")
 _BATCH = re.compile(r'"train_batch_size"\s*:')
 _ENGINE = re.compile(r'"(gradient_clipping|b?fp?16)"\s*:\s*[{\d]|"params"\s*:')
+_ENGINE_BLOCKS = (("fp16", "enabled"), ("bf16", "enabled"), ("optimizer", "params"), ("gradient_clipping",))
 _ACCELERATE = re.compile(r"""^\s{0,4}"?(compute_environment|distributed_type)"?\s*:\s*["']?[A-Z]""", re.MULTILINE)
 _OTHER_TRAINING = re.compile(r"^(trainer|defaults|_target_|seed_everything):|^\s+(_target_|class_path):", re.MULTILINE)
+
+_TRAINING_KEY = re.compile(rf"""[\s_"']({"|".join(TRAINING_WORDS)})["']?[ \t]*:""", re.IGNORECASE)
+# A longer file with such keys is a log.
+LONGEST_OTHER_CONFIG = 40_000
 
 
 def begin(m: Machine) -> None:
@@ -32,9 +39,26 @@ def may_be_config(file: Path) -> bool:
 
 
 def _looks_like_a_config(text: str, syntax: configs.Syntax) -> bool:
+    if len(text) <= LONGEST_OTHER_CONFIG and len(set(_TRAINING_KEY.findall(text))) > 1 and not _is_a_list(text):
+        return True
     if syntax == "yaml":
         return any(marks.search(text) for marks in (_ACCELERATE, _DEEPSPEED, _OTHER_TRAINING))
     return bool(_DEEPSPEED.search(text) or _ACCELERATE.search(text) or (_BATCH.search(text) and _ENGINE.search(text)))
+
+
+def _is_a_list(text: str) -> bool:
+    """Of results, or of records with one on each line."""
+    return bool(re.match(r"\s*\[|\{.*\}[ \t]*\n\s*\{", text))
+
+
+def read_here_documents(m: Machine, script: Path) -> bool:
+    """The DeepSpeed configs that a shell script writes. False if it has none."""
+    text, name = read_text(script), m.project.relative(script)
+    trees = list(json_here_documents(text, name)) if _DEEPSPEED.search(text) else []
+    for tree in trees:
+        m.emit(config_files.ConfigFileRead(accelerate.moment_at(m, tree.at), name, "json", "", tree))
+        _judge_alone(m, tree, "json")
+    return bool(trees)
 
 
 def read_alone(m: Machine, file: Path) -> bool:
@@ -69,6 +93,18 @@ def _judge_alone(m: Machine, tree: configs.Mapping, syntax: configs.Syntax) -> N
         if setup and setup.backend == "DEEPSPEED":
             m.site = moment.site
             accelerate.apply(m, setup, "unknown", Reader(m, None), nothing)
-    # A YAML file with these keys at its top belongs to a framework that reads them its own way.
-    elif syntax == "json" and any(map(tree.entry, (*DEEPSPEED_MARKS, "train_batch_size", "fp16", "bf16"))):
+    elif syntax == "json" and _is_mostly_deepspeeds(tree):
         m.emit(DeepSpeedConfigured(moment, "unknown", settings, nothing))
+    else:
+        for inner in configs.mappings(tree):
+            if inner.entry("zero_optimization") and is_deepspeeds(set(map(str, inner.effective()))):
+                m.emit(DeepSpeedConfigured(moment, "unknown", from_tree(inner), nothing))
+
+
+def _is_mostly_deepspeeds(tree: configs.Mapping) -> bool:
+    """Other frameworks' files borrow a few of the names."""
+    names = set(tree.effective())
+    is_marked = not names.isdisjoint(DEEPSPEED_MARKS) or (
+        "train_batch_size" in names and any(tree.entry(*keys) for keys in _ENGINE_BLOCKS)
+    )
+    return is_marked and 3 * len(names & {*DEEPSPEED_KEYS[()], *DEEPSPEED_MARKS}) >= len(names)

@@ -95,6 +95,12 @@ DEEPSPEED_MARKS = (
     "prescale_gradients",
 )
 
+# What the keys of any training config end in.
+TRAINING_WORDS = (
+    *("lr", "lr0", "learning_rate", "batch_size", "epoch", "epochs", "max_steps", "warmup_steps", "weight_decay"),
+    *("optimizer", "scheduler", "precision", "strategy", "num_workers", "accumulation_steps", "momentum"),
+)
+
 ACCELERATE_KEYS: dict[tuple[str, ...], frozenset[str]] = {
     (): _names("""
         command_file commands compute_environment debug deepspeed_config distributed_type downcast_bf16 dynamo_backend

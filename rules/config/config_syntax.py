@@ -13,7 +13,7 @@ _STRICT_READERS = "Lightning, Transformers, Accelerate and `json.load`"
 
 def check(timeline: Timeline) -> Iterator[Fault]:
     for read in timeline.of(ConfigFileRead):
-        if read.is_template:
+        if read.is_template or _is_data(read):
             continue
         if found := _refused(read) if isinstance(read.content, Malformed) else _tolerated(read):
             severity, at, message, cost = found
@@ -30,6 +30,12 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                 conditions=timeline.conditions(read.guard, read),
                 witnesses=[read.at] if read.reader else [],
             )
+
+
+def _is_data(read: ConfigFileRead) -> bool:
+    """A script that takes several formats tries one, or chooses by a flag."""
+    has_more = isinstance(read.content, Malformed) and read.content.reason == "extra data"
+    return "json." in read.reader and (has_more or not read.path.endswith(".json"))
 
 
 def _refused(read: ConfigFileRead) -> tuple[Severity, Location, str, str] | None:

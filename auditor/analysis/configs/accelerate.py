@@ -103,7 +103,7 @@ def apply(m: Machine, setup: Setup, reader: ConfigReader, read: Reader, argument
         settings = replace(generated_config(setup.options), rewritten=read.held_keys())
     if settings is None:
         return choose_unread(m, "accelerate", setup.launch, setup.when, setup.at)
-    return use_config(m, setup, reader, read, arguments, settings, named[0].at if named else None)
+    return use_config(m, setup, reader, read, arguments, settings, named[0].at if named else None, generated=not named)
 
 
 def use_config(
@@ -114,11 +114,13 @@ def use_config(
     arguments: Settings,
     settings: Settings,
     named_at: Location | None,
+    *,
+    generated: bool = False,
 ) -> None:
-    generated = settings.at == setup.options.at
     use = DeepSpeedConfigured(
-        m.now(setup.when), reader, settings, arguments, setup.launch, setup.ranks, named_at, read.pinned, generated
+        m.now(setup.when), reader, settings, arguments, setup.launch, setup.ranks, named_at, read.pinned
     )
+    use.generated = generated
     if reader == "unknown":
         m.emit(use)
         return

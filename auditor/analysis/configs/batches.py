@@ -35,7 +35,8 @@ def batch_mismatches(timeline: Timeline) -> Iterator[BatchMismatch]:
         if use.generated or use.reader == "loader":
             continue
         settings, ranks = use.settings, data_parallel_ranks(use)
-        if use.reader in ("deepspeed", "transformers"):
+        # Early releases of the Trainer added the micro-batch themselves.
+        if use.reader == "deepspeed" or (use.reader == "transformers" and timeline.at_least("transformers", "4.7")):
             neither = settings.absent(TOTAL) & settings.absent(MICRO)
             whole = Setting((), Opaque.BLOCK, settings.at)
             yield from (BatchMismatch(found, ranks) for found in flaw("missing", use, whole, when=neither))

@@ -7,6 +7,7 @@ from auditor.analysis.configs.settings import Opaque, Setting, Settings
 from auditor.analysis.configs.uses import DeepSpeedConfigured, Ranks
 from auditor.analysis.events import Zero3Enabled
 from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.launching import settled
 from auditor.analysis.strategies import Reader, StrategyChosen
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
@@ -16,9 +17,10 @@ MOST_LAUNCHES = 40
 
 
 def runs_of(m: Machine) -> list[Launch | None]:
-    """The ways in which the job is started. None stands for the script with its defaults."""
+    """The ways to start the job that bring it here. None stands for the script with its defaults."""
     distinct = {(one.launcher, one.processes, one.several_nodes, *_words(one)): one for one in reversed(m.launches)}
-    return list(reversed(distinct.values()))[:MOST_LAUNCHES] or [None]
+    launches = list(reversed(distinct.values()))[:MOST_LAUNCHES]
+    return [launch for launch in launches if m.path & settled(m, launch)] or [None]
 
 
 def _words(launch: Launch) -> list[str]:
@@ -28,6 +30,7 @@ def _words(launch: Launch) -> list[str]:
 
 def choose_zero(m: Machine, use: DeepSpeedConfigured, reader: Reader, *, partitions_on_load: bool = False) -> None:
     """Emits the use and its stage. With `partitions_on_load`, stage 3 also changes `from_pretrained`."""
+    use.as_launched = settled(m, use.launch) if use.launch else ALWAYS
     m.emit(use)
     settings, here = use.settings, use.guard & use.pinned
     stages = [(stage.when, stage.number, stage.at) for stage in settings.given("zero_optimization.stage")]

@@ -43,11 +43,13 @@ def flaw(
 
     Not if that takes luck in a test that the scan cannot know, or two flags that may be meant to exclude each other.
     """
-    reached = use.guard & use.pinned
-    when &= reached
     for one in (setting, *others):
         when &= one.when
-    surely = when & ~(reached & ~when).possibly()
+    assumed = use.pinned & use.as_launched
+    if not (use.guard & assumed & when):
+        assumed = use.pinned
+    reached = use.guard & assumed
+    surely = reached & when & ~(reached & ~when).possibly()
     flags = set(surely.clauses()) - set(reached.clauses()) if surely else set()
     if surely and len(flags) <= 1:
-        yield Flaw(kind, use, setting, others, surely.given(use.pinned) & use.guard, bool(flags))
+        yield Flaw(kind, use, setting, others, surely.given(assumed) & use.guard, bool(flags))

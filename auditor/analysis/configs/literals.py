@@ -10,10 +10,10 @@ from auditor.analysis.configs.settings import Setting, Settings
 from auditor.analysis.configs.uses import DeepSpeedConfigured, KeyRepeated
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import Container
-from auditor.frameworks.config_keys import DEEPSPEED_KEYS, DEEPSPEED_MARKS
+from auditor.frameworks.config_keys import DEEPSPEED_KEYS, DEEPSPEED_MARKS, TRAINING_WORDS
 from auditor.model.finding import Location
 
-_TRAINING_KEY = re.compile(r"(^|_)(lr|learning_rate|batch_size|epochs|weight_decay|precision|strategy|num_workers)$")
+_TRAINING_KEY = re.compile(rf"(^|_)({'|'.join(TRAINING_WORDS)})$")
 _DEEPSPEED_KEYS = frozenset().union(*DEEPSPEED_KEYS.values()) - {"type", "params", "device", "project", "group"}
 
 
@@ -30,7 +30,7 @@ def note(m: Machine, made: Container) -> None:
         return
     noted.add(made.made_at)
     _note_repeats(m, sorted(names), made.made_at)
-    if _is_deepspeeds(names):
+    if is_deepspeeds(names):
         settings = Reader(m, None).from_dict(made)
         # Only its keys can be judged yet.
         settings.entries = {keys: [replace(one, sure=False) for one in each] for keys, each in settings.entries.items()}
@@ -38,7 +38,7 @@ def note(m: Machine, made: Container) -> None:
         m.emit(DeepSpeedConfigured(m.now(), "unknown", settings, Settings(settings.at)))
 
 
-def _is_deepspeeds(names: set[str]) -> bool:
+def is_deepspeeds(names: set[str]) -> bool:
     """A project's own options may borrow some of the names, and a table of values may list them without blocks."""
     is_flat = "zero_optimization" not in names and not names.isdisjoint(DEEPSPEED_KEYS[("zero_optimization",)])
     return not is_flat and not names.isdisjoint(DEEPSPEED_MARKS) and 2 * len(names & DEEPSPEED_KEYS[()]) >= len(names)

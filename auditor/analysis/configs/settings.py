@@ -146,7 +146,7 @@ def _content(node: configs.Node) -> Content:
     if isinstance(node, configs.Mapping):
         return Opaque.BLOCK
     if isinstance(node, configs.Sequence):
-        items = tuple(item.value for item in node.items if isinstance(item, configs.Scalar))
+        items = tuple(item.value for item in node.items if isinstance(item, configs.Scalar) and not item.tag)
         return items if len(items) == len(node.items) else Opaque.UNKNOWN
     return Opaque.UNKNOWN if node.tag or "${" in str(node.value) else node.value
 

@@ -35,6 +35,8 @@ class DeepSpeedConfigured(Event):
     named_at: Location | None = None
     # The inputs have the values that the settings assume.
     pinned: Condition = ALWAYS
+    # The job's tests of its flags come out as they do under `launch`.
+    as_launched: Condition = ALWAYS
     # The framework builds the config from its own arguments or options.
     generated: bool = False
     # Each optimizer that the script may hand over.
