@@ -3,6 +3,7 @@
 from packaging.version import Version
 
 from auditor.analysis.conditions import ALWAYS, Condition, any_of
+from auditor.analysis.configs.in_force import InForce
 from auditor.analysis.configs.settings import Opaque, Setting, Settings
 from auditor.analysis.configs.uses import DeepSpeedConfigured, Ranks
 from auditor.analysis.events import Zero3Enabled
@@ -20,7 +21,7 @@ def runs_of(m: Machine) -> list[Launch | None]:
     """The ways to start the job that bring it here. None stands for the script with its defaults."""
     distinct = {(one.launcher, one.processes, one.several_nodes, *_words(one)): one for one in reversed(m.launches)}
     launches = list(reversed(distinct.values()))[:MOST_LAUNCHES]
-    return [launch for launch in launches if m.path & settled(m, launch)] or [None]
+    return [launch for launch in launches if m.path & settled(m, launch) & m.state(InForce).under(launch)] or [None]
 
 
 def _words(launch: Launch) -> list[str]:

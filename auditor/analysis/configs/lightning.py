@@ -37,7 +37,7 @@ def start(m: Machine, owner: Owner, strategy: Value, passed: Value, site: Site, 
             is_fsdp = name.startswith("fsdp") or is_a(chosen, "FSDPStrategy")
             if not (is_fsdp or name.startswith("deepspeed") or is_a(chosen, "DeepSpeedStrategy")):
                 continue
-            moment = m.now(read.condition(found))
+            moment = m.now(read.condition(found) & read.variants)
             if isinstance(chosen, Instance):
                 own = own_keywords(read, chosen)
             else:

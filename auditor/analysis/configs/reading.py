@@ -7,6 +7,7 @@ from typing import Literal
 
 from auditor.analysis import config_files
 from auditor.analysis.conditions import ALWAYS, Condition
+from auditor.analysis.configs.in_force import InForce
 from auditor.analysis.configs.places import index_of
 from auditor.analysis.configs.settings import Content, Keys, Opaque, Setting, Settings, first_character, from_tree
 from auditor.analysis.events import Site
@@ -51,12 +52,13 @@ class Reader:
     def __init__(self, m: Machine, launch: Launch | None) -> None:
         self.m, self.launch = m, launch
         # The inputs that were read have the values that this launch gives them.
-        self.pinned = ALWAYS
+        self.pinned = self.variants = m.state(InForce).under(launch)
 
     def resolve(self, value: Value) -> Iterator[Resolved]:
         for when, option in options(value):
-            if option is MISSING or not when & self.m.path:
+            if option is MISSING or not when & self.m.path & self.variants:
                 continue
+            when = when.given(self.variants)
             found = value_in(option, self.launch) if isinstance(option, Unknown) and option.input else None
             if found is None or not isinstance(option, Unknown):
                 yield Resolved(option, when)
