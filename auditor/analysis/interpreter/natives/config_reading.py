@@ -29,7 +29,14 @@ from auditor.sources.configs import Mapping, Node, Syntax
 
 @native("builtins.open", "io.open", "codecs.open")
 def _open(m: Machine, arguments: Arguments) -> Value:
-    return opened(arguments.get(0, "file"))
+    return _dated(m, opened(arguments.get(0, "file")))
+
+
+def _dated(m: Machine, value: Value) -> Value:
+    """A file that is no config may be a corpus, and a finding about it points at the call that read it."""
+    if isinstance(value, Unknown) and not value.made_at:
+        value.made_at = m.site.location
+    return value
 
 
 def read(m: Machine, source: Value, syntax: Syntax, reader: str, flavour: Flavour) -> Value:
@@ -60,7 +67,7 @@ def read(m: Machine, source: Value, syntax: Syntax, reader: str, flavour: Flavou
         named = [Variant(tree, f"with the config `{shown}`", launch=launch) for (shown, tree), launch in others]
         return variants.as_value(m, tree_of(path, None)[1], named, flavour)
 
-    return m.each(source, one)
+    return _dated(m, m.each(source, one))
 
 
 def text_in(value: Value, launch: Launch | None) -> Const | None:
