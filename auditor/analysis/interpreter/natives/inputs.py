@@ -2,7 +2,7 @@
 
 from auditor.analysis.choices import choose, either, or_else
 from auditor.analysis.conditions import LAUNCHED
-from auditor.analysis.interpreter import attributes, calls, classes, stubs
+from auditor.analysis.interpreter import attributes, calls, classes, offered_options, stubs
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import native
 from auditor.analysis.interpreter.predicates import truth
@@ -34,7 +34,7 @@ def free_input(m: Machine, label: str, name: str, default: Value) -> Value:
     # A default that is an object, or comes from the launcher, is more than a hint.
     if any(isinstance(option, Instance | Rank | Count) for _, option in options(default)):
         return default
-    return Unknown(name, input=Input(label, None if default is MISSING else default))
+    return offered_options.note(m, Unknown(name, input=Input(label, None if default is MISSING else default)))
 
 
 def loosen(m: Machine, owner: Instance | Class | Module) -> None:
