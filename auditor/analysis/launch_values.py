@@ -2,7 +2,7 @@
 
 import re
 
-from auditor.analysis.values import Const, Input, Unknown, Value, options
+from auditor.analysis.values import Const, Container, Input, Unknown, Value, options
 from auditor.model.launch import Argument, Launch
 from auditor.sources.launchers import exports
 from auditor.sources.shell import UNKNOWN
@@ -24,8 +24,17 @@ def value_in(value: Value, launch: Launch | None) -> Value | None:
 
     A constant's `at` is where it is written. Without a launch, every input has its default.
     """
-    found = {_one_value(option, launch) for _, option in options(value)}
+    candidates = [option for _, option in options(value)]
+    if any(isinstance(option, Unknown) and option.input and option.input.under for option in candidates):
+        # What the config's other options make of that input, which knows by itself what the command makes of it.
+        candidates = [option for option in candidates if not _is_another_setting(option)]
+    found = {_one_value(option, launch) for option in candidates}
     return found.pop() if len(found) == 1 else None
+
+
+def _is_another_setting(value: Value) -> bool:
+    at = value.at if isinstance(value, Const) else value.made_at if isinstance(value, Container) else None
+    return at is not None and not at.path.endswith((".py", ".ipynb"))
 
 
 def may_hide_flags(launch: Launch) -> bool:
