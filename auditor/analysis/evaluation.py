@@ -132,9 +132,11 @@ def _evaluates(
         return False
     named = function is not None or _reads_held_out_data(scope)
     if not run.recorded_in_eval_mode:
+        if timeline.library:
+            return scope.over_batches and function is not None and not _calls_unseen_code(timeline, scope)
         # Without the mode to go by, code that the scan cannot follow may be what trains here.
         is_plain = named or not _calls_unseen_code(timeline, scope)
-        return scope.over_batches and is_plain and not timeline.library and gradients.train_the_model_of(run)
+        return scope.over_batches and is_plain and gradients.train_the_model_of(run)
     if scope.kind == "call":
         is_own_protocol = run.mode_set is not None and run.mode_set.within(scope)
         in_training = any(map(gradients.are_taken_in, loops_around(run)))

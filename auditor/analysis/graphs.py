@@ -62,7 +62,7 @@ class Graphs:
                 return ALWAYS if counts else NEVER
             found = NEVER
             # A function that the scan cannot see may be the very one that detaches.
-            if node.tracked and (not node.needs_proof or (node.owner and node in self._backpropagated)):
+            if node.tracked and (not node.needs_proof or (node.owner and self._is_proven(node))):
                 for source in node.sources:
                     found = _either(found, search(source, counts or not node.selects))
             return found & node.tracked
@@ -103,10 +103,18 @@ class Graphs:
         starts = [node for node in behind if node.origin and self.attached(node)]
         return max(starts, key=lambda node: node.slots.age).origin if starts else None
 
+    def _is_proven(self, node: Unknown) -> bool:
+        """Going over all of a dict's values meets the one that a backward pass went through."""
+        if node in self._backpropagated or node in self._proven:
+            return True
+        whole = node.owner
+        is_any_item = isinstance(whole, Unknown) and not node.origin and node not in whole.slots.values.values()
+        return is_any_item and whole in self._backpropagated
+
     def _is_attached(self, node: Unknown) -> Condition:
         if node in self._losses and not node.selects:
             return node.tracked if node.sources else ALWAYS
-        if not node.tracked or (node.needs_proof and node not in self._backpropagated and node not in self._proven):
+        if not node.tracked or (node.needs_proof and not self._is_proven(node)):
             return NEVER
         found = ALWAYS if node.origin else NEVER
         for source in node.sources:

@@ -49,6 +49,14 @@ JOINS = _names("cat concat concatenate hstack vstack")
 # What scripts call the function that computes their loss.
 LOSS_FUNCTION = re.compile(r"(^|_)(criterion|loss_?(fn|fct|func|function))$")
 
+# And a model that is trained. Those that are usually frozen or run without gradients are left out.
+TRAINED_MODEL = re.compile(r"^_?(ddp_|student_|policy_)?(model|net|network|actor|critic|generator|discriminator)$")
+LOSS_METHOD = re.compile(r"(^|_)(criterion|loss|losses|loss_?(fn|fct|func|function))$")
+
+# Methods that a trainer calls for each batch, to back-propagate what they return.
+STEP_METHOD = re.compile(r"^_?(train(ing)?_step|compute_objectives|(compute|get|calc|calculate)_loss(es)?)$")
+LOSS_CLASS = re.compile(r"(Loss|Criterion)$")
+
 # Only tensors have these methods, so calling one shows that a value is a tensor.
 TELLTALE_METHODS = _names(
     "detach unsqueeze permute contiguous clone view view_as type_as expand expand_as softmax log_softmax sigmoid"

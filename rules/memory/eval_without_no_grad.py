@@ -18,7 +18,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         header = header_of(loop) if loop else None
         yield Fault(
             at=run.at,
-            severity="warning" if loop else "note",
+            severity="warning" if loop and (found.in_eval_mode or not timeline.library) else "note",
             confidence="high" if loop and found.in_eval_mode and not timeline.library else "medium",
             message=f"{name} runs the model with autograd on, and no backward pass follows",
             cost="Each forward pass keeps all its activations, as in training, and they stay for as long as its "
@@ -95,7 +95,8 @@ RULE = Rule(
     silent="""
         `no_grad`, `inference_mode` or `set_grad_enabled`, as a block, as a decorator or in a caller; Lightning's and
         the Trainer's evaluation hooks; `generate`; frozen models; code that takes gradients, such as saliency maps,
-        adversarial examples and physics losses. It is a note for a function that runs the model once, outside any loop.
+        adversarial examples and physics losses. It is a note for a function that runs the model once, outside any loop,
+        and for library code that leaves the model's mode to its callers.
     """,
     fix="Put the loop under `with torch.no_grad():`, or decorate its function with `@torch.no_grad()`.",
     bad="""

@@ -90,11 +90,23 @@ def part(whole: Value, name: str = "") -> Unknown:
 def opaque_result(m: Machine, arguments: Arguments, receiver: Value = MISSING) -> Unknown:
     """What a function that the scan cannot see returns."""
     sources = leaves([receiver, *arguments.values()])
-    call = m.site.node
+    name = last_name(m.site.node.callee) if isinstance(m.site.node, ir.Call) and m.loops else ""
+    if name == "scale" and len(arguments.positional) == 1 and leaves(arguments.positional):
+        return derive(m, arguments.positional)  # a gradient scaler's
+    if table.LOSS_METHOD.search(name):
+        sources += (weights(m, needs_proof=True),)
     # A criterion that a config or a caller picked is differentiable, whichever it is.
-    is_loss = isinstance(call, ir.Call) and bool(table.LOSS_FUNCTION.search(last_name(call.callee)))
-    made = Unknown(sources=sources, tracked=m.grad, needs_proof=not is_loss, made_at=m.site.location)
+    needs_proof = not table.LOSS_FUNCTION.search(name)
+    made = Unknown(sources=sources, tracked=m.grad, needs_proof=needs_proof, made_at=m.site.location)
     return _following_checkpoints(made)
+
+
+def is_called_as_a_model(m: Machine, callee: Unknown, arguments: Arguments) -> bool:
+    """An object of unknown class that has a model's name and is given a batch, not the arguments of a constructor."""
+    if not m.loops or not table.TRAINED_MODEL.match(callee.name):
+        return False
+    in_a_step = any(one.over_batches or (one.kind, one.name) == ("library", "step") for one in m.context.outwards())
+    return in_a_step or any(map(is_tensor, arguments.values()))
 
 
 def note_used_in_place(values: Iterable[Value]) -> None:
