@@ -14,7 +14,7 @@ from auditor.analysis.interpreter import configured, containers
 from auditor.analysis.interpreter.configured import Flavour
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import inputs
-from auditor.analysis.values import MISSING, Const, Input, Unknown, Value
+from auditor.analysis.values import MISSING, Const, Input, Unknown, Value, sequence
 from auditor.model.launch import Launch
 from auditor.sources import configs
 from auditor.sources.composing import trees
@@ -53,7 +53,9 @@ def as_value(m: Machine, usual: Node | None, variants: Sequence[Variant], flavou
     taken: dict[str, Condition] = {}
     others: list[tuple[Condition, Node | None]] = []
     for variant in _worth_following(base, readable):
-        when = new_condition(("", variant.clause), default=False) & ~taken.get(variant.group, NEVER)
+        when = new_condition(("", variant.clause), default=False)
+        when.atom.offered = True
+        when &= ~taken.get(variant.group, NEVER)
         taken[variant.group] = taken.get(variant.group, NEVER) | when
         others.append((when, variant.tree))
     launched = {id(variant.launch): variant.tree for variant in reversed(variants) if variant.launch}
@@ -177,4 +179,10 @@ class _Builder:
 
     def _under(self, launch: Launch | None, keys: Keys) -> Value | None:
         node = trees.select(self.launched.get(id(launch), self.usual), keys)
-        return Const(node.value, node.at) if isinstance(node, Scalar) and trees.is_known(node) else None
+        if isinstance(node, configs.Sequence):
+            return sequence("list", (_constant(item) or Unknown() for item in node.items))
+        return _constant(node)
+
+
+def _constant(node: Node | None) -> Const | None:
+    return Const(node.value, node.at) if isinstance(node, Scalar) and trees.is_known(node) else None
