@@ -68,8 +68,8 @@ def _call(m: Machine, function: Function, instance: Instance | None) -> None:
     parameters = function.definition.parameters
     callee: Value = Bound(function, instance) if instance and parameters and parameters[0].name == "self" else function
 
-    def call() -> None:
-        calls.call(m, callee, Arguments(more_keywords=True))
+    def call() -> Value:
+        return calls.call(m, callee, Arguments(more_keywords=True))
 
     if instance:
         repetition.call_method(m, function, instance, call)
