@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from auditor.analysis.choices import choose
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, new_condition
+from auditor.analysis.configs.in_force import InForce
 from auditor.analysis.interpreter import configured, containers
 from auditor.analysis.interpreter.configured import Flavour
 from auditor.analysis.interpreter.machine import Machine
@@ -58,6 +59,10 @@ def as_value(m: Machine, usual: Node | None, variants: Sequence[Variant], flavou
         when &= ~taken.get(variant.group, NEVER)
         taken[variant.group] = taken.get(variant.group, NEVER) | when
         others.append((when, variant.tree))
+    followed = {_summary(tree): when for when, tree in others if tree}
+    for variant in readable:
+        if variant.launch and variant.tree:
+            m.state(InForce).choose(variant.launch, followed.get(_summary(variant.tree)), followed.values())
     launched = {id(variant.launch): variant.tree for variant in reversed(variants) if variant.launch}
     return _Builder(m, flavour, usual, launched).build(base, others, ())
 
