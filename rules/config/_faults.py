@@ -1,7 +1,5 @@
 """What the findings of the config rules share."""
 
-from typing import Any
-
 from auditor.rule import Fault, Location, Patch, Related, Severity, Timeline
 from auditor.rule.configs import DeepSpeedConfigured, Flaw, Setting, TrainerStarted
 
@@ -25,7 +23,7 @@ def says(setting: Setting, name: str | None = None) -> Related:
 
 def fault(
     timeline: Timeline,
-    flaw: Flaw[Any],
+    flaw: Flaw,
     message: str,
     cost: str,
     *links: Related,

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Literal
 
 from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.configs.flaws import Flaw, flaw
@@ -21,7 +20,7 @@ _OTHER_PARALLELISM = ("tensor_parallel", "sequence_parallel_size", "data_paralle
 @dataclass(frozen=True)
 class BatchMismatch:
     # Its `others` are the factors that are known.
-    flaw: Flaw[Literal["unequal", "indivisible", "missing"]]
+    flaw: Flaw
     ranks: Ranks
     product: int = 0
 
@@ -48,7 +47,7 @@ def batch_mismatches(timeline: Timeline) -> Iterator[BatchMismatch]:
             expected = math.prod(one.number or 1 for one in factors) * ranks.count
             is_whole = len(factors) == 2 and ranks.exact
             if total.number != expected if is_whole else total.number % expected:
-                kind: Literal["unequal", "indivisible"] = "unequal" if is_whole else "indivisible"
+                kind = "unequal" if is_whole else "indivisible"
                 found = flaw(kind, use, total, *factors, when=micro.when & steps.when)
                 yield from (BatchMismatch(one, ranks, expected) for one in found)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
-from typing import Literal
 
 from auditor.analysis.conditions import any_of
 from auditor.analysis.configs.batches import MICRO, STEPS, TOTAL, data_parallel_ranks
@@ -14,14 +13,11 @@ from auditor.analysis.configs.uses import AccelerateConfigured, DeepSpeedConfigu
 from auditor.analysis.timeline import Timeline
 from auditor.frameworks import config_keys as known
 
-TrainerKind = Literal["accumulation", "overruled", "differs"]
-AccelerateKind = Literal["two-homes", "never-on", "leftover"]
-
 _OFFLOADS = {"offload_optimizer": "offload_optimizer", "offload_parameters": "offload_param"}
 _BLOCKS = {"deepspeed_config": "DEEPSPEED", "fsdp_config": "FSDP"}
 
 
-def trainer_conflicts(timeline: Timeline) -> Iterator[Flaw[TrainerKind]]:
+def trainer_conflicts(timeline: Timeline) -> Iterator[Flaw]:
     trains = any_of(event.guard for event in timeline.of(TrainerStarted))
     for use in timeline.of(DeepSpeedConfigured):
         if use.reader == "lightning" and not use.settings.is_removed((STEPS,)):
@@ -34,7 +30,7 @@ def trainer_conflicts(timeline: Timeline) -> Iterator[Flaw[TrainerKind]]:
                     yield from flaw("differs", use, setting, argument)
 
 
-def _overruled(use: DeepSpeedConfigured, arguments: Settings) -> Iterator[Flaw[TrainerKind]]:
+def _overruled(use: DeepSpeedConfigured, arguments: Settings) -> Iterator[Flaw]:
     """The strategy's arguments that ask for something other than the config gives."""
     settings = use.settings
     default = Setting(tuple(STAGE.split(".")), 0, settings.at, when=settings.absent(STAGE), origin="default")
@@ -93,7 +89,7 @@ def _is_number(setting: Setting) -> bool:
     return isinstance(setting.value, int | float) and not isinstance(setting.value, bool)
 
 
-def accelerate_conflicts(timeline: Timeline) -> Iterator[Flaw[AccelerateKind]]:
+def accelerate_conflicts(timeline: Timeline) -> Iterator[Flaw]:
     for file in timeline.of(AccelerateConfigured):
         settings, flags = file.settings, dict(file.launch.options) if file.launch else {}
         by_flag = [backend for flag, backend in known.ACCELERATE_BACKEND_FLAGS.items() if flag in flags]
@@ -109,7 +105,7 @@ def accelerate_conflicts(timeline: Timeline) -> Iterator[Flaw[AccelerateKind]]:
                 )
 
 
-def _beside_the_file(file: AccelerateConfigured) -> Iterator[Flaw[AccelerateKind]]:
+def _beside_the_file(file: AccelerateConfigured) -> Iterator[Flaw]:
     settings, flags = file.settings, dict(file.launch.options) if file.launch else {}
     named = [one for one in settings.given("deepspeed_config.deepspeed_config_file") if one.value not in (None, "none")]
     if flag := flags.get("deepspeed_config_file"):

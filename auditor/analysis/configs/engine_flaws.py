@@ -25,10 +25,11 @@ _AUTO_KINDS: dict[str, AutoKind] = {
     STAGE: "stage",
     **dict.fromkeys((f"zero_optimization.offload_{what}.device" for what in ("param", "optimizer")), "offload"),
 }
+_LOWEST_STAGES = {"param": 3, "optimizer": 1}
 _OLD_OFFLOAD_KEYS = {"param": "cpu_offload_param", "optimizer": "cpu_offload"}
 
 
-def unresolved_autos(timeline: Timeline) -> Iterator[Flaw[AutoKind]]:
+def unresolved_autos(timeline: Timeline) -> Iterator[Flaw]:
     uses = timeline.of(DeepSpeedConfigured)
     for use in uses:
         if use.reader == "loader" and not _partitions_unaided(use, uses):
@@ -65,7 +66,7 @@ def _matters(use: DeepSpeedConfigured, setting: Setting, kind: AutoKind) -> bool
     return kind != "precision" or not any(one.is_on for one in _switches(use.settings, other))
 
 
-def precision_conflicts(timeline: Timeline) -> Iterator[Flaw[Literal["both", "other", "crossed", "disabled"]]]:
+def precision_conflicts(timeline: Timeline) -> Iterator[Flaw]:
     for use in timeline.of(DeepSpeedConfigured):
         settings = use.settings
         for first, second in product(_switches(settings, "fp16"), _switches(settings, "bf16")):
@@ -78,9 +79,7 @@ def precision_conflicts(timeline: Timeline) -> Iterator[Flaw[Literal["both", "ot
                 yield from _against_the_argument(use, asked, half)
 
 
-def _against_the_argument(
-    use: DeepSpeedConfigured, asked: Setting, half: Half
-) -> Iterator[Flaw[Literal["both", "other", "crossed", "disabled"]]]:
+def _against_the_argument(use: DeepSpeedConfigured, asked: Setting, half: Half) -> Iterator[Flaw]:
     settings = use.settings
     others = [one for one in _switches(settings, "bf16" if half == "fp16" else "fp16") if one.is_on]
     if use.reader == "accelerate":
@@ -115,7 +114,7 @@ def _offloads(settings: Settings, what: str) -> list[Setting]:
     return [*(one for one in devices if one.value in ("cpu", "nvme")), *(one for one in switches if one.is_on)]
 
 
-def ignored_offloads(timeline: Timeline) -> Iterator[Flaw[Literal["param", "optimizer"]]]:
+def ignored_offloads(timeline: Timeline) -> Iterator[Flaw]:
     """The one other setting is the stage."""
     for use in timeline.of(DeepSpeedConfigured):
         stages = [one for one in use.settings.known(STAGE) if one.origin == "written" and one.number is not None]
@@ -125,15 +124,14 @@ def ignored_offloads(timeline: Timeline) -> Iterator[Flaw[Literal["param", "opti
         if absent := use.settings.absent(STAGE):
             block = next(iter(use.settings.given("zero_optimization")), None)
             stages.append(Setting(("stage",), 0, block.at if block else use.settings.at, when=absent, origin="default"))
-        lowest: tuple[tuple[Literal["param", "optimizer"], int], ...] = (("param", 3), ("optimizer", 1))
-        for (what, needed), stage in product(lowest, stages):
+        for (what, needed), stage in product(_LOWEST_STAGES.items(), stages):
             for offload in _offloads(use.settings, what) if (stage.number or 0) < needed else ():
                 yield from flaw(what, use, offload, stage)
 
 
 @dataclass(frozen=True)
 class RefusedOptimizer:
-    flaw: Flaw[Literal["refused"]]
+    flaw: Flaw
     built: OptimizerBuilt
 
 

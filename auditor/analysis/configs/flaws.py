@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from auditor.analysis.conditions import ALWAYS, Condition
 from auditor.analysis.configs.settings import Setting
 from auditor.analysis.configs.uses import AccelerateConfigured, DeepSpeedConfigured
 
-K = TypeVar("K", bound=str)
-
 Use = DeepSpeedConfigured | AccelerateConfigured
 
 
 @dataclass(frozen=True)
-class Flaw(Generic[K]):
-    kind: K
+class Flaw:
+    # Which of its rule's cases it is.
+    kind: str
     use: Use
     setting: Setting
     others: tuple[Setting, ...] = ()
@@ -37,8 +35,8 @@ class Flaw(Generic[K]):
 
 
 def flaw(
-    kind: K, use: DeepSpeedConfigured, setting: Setting, *others: Setting, when: Condition = ALWAYS
-) -> Iterator[Flaw[K]]:
+    kind: str, use: DeepSpeedConfigured, setting: Setting, *others: Setting, when: Condition = ALWAYS
+) -> Iterator[Flaw]:
     """The flaw, if the settings can hold together.
 
     Not if that takes luck in a test that the scan cannot know, or two flags that may be meant to exclude each other.

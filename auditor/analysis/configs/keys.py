@@ -30,7 +30,7 @@ _OPTIMIZER_PARAMETERS = ("lr", "betas", "eps", "weight_decay", "momentum")
 
 
 @dataclass(frozen=True, kw_only=True)
-class UnknownKey(Flaw[Literal["misspelt", "misplaced", "removed", "foreign", "other"]]):
+class UnknownKey(Flaw):
     """A `foreign` key is one of DeepSpeed's in Accelerate's file."""
 
     owner: Literal["DeepSpeed", "Accelerate"]
@@ -59,7 +59,6 @@ def _in_deepspeed(timeline: Timeline, use: DeepSpeedConfigured, setting: Setting
     since = known.DEEPSPEED_STRICT_SINCE.get(block[0]) if block else None
     # A block drops what is "auto" before it looks at the keys.
     raises = since is not None and timeline.at_least("deepspeed", since) and setting.value != "auto"
-    kind: Literal["misspelt", "misplaced", "removed", "other"]
     if release := known.DEEPSPEED_REMOVED.get(setting.name):
         if not timeline.at_least("deepspeed", release):
             return
@@ -114,7 +113,6 @@ def _in_accelerate(file: AccelerateConfigured, setting: Setting) -> Iterator[Unk
     if name in names or is_an_option:
         return
     homes = [home for home, there in known.ACCELERATE_KEYS.items() if name in there]
-    kind: Literal["misspelt", "misplaced", "foreign", "other"]
     if homes and not block:
         kind, meant = "misplaced", ".".join((*homes[0], name))
     elif meant := _misspelt(setting, names, file.settings, not block):

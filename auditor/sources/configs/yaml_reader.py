@@ -14,10 +14,10 @@ MAX_NODES = 200_000
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _WORDS: dict[str, Plain] = {
     spelling: value
-    for words, value in (("null ~", None), ("true yes on", True), ("false no off", False))
-    for word in words.split()
+    for words, value in ((("null", "~", ""), None), (("true", "yes", "on"), True), (("false", "no", "off"), False))
+    for word in words
     for spelling in (word, word.title(), word.upper())
-} | {"": None}
+}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][\d_]*|0x[\da-fA-F_]+|0b[01_]+|(?P<octal>0[0-7_]+))", re.ASCII)
 _FLOAT = re.compile(r"([-+]?\d[\d_]*\.[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?|[-+]?\d[\d_]*[eE][-+]?\d+", re.ASCII)
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
