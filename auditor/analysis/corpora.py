@@ -83,13 +83,20 @@ def _read_at(dataset: Instance, name: str, code: Executed) -> Location | None:
     is_index = any(_LOADS_A_FILE.search(last_name(call.callee)) and last_name(call.callee) != "loads" for call in calls)
     for _, value in options(dataset.slots.values.get(name, MISSING)):
         for source in _origins(value):
-            call = code.call_at(source.made_at)
-            callee = f"{last_name(call.callee.value)}." if call and isinstance(call.callee, ir.Attribute) else "."
-            callee += last_name(call.callee) if call else ""
+            callee = code.called_at(source.made_at)
             is_lines = _LINES.fullmatch(callee) and (isinstance(value, Container) or callee != ".open")
+            is_lines = is_lines or _is_list_of_file(code.call_at(source.made_at))
             if _PARSERS.fullmatch(callee) or (is_lines and not is_index):
                 return source.made_at
     return None
+
+
+def _is_list_of_file(call: ir.Call | None) -> bool:
+    """`file.read().split(...)`"""
+    match call:
+        case ir.Call(callee=ir.Attribute(name="split", value=ir.Call(callee=ir.Attribute(name="read" | "read_text")))):
+            return True
+    return False
 
 
 def _origins(value: Value) -> list[Unknown]:

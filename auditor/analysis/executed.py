@@ -6,10 +6,12 @@ from functools import cached_property
 from pathlib import Path
 
 from auditor.analysis.interpreter.machine import Machine
-from auditor.analysis.values import Class, Decorated, Function, Module
+from auditor.analysis.values import MISSING, Class, Decorated, External, Function, Module, Value
 from auditor.model.finding import Location
 from auditor.sources.python import ir
-from auditor.sources.python.walking import walk
+from auditor.sources.python.walking import last_name, walk
+
+MOST_FUNCTIONS = 64
 
 
 @dataclass(eq=False)
@@ -104,6 +106,15 @@ class Executed:
             self._calls[at.path] = {node.span: node for node in nodes if isinstance(node, ir.Call)}
         return self._calls[at.path].get((at.line, at.column, at.end_line, at.end_column))
 
+    def called_at(self, at: Location | None) -> str:
+        """The dotted name of the library's function that is called there, else `.name`. Empty if there is no call."""
+        call = self.call_at(at)
+        if not call or not at:
+            return ""
+        module = self.script if at.path == self.script.shown else self._m.modules.get(self.root / at.path)
+        callee = _named_in(module, call.callee) if module else MISSING
+        return callee.name if isinstance(callee, External) else f".{last_name(call.callee)}"
+
     def _body(self, path: Path) -> list[ir.Stmt]:
         module = None if path.is_dir() else self._m.store.load(path)
         return module.body if isinstance(module, ir.Module) else []
@@ -123,4 +134,24 @@ def method_named(cls: Class, name: str) -> Function | None:
 
 
 def nodes_of(cls: Class, *, without: tuple[str, ...] = ()) -> list[ir.Node]:
-    return list(walk(method.definition for method in methods_of(cls) if method.definition.name not in without))
+    """Of its methods, and of the project's functions that they call by name."""
+    functions = [method for method in methods_of(cls) if method.definition.name not in without]
+    nodes: list[ir.Node] = []
+    for function in functions:
+        own = list(walk([function.definition]))
+        nodes += own
+        for callee in (node.callee for node in own if isinstance(node, ir.Call)):
+            helper = _named_in(function.scope.module, callee)
+            if isinstance(helper, Function) and helper not in functions and len(functions) < MOST_FUNCTIONS:
+                functions.append(helper)
+    return nodes
+
+
+def _named_in(module: Module, name: ir.Expr) -> Value:
+    """What a dotted name means at the top level of a module."""
+    if isinstance(name, ir.Name):
+        return module.slots.values.get(name.name, MISSING)
+    owner = _named_in(module, name.value) if isinstance(name, ir.Attribute) else MISSING
+    if isinstance(owner, External):
+        return External(f"{owner.name}.{last_name(name)}")
+    return owner.slots.values.get(last_name(name), MISSING) if isinstance(owner, Module) else MISSING

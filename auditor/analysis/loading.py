@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from auditor.analysis.conditions import Condition
-from auditor.analysis.events import Backward, Context, Event, LoaderPassed
+from auditor.analysis.events import Backward, Context, Event, LoaderPassed, OptimizerStep
 from auditor.analysis.executed import Executed
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.timeline import Timeline
@@ -43,6 +43,7 @@ class LoaderBuilt(Event):
     work: list[Event]
     sample: Value
     code: Executed
+    handed_over: bool = False
 
 
 @dataclass(eq=False)
@@ -70,6 +71,13 @@ class DatasetAlone(Event):
 
 
 @dataclass(eq=False)
+class MovedToSetting(Event):
+    """A `.to` whose device is a setting or a parameter that the scan has no value for."""
+
+    label: str
+
+
+@dataclass(eq=False)
 class DataParallel(Event):
     """From here on the ranks average their gradients, so each should see other samples."""
 
@@ -93,19 +101,25 @@ def training_reads(timeline: Timeline) -> Iterator[LoaderRead]:
     fed = {step: ancestors([step.root]) for step in timeline.of(Backward)} if reads else {}
     # The scan may lose a batch on its way to the loss. Then the loop around the backward pass tells.
     orphans = [step for step, sources in fed.items() if not any(read.batch in sources for read in reads)]
-    by_position = {_read_before(step, reads) for step in orphans}
+    # A library may make the backward pass.
+    steps: list[Event] = [*orphans] if fed else [*timeline.of(OptimizerStep)]
+    by_position = {_read_before(step, reads) for step in steps}
     for read in reads:
         feeds = any(read.batch in sources and step.guard & read.guard for step, sources in fed.items())
         if read.with_gradients and (read.reader or feeds or read in by_position):
             yield read
 
 
-def _read_before(step: Backward, reads: list[LoaderRead]) -> LoaderRead | None:
-    loop = next((each for each in step.context.outwards() if each.kind == "loop" and each.over_batches), None)
+def _read_before(step: Event, reads: list[LoaderRead]) -> LoaderRead | None:
+    loops = [each for each in step.context.outwards() if each.kind == "loop"]
+    loop = next((each for each in loops if each.over_batches), loops[0] if loops else None)
     earlier = [read for read in reads if loop and read.moment.order < loop.order and read.guard & step.guard]
     if not loop or not earlier:
         return None
-    return earlier[-1] if _is_under(earlier[-1], loop) else None
+    read = earlier[-1]
+    # A loop that counts its steps takes its batches from an iterator.
+    is_iterator = read.built.code.called_at(read.at) == ".iter"
+    return read if _is_under(read, loop) and (loop.over_batches or is_iterator) else None
 
 
 def _is_under(read: LoaderRead, loop: Context) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from auditor.analysis.conditions import Condition
-from auditor.analysis.events import CudaUsed
-from auditor.analysis.loading import DatasetAlone, LoaderBuilt
+from auditor.analysis.events import CudaUsed, Event
+from auditor.analysis.loading import DatasetAlone, LoaderBuilt, MovedToSetting
 from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import Container, Unknown, Value, options
 
@@ -23,20 +23,34 @@ class CudaInWorker:
     # The use put the samples on the GPU beforehand, and the worker indexes them there.
     resident: bool = False
 
+    @property
+    def if_gpu(self) -> str | None:
+        """A clause, if the device is a setting that may or may not name a GPU."""
+        return self.use.only if isinstance(self.use.device, Unknown) else None
+
 
 def cuda_in_workers(timeline: Timeline) -> Iterator[CudaInWorker]:
     for built in timeline.of(LoaderBuilt):
-        uses = [(each, False) for each in built.work if isinstance(each, CudaUsed) and each.what not in _HARMLESS]
+        uses = [(each, False) for each in _uses_among(built.work) if each.what not in _HARMLESS]
         made = {value.made_at for value in _indexed(built.sample)}
         uses += [(each, True) for each in timeline.of(CudaUsed) if each.at in made and _allocates(each)]
         for use, resident in uses if not built.workers.guessed else ():
             if (when := use.guard & built.guard & built.workers.some).is_plausible:
                 yield CudaInWorker(use, built, when, resident)
     methods = {f"{each.dataset.cls.name}.{name}" for each in timeline.of(DatasetAlone) for name in _PER_SAMPLE}
-    for use in timeline.of(CudaUsed) if methods else ():
+    for use in _uses_among(timeline.events) if methods else ():
         calls = [context for context in use.context.outwards() if context.kind == "call"]
-        if calls and calls[-1].name in methods and _allocates(use) and use.guard.is_plausible:
+        allocates = _allocates(use) or isinstance(use.device, Unknown)
+        if calls and calls[-1].name in methods and allocates and use.guard.is_plausible:
             yield CudaInWorker(use, None, use.guard)
+
+
+def _uses_among(events: list[Event]) -> Iterator[CudaUsed]:
+    for event in events:
+        if isinstance(event, CudaUsed):
+            yield event
+        elif isinstance(event, MovedToSetting):
+            yield CudaUsed(event.moment, "`.to()`", "context", Unknown(), f"when `{event.label}` is a GPU")
 
 
 def _allocates(use: CudaUsed) -> bool:

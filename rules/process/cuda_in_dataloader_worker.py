@@ -23,12 +23,12 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 
 def _fault(timeline: Timeline, found: CudaInWorker) -> Fault:
     use, built = found.use, found.built
-    conditions = timeline.conditions(found.when, use)
+    conditions = [*timeline.conditions(found.when, use), *filter(None, [found.if_gpu])]
     if built is None:
         conditions.append("when a `DataLoader` with workers reads this data set")
     elif built.workers.usual is None and not any("worker" in each for each in conditions):
         conditions.append("when `num_workers` is above 0")
-    doubtful = built is None or timeline.library or built.method in ("spawn", "unknown")
+    doubtful = built is None or timeline.library or found.if_gpu or built.method in ("spawn", "unknown")
     what = use.what[:1].upper() + use.what[1:]
     return Fault(
         at=use.at,

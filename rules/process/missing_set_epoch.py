@@ -32,19 +32,19 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         yield Fault(
             at=event.at,
             severity="note" if timeline.library else "warning",
-            confidence="low" if timeline.library else "high",
+            confidence="low" if timeline.library else "medium" if order.inferred else "high",
             message=f"{_cause(order)}, so every epoch has the same batches",
             cost="Each rank sees the same samples in the same order throughout the run. Nothing fails, and the model "
             "may end up worse.",
             fix=_REPLACE_CYCLE if order.replayed else None,
             chain=timeline.chain(
                 Link(event, "shuffles by its seed and its epoch, which never changes", at=made_at, first=True),
-                Link(order.set_once, "sets the epoch once, outside any loop") if order.set_once else None,
+                Link(order.set_once, "never gives it another epoch") if order.set_once else None,
                 Link(event, "stores one pass" if order.replayed else "each epoch reads it again here", traced=True),
             ),
             conditions=timeline.conditions(event.guard, event),
             subject=_REPLAYED if order.replayed else None,
-            patch=None if order.replayed else _set_epoch(timeline, event),
+            patch=None if order.replayed or order.inferred else _set_epoch(timeline, event),
         )
 
 
@@ -54,7 +54,7 @@ def _cause(order: RepeatedOrder) -> str:
     name = order.event.shuffled_by.cls.name if order.event.shuffled_by else "DistributedSampler"
     if order.remade:
         return f"Each new `{name}` starts at epoch 0 with the same seed"
-    return f"The `{name}` is {'told the epoch only once' if order.set_once else 'never told the epoch'}"
+    return f"The `{name}` is {'told one epoch only' if order.set_once else 'never told the epoch'}"
 
 
 def _set_epoch(timeline: Timeline, event: LoaderPassed) -> Patch | None:

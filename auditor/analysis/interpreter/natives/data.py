@@ -1,12 +1,12 @@
 """The effects with which stubs describe loaders and samplers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from auditor.analysis.choices import or_else
 from auditor.analysis.conditions import NEVER, any_of
-from auditor.analysis.events import EpochSet, LoaderPassed
+from auditor.analysis.events import EpochSet, Event, LoaderPassed
 from auditor.analysis.executed import Executed
-from auditor.analysis.interpreter import attributes, calls, containers
+from auditor.analysis.interpreter import attributes, calls, containers, loops
 from auditor.analysis.interpreter.machine import Frame, Machine
 from auditor.analysis.interpreter.natives import native, processes
 from auditor.analysis.interpreter.predicates import passes, truth
@@ -28,12 +28,15 @@ from auditor.analysis.values import (
     Arguments,
     Const,
     Container,
+    Device,
+    Function,
     Instance,
     Marker,
     Rank,
     Unknown,
     Value,
     options,
+    sequence,
     string_of,
 )
 
@@ -43,6 +46,7 @@ _BUILT = "<built>"
 @dataclass
 class _Job:
     code: Executed | None = None
+    worked_on: dict[Instance, list[Value]] = field(default_factory=dict)
 
 
 def executed(m: Machine) -> Executed:
@@ -56,15 +60,29 @@ def _loader_built(m: Machine, arguments: Arguments) -> Value:
     """(loader, shuffle, sampler, multiprocessing_context). One worker's part is run here, whoever reads the loader."""
     loader, shuffle, sampler, context = arguments.positional
     assert isinstance(loader, Instance)
-    first, sample = len(m.events), NONE
-    if not processes.is_in_worker(m) and (work := attributes.defined(m, loader, "_work")):
-        sample = processes.elsewhere(m, "process", Arguments([work]), WORKER)
-    done, m.events[first:] = m.events[first:], []
+    done, sample = _work(m, loader)
     workers = count_workers(m, m.read(loader.slots, "num_workers"))
     dataset, method = m.read(loader.slots, "dataset"), processes.start_method(m, context)
     event = LoaderBuilt(m.now(), dataset, shuffle, sampler, workers, method, done, sample, executed(m))
     loader.slots.values[_BUILT] = Marker(m.emit(event))
     return NONE
+
+
+def _work(m: Machine, loader: Instance) -> tuple[list[Event], Value]:
+    first = len(m.events)
+    sample: Value = NONE
+    if not processes.is_in_worker(m) and (work := attributes.defined(m, loader, "_work")):
+        sample = processes.elsewhere(m, "process", Arguments([work]), WORKER)
+    done, m.events[first:] = m.events[first:], []
+    m.state(_Job).worked_on[loader] = _settings_of_dataset(loader)
+    return done, sample
+
+
+def _settings_of_dataset(loader: Instance) -> list[Value]:
+    """A script may give a data set its device or transform after the loader is built."""
+    datasets = instances_in(loader.slots.values.get("dataset", NONE))
+    held = [value for dataset in datasets for value in dataset.slots.values.values()]
+    return [one for value in held for _, one in options(value) if isinstance(one, Const | Device | Instance | Function)]
 
 
 def count_workers(m: Machine, count: Value) -> Workers:
@@ -141,6 +159,9 @@ def _read(m: Machine, loader: Instance, batch: Unknown, reader: str | None) -> L
     marker = loader.slots.values.get(_BUILT)
     if not isinstance(marker, Marker) or not isinstance(built := marker.event, LoaderBuilt):
         return None
+    if m.state(_Job).worked_on.pop(loader, None) not in (None, _settings_of_dataset(loader)):
+        built.work += _work(m, loader)[0]
+        del m.state(_Job).worked_on[loader]
     if built.workers.usual != 0 and not built.workers.guessed:
         m.emit(
             ProcessesStarted(m.now(built.workers.some), "a `DataLoader` with workers", built.method, built.code, built)
@@ -158,6 +179,38 @@ def _rank_names(m: Machine) -> frozenset[str]:
                 names.add(str(name))
         frame = frame.caller
     return frozenset(names)
+
+
+@native("fx.handed_over")
+def _handed_over(m: Machine, arguments: Arguments) -> Value:
+    for loader in instances_in(arguments.get(0)):
+        if isinstance(marker := loader.slots.values.get(_BUILT), Marker) and isinstance(marker.event, LoaderBuilt):
+            marker.event.handed_over = True
+    return NONE
+
+
+@native("itertools.repeat")
+def _repeat(m: Machine, arguments: Arguments) -> Value:
+    return sequence("list", [arguments.get(0, "object")], exact=False)
+
+
+@native("itertools.chain.from_iterable")
+def _from_iterable(m: Machine, arguments: Arguments) -> Value:
+    made = Container("list", exact=False)
+
+    def add(iterable: Value) -> None:
+        items = containers.as_sequence(m, iterable)
+        made.items += items.items
+        made.of_batches |= items.of_batches
+
+    loops.for_each(m, m.site.node, arguments.get(0), add)
+    return made
+
+
+@native("deepspeed.utils.RepeatingLoader", "deepspeed.runtime.dataloader.RepeatingLoader")
+def _repeating_loader(m: Machine, arguments: Arguments) -> Value:
+    """It starts each pass without telling the sampler the epoch."""
+    return _from_iterable(m, Arguments([_repeat(m, Arguments([arguments.get(0, "loader")]))]))
 
 
 @native("fx.set_epoch")
