@@ -57,7 +57,8 @@ def _new_member(m: Machine, owner: Unknown | Instance, key: Hashable) -> Value:
         return tensors.part(owner, name)
     if name in table.NOT_TENSORS:
         return Unknown(name, owner=owner)
-    if name in table.WITHOUT_GRAPH:
+    # A distribution's `sample()` has no graph, but the `sample` field of a diffusion model's output has.
+    if name in table.WITHOUT_GRAPH and (name, owner.role) != ("sample", "output"):
         return Unknown(name, "tensor", made_at=m.site.location, owner=owner)
     return tensors.part(owner, name)
 
