@@ -101,7 +101,7 @@ def call(m: Machine, callee: Unknown, arguments: Arguments) -> Value:
         # timm's `loss_scaler(loss, optimizer)`, which many projects use, makes the whole step.
         m.emit(Backward(m.now(), arguments.positional[0]))
         m.emit(OptimizerStep(m.now()))
-    if _is_part_of_a_model(m, callee, arguments):
+    if _is_part_of_a_model(m, callee, arguments) or tensors.is_called_as_a_model(m, callee, arguments):
         return models.opaque_output(m, callee, arguments, needs_proof=True)
     return tensors.opaque_result(m, arguments, callee.owner or MISSING)
 
