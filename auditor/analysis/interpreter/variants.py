@@ -59,12 +59,21 @@ def as_value(m: Machine, usual: Node | None, variants: Sequence[Variant], flavou
         when &= ~taken.get(variant.group, NEVER)
         taken[variant.group] = taken.get(variant.group, NEVER) | when
         others.append((when, variant.tree))
-    followed = {_summary(tree): when for when, tree in others if tree}
-    for variant in readable:
-        if variant.launch and variant.tree:
-            m.state(InForce).choose(variant.launch, followed.get(_summary(variant.tree)), followed.values())
+    _note_choices(m, base, others, readable)
     launched = {id(variant.launch): variant.tree for variant in reversed(variants) if variant.launch}
     return _Builder(m, flavour, usual, launched).build(base, others, ())
+
+
+def _note_choices(
+    m: Machine, base: Node, others: list[tuple[Condition, Node | None]], variants: Iterable[Variant]
+) -> None:
+    """Config rules judge each launch with the variant that it picks, and not at all if that one was left out."""
+    followed, usual = {_summary(tree): when for when, tree in others if tree}, _summary(base)
+    for variant in variants:
+        if variant.launch and variant.tree:
+            summary = _summary(variant.tree)
+            rivals = followed.values() if summary in followed or summary == usual else [ALWAYS]
+            m.state(InForce).choose(variant.launch, followed.get(summary), rivals)
 
 
 def _is_data(tree: Node) -> bool:

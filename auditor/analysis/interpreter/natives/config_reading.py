@@ -63,6 +63,8 @@ def read(m: Machine, source: Value, syntax: Syntax, reader: str, flavour: Flavou
         return m.each(path, from_path)
 
     def from_path(path: Value) -> Value:
+        if isinstance(path, Unknown) and not path.input and getattr(path.owner, "input", None):
+            path = path.owner or path  # one of the files that a flag lists
         others = [(tree_of(path, launch), launch) for launch in m.launches]
         named = [Variant(tree, f"with the config `{shown}`", launch=launch) for (shown, tree), launch in others]
         return variants.as_value(m, tree_of(path, None)[1], named, flavour)
