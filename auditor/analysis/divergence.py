@@ -146,7 +146,13 @@ class _Search:
             return None
         if decided.jump and decided.cause == "memory":
             inside += [wait for wait in later if not wait.when & decided.jump.when]
-        return next((wait for wait in inside if wait.operation == "backward"), None)
+        around = set(decided.context.outwards())
+        in_this_step = [
+            wait
+            for wait in inside
+            if not any(each.over_batches and each not in around for each in wait.event.context.outwards())
+        ]
+        return next((wait for wait in in_this_step if wait.operation == "backward"), None)
 
     def _most_telling(self, waits: list[Wait]) -> Wait | None:
         return next((wait for wait in waits if wait.operation == "backward"), waits[0] if waits else None)

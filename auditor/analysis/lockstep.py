@@ -66,14 +66,15 @@ def side_of(guard: Condition, timeline: Timeline) -> Side:
 
 
 def lone_collectives(timeline: Timeline) -> Iterator[LoneCollective]:
-    sided = [sync for sync in syncs(timeline) if sync.side in ("first", "others")]
+    every = syncs(timeline)
+    sided = [sync for sync in every if sync.side in ("first", "others")]
     if not sided:
         return
     matched = {sync.way for pair in partners(sided) for sync in pair}
     hidden = {side_of(event.guard, timeline) for event in timeline.of(Unresolved)}
     for sync in sided:
         call = sync.event
-        if sync.way in matched or _has_a_twin(sync, timeline):
+        if sync.way in matched or _has_a_twin(sync, timeline) or _is_answered_by_the_rest(sync, every):
             continue
         if scenario := timeline.on_several_ranks(call, sync.when):
             guard = rank_guard_of(call, timeline)
@@ -131,6 +132,16 @@ def _sides_taken(decided: Decided, event: Event) -> list[Condition]:
 def _distance(pair: tuple[Sync, Sync]) -> tuple[int, int]:
     one, other = pair
     return -len(one.contexts & other.contexts), abs(one.event.moment.order - other.event.moment.order)
+
+
+def _is_answered_by_the_rest(sync: Sync, every: list[Sync]) -> bool:
+    """`if first and ready: call() else: call()`, where the second branch is open to every rank."""
+    own, theirs = (on_first, on_others) if sync.side == "first" else (on_others, on_first)
+    return any(
+        not own(sync.when) & own(other.when) and own(sync.when) & theirs(other.when)
+        for other in every
+        if other.side == "both" and other.event.operation == sync.event.operation
+    )
 
 
 def _has_a_twin(sync: Sync, timeline: Timeline) -> bool:

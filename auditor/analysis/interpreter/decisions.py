@@ -11,7 +11,7 @@ from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
 from auditor.analysis.rank_events import Cause, Decided, Jump, Origin, Required, StopAsked
-from auditor.analysis.sides import is_one_sided, tells_ranks_apart
+from auditor.analysis.sides import tells_ranks_apart
 from auditor.analysis.values import Unknown, Value, is_tensor
 from auditor.frameworks.ranks import hints_at_rank
 from auditor.model.finding import Location
@@ -97,6 +97,8 @@ def _decided(m: Machine, node: ir.Expr, test: Condition) -> Decided | None:
     if not m.frame.scope.module.shown:
         return None
     cause, origin = _cause_of(m, test)
+    if cause == "data" and isinstance(node, ir.Compare) and node.operators[0] in ("is", "is not"):
+        cause = "hint"  # whether a batch has an entry is a matter of the task
     if cause is None and _hints_at_rank(m, node):
         cause = "hint"
     if cause is None:
@@ -117,7 +119,8 @@ def _cause_of(m: Machine, test: Condition) -> tuple[Cause | None, Origin]:
             origin = origins.origin_of(m, value, when)
             if cause := _cause_of_test(value, asked, origin):
                 found.setdefault(cause, origin)
-    if tells_ranks_apart(test) and (is_one_sided(test & m.path) or is_one_sided(~test & m.path) or not found):
+    picks = (origins.picks_ranks(m, side & m.path) for side in (test, ~test))
+    if tells_ranks_apart(test) and (not found or any(picks)):
         return "rank", found.get("state", origins.SHARED)
     causes: tuple[Cause, ...] = ("state", "data", "emptiness", "clock", "hint")
     return next(((cause, found[cause]) for cause in causes if cause in found), (None, origins.SHARED))
@@ -177,6 +180,10 @@ def _note_jump(m: Machine, event: Decided, keyword: str, when: Condition, body: 
     if statement is None:
         return
     event.jump = Jump(keyword, _locate(m, statement), when)  # type: ignore[arg-type]
+    if keyword != "return":
+        # All that the loop does afterwards depends on this test too, and is the same fault.
+        for atom in _atoms(event.test):
+            m.state(origins.Origins).tested.pop(atom, None)
     own = list(_loops_of_this_function(m))
     if keyword == "return" and own:
         event.ends = own[-1]
@@ -217,7 +224,7 @@ def _swallows(handler: ir.Handler) -> bool:
     exits = (
         isinstance(last, ir.Evaluate)
         and isinstance(last.value, ir.Call)
-        and last_name(last.value.callee) in ("exit", "_exit", "quit")
+        and last_name(last.value.callee) in ("exit", "_exit", "quit", "skip", "fail")
     )
     goes_on = not (exits or isinstance(last, ir.Raise)) or _first_jump(handler.body, "continue") is not None
     caught = bool(names & {*_BROAD_ERRORS, "OutOfMemoryError"})

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from auditor.analysis.choices import when_equal
+from auditor.analysis.choices import boolean, when_equal
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of
 from auditor.analysis.events import CollectiveCalled
 from auditor.analysis.interpreter import origins
@@ -11,7 +11,6 @@ from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
 from auditor.analysis.interpreter.surroundings import blocks_on_the_way, body_of
 from auditor.analysis.rank_events import KEEPS_BUFFERS, SPLIT, Joined, MayBeCollective
-from auditor.analysis.sides import is_one_sided
 from auditor.analysis.structure import is_model, parts_of
 from auditor.analysis.values import (
     FALSE,
@@ -97,14 +96,14 @@ def _is_metric(value: Value) -> bool:
     return any(cls.name in ("Metric", "MetricCollection") and not cls.in_project for cls in lineage)
 
 
+def _is_kept_apart(metric: Instance) -> bool:
+    return any({_ALONE, "sync_on_compute", "_to_sync"} & part.slots.values.keys() for part in parts_of(metric))
+
+
 def _note_use_of_metric(m: Machine, when: Condition, metric: Value, name: str) -> None:
     assert isinstance(metric, Instance)
     if name == "compute":
-        kept_apart = any(
-            _ALONE in part.slots.values or {"sync_on_compute", "_to_sync"} & part.slots.values.keys()
-            for part in parts_of(metric)
-        )
-        fresh = NEVER if kept_apart else ~when_equal(m.read(metric.slots, _COMPUTED), TRUE)
+        fresh = NEVER if _is_kept_apart(metric) else ~when_equal(m.read(metric.slots, _COMPUTED), TRUE)
         _emit(m, when & fresh, "A metric's `compute`, which gathers its state,", Disguise("metric"))
     if name in ("compute", "update", "forward", "reset"):
         m.write(metric.slots, _COMPUTED, TRUE if name == "compute" else FALSE)
@@ -116,6 +115,11 @@ def _note_method(m: Machine, when: Condition, receiver: Value, name: str, argume
         alone = arguments.keywords.get("rank_zero_only", FALSE) != FALSE or "sync_dist_group" in arguments.keywords
         synced = NEVER if alone else _surely(m, arguments.keywords.get("sync_dist", FALSE))
         _emit(m, when & synced, f"`{name}` with `sync_dist=True`", Disguise("all_reduce"))
+        logged = arguments.get(1 if name == "log" else 0, "value")
+        if isinstance(logged, Instance) and _is_metric(logged) and not _is_kept_apart(logged):
+            # Only a value for the whole epoch is computed, and that is the default outside training.
+            by_epoch = _surely(m, arguments.keywords.get("on_epoch", boolean(~m.grad)))
+            _emit(m, when & by_epoch & ~synced, "Logging a metric, which gathers its state,", Disguise("metric"))
     elif disguise := table.METHODS.get(kind, {}).get(name) or table.TELLTALE_METHODS.get(name):
         owner = f"{kind.rpartition(' ')[2]}." if kind not in ("", "lightning module", "training arguments") else ""
         if not (name in ("fit", "validate", "test", "predict") and _is_on_one_device(m, receiver)):
@@ -149,7 +153,7 @@ def _kind_of(m: Machine, receiver: Value) -> str:
 
 def _note_use_of_model(m: Machine, when: Condition, model: Value, name: str) -> None:
     """Whether the model is sharded is known only when the job has been read to its end."""
-    if m.context.nearest("forward") or not is_one_sided(m.path & when):
+    if m.context.nearest("forward") or not origins.picks_ranks(m, m.path & when):
         return
     if name in ("forward", "generate"):
         what = "A forward pass" if name == "forward" else "`generate`"
@@ -162,7 +166,7 @@ def _emit(m: Machine, when: Condition, what: str, disguise: Disguise | None) -> 
     if disguise and disguise.need == "always":
         m.emit(CollectiveCalled(m.now(when), what, disguise.operation))
     elif disguise:
-        meant = _sign_of_sharding(m) if disguise.need != "fsdp1" and is_one_sided(m.path) else None
+        meant = _sign_of_sharding(m) if disguise.need != "fsdp1" and origins.picks_ranks(m, m.path) else None
         m.emit(MayBeCollective(m.now(when), what, disguise.operation, disguise.need, meant_for_sharding=meant))
 
 

@@ -7,16 +7,15 @@ collectives are taken to be the call's. Nothing else that the method does is kep
 from copy import copy
 
 from auditor.analysis.events import CollectiveCalled
-from auditor.analysis.interpreter import calls, classes
+from auditor.analysis.interpreter import calls, classes, origins
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.rank_events import Guessed
-from auditor.analysis.sides import is_one_sided
 from auditor.analysis.values import Arguments, Bound, Class, Function, Unknown
 
 
 def follow(m: Machine, callee: Unknown) -> None:
     receiver = callee.owner
-    if not isinstance(receiver, Unknown) or receiver.role or not is_one_sided(m.path):
+    if not isinstance(receiver, Unknown) or receiver.role or not origins.picks_ranks(m, m.path):
         return
     owners = [
         cls for _, _, cls in m.classes if cls.in_project and isinstance(cls.slots.values.get(callee.name), Function)

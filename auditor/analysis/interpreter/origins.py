@@ -13,7 +13,7 @@ from auditor.analysis.conditions import Atom, Condition, any_of, work_done
 from auditor.analysis.events import Assigned
 from auditor.analysis.interpreter.machine import Loop, Machine
 from auditor.analysis.rank_events import Origin
-from auditor.analysis.sides import is_one_sided
+from auditor.analysis.sides import is_one_sided, tells_ranks_apart
 from auditor.analysis.values import Choice, Const, Container, Device, Rank, Text, Unknown, Value, is_tensor, options
 from auditor.frameworks.ranks import hints_at_rank
 
@@ -73,16 +73,21 @@ def parts(values: Iterable[Value], depth: int = 3) -> Iterator[Unknown]:
                 yield from parts(option.contents(), depth - 1)
 
 
+def picks_ranks(m: Machine, condition: Condition) -> bool:
+    """Whether it holds for only some of the ranks. `not distributed or rank == 0` does, once there is a group."""
+    return tells_ranks_apart(condition) and is_one_sided((condition & m.in_group) or condition)
+
+
 def note_one_sided_state(m: Machine, loop: Loop) -> None:
     """After a loop's first pass: the numbers that only some ranks changed, which the next pass will read."""
-    if is_one_sided(m.path):
+    if picks_ranks(m, m.path):
         return
     for (slots, key), change in loop.changes.items():
-        if _is_number(change.before) and is_one_sided(any_of(write.guard for write in change.writes)):
+        if _is_number(change.before) and picks_ranks(m, any_of(write.guard for write in change.writes)):
             now = slots.values[key]
             held = now.sources[0] if isinstance(now, Unknown) and now.selects and now.sources else now
             for when, _ in options(held):
-                if is_one_sided(when):
+                if picks_ranks(m, when):
                     m.state(Origins).one_sided[when] = change.writes[0]
 
 
@@ -108,7 +113,7 @@ def origin_of(m: Machine, value: Value, as_of: int | None = None, depth: int = 3
             return Origin(personal=True)
         case Choice():
             found = joined(origin_of(m, option, as_of, depth) for _, option in value.options)
-            personal = found.personal or any(is_one_sided(when) for when, _ in value.options)
+            personal = found.personal or any(tells_ranks_apart(when) for when, _ in value.options)
             return found._replace(state=one_sided_write(m, value) or found.state, personal=personal)
         case Text():
             return joined(origin_of(m, part, as_of, depth) for part in value.parts)

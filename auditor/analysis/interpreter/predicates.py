@@ -18,7 +18,6 @@ from auditor.analysis.conditions import (
 from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.launch_values import TestedInputs
-from auditor.analysis.sides import is_one_sided
 from auditor.analysis.values import (
     MISSING,
     NONE,
@@ -88,7 +87,7 @@ def compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
     )
     # Where only some ranks update a number, what matters is that they may disagree, not how.
     disputed = origins.one_sided_write(m, left) or origins.one_sided_write(m, right)
-    if disputed and holds and ~holds and not (is_one_sided(holds) or is_one_sided(~holds)):
+    if disputed and holds and ~holds and not (origins.picks_ranks(m, holds) or origins.picks_ranks(m, ~holds)):
         return _opaque_comparison(m, left, right)
     return holds
 

@@ -4,7 +4,7 @@ import re
 
 from auditor.analysis.conditions import work_done
 from auditor.analysis.events import CollectiveCalled
-from auditor.analysis.interpreter import calls, disguises, origins, writes
+from auditor.analysis.interpreter import calls, disguises, modules, origins, writes
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.rank_events import Origin
 from auditor.analysis.structure import is_model
@@ -40,6 +40,10 @@ def call(m: Machine, node: ir.Call, callee: Value, arguments: Arguments) -> Valu
     shared = any(
         isinstance(event, CollectiveCalled) and event.operation != "barrier" for event in m.events[events_before:]
     )
+    # `model(**batch)` passes the batch, although the scan does not know its keys.
+    spread = [each.value.name for each in node.arguments if each.star == "**" and isinstance(each.value, ir.Name)]
+    if spread and arguments.more_keywords:
+        arguments = Arguments([*arguments.positional, *(modules.lookup(m, one) for one in spread)], arguments.keywords)
     # The items of a library's list, such as the counter of `enumerate`, have their own histories.
     for made in origins.parts([result], 3 if shared or name == "range" else 0):
         if made.slots.age < began:
@@ -50,7 +54,7 @@ def call(m: Machine, node: ir.Call, callee: Value, arguments: Arguments) -> Valu
             origins.note(m, made, (), adds=Origin(personal=True))  # a method of the rank, or of something lost
         elif isinstance(callee, External | Unknown | Method):
             _note_result(m, made, callee, name, arguments)
-        elif is_model(callee) and made is result:
+        elif any(is_model(one) for _, one in options(callee)):
             _note_training_output(m, made, arguments)
     return result
 

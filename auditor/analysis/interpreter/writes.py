@@ -34,7 +34,9 @@ from auditor.sources.python.walking import last_name
 _TAKES_TURNS = re.compile(r"(?<![bc])lock|_first|first_|suppress|split_between", re.IGNORECASE)
 _NODE_LOCAL = re.compile(r"(^|\s)/(tmp|dev/shm|local|scratch/local)\b|TMPDIR|LOCAL_SCRATCH")
 _NAMES_A_PLACE_OR_STEP = re.compile(
-    r"dir|path|folder|root|out|save|ckpt|checkpoint|name|file|log|epoch|step|iter|prefix|suffix|tag|exp|run", re.I
+    r"dir|path|folder|root|out|save|ckpt|checkpoint|name|file|log|epoch|step|iter|prefix|suffix|tag|exp|run"
+    r"|^(it|itr|e|ep)$|count|version|seed|fold|split|stage",
+    re.IGNORECASE,
 )
 
 
@@ -133,11 +135,7 @@ def _is_accounted_for(m: Machine, value: Value, depth: int) -> bool:
         case Unknown() if made := m.state(origins.Origins).made.get(value):
             parts = made[0]
         case Unknown() if value.owner is not None:
-            is_item = isinstance(value.owner, Unknown) and value not in value.owner.slots.values.values()
-            if is_item or not _NAMES_A_PLACE_OR_STEP.search(value.name):
-                return False
-            parts = (value.owner,) if isinstance(value.owner, Unknown) and value.owner.owner is not None else ()
-            parts = tuple(part for part in parts if isinstance(part, Unknown) and part.name not in ("args", "cfg"))
+            return bool(_NAMES_A_PLACE_OR_STEP.search(value.name)) and not _is_from_an_item(value)
         case Unknown() if not value.sources:
             return bool(_NAMES_A_PLACE_OR_STEP.search(value.name))
         case Unknown():
@@ -149,6 +147,14 @@ def _is_accounted_for(m: Machine, value: Value, depth: int) -> bool:
             if not parts:
                 return False
     return depth > 0 and all(_is_accounted_for(m, part, depth - 1) for part in parts)
+
+
+def _is_from_an_item(value: Unknown) -> bool:
+    """Attributes and constant keys are kept by their owner. Other items are not."""
+    owner = value.owner
+    if not isinstance(owner, Unknown):
+        return False
+    return value not in origins.parts(owner.slots.values.values(), 0) or _is_from_an_item(owner)
 
 
 def _file_name(path: Value) -> str:
