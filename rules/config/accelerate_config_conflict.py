@@ -58,7 +58,8 @@ RULE = Rule(
         ZeRO stage, accumulation, clipping, offload or `zero3_save_16bit_model`.
 
         `distributed_type` alone chooses the backend. Under any other type a `deepspeed_config` or `fsdp_config` block
-        is ignored, and the job runs unsharded. Beside the other sharding backend it is only a note.
+        is ignored, and the job runs unsharded. Beside the other sharding backend, or for FSDP in one process, it
+        is only a note.
     """,
     silent="""
         `zero3_init_flag` and the multi-node launcher's keys; empty blocks; a launch flag that selects the backend or

@@ -99,9 +99,11 @@ def accelerate_conflicts(timeline: Timeline) -> Iterator[Flaw]:
             yield from _beside_the_file(file)
         for block, wanted in _BLOCKS.items():
             is_filled = any(one.keys[0] == block and len(one.keys) > 1 and one.value is not None for one in settings)
+            # One process has nothing to shard, and only DeepSpeed would still offload.
+            is_harmless = backend in _BLOCKS.values() or (wanted == "FSDP" and backend == "NO")
             if kind and is_filled and not by_flag and backend != wanted:
                 yield Flaw(
-                    "leftover" if backend in _BLOCKS.values() else "never-on", file, kind, (*settings.given(block),)
+                    "leftover" if is_harmless else "never-on", file, kind, (*settings.given(block),)
                 )
 
 

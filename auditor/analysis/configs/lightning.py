@@ -15,11 +15,12 @@ from auditor.analysis.configs.uses import DeepSpeedConfigured, Ranks
 from auditor.analysis.events import Site
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.strategies import StrategyChosen
-from auditor.analysis.values import NONE, Instance, Value, string_of
+from auditor.analysis.values import NONE, Const, Instance, Value, string_of
 from auditor.model.finding import Location
 
 Owner = Literal["lightning", "fabric"]
 
+_CONFIG_VARIABLE = "PL_DEEPSPEED_CONFIG_PATH"
 _REGISTERED = re.compile(r"deepspeed(?:_stage_(?P<stage>[123]))?(?P<offload>_offload)?(?:_nvme)?")
 # Each switch, the argument that names its device, and the block that they make.
 _OFFLOADS = (
@@ -58,6 +59,7 @@ def _with_each_config(
 ) -> Iterator[DeepSpeedConfigured]:
     m, own = read.m, use.settings
     sources = list(read.sources(config, "json", "Lightning"))
+    sources = sources or list(read.sources(_from_the_environment(read), "json", "Lightning"))
     for source in sources:
         when = use.guard & source.when
         if source.settings is None:
@@ -68,12 +70,19 @@ def _with_each_config(
         yield replace(use, moment=m.now(without), settings=_generated(read, own), generated=True)
 
 
+def _from_the_environment(read: Reader) -> Value:
+    exported = read.launch.variable(_CONFIG_VARIABLE) if read.launch else None
+    inherited = Const(exported.text, exported.location) if exported else NONE
+    return or_else(read.m.read(read.m.environment, _CONFIG_VARIABLE), inherited)
+
+
 def _registered(name: str, at: Location) -> Settings:
     """The arguments that a strategy's name stands for."""
     settings = Settings(at)
     if found := _REGISTERED.fullmatch(name):
         stage, offloads = int(found["stage"] or 2), bool(found["offload"])
-        values = {"stage": stage, "offload_optimizer": offloads, "offload_parameters": offloads and stage == 3}
+        values: dict[str, int] = {"offload_optimizer": offloads, "offload_parameters": offloads and stage == 3}
+        values |= {"stage": stage} if found["stage"] else {}
         for argument, value in values.items():
             settings.add(Setting((argument,), value, at))
     return settings
