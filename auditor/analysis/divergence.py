@@ -66,6 +66,8 @@ class _Search:
 
     def decisions(self) -> Iterator[Divergence]:
         for decided in self._timeline.of(Decided):
+            if decided.cause == "rank" and decided.jump is None:
+                continue
             if not self._may_differ(decided, decided.cause, decided.origin) or self._side(decided.guard) != "both":
                 continue
             missed = self._cut_short(decided) if decided.cause in ("memory", "error") else self._missed(decided)
@@ -102,7 +104,7 @@ class _Search:
         jump = decided.jump
         inside = [wait for wait in self._waits if decided.encloses(wait.event)]
         if jump is None:
-            if decided.cause == "rank" or not self._step_around(decided):
+            if not self._step_around(decided):
                 return None
             return _unanswered(inside, decided.test) or _unanswered(inside, ~decided.test)
         if decided.cause == "rank" and self._side(jump.when) == "both":

@@ -3,16 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
-from auditor.analysis.conditions import ALWAYS, RANK_ZERO, Condition
+from auditor.analysis.conditions import ALWAYS, Condition
 from auditor.analysis.events import CollectiveCalled, Context, Event, Unresolved
 from auditor.analysis.needs import Needed, needs_every_rank
 from auditor.analysis.rank_events import Decided, Guessed, MayBeCollective
-from auditor.analysis.sides import OTHER_RANK, on_first, on_others
+from auditor.analysis.sides import Side, on_first, on_others, ranks_in, tells_ranks_apart
 from auditor.analysis.timeline import Scenario, Timeline
-
-Side = Literal["first", "others", "both", "none"]
 
 
 @dataclass(eq=False)
@@ -60,9 +57,7 @@ def syncs(timeline: Timeline) -> list[Sync]:
 
 
 def side_of(guard: Condition, timeline: Timeline) -> Side:
-    guard &= timeline.when_several_ranks
-    first, others = guard & RANK_ZERO, guard & OTHER_RANK
-    return "both" if first and others else "first" if first else "others" if others else "none"
+    return ranks_in(guard & timeline.when_several_ranks)
 
 
 def lone_collectives(timeline: Timeline) -> Iterator[LoneCollective]:
@@ -71,7 +66,8 @@ def lone_collectives(timeline: Timeline) -> Iterator[LoneCollective]:
     if not sided:
         return
     matched = {sync.way for pair in partners(sided) for sync in pair}
-    hidden = {side_of(event.guard, timeline) for event in timeline.of(Unresolved)}
+    unresolved = (event.guard for event in timeline.of(Unresolved) if tells_ranks_apart(event.guard))
+    hidden = {side_of(guard, timeline) for guard in unresolved}
     for sync in sided:
         call = sync.event
         if sync.way in matched or _has_a_twin(sync, timeline) or _is_answered_by_the_rest(sync, every):
@@ -116,8 +112,8 @@ def rank_guard_of(event: Event, timeline: Timeline) -> Decided | None:
         for decided in timeline.of(Decided)
         if decided.cause == "rank"
         and decided.precedes(event)
-        and side_of(decided.guard, timeline) == "both"
         and (decided.encloses(event) or event.within(decided.context))
+        and side_of(decided.guard, timeline) == "both"
         and any(side_of(decided.guard & test, timeline) != "both" for test in _sides_taken(decided, event))
     ]
     enclosing = [decided for decided in guards if decided.encloses(event)]

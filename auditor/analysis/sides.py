@@ -1,8 +1,11 @@
 """What a condition says about the first rank and about the others."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, RANK_ZERO, Condition
+
+Side = Literal["first", "others", "both", "none"]
 
 # A rank that is first neither in the job nor on its node, and one that is first on a later node.
 OTHER_RANK = ~LOCAL_RANK_ZERO
@@ -22,13 +25,17 @@ def tells_ranks_apart(condition: Condition) -> bool:
 
 
 def is_one_sided(condition: Condition) -> bool:
-    """Whether the first rank can meet it and the others cannot, or the reverse."""
+    return ranks_in(condition) in ("first", "others")
+
+
+def ranks_in(condition: Condition) -> Side:
+    """Which ranks can meet it."""
     first = others = False
     for scenario in _scenarios(condition):
         first, others = first or bool(scenario & RANK_ZERO), others or bool(scenario & OTHER_RANK)
         if first and others:
-            break
-    return first != others
+            return "both"
+    return "first" if first else "others" if others else "none"
 
 
 def _scenarios(condition: Condition) -> Iterator[Condition]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from auditor.analysis.events import Backward, Event, MultiProcess
-from auditor.analysis.lockstep import partners, rank_guard_of, side_of, syncs
+from auditor.analysis.lockstep import Sync, partners, rank_guard_of, side_of, syncs
 from auditor.analysis.rank_events import Decided, Required, Written
 from auditor.analysis.sides import FIRST_ON_LATER_NODE, OTHER_RANK
 from auditor.analysis.timeline import Scenario, Timeline
@@ -27,11 +27,18 @@ class SharedWrite:
 
 
 def shared_writes(timeline: Timeline) -> Iterator[SharedWrite]:
+    if not (timeline.of(Written) and timeline.when_several_ranks):
+        return
+    every = syncs(timeline)
+    pairs = partners([sync for sync in every if sync.side in ("first", "others")])
     for write in timeline.of(Written):
+        # Between paired barriers, the others find the first rank's work done.
+        if any(others.event.precedes(write) and write.precedes(first.event) for first, others in pairs):
+            continue
         if write.context.nearest("thread") or _may_be_guarded(write, timeline) or _is_ruled_out(write, timeline):
             continue
         side = side_of(write.guard, timeline)
-        found = _by_every_rank(write, timeline) if side == "both" else _by_every_node(write, timeline)
+        found = _by_every_rank(write, timeline, every) if side == "both" else _by_every_node(write, timeline)
         if found and side != "others" and _is_meant_for_several_ranks(found.scenario, timeline):
             yield found
 
@@ -45,11 +52,11 @@ def _is_meant_for_several_ranks(scenario: Scenario, timeline: Timeline) -> bool:
     return not scenario.hypothetical and not in_notebook and (timeline.trains or knows_of_ranks or timeline.library)
 
 
-def _by_every_rank(write: Written, timeline: Timeline) -> SharedWrite | None:
+def _by_every_rank(write: Written, timeline: Timeline, every: list[Sync]) -> SharedWrite | None:
     # A test of the rank that a flag can bypass shows that the author has chosen who writes.
     if any(decided.cause == "rank" and _governs(decided, write) for decided in timeline.of(Decided)):
         return None
-    if _first_rank_goes_first(write, timeline) or (timeline.library and not _is_run_by_all(write, timeline)):
+    if timeline.library and not _is_run_by_all(write, timeline, every):
         return None
     scenario = timeline.on_several_ranks(write, OTHER_RANK)
     return SharedWrite(write, scenario) if scenario else None
@@ -102,18 +109,12 @@ def _is_after(decided: Decided, event: Event) -> bool:
     return around is not None and event.within(around)
 
 
-def _first_rank_goes_first(write: Written, timeline: Timeline) -> bool:
-    """Between paired barriers, where the others find the first rank's work done."""
-    sided = [sync for sync in syncs(timeline) if sync.side in ("first", "others")]
-    return any(others.event.precedes(write) and write.precedes(first.event) for first, others in partners(sided))
-
-
-def _is_run_by_all(write: Written, timeline: Timeline) -> bool:
+def _is_run_by_all(write: Written, timeline: Timeline, every: list[Sync]) -> bool:
     """A function with unseen callers shows that all ranks run it: it trains, waits for them, or tests the rank."""
     calls = [context for context in write.context.outwards() if context.kind == "call"]
     if not calls or write.kind in ("append", "remove", "folder") or calls[-1].name.startswith("test_"):
         return False
-    signs = [sync.event for sync in syncs(timeline) if sync.side == "both"]
+    signs = [sync.event for sync in every if sync.side == "both"]
     ranked = [decided for decided in timeline.of(Decided) if decided.cause == "rank"]
     events: list[Event] = [*signs, *ranked, *timeline.of(Backward)]
     return bool(_HOOK.fullmatch(calls[-1].name)) or any(event.within(calls[-1]) for event in events)

@@ -104,6 +104,10 @@ _FUNCTIONS = [
         (r"accelerate\.utils\.(.*\.)?(gather_object|broadcast_object_list)", _OBJECTS),
         (r"accelerate\.utils\.(.*\.)?broadcast", Disguise("broadcast")),
         (r"timm\.utils\.(.*\.)?(reduce_tensor|distribute_bn)", _REDUCE),
+        (r"(detectron2\.utils\.comm\.synchronize|(mmengine\.dist|ignite\.distributed)\.barrier)", _BARRIER),
+        (r"detectron2\.utils\.comm\.(all_gather|gather|reduce_dict|shared_random_seed)", _OBJECTS),
+        (r"(mmengine\.dist|ignite\.distributed)\.all_reduce", _REDUCE),
+        (r"(mmengine\.dist|ignite\.distributed)\.all_gather", _ALL_GATHER),
         (r"horovod\.torch\.(allreduce_?|allgather|broadcast_\w+)", Disguise("horovod")),
     )
 ]

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from auditor.analysis.conditions import Atom, Condition, any_of, work_done
+from auditor.analysis.conditions import Atom, Condition, work_done
 from auditor.analysis.events import Assigned
 from auditor.analysis.interpreter.machine import Loop, Machine
 from auditor.analysis.rank_events import Origin
-from auditor.analysis.sides import is_one_sided, tells_ranks_apart
+from auditor.analysis.sides import is_one_sided, ranks_in, tells_ranks_apart
 from auditor.analysis.values import Choice, Const, Container, Device, Rank, Text, Unknown, Value, is_tensor, options
 from auditor.frameworks.ranks import hints_at_rank
 
@@ -83,12 +83,19 @@ def note_one_sided_state(m: Machine, loop: Loop) -> None:
     if picks_ranks(m, m.path):
         return
     for (slots, key), change in loop.changes.items():
-        if _is_number(change.before) and picks_ranks(m, any_of(write.guard for write in change.writes)):
+        if _is_number(change.before) and _are_one_sided(m, change.writes):
             now = slots.values[key]
             held = now.sources[0] if isinstance(now, Unknown) and now.selects and now.sources else now
             for when, _ in options(held):
                 if picks_ranks(m, when):
                     m.state(Origins).one_sided[when] = change.writes[0]
+
+
+def _are_one_sided(m: Machine, writes: list[Assigned]) -> bool:
+    """The guards are not joined, since their union can be far larger than they are."""
+    if not all(picks_ranks(m, write.guard) for write in writes):
+        return False
+    return len({ranks_in((write.guard & m.in_group) or write.guard) for write in writes}) == 1
 
 
 def one_sided_write(m: Machine, value: Value) -> Assigned | None:
