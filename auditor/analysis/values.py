@@ -98,6 +98,8 @@ class Unknown(Value):
     slots: Slots = field(default_factory=Slots)
     # The tests made of it so far, and when each passes.
     tests: dict[tuple[str, object], Condition] = field(default_factory=dict)
+    # If it joins a place's old and new tensors: the path of that write, and the new one.
+    latest: tuple[Condition, Value] | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

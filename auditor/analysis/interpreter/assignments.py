@@ -28,6 +28,7 @@ def run_augmented(m: Machine, node: ir.AugmentedAssign) -> None:
         if isinstance(node.target, ir.Attribute) and isinstance(result, Const) and any(o.repeating for o in m.loops):
             result = Unknown(node.target.name) if type(result.value) is int else result
         assign(m, node.target, result)
+        tensors.share_change(m, current, result)
 
 
 def run_delete(m: Machine, node: ir.Delete) -> None:
@@ -50,7 +51,9 @@ def assign(m: Machine, target: ir.Expr, value: Value) -> None:
             key = expressions.evaluate(m, target.index)
             if is_tensor(whole):
                 # Writing into a tensor makes it depend on what was written.
-                assign(m, target.value, tensors.derive(m, [whole, value]))
+                changed = tensors.derive(m, [whole, value])
+                assign(m, target.value, changed)
+                tensors.share_change(m, whole, changed)
             else:
                 containers.set_item(m, whole, key, value)
         case ir.Collection():

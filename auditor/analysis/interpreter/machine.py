@@ -246,7 +246,9 @@ class Machine:
             slots.values[key] = value
         else:
             here = self.path.given(slots.born)
-            slots.values[key] = choose([(here, value), (~here, old)])
+            merged = slots.values[key] = choose([(here, value), (~here, old)])
+            if isinstance(merged, Unknown) and merged.selects and merged is not value and merged is not old:
+                merged.latest = (self.path, value)
 
     def outlives_a_loop(self, container: Container) -> bool:
         return any(container.age < loop.context.age and not loop.in_model for loop in self.loops)
