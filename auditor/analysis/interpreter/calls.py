@@ -98,6 +98,7 @@ def decorate(m: Machine, value: Value, decorators: list[ir.Expr]) -> Value:
         if m.frame.scope.module.shown:
             m.site = Site(m.frame.scope.module.shown, expression)
         if isinstance(stubs.resolve(m, decorator), Unknown) or externals.is_opaque(m, decorator):
+            value = unknowns.under_decorator(m, expression, decorator, value)
             continue
         decorated = call(m, decorator, Arguments([value]))
         kept = value
