@@ -89,7 +89,8 @@ def analyse_alone(
     m = Machine(project, store, file, versions, library=False)
     m.refill_budget()
     read = launching.read_alone if kind_of(file) == "shell" else configuring.read_alone
-    return _conclude(m, ()) if read(m, file) or m.unreadable else None
+    writes_a_config = kind_of(file) == "shell" and configuring.read_here_documents(m, file)
+    return _conclude(m, ()) if read(m, file) or writes_a_config or m.unreadable else None
 
 
 @contextmanager
