@@ -2,17 +2,48 @@
 
 import re
 
-from auditor.analysis.events import CheckpointLoaded
+from auditor.analysis.conditions import NEVER, Condition, any_of
+from auditor.analysis.events import CheckpointLoaded, GroupStarted, StateRestored
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import Unknown, words_in
+from auditor.analysis.values import Text, Unknown, options, words_in
+
+MOST_LINES_TO_A_RESTORE = 20
 
 _CHECKPOINT = re.compile(r"ckpt|checkpoint|snapshot|resume", re.IGNORECASE)
-_ENTRY = re.compile(r"state_dict|^(model|optim(izer)?|ema|net)(_(state|ema))?$")
+_WEIGHTS = re.compile(r"optim|adapter_model|pytorch_model|state_?dict|^(state|weights|pretrained\w*)\b", re.IGNORECASE)
+_ENTRY = re.compile(r"state_dict|^(model|optim(izer)?|ema|net)(_(state|ema))?$|^(eval|parameters)$")
+_ON_THE_CPU = re.compile(r"scheduler|scaler|rng|random_state|training_args", re.IGNORECASE)
+
+
+def holds_no_gpu_tensors(load: CheckpointLoaded) -> bool:
+    """By the file's own name, whatever its folder is called."""
+    names = [words_in(path.parts[-1] if isinstance(path, Text) else path) for _, path in options(load.path)]
+    return all(_ON_THE_CPU.search(name.rpartition("/")[2]) and not _WEIGHTS.search(name) for name in names)
 
 
 def looks_like_a_checkpoint(timeline: Timeline, load: CheckpointLoaded) -> bool:
     """For a load whose result was not seen to reach a `load_state_dict`."""
-    entries = load.result.slots.values if isinstance(load.result, Unknown) else ()
-    if any(isinstance(key, str) and _ENTRY.search(key) for key in entries):
+    result = load.result
+    entries = [key for key in result.slots.values if isinstance(key, str)] if isinstance(result, Unknown) else []
+    if any(map(_ENTRY.search, entries)) or _is_followed_by_a_restore(timeline, load):
         return True
-    return not timeline.library and bool(_CHECKPOINT.search(words_in(load.path)))
+    names = words_in(result) + ("" if timeline.library else f" {words_in(load.path)}")
+    return bool(_CHECKPOINT.search(names) or _WEIGHTS.search(names))
+
+
+def has_one_gpu_among_several(timeline: Timeline, load: CheckpointLoaded) -> Condition:
+    """An NCCL rank works on one GPU even where the scan cannot tell which, unless it selects one on other paths."""
+    unseen = NEVER if timeline.selections(load) else any_of(one.guard & one.nccl for one in timeline.of(GroupStarted))
+    return timeline.owns_a_gpu(load) | unseen
+
+
+def _is_followed_by_a_restore(timeline: Timeline, load: CheckpointLoaded) -> bool:
+    """In the same function, of a state that was rebuilt key by key."""
+    later = [one for one in (*timeline.of(CheckpointLoaded), *timeline.of(StateRestored)) if load.precedes(one)]
+    following = min(later, key=lambda one: one.moment.order, default=None)
+    return (
+        isinstance(following, StateRestored)
+        and following.context.nearest("call") is load.context.nearest("call")
+        and bool(following.guard & load.guard)
+        and 0 <= following.at.line - load.at.line <= MOST_LINES_TO_A_RESTORE
+    )

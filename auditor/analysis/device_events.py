@@ -30,6 +30,18 @@ class RanksNearby(MultiProcess):
 
 
 @dataclass(eq=False)
+class NoSelectionNearby(Event):
+    """No file of the package, and no script beside it, mentions a way to select a device."""
+
+
+@dataclass(eq=False)
+class DriverImported(Event):
+    """A library was imported that starts the driver as it loads."""
+
+    what: str
+
+
+@dataclass(eq=False)
 class MaskSet(Event):
     """`CUDA_VISIBLE_DEVICES` was assigned."""
 

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition
 from auditor.analysis.devices import placements
 from auditor.analysis.events import CudaUsed, DeviceScopeMade, DeviceSelected, Event
+from auditor.analysis.library_code import is_far_fetched
 from auditor.analysis.timeline import Link, Scenario, Timeline
 from auditor.analysis.values import DefaultIndex, Device, Value, options
 
@@ -32,8 +33,8 @@ class EarlyUse(Generic[E]):
     @property
     def doubtful(self) -> bool:
         """Worth a note at most."""
-        on_some_cards = isinstance(self.use, CudaUsed) and bool(self.use.only and "GPUs" in self.use.only)
-        return self.unsure or on_some_cards or self.scenario.hypothetical
+        on_some_machines = isinstance(self.use, CudaUsed) and bool(self.use.only and self.use.only.startswith("on "))
+        return self.unsure or on_some_machines or self.scenario.hypothetical
 
     @property
     def links(self) -> list[Link]:
@@ -51,7 +52,7 @@ def early_uses(timeline: Timeline) -> Iterator[EarlyUse[CudaUsed]]:
     for use in timeline.of(CudaUsed):
         in_thread = use.context.nearest("thread")
         early = lands_on_gpu_zero(timeline, use, use.device) if use.effect == "context" and not in_thread else None
-        if not early or (use.only and early.scenario.hypothetical):
+        if not early or (use.only and early.scenario.hypothetical) or is_far_fetched(timeline, early.scenario):
             continue
         # An index that was read too early is one fault, however often it is used.
         if not early.stale_read or early.stale_read not in reads:

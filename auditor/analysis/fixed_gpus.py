@@ -53,9 +53,11 @@ def _judge(timeline: Timeline, event: Event, device: Value, scenario: Scenario) 
         found = placements(device)
         # Otherwise this may be the branch for a single process, by a test that the scan cannot tie to the launch.
         only_fixed = not (found["own"] | found["current"]) & event.guard
-        if timeline.library or not only_fixed or not scenario.when.implies(_has_its_own_gpu(timeline, event)):
+        in_a_model = any(context.name.endswith(".forward") for context in event.context.outwards())
+        is_beside_its_own = in_a_model if timeline.library else scenario.when.implies(_has_its_own_gpu(timeline, event))
+        if not only_fixed or not is_beside_its_own:
             return None
-        doubtful = not ~(scenario.evidence.guard & ~scenario.when).possibly() & scenario.when
+        doubtful |= not ~(scenario.evidence.guard & ~scenario.when).possibly() & scenario.when
     index = min(fixed_indices(device, scenario.when), key=str)
     at = spelled_at(device, scenario.when & placements(device)["fixed"]) or event.at
     return FixedUse(event, scenario, index, at, doubtful)

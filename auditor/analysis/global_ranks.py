@@ -5,12 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from auditor.analysis.conditions import RANK_ZERO, Condition
 from auditor.analysis.device_events import DeviceNamed, RankDeclared
 from auditor.analysis.devices import depends_on_rank, indices
 from auditor.analysis.events import Event, ModelLoaded, MultiProcess
 from auditor.analysis.timeline import Scenario, Timeline
 from auditor.analysis.values import Rank, RankRead, Unknown, Value, options, words_in
 from auditor.model.finding import Location
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name
 
 GLOBAL, LOCAL = Rank("global"), Rank("local")
 # A bare `rank` is as often the index that `spawn` passes.
@@ -44,12 +47,14 @@ def global_indices(timeline: Timeline) -> list[list[GlobalIndex]]:
     """Grouped by cause. Where the job has the local rank too, each is a slip of its own."""
     found: dict[Location, GlobalIndex] = {}
     named = _named(timeline)
+    local = [(event, when) for event, device in named for when, index in indices(device) if index == LOCAL]
     for event, device in named:
         for when, index in indices(device):
-            if _is_global(timeline, event, index) and (scenario := timeline.on_several_ranks(event, when)):
+            scenario = _is_global(timeline, event, index) and timeline.on_several_ranks(event, when & ~RANK_ZERO)
+            if scenario and not _is_the_branch_for_one_node(scenario, event, local):
                 each = GlobalIndex(event, scenario, index.trail if isinstance(index, Rank) else ())
                 found.setdefault(each.at, each)
-    knows_better = any(index == LOCAL for _, device in named for _, index in indices(device)) or any(
+    knows_better = bool(local) or any(
         evidence.sets_local_rank and not evidence.firm for evidence in timeline.of(MultiProcess)
     )
     by_cause: defaultdict[Location | None, list[GlobalIndex]] = defaultdict(list)
@@ -73,6 +78,16 @@ def _named(timeline: Timeline) -> list[tuple[Event, Value]]:
     return sorted(named, key=lambda pair: pair[0].moment.order)
 
 
+def _is_the_branch_for_one_node(scenario: Scenario, event: Event, local: list[tuple[Event, Condition]]) -> bool:
+    """The other side of a test that the scan cannot know uses the local rank."""
+    branch = event.context if event.context.kind == "branch" else None
+    return any(
+        (other is event or other.context is branch) and (other.guard & when & scenario.evidence.guard & ~scenario.when)
+        for other, when in local
+        if not other.guard & when & scenario.when
+    )
+
+
 def _is_global(timeline: Timeline, event: Event, index: Value) -> bool:
     declared = list(_declared(timeline, event))
     # A script that gives the group its local rank runs on one node, where the two are equal.
@@ -82,8 +97,15 @@ def _is_global(timeline: Timeline, event: Event, index: Value) -> bool:
     if event.context.nearest("process") and not computed:
         return False
     if isinstance(index, Unknown):
-        return index in computed or (index.name in _SURELY_GLOBAL and index.owner is not None)
-    return index == GLOBAL
+        given = index.input is not None and index in declared
+        return given or index in computed or (index.name in _SURELY_GLOBAL and index.owner is not None)
+    return isinstance(index, Rank) and index == GLOBAL and not _is_within_a_group(index)
+
+
+def _is_within_a_group(rank: Rank) -> bool:
+    """`get_rank(group)`, and the group may be one node's."""
+    source = rank.trail[0].node if rank.trail else None
+    return isinstance(source, ir.Call) and last_name(source.callee) == "get_rank" and bool(source.arguments)
 
 
 def _declared(timeline: Timeline, event: Event) -> Iterator[Value]:

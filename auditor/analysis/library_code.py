@@ -1,8 +1,11 @@
-"""Scenarios for code that no job reaches."""
+"""What the device rules can say of code that no job reaches, or that nothing shows to be run by several ranks."""
 
-from auditor.analysis.conditions import Condition
-from auditor.analysis.device_events import RanksNearby
-from auditor.analysis.events import Event
+from collections.abc import Iterator
+
+from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition
+from auditor.analysis.device_events import NoSelectionNearby, RanksNearby
+from auditor.analysis.devices import placements
+from auditor.analysis.events import Context, CudaUsed, DeviceSelected, Event, GroupStarted
 from auditor.analysis.timeline import Scenario, Timeline
 
 
@@ -10,7 +13,42 @@ def on_ranks_or_near_them(timeline: Timeline, event: Event, when: Condition) -> 
     """Library code need not mention ranks to be run by them. That is a hypothetical scenario."""
     if scenario := timeline.on_several_ranks(event, when):
         return scenario
-    for nearby in timeline.of(RanksNearby):
+    for nearby in timeline.of(RanksNearby) if timeline.library else ():
         if (both := when & event.guard & nearby.guard).is_plausible:
             return Scenario(both, nearby, "bare")
     return None
+
+
+def is_far_fetched(timeline: Timeline, scenario: Scenario) -> bool:
+    """A Transformers `Trainer` is one process until someone launches it. Lightning's takes every GPU by itself."""
+    return scenario.hypothetical and scenario.evidence.launcher != "lightning" and not timeline.of(RanksNearby)
+
+
+def outermost_call(event: Event) -> Context:
+    """In library code, only the events of one such call are in a real order."""
+    *inner, root = event.context.outwards()
+    return inner[-1] if inner else root
+
+
+def uses_inside_setup(timeline: Timeline) -> Iterator[tuple[CudaUsed, Scenario, DeviceSelected]]:
+    """A library function that starts the group and selects the device does not expect its caller to have."""
+    setups = {outermost_call(group) for group in timeline.of(GroupStarted)}
+    for use in timeline.of(CudaUsed):
+        call = outermost_call(use)
+        if call not in setups or use.effect != "context" or use.only or use.context.nearest("thread"):
+            continue
+        selections = [
+            one for one in timeline.of(DeviceSelected) if outermost_call(one) is call and one.guard & use.guard
+        ]
+        if selections and use.precedes(selections[0]) and not selections[0].temporary:
+            when = placements(use.device)["current"] & selections[0].guard & ~LOCAL_RANK_ZERO
+            if scenario := timeline.on_several_ranks(use, when):
+                yield use, scenario, selections[0]
+
+
+def groups_without_selection(timeline: Timeline) -> Iterator[tuple[GroupStarted, Scenario]]:
+    """NCCL groups of a library in which no file selects a device."""
+    if timeline.of(NoSelectionNearby) and not timeline.of(DeviceSelected):
+        for group in timeline.of(GroupStarted):
+            if scenario := timeline.on_several_ranks(group, group.nccl):
+                yield group, scenario

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from auditor.analysis.conditions import NEVER, Condition, any_of
-from auditor.analysis.device_events import MaskSet, ProgramStarted
-from auditor.analysis.events import Backward, Context, CudaUsed, DeviceSelected, Event, Unresolved
+from auditor.analysis.device_events import DriverImported, MaskSet, ProgramStarted
+from auditor.analysis.events import Backward, CudaUsed, DeviceSelected, Event, Unresolved
+from auditor.analysis.library_code import outermost_call
 from auditor.analysis.timeline import Timeline, runs_on_import
 from auditor.analysis.values import Const, Unknown, options, string_of
 from auditor.frameworks.cuda_calls import MASK
+
+Start = CudaUsed | DeviceSelected | DriverImported
 
 # Libraries that start GPU processes of their own.
 _STARTS_WORKERS = re.compile(r"^(ray|vllm|sglang|submitit|loky|dask|distributed|pathos|multiprocess)\.")
@@ -19,12 +22,12 @@ _STARTS_WORKERS = re.compile(r"^(ray|vllm|sglang|submitit|loky|dask|distributed|
 class LateMask:
     assignment: MaskSet
     # The first call that started the driver.
-    start: CudaUsed | DeviceSelected
+    start: Start
     when: Condition
 
     @property
     def started_by(self) -> str:
-        return self.start.what if isinstance(self.start, CudaUsed) else self.start.by
+        return self.start.by if isinstance(self.start, DeviceSelected) else self.start.what
 
     @property
     def hides_every_gpu(self) -> bool:
@@ -41,13 +44,13 @@ def late_masks(timeline: Timeline) -> Iterator[LateMask]:
                 break
 
 
-def _driver_starts(timeline: Timeline, assignment: MaskSet) -> Iterator[tuple[CudaUsed | DeviceSelected, Condition]]:
+def _driver_starts(timeline: Timeline, assignment: MaskSet) -> Iterator[tuple[Start, Condition]]:
     for event in timeline.events:
-        if not isinstance(event, CudaUsed | DeviceSelected) or not _came_earlier(timeline, event, assignment):
+        if not isinstance(event, Start) or not _came_earlier(timeline, event, assignment):
             continue
         if isinstance(event, DeviceSelected) and event.isolates:
             continue
-        if isinstance(event, CudaUsed) or event.device:
+        if not isinstance(event, DeviceSelected) or event.device:
             yield event, event.guard
         elif not event.temporary and (scenario := timeline.on_several_ranks(event)):
             # A framework may leave the driver alone in a single process.
@@ -60,7 +63,7 @@ def _came_earlier(timeline: Timeline, event: Event, assignment: MaskSet) -> bool
         return False
     if event.context.nearest("process") is not assignment.context.nearest("process"):
         return event.context.nearest("process") is None and runs_on_import(event)
-    return not timeline.library or runs_on_import(event) or _entry(event) is _entry(assignment)
+    return not timeline.library or runs_on_import(event) or outermost_call(event) is outermost_call(assignment)
 
 
 def _changes_nothing(timeline: Timeline, assignment: MaskSet) -> Condition:
@@ -71,11 +74,13 @@ def _changes_nothing(timeline: Timeline, assignment: MaskSet) -> Condition:
         if isinstance(mask, Unknown) and mask.input and mask.input.label == f"${MASK}"
     )
     earlier = [other for other in timeline.of(MaskSet) if _came_earlier(timeline, other, assignment)]
-    return restores | any_of(other.guard for other in earlier if not _surely_differ(other, assignment))
+    return restores | any_of(other.guard for other in earlier if not _differ(other, assignment))
 
 
-def _surely_differ(one: MaskSet, other: MaskSet) -> bool:
-    return isinstance(one.mask, Const) and isinstance(other.mask, Const) and one.mask != other.mask
+def _differ(earlier: MaskSet, later: MaskSet) -> bool:
+    if not isinstance(earlier.mask, Const) or earlier.mask == later.mask:
+        return False
+    return isinstance(later.mask, Const) or (earlier.at != later.at and later.guard.implies(earlier.guard))
 
 
 def _is_for_a_child(timeline: Timeline, assignment: MaskSet) -> bool:
@@ -84,7 +89,7 @@ def _is_for_a_child(timeline: Timeline, assignment: MaskSet) -> bool:
     for event in timeline.events[timeline.events.index(assignment) + 1 :]:
         if not event.guard & assignment.guard:
             continue
-        if timeline.library and _entry(event) is not _entry(assignment):
+        if timeline.library and outermost_call(event) is not outermost_call(assignment):
             break
         inner = event.context.nearest("process")
         if isinstance(event, ProgramStarted) or (inner and inner.order > assignment.moment.order):
@@ -96,9 +101,3 @@ def _is_for_a_child(timeline: Timeline, assignment: MaskSet) -> bool:
         if process and inner is not process:
             break
     return False
-
-
-def _entry(event: Event) -> Context:
-    """The outermost call or import around it."""
-    *inner, root = event.context.outwards()
-    return inner[-1] if inner else root

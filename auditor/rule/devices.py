@@ -1,11 +1,16 @@
 """What the device rules may use, beyond `auditor.rule` itself."""
 
-from auditor.analysis.checkpoint_loads import looks_like_a_checkpoint
+from auditor.analysis.checkpoint_loads import has_one_gpu_among_several, holds_no_gpu_tensors, looks_like_a_checkpoint
 from auditor.analysis.devices import spelled_at
 from auditor.analysis.fixed_gpus import FixedUse, fixed_gpus
 from auditor.analysis.global_ranks import GlobalIndex, global_indices, tied_to_one_node
 from auditor.analysis.import_time import importing_line, uses_in_packages
-from auditor.analysis.library_code import on_ranks_or_near_them
+from auditor.analysis.library_code import (
+    groups_without_selection,
+    is_far_fetched,
+    on_ranks_or_near_them,
+    uses_inside_setup,
+)
 from auditor.analysis.masks import LateMask, late_masks
 from auditor.analysis.rank_edits import to_local_rank
 
@@ -15,7 +20,11 @@ __all__ = [
     "LateMask",
     "fixed_gpus",
     "global_indices",
+    "groups_without_selection",
+    "has_one_gpu_among_several",
+    "holds_no_gpu_tensors",
     "importing_line",
+    "is_far_fetched",
     "late_masks",
     "looks_like_a_checkpoint",
     "on_ranks_or_near_them",
@@ -23,4 +32,5 @@ __all__ = [
     "tied_to_one_node",
     "to_local_rank",
     "uses_in_packages",
+    "uses_inside_setup",
 ]

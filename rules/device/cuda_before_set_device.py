@@ -16,12 +16,16 @@ from auditor.rule import (
     selects_on_some_path,
     unentered_scopes,
 )
-from auditor.rule.devices import spelled_at
+from auditor.rule.devices import groups_without_selection, spelled_at, uses_inside_setup
 
 from ._confirm import confirm_stray
 from ._fixes import select_before_group, select_earlier
 from ._wording import SEEN_AS_A_STRAY, STRAY_CONTEXT, UNSURE
 
+_ANY_CALL = (
+    "Any CUDA call without an index, in this code or in a library, lands on GPU 0: pinned memory, a barrier, a new "
+    "stream. Each rank that makes one keeps a context there."
+)
 _IN_LIGHTNING = (
     "Leave the placing to Lightning: use `register_buffer` or `self.device`, or move this to the `setup` hook."
 )
@@ -29,6 +33,7 @@ _IN_LIGHTNING = (
 
 def check(timeline: Timeline) -> Iterator[Fault]:
     if timeline.library:
+        yield from _in_library_code(timeline)
         return
     uses = list(early_uses(timeline))
     late = [early for early in uses if early.selection and not runs_on_import(early.use)]
@@ -43,6 +48,21 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         yield _never_selected(timeline, certain[0], never)
     else:
         yield from _group_without_selection(timeline, never)
+
+
+def _in_library_code(timeline: Timeline) -> Iterator[Fault]:
+    for use, scenario, selection in uses_inside_setup(timeline):
+        yield _too_early(timeline, EarlyUse(use, scenario, selection, stale_read=None, unsure=False), None)
+    for group, scenario in groups_without_selection(timeline):
+        yield Fault(
+            at=group.at,
+            severity="note",
+            confidence="low",
+            message="this starts an NCCL group, and nothing in the package selects a device",
+            cost=f"{_ANY_CALL} This is a note because a caller outside the package may select it.",
+            chain=timeline.chain(Link(group, "starts the group, which selects no device", traced=True)),
+            conditions=timeline.conditions_of(scenario, group),
+        )
 
 
 def _too_early(timeline: Timeline, early: EarlyUse[CudaUsed], fix: Patch | None) -> Fault:
@@ -95,15 +115,14 @@ def _group_without_selection(timeline: Timeline, possible_uses: list[EarlyUse[Cu
         if not scenario or selects_on_some_path(timeline, group):
             continue
         unsure = scenario.when.implies(timeline.may_have_selected)
-        examples = [Link(early.use, "for example, this names no GPU") for early in possible_uses[:1]]
+        examples = [Link(early.use, "for example, this names no GPU") for early in possible_uses[:3]]
         examples += unentered_scopes(timeline)
         yield Fault(
             at=group.at,
             severity="note" if unsure else "warning",
             confidence="low" if unsure else "medium",
             message="this NCCL job never selects a device, so the current device is GPU 0 on every rank",
-            cost="Any CUDA call without an index, in this code or in a library, lands on GPU 0: pinned memory, a "
-            "barrier, a new stream. Each rank that makes one keeps a context there." + (UNSURE if unsure else ""),
+            cost=_ANY_CALL + (UNSURE if unsure else ""),
             chain=timeline.chain(Link(group, "starts the group, which selects no device", traced=True), *examples),
             conditions=timeline.conditions_of(scenario, group),
             witnesses=[early.use.at for early in possible_uses],

@@ -23,6 +23,7 @@ from auditor.rule import (
     placements,
     when_equal,
 )
+from auditor.rule.devices import is_far_fetched, on_ranks_or_near_them
 
 from ._confirm import confirm_stray
 from ._fixes import local_rank
@@ -57,6 +58,7 @@ def _spread(timeline: Timeline, load: ModelLoaded) -> Fault | None:
             isinstance(value, Const)
             and value.value in _STRATEGIES
             and (scenario := timeline.on_several_ranks(load, when))
+            and not is_far_fetched(timeline, scenario)
         ):
             # One process that spreads a model over its GPUs is just what the strategies are for.
             severity: Severity = "warning" if scenario.firm and timeline.trains else "note"
@@ -68,8 +70,9 @@ def _spread(timeline: Timeline, load: ModelLoaded) -> Fault | None:
 
 def _fixed(timeline: Timeline, load: ModelLoaded) -> Fault | None:
     isolated = any_of(selection.guard for selection in timeline.selections(load) if selection.isolates)
-    scenario = timeline.on_several_ranks(load, placements(load.device_map)["fixed"] & ~LOCAL_RANK_ZERO & ~isolated)
-    if not scenario:
+    when = placements(load.device_map)["fixed"] & ~LOCAL_RANK_ZERO & ~isolated
+    scenario = on_ranks_or_near_them(timeline, load, when)
+    if not scenario or (scenario.hypothetical and load.at.path.endswith(".ipynb")):
         return None
     severity: Severity = "warning" if scenario.firm and timeline.trains else "note"
     return _fault(timeline, load, scenario, severity, "`device_map` names the same GPU on every rank", _PILE)
@@ -87,6 +90,8 @@ def _too_early(timeline: Timeline, load: ModelLoaded) -> Fault | None:
     )
     # Asking for the current device shows that the script expects several.
     asked = early.stale_read is not None and not implied
+    if is_far_fetched(timeline, early.scenario) and not asked:
+        return None
     doubtful = early.unsure or (not early.scenario.firm and (implied or early.doubtful) and not asked)
     severity: Severity = "note" if doubtful else "warning"
     links = [link for link in early.links[1:] if not load.argument("device_map").contains(link.event.at)]
@@ -106,7 +111,9 @@ def _fault(
     cost: str,
     *more: Link,
 ) -> Fault | None:
-    if (not timeline.trains and not scenario.firm) or (timeline.library and scenario.hypothetical):
+    # A strategy suits a model that only serves. One fixed GPU suits no caller that has several ranks.
+    is_pinned = timeline.library and bool(placements(load.device_map)["fixed"] & scenario.when)
+    if not is_pinned and ((not timeline.trains and not scenario.firm) or (timeline.library and scenario.hypothetical)):
         return None
     at = load.argument("device_map")
     elsewhere = [place for when, place in load.written_at if when & scenario.when and not load.at.contains(place)]
@@ -156,8 +163,8 @@ RULE = Rule(
     """,
     silent="""
         A single process; no map; a map to the local rank; a strategy that is replaced when the world size exceeds 1;
-        `current_device()` after the selection, as in Lightning's `configure_model`. A strategy or fixed index is only
-        a note when nothing shows that the script is launched as several ranks.
+        `current_device()` after the selection, as in Lightning's `configure_model`. When no command launches the
+        script as several ranks, a fixed index is only a note, and so is the rest if the code around it mentions ranks.
     """,
     fix='Remove `device_map`, or map the whole model to the local rank: `{"": PartialState().local_process_index}`.',
     bad="""

@@ -19,7 +19,12 @@ from auditor.rule import (
     patch,
     when_equal,
 )
-from auditor.rule.devices import looks_like_a_checkpoint, on_ranks_or_near_them
+from auditor.rule.devices import (
+    has_one_gpu_among_several,
+    holds_no_gpu_tensors,
+    looks_like_a_checkpoint,
+    on_ranks_or_near_them,
+)
 
 from ._confirm import confirm_stray
 from ._wording import SEEN_AS_A_STRAY
@@ -31,9 +36,13 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     for load in timeline.of(CheckpointLoaded):
         restore = next((restore for restore, behind in restores if load.result in behind), None)
         # A rank's own file holds tensors of its own GPU.
-        if depends_on_rank(load.path) or not (restore or looks_like_a_checkpoint(timeline, load)):
+        if (
+            depends_on_rank(load.path)
+            or holds_no_gpu_tensors(load)
+            or not (restore or looks_like_a_checkpoint(timeline, load))
+        ):
             continue
-        when = when_equal(load.map_location, NONE) & ~LOCAL_RANK_ZERO & timeline.owns_a_gpu(load)
+        when = when_equal(load.map_location, NONE) & ~LOCAL_RANK_ZERO & has_one_gpu_among_several(timeline, load)
         scenario = on_ranks_or_near_them(timeline, load, when)
         if not scenario:
             continue
@@ -82,9 +91,10 @@ RULE = Rule(
         `load_from_checkpoint` does the same from 2.0.2 on.
     """,
     silent="""
-        Any `map_location`, positional or a lambda; a load on the first rank only; a file for each rank; a result that
-        is neither restored into a model nor named or read like a checkpoint; `fit(ckpt_path=...)`; safetensors; a
-        single process, or one that drives several GPUs.
+        Any `map_location`, positional or a lambda; a load on the first rank only; a file for each rank; a scheduler's
+        or a generator's state; a result that is neither restored into a model nor named or read like a checkpoint;
+        `fit(ckpt_path=...)`; safetensors; a single process, or one that drives several GPUs. In code that no job
+        reaches it is a note.
     """,
     fix='Pass `map_location="cpu"`. `load_state_dict` then copies the values to the right GPU.',
     bad="""

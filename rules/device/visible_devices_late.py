@@ -82,7 +82,8 @@ RULE = Rule(
     explanation="""
         The CUDA driver reads `CUDA_VISIBLE_DEVICES` once, when a process first calls it. `torch.cuda.is_available()`
         is such a call, although it takes no memory and leaves `torch.cuda.is_initialized()` false. It is often made
-        while another file of the project is imported. A later assignment raises no error and changes nothing.
+        while another file is imported, and importing DeepSpeed makes it. A later assignment raises no error and
+        changes nothing.
     """,
     silent="""
         An assignment after a bare `import torch`; after `device_count()`, from torch 1.13 on; after `is_available()`

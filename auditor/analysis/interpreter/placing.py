@@ -3,11 +3,25 @@
 import re
 from dataclasses import dataclass, field
 
-from auditor.analysis.device_events import DeviceNamed
+from auditor.analysis.device_events import DeviceNamed, DriverImported
+from auditor.analysis.events import StateRestored
 from auditor.analysis.interpreter import natives
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda
-from auditor.analysis.values import FALSE, MISSING, NONE, Arguments, Device, Slots, Unknown, Value, options
+from auditor.analysis.values import (
+    FALSE,
+    MISSING,
+    NONE,
+    Arguments,
+    Container,
+    Device,
+    Rank,
+    Slots,
+    Text,
+    Unknown,
+    Value,
+    options,
+)
 from auditor.frameworks.tensors import FACTORIES
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
@@ -17,6 +31,7 @@ _FOLLOW_THE_DEFAULT = frozenset(
     name for name in FACTORIES if not re.search(r"_like$|^new_|^from_|Tensor$", name)
 ) | {"as_tensor"}  # fmt: skip
 _WITHOUT_WEIGHTS = re.compile(r"tokenizer|processor|extractor|config|scheduler", re.IGNORECASE)
+_RESTORES = re.compile(r"_?(load|set)_\w*state_dict\w*")
 _EVENT = re.compile(r"event|evt|^(start|begin|end|stop|done|ready)$", re.IGNORECASE)
 
 
@@ -55,8 +70,31 @@ def call_unseen(m: Machine, name: str, arguments: Arguments, owner: Value | None
             load(m, Arguments([NONE, keywords["device_map"], FALSE]))
     elif "device" in keywords:
         m.emit(DeviceNamed(m.now(), cuda.as_device(m, keywords["device"])))
+    if _RESTORES.fullmatch(name) and arguments.positional:
+        m.emit(StateRestored(m.now(), arguments.positional[-1]))
     if name == "synchronize" and isinstance(owner, Unknown) and _EVENT.search(owner.name):
         wait_for_event(m)
+
+
+def import_library(m: Machine, package: str) -> None:
+    """DeepSpeed looks for an accelerator as it loads, with `is_available()`."""
+    if (
+        package == "deepspeed"
+        and not cuda.checks_through_nvml(m)
+        and m.read(m.environment, "DS_ACCELERATOR") is MISSING
+    ):
+        m.emit(DriverImported(m.now(), "importing `deepspeed`"))
+
+
+def return_to_unknown_caller(m: Machine, result: Value) -> None:
+    """A library function may return a device as text, or as a `device_map`."""
+    for when, option in options(result):
+        if isinstance(option, Container) and option.kind == "dict":
+            option = m.read(option.entries, "")
+        elif not isinstance(option, Text):
+            continue
+        if any(isinstance(one, Rank | Text) for _, one in options(option)):
+            m.emit(DeviceNamed(m.now(when), cuda.as_device(m, option), only_built=True))
 
 
 def _loads_weights(call: ir.Node) -> bool:

@@ -1,7 +1,9 @@
 """Devices, their selection, and the calls that touch CUDA. The machine is taken to have several NVIDIA GPUs."""
 
+from dataclasses import dataclass
+
 from auditor.analysis.choices import boolean, choose, or_else
-from auditor.analysis.conditions import ALWAYS, Condition, any_of, new_condition
+from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of, new_condition
 from auditor.analysis.device_events import DeviceNamed
 from auditor.analysis.devices import depends_on_rank, placements
 from auditor.analysis.events import CudaUsed, DeviceScopeMade, DeviceSelected
@@ -33,8 +35,16 @@ CURRENT = Device("cuda")
 _KINDS = ("cuda", "cpu", "meta", "mps", "xpu", "npu", "xla", "hpu")
 
 
+@dataclass
+class OwnGpu:
+    """When the process first put something on a GPU that it named by its rank."""
+
+    used: Condition = NEVER
+
+
 def as_device(m: Machine, value: Value) -> Value:
     """A `Device` for each option of `value` that names one. Other options are kept as they are."""
+    neighbours.look_around(m)
     return choose((when, _as_device(m, option)) for when, option in options(value))
 
 
@@ -93,10 +103,12 @@ def left_at_default(m: Machine, value: Unknown) -> Condition:
 
 def place(m: Machine, what: str, target: Value, only: str | None = None) -> None:
     """Records an allocation, if the target may be a GPU."""
-    neighbours.look_around(m)
     device = as_device(m, target)
     on_gpu = any_of(when for when, one in options(device) if isinstance(one, Device) and one.kind == "cuda")
     m.emit(CudaUsed(m.now(on_gpu), what, "context", device, only))
+    own = m.state(OwnGpu)
+    if not own.used and placements(device)["own"]:
+        own.used = m.path
 
 
 def move(m: Machine, method: str, arguments: Arguments) -> None:
@@ -110,6 +122,7 @@ def move(m: Machine, method: str, arguments: Arguments) -> None:
 def select(
     m: Machine, by: str, *, isolates: bool = False, only: Condition = ALWAYS, device: Value | None = None
 ) -> None:
+    neighbours.look_around(m)
     event = m.emit(DeviceSelected(m.now(only), by, isolates, device=device))
     m.selected |= event.guard
     if isolates:
@@ -124,11 +137,13 @@ def call_from_table(m: Machine, name: str, arguments: Arguments) -> Value:
         found = placements(device := as_device(m, target))
         select(m, f"`{last}`", only=~found["current"] & ~found["stale"] & ~found["host"], device=device)
         return NONE
+    if last == "empty_cache" and name.startswith("torch.cuda."):
+        with m.assuming(m.state(OwnGpu).used):
+            place(m, "`empty_cache()`", CURRENT, "on releases of torch that set up the current device for it")
     if row.effect == "nothing":
         return Count("gpus") if last == "device_count" else Unknown()
-    if row.unless == "nvml-check" and _checks_through_nvml(m):
+    if row.unless == "nvml-check" and checks_through_nvml(m):
         return TRUE
-    neighbours.look_around(m)
     effect = "driver" if arguments.get(None, "including_emulation") == FALSE else row.effect
     event = m.emit(CudaUsed(m.now(), f"`{last}()`", effect, as_device(m, target), row.only))
     if last in ("current_device", "current_device_index"):
@@ -140,7 +155,7 @@ def call_from_table(m: Machine, name: str, arguments: Arguments) -> Value:
     return TRUE if last == "is_available" else Count("gpus") if last == "device_count" else Unknown()
 
 
-def _checks_through_nvml(m: Machine) -> bool:
+def checks_through_nvml(m: Machine) -> bool:
     """Importing Lightning sets the variable."""
     return "lightning" in m.frameworks or m.read(m.environment, "PYTORCH_NVML_BASED_CUDA_CHECK") == Const("1")
 

@@ -1,7 +1,7 @@
 """The default device, and what stubs tell the device rules."""
 
 from auditor.analysis.device_events import DeviceNamed, RankDeclared
-from auditor.analysis.interpreter import placing
+from auditor.analysis.interpreter import neighbours, placing
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda, native
 from auditor.analysis.interpreter.operators import text
@@ -38,6 +38,7 @@ def _wait_for_event(m: Machine, arguments: Arguments) -> Value:
 @native("fx.declare_rank")
 def _declare_rank(m: Machine, arguments: Arguments) -> Value:
     """(rank, init_method)"""
+    neighbours.look_around(m)
     address = text([arguments.get(1), m.read(m.environment, "MASTER_ADDR")])
     m.emit(RankDeclared(m.now(), arguments.get(0), address))
     return NONE
