@@ -11,6 +11,7 @@ from auditor.analysis.interpreter import neighbours, operators, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import native
 from auditor.analysis.interpreter.predicates import compare, truth
+from auditor.analysis.loading import MovedToSetting
 from auditor.analysis.values import (
     FALSE,
     MISSING,
@@ -117,6 +118,8 @@ def move(m: Machine, method: str, arguments: Arguments) -> None:
         place(m, "`.pin_memory()`", CURRENT, m.cuda_calls["torch.Tensor.pin_memory"].only)
     else:
         place(m, f"`.{method}()`", _or_current(target) if method == "cuda" else target)
+        if isinstance(target, Unknown) and target.input and not target.input.default and "device" in target.name:
+            m.emit(MovedToSetting(m.now(), target.input.label))
 
 
 def select(
