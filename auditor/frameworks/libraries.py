@@ -9,7 +9,7 @@ STUB_FOLDER = Path(__file__).parent / "stubs"
 STUBS: dict[str, tuple[str, ...]] = {
     "torch": (
         "torch_distributed", "torch_wrappers", "checkpointing", "torch_nn", "torch", "torch_data", "optimizers",
-        "writers", "concurrency",
+        "concurrency",
     ),
     "apex": ("torch_wrappers", "torch", "optimizers"),
     "bitsandbytes": ("optimizers",),
@@ -30,7 +30,6 @@ STUBS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("datasets", "vllm"), ("datasets",)),
     **dict.fromkeys(("torchvision", "torchdata"), ("torch_data",)),
     **dict.fromkeys(("colossalai", "horovod"), ("other_trainers",)),
-    **dict.fromkeys(("shutil", "numpy", "safetensors", "wandb", "mlflow", "tensorboardX"), ("writers",)),
     **dict.fromkeys(("threading", "concurrent", "multiprocessing", "_thread", "asyncio"), ("concurrency",)),
     **dict.fromkeys(("contextlib", "functools", "types"), ("standard",)),
     **dict.fromkeys(("argparse", "configargparse", "jsonargparse", "simple_parsing"), ("command_lines",)),
