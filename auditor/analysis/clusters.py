@@ -2,24 +2,31 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from auditor.analysis.choices import narrow
 from auditor.analysis.conditions import LAUNCHED, Condition
 from auditor.analysis.events import CudaUsed, DeviceSelected, Event, GroupStarted, MultiProcess
-from auditor.analysis.launch_values import value_in
+from auditor.analysis.launch_values import may_hide_flags, value_in
 from auditor.analysis.launching import Launched
 from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import Const, Container, Count, Device, Rank, Unknown, Value, options
 from auditor.model.finding import Location, Related
 from auditor.model.launch import Argument, Launch
+from auditor.sources.kinds import kind_of
 from auditor.sources.launchers import visible_gpus
+from auditor.sources.shell import UNKNOWN
 from auditor.sources.slurm import request_of
 
 # Lightning is given another cluster environment, or SLURM is hidden from it.
 _OWN_ENVIRONMENT = (
     r"(?<!SLURM)Environment\b *[(,\]\n]|cluster_environment|SLURMEnvironment(?:\.detect|\):)"
     r"|(?:del +\S*environ\[|environ\.pop\(|unsetenv\()|environ\[.SLURM_\w+.\] *=[^=]"
+)
+# `--config $FILE`, or a group of Hydra's: `experiment=$NAME`.
+_UNKNOWN_CONFIG = re.compile(
+    rf"(?:^| )(?:(?:-c|--(?:config|cfg|base)[\w-]*)[ =]|\+*(?:experiment|trainer)=)\S*{UNKNOWN}"
 )
 
 
@@ -55,6 +62,13 @@ class Hardware(NamedTuple):
     chooses_strategy: bool
     # The command passes on its caller's flags, which may change the counts.
     may_be_overridden: bool
+    # It is built in a way that 2.0 removed.
+    is_old_style: bool
+
+    def release_before(self, release: str, timeline: Timeline) -> bool:
+        """Whether Lightning may be older than that. Old code belies a newer release that is only presumed."""
+        is_doubtful = self.is_old_style and timeline.at_least("lightning", "2.0")
+        return is_doubtful or not timeline.at_least("lightning", release)
 
     @property
     def runs_alone(self) -> bool:
@@ -70,9 +84,12 @@ def hardware_under(timeline: Timeline, launched: Launched) -> list[Hardware]:
             on_cpu = isinstance(accelerator, Const) and accelerator.value in ("cpu", "tpu", "mps")
             devices = _devices(event, _value(event.devices, launch, when, "devices|gpus"), launch, on_cpu)
             nodes = _number(event, "num_nodes", _value(event.nodes, launch, when, "num_nodes"))
+            if _may_hide_settings(launch):
+                devices, nodes = (count if count and _is_stated(count, event) else None for count in (devices, nodes))
             chooses = isinstance(strategy, Const) and strategy.value in ("auto", None, "dp")
             is_input = any(isinstance(value, Unknown) for value in (event.devices, event.nodes))
-            found.append(Hardware(event, devices, nodes, on_cpu, chooses, launch.forwards and is_input))
+            is_old = bool(event.moment.site.argument("gpus")) or launched.job_mentions(r"\.from_argparse_args\(")
+            found.append(Hardware(event, devices, nodes, on_cpu, chooses, launch.forwards and is_input, is_old))
     return found
 
 
@@ -142,6 +159,17 @@ def selection_by_slurm_id(timeline: Timeline, launched: Launched) -> Event | Non
             if any(index == Rank("local") and event.guard & when & its & launched.settles() for its, index in indices):
                 return event
     return None
+
+
+def _may_hide_settings(launch: Launch) -> bool:
+    words = " ".join(word.text for word in launch.arguments)
+    return may_hide_flags(launch) or bool(_UNKNOWN_CONFIG.search(words))
+
+
+def _is_stated(count: Number, event: HardwareChosen) -> bool:
+    """By the command, or by a literal in the call. No config can change those."""
+    is_literal = count.at != event.at and event.at.contains(count.at)
+    return is_literal or (kind_of(Path(count.at.path)) == "shell" and not count.shown.startswith("all"))
 
 
 def _value(value: Value, launch: Launch, when: Condition, flags: str = "") -> Value | None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, Condition
 from auditor.analysis.events import DeviceSelected, Event, Moment, MultiProcess, Site
 from auditor.analysis.interpreter.machine import Machine
@@ -13,13 +15,15 @@ from auditor.analysis.interpreter.predicates import passes
 from auditor.analysis.launch_values import TestedInputs, value_in
 from auditor.analysis.values import Const, Unknown
 from auditor.model.finding import Location
-from auditor.model.launch import Launch
+from auditor.model.launch import Argument, Launch
 from auditor.sources.files import read_text
 from auditor.sources.launchers import exports
-from auditor.sources.launches import is_documented, read_shell_script
+from auditor.sources.launches import NAMES_A_LAUNCHER, is_documented, read_shell_script
 from auditor.sources.python import ir
+from auditor.sources.shell import UNKNOWN
 
 MOST_INPUTS_SETTLED = 200
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 @dataclass(eq=False)
@@ -34,6 +38,10 @@ class Launched(Event):
     settles: Callable[[], Condition]
     # Whether the text of one of the job's files matches a pattern.
     job_mentions: Callable[[str], bool]
+
+
+class Documented(Launched):
+    """A command that a document or a docstring shows."""
 
 
 def begin(m: Machine) -> list[Launch]:
@@ -61,12 +69,10 @@ def end(m: Machine) -> None:
     for launch in m.launches:
         if launch.presumed and can_distribute:
             m.emit(_evidence(m, launch))
-        elif not is_documented(launch):
-            m.emit(
-                Launched(
-                    moment_at(m, launch.location), launch, True, True, cache(partial(settled, m, launch)), mentions
-                )
-            )
+        elif not launch.presumed:
+            kind = Documented if is_documented(launch) else Launched
+            settles = cache(partial(settled, m, launch))
+            m.emit(kind(moment_at(m, launch.location), _as_the_script_sees(m, launch), True, True, settles, mentions))
 
 
 def read_alone(m: Machine, file: Path) -> bool:
@@ -78,14 +84,16 @@ def read_alone(m: Machine, file: Path) -> bool:
             Launched(moment_at(m, launch.location), launch, script is not None, False, lambda: ALWAYS, lambda _: False)
         )
     is_relevant = any(script or launch.launcher != "plain" for script, launch in reading.launches)
-    if reading.limit and is_relevant:
+    if reading.limit and (is_relevant or NAMES_A_LAUNCHER.search(read_text(file))):
         m.limits[reading.limit] = None
-    return is_relevant
+    return is_relevant or bool(m.limits)
 
 
 def settled(m: Machine, launch: Launch) -> Condition:
     """The outcome under one command of each test that the job makes of a flag or a variable, where that is known."""
     known = ALWAYS
+    for picked in m.state(TestedInputs).choices:
+        known = known & picked(launch) or known
     for value in list(m.state(TestedInputs).values)[:MOST_INPUTS_SETTLED]:
         if isinstance(constant := _constant(value, launch), Const):
             for test, passed in list(value.tests.items()):
@@ -105,6 +113,16 @@ def _constant(value: Unknown, launch: Launch) -> object:
     found = value_in(value, launch)
     # Such a variable is mostly tested for being set.
     return Const("1") if found is None and name and not launch.variable(name) and exports(launch, name) else found
+
+
+def _as_the_script_sees(m: Machine, launch: Launch) -> Launch:
+    """The script may choose its GPUs itself."""
+    chosen = m.environment.values.get(_VISIBLE)
+    if chosen is None or launch.launcher == "deepspeed":
+        return launch
+    value = value_in(chosen, launch)
+    listed = Argument(str(value.value), value.at) if isinstance(value, Const) and value.at else None
+    return replace(launch, environment=(*launch.environment, (_VISIBLE, listed or Argument(UNKNOWN, launch.location))))
 
 
 def _mentions(m: Machine, pattern: str) -> bool:

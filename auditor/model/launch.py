@@ -78,9 +78,14 @@ class Launch(Struct, frozen=True):
     beside_others: bool = False
     # A document shows the command with a placeholder, for the scripts of a folder.
     presumed: bool = False
+    # What Accelerate's config file says about machines and processes, where `options` does not.
+    configured: Options = ()
 
     def option(self, name: str) -> Argument | None:
         return dict(self.options).get(name)
+
+    def setting(self, name: str) -> Argument | None:
+        return self.option(name) or dict(self.configured).get(name)
 
     def variable(self, name: str) -> Argument | None:
         return dict(self.environment).get(name)

@@ -10,7 +10,7 @@ from auditor.analysis.clusters import (
     selection_by_slurm_id,
     uses_gpus,
 )
-from auditor.analysis.launching import Launched
+from auditor.analysis.launching import Documented, Launched
 from auditor.model.finding import Edit
 from auditor.model.launch import Argument, Launch
 from auditor.sources.launchers import discarded_gpus, node_count, node_option, per_node_option, starts_remotely
@@ -18,6 +18,7 @@ from auditor.sources.slurm import Request, request_of
 
 __all__ = [
     "Argument",
+    "Documented",
     "Edit",
     "Hardware",
     "Launch",

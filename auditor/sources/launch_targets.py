@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from auditor.model.launch import Argument, Launch, Options
 from auditor.sources.bash.text import START
 from auditor.sources.files import absolute, folders_apart, is_file, is_folder, relative_name
+from auditor.sources.launchers import with_config
 from auditor.sources.project import Project
 from auditor.sources.shell import UNKNOWN
 
@@ -49,7 +50,7 @@ class ScriptFinder:
         def each_settled(options: Options) -> Options:
             return tuple((name, settled(word)) for name, word in options)
 
-        return script, replace(
+        placed = replace(
             launch,
             script=relative_name(script, self._root) if script else launch.script.replace(START, "."),
             folder=relative_name(folder, self._root) if folder else None,
@@ -58,6 +59,7 @@ class ScriptFinder:
             environment=each_settled(launch.environment),
             origin=relative_name(file, self._root),
         )
+        return script, with_config(placed, self._root)
 
     def folder_shown(self, launch: Launch, file: Path) -> Path | None:
         """The folder whose scripts a document's command stands for, if its script is a placeholder."""

@@ -1,6 +1,7 @@
 """Reads the command line of Python or of a launcher: its options, its script, and how many processes it starts."""
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,6 +10,9 @@ from auditor.model.launch import Argument, Launch, Launcher, Options
 from auditor.sources.bash.reader import Run
 from auditor.sources.bash.statements import Call
 from auditor.sources.bash.text import FORWARDED, Sources, joined
+from auditor.sources.configs import read_config
+from auditor.sources.configs.tree import Mapping, Scalar, mappings
+from auditor.sources.files import absolute, relative_name
 from auditor.sources.shell import UNKNOWN
 from auditor.sources.slurm import request_of
 
@@ -49,6 +53,7 @@ _SPELLINGS = {
     "num_process": "num_processes", "num_accelerators": "num_gpus", "i": "include", "e": "exclude", "H": "hostfile",
     "m": "module",
 }  # fmt: skip
+_CONFIGURED = ("num_processes", "num_machines", "rdzv_backend", "gpu_ids", "use_cpu", "deepspeed_hostfile")
 _NODE_OPTIONS = ("nnodes", "num_machines", "num_nodes")
 _PER_NODE_OPTIONS: dict[Launcher, str] = {"torchrun": "nproc_per_node", "deepspeed": "num_gpus", "fabric": "devices"}
 
@@ -99,9 +104,26 @@ def read_launch(run: Run, sources: Sources) -> Found | None:
     return Found(counted, tuple((place.path, place.line) for place in places))
 
 
+def with_config(launch: Launch, root: Path) -> Launch:
+    """With what the config file of `accelerate launch` adds to its options."""
+    named = launch.option("config_file") if launch.launcher == "accelerate" else None
+    if named is None or launch.folder is None or UNKNOWN in named.text or launch.option(UNKNOWN):
+        return launch
+    file = absolute(root / launch.folder / named.text)
+    tree = read_config(file, relative_name(file, root))
+    configured = tuple(
+        (str(key), Argument(str(entry.value.value), entry.value.at))
+        for mapping in (mappings(tree) if isinstance(tree, Mapping) else ())
+        for key, entry in mapping.effective().items()
+        if key in _CONFIGURED and isinstance(entry.value, Scalar) and entry.value.value not in (None, False, "all")
+    )
+    launch = replace(launch, configured=configured)
+    return replace(launch, several_nodes=_several_nodes(launch))
+
+
 def node_option(launch: Launch) -> Argument | None:
     """The launcher's own count of nodes."""
-    return next(filter(None, map(launch.option, _NODE_OPTIONS)), None)
+    return next(filter(None, map(launch.setting, _NODE_OPTIONS)), None)
 
 
 def node_count(launch: Launch) -> int | None:
@@ -117,7 +139,7 @@ def per_node_option(launch: Launch) -> Argument | None:
     """How many processes the launcher is told to start on each node."""
     if launch.launcher != "accelerate":
         return launch.option(_PER_NODE_OPTIONS.get(launch.launcher, ""))
-    total, nodes = launch.option("num_processes"), node_count(launch)
+    total, nodes = launch.setting("num_processes"), node_count(launch)
     if nodes is None and launch.batch is not None and request_of(launch).node_count == 1:
         nodes = 1
     if total and total.count and nodes and total.count % nodes == 0:
@@ -154,7 +176,8 @@ def starts_remotely(launch: Launch) -> bool:
     """Whether the other nodes may be reached without this command being run on them."""
     if launch.launcher == "accelerate" and (launch.option("config_file") or launch.option("use_deepspeed")):
         # Its config may name a host file.
-        return launch.beside_others or not launch.option("machine_rank")
+        is_standard = launch.configured and not launch.setting("deepspeed_hostfile")
+        return launch.beside_others or not (is_standard or launch.option("machine_rank"))
     return launch.beside_others or (launch.launcher == "deepspeed" and not launch.option("no_ssh"))
 
 

@@ -26,7 +26,7 @@ _SHELL_BLOCK = re.compile(r"^[ \t]*```+ *(\w*)[^\n`]*\n(.*?)^[ \t]*```", re.M | 
 _SHELL_LANGUAGES = ("", "bash", "sh", "shell", "console", "zsh", "slurm", "commandline")
 _STARTS_OTHERS = re.compile(r"(?![ \t]*echo\b)[^#]*(?:\b(?:srun|mpirun|mpiexec|ssh|pdsh|ray start)\b|(?i:hostfile))")
 _ASKS_A_NODE = re.compile(r"\b(?:hostname|nvidia-smi)\b")
-_LAUNCHER = re.compile(r"torchrun|torch\.distributed\.|accelerate launch|deepspeed ")
+NAMES_A_LAUNCHER = re.compile(r"torchrun|torch\.distributed\.|accelerate launch|deepspeed ")
 _PROMPT = re.compile(r"^([ \t]*)[$>] ", re.M)
 
 
@@ -128,7 +128,7 @@ def _texts_about(project: Project, scripts: list[Path]) -> Iterator[tuple[Path, 
     # A README may speak for the scripts below it, and a page for those of a folder that it names.
     above = {folder for script in scripts for folder in script.parents}
     folders = {f"{project.relative(script.parent)}/" for script in scripts} - {"./"}
-    for file in [file for file, text in unread.items() if _is_document(file) and _LAUNCHER.search(text)]:
+    for file in [file for file, text in unread.items() if _is_document(file) and NAMES_A_LAUNCHER.search(text)]:
         if file.parent in above or any(folder in unread[file] for folder in folders):
             yield file, unread.pop(file)
     while names:
@@ -141,7 +141,7 @@ def _text_of(file: Path, limit: int) -> str:
     """Of a notebook, the code, if it shows a launcher."""
     text = read_text(file, limit)
     if file.suffix == ".ipynb":
-        return "\n".join(read_lines(file)) if _LAUNCHER.search(text) else ""
+        return "\n".join(read_lines(file)) if NAMES_A_LAUNCHER.search(text) else ""
     return text
 
 

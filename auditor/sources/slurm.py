@@ -23,6 +23,7 @@ MPI_OPTIONS = {
     **dict.fromkeys(("N", "npernode", "ppn", "perhost"), "ntasks_per_node"),
 }
 
+_GPUS_OF_A_SMALL_NODE = 4
 _VARIABLES = {
     "SLURM_NNODES": "nodes",
     "SLURM_JOB_NUM_NODES": "nodes",
@@ -62,7 +63,9 @@ class Request:
         tasks, each = self.options.get("ntasks"), self.ntasks_per_node
         if tasks and each and tasks.count and each.count:
             return -(-tasks.count // each.count)
-        is_free = self.is_open or (tasks.count != 1 if tasks else self.options.keys() & {"nodelist", "gpus"})
+        gpus = _gpus(self.options.get("gpus"))
+        may_spread = "nodelist" in self.options or (gpus and not 0 < (gpus.count or 0) <= _GPUS_OF_A_SMALL_NODE)
+        is_free = self.is_open or (tasks.count != 1 if tasks else may_spread)
         return None if is_free else 1
 
     @property

@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 
 from auditor.rule import Fault, Related, Rule, Timeline
-from auditor.rule.launches import Launch, Launched, node_count, node_option, per_node_option, ranks_spawned, request_of
+from auditor.rule.launches import (
+    Documented,
+    Launch,
+    Launched,
+    node_count,
+    node_option,
+    per_node_option,
+    ranks_spawned,
+    request_of,
+)
 
 from ._wording import NO_CLUSTER, command_link, launcher_of
 
@@ -14,6 +23,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     for launched in timeline.of(Launched):
         yield from _launcher_in_each_task(launched.launch)
         yield from _spawn_in_each_rank(timeline, launched)
+    for example in timeline.of(Documented):
+        yield from _spawn_in_each_rank(timeline, example)
 
 
 def _launcher_in_each_task(launch: Launch) -> Iterator[Fault]:
@@ -53,7 +64,7 @@ def _spawn_in_each_rank(timeline: Timeline, launched: Launched) -> Iterator[Faul
             f"`{launch.starter.program}`" if launch.starter and launch.launcher == "plain" else launcher_of(launch)
         )
         yield Fault(
-            at=launch.location,
+            at=event.at if isinstance(launched, Documented) else launch.location,
             severity="warning" if is_sure else "note",
             confidence="high" if is_sure else "low",
             message=f"{starter} starts several processes of `{launch.script}`, and each one spawns ranks of its own",

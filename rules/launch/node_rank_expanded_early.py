@@ -34,7 +34,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 def _ranks_given(timeline: Timeline, launched: Launched) -> Iterator[tuple[str, Argument]]:
     launch = launched.launch
     if launch.launcher != "plain":
-        backend = launch.option("rdzv_backend")
+        backend = launch.setting("rdzv_backend")
         if node_count(launch) != 1 and (backend is None or backend.text == "static"):
             yield from ((f"`--{name}`", word) for name, word in launch.options if name in ("node_rank", "machine_rank"))
         return

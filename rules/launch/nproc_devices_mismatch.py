@@ -32,7 +32,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 def _more_than_gpus(timeline: Timeline, launched: Launched, trainers: list[Hardware]) -> Iterator[Fault]:
     launch, gpus = launched.launch, gpus_given(launched.launch)
     is_set_aside = launch.launcher == "deepspeed" and launch.variable("CUDA_VISIBLE_DEVICES")
-    if not gpus or not gpus.count or is_set_aside or launch.option("cpu") or launch.option("gpu_ids"):
+    if not gpus or not gpus.count or is_set_aside or any(map(launch.setting, ("cpu", "use_cpu", "gpu_ids"))):
         return
     own, tasks, chain = per_node_option(launch), request_of(launch).tasks_per_node, []
     if own and own.count:
@@ -67,7 +67,7 @@ def _disagrees(launch: Launch, hardware: Hardware) -> bool:
 def _other_world(timeline: Timeline, launch: Launch, hardware: Hardware) -> Fault:
     counts = " and ".join(count.shown for count in (hardware.devices, hardware.nodes) if count)
     started = counted(launch.processes or 0, "process")
-    raises = timeline.at_least("lightning", "2.1") and not hardware.runs_alone
+    raises = not hardware.release_before("2.1", timeline) and not hardware.runs_alone
     cost = "The ranks disagree about the size of the job, so it hangs at the start or splits its data wrongly."
     if raises:
         cost = "Lightning raises an error at the start."

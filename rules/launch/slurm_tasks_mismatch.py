@@ -32,14 +32,16 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         if not trainers:
             yield from _index_beyond_the_binding(timeline, launched, asked)
         elif follows_slurm(launched) and (launched.launch.starter or asked.task_count == 1 or _lacks_per_node(asked)):
-            found = [list(_mismatches(launched, asked, hardware)) for hardware in trainers]
+            found = [list(_mismatches(timeline, launched, asked, hardware)) for hardware in trainers]
             # A script may build a second Trainer, to test on one device.
-            for mismatch in found[0] if all(found) else ():
-                yield _fault(timeline, launched, trainers[0], mismatch)
+            for mismatch in found[0]:
+                if all(mismatch.at in [other.at for other in others] for others in found):
+                    yield _fault(timeline, launched, trainers[0], mismatch)
 
 
 def _fault(timeline: Timeline, launched: Launched, hardware: Hardware, mismatch: Mismatch) -> Fault:
-    raises = mismatch.raises_from is not None and timeline.at_least("lightning", mismatch.raises_from)
+    raises = mismatch.raises_from is not None and not hardware.release_before(mismatch.raises_from, timeline)
+    conditions = [timeline.version_clause("lightning")] if raises else []
     return Fault(
         at=mismatch.at,
         severity="note" if hardware.may_be_overridden else "error" if raises else "warning",
@@ -50,7 +52,8 @@ def _fault(timeline: Timeline, launched: Launched, hardware: Hardware, mismatch:
         else mismatch.cost,
         fix=mismatch.fix,
         chain=[command_link(launched.launch), *hardware_links(hardware)],
-        conditions=["when the script's caller passes no other counts"] if hardware.may_be_overridden else [],
+        conditions=conditions
+        + (["when the script's caller passes no other counts"] if hardware.may_be_overridden else []),
     )
 
 
@@ -58,7 +61,7 @@ def _lacks_per_node(asked: Request) -> bool:
     return asked.ntasks_per_node is None and (asked.task_count or 0) > 1
 
 
-def _mismatches(launched: Launched, asked: Request, hardware: Hardware) -> Iterator[Mismatch]:
+def _mismatches(timeline: Timeline, launched: Launched, asked: Request, hardware: Hardware) -> Iterator[Mismatch]:
     owner, devices, nodes, each = hardware.event.owner, hardware.devices, hardware.nodes, asked.ntasks_per_node
     wrong_world = (
         "The ranks disagree with SLURM about the size of the job, so it hangs at the start or leaves GPUs idle."
@@ -67,7 +70,9 @@ def _mismatches(launched: Launched, asked: Request, hardware: Hardware) -> Itera
     if hardware.runs_alone:
         wrong_world = "Each task trains a copy of its own on the same GPU, and they overwrite each other's files."
     refuses = None if hardware.runs_alone else checked_from
-    if _lacks_per_node(asked):
+    if hardware.release_before("1.8", timeline):
+        each = asked.tasks_per_node
+    if _lacks_per_node(asked) and not hardware.release_before("1.8", timeline):
         at = (asked.tasks or asked.nodes or launched.launch).location
         message = f"SLURM starts {asked.task_count} tasks without `--ntasks-per-node`, which Lightning needs"
         fix = f"Ask for the tasks with `--ntasks-per-node={devices.value if devices else 'N'}`."

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from auditor.model.finding import Location
+from auditor.pipeline.scanning import scan
 from auditor.sources.launches import find_launches, launches_in
 from auditor.sources.project import Project
 from auditor.sources.settings import Settings
@@ -213,3 +214,13 @@ def test_any_text_can_be_read_and_its_places_are_inside_it(folder, noise):
 def test_a_value_that_keeps_doubling_is_given_up(tree, line):
     [launch] = read(tree({"train.py": "", "run.sh": "A=x\n" + f"{line}\n" * 60 + "torchrun train.py\n"}))
     assert launch.script == "train.py"
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"), [('set -e\nA="--a\ntorchrun $A train.py\n', 1), ("torchrun train.py \\", 0)]
+)
+def test_a_script_that_bash_could_not_read_does_not_look_clean(tree, text, lines):
+    root = tree({"run.sh": text})
+    gaps = scan([root], root=root, jobs=1).gaps
+    assert len(gaps) == lines
+    assert all("the shell syntax at run.sh:" in gap for gap in gaps)

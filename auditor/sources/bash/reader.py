@@ -24,7 +24,7 @@ _MPI = ("mpirun", "mpiexec", "mpiexec.hydra", "horovodrun", "aprun", "ibrun")
 # They run the rest of their command once, on the same machine.
 _TRANSPARENT = frozenset({
     "env", "exec", "time", "nohup", "timeout", "command", "sudo", "nice", "stdbuf", "setsid", "numactl", "taskset",
-    "uv", "poetry", "pixi", "pipenv", "pdm", "conda", "mamba", "micromamba", "singularity", "apptainer", "nsys",
+    "uv", "poetry", "pixi", "pipenv", "pdm", "conda", "mamba", "micromamba", "nsys",
 })  # fmt: skip
 # They run none of their arguments.
 _INERT = frozenset({
@@ -32,6 +32,7 @@ _INERT = frozenset({
     "cat", "chmod", "sed", "awk", "git", "wget", "curl", "module", "ml", "apt", "apt-get", "pytest", "ruff", "black",
     "flake8", "mypy", "isort", "pylint", "touch", "vim", "vi", "nano", "scp", "rsync", "tar", "diff", "tee", "mkdir",
 })  # fmt: skip
+_CONTAINER = re.compile(r"singularity|apptainer|shifter|enroot")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _DIRECTIVE = re.compile(r"^#SBATCH[ \t]+([^#\n]*)", re.M)
 _FIRST_COMMAND = re.compile(r"^[ \t]*[^#\s]", re.M)
@@ -104,7 +105,7 @@ class Reader:
     def _unwrap(self, shell: Shell, call: Call) -> None:
         """Goes on at the first word that names a program."""
         shell = shell.fork()
-        shell.wrapped |= _name(call.words[0]) not in _TRANSPARENT
+        shell.wrapped |= _name(call.words[0]) not in _TRANSPARENT and not _CONTAINER.match(_name(call.words[0]))
         for index, word in enumerate(call.words[1:], 1):
             if word.chars in ("install", "add", "create", "activate", "pip"):
                 return

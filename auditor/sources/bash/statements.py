@@ -66,7 +66,10 @@ class Walker:
     def run_text(self, shell: Shell, code: Text, caller: Location | None = None) -> None:
         outer = shell.code, self._caller
         shell.code, self._caller = code, caller
-        self._run(shell, parse(code.chars))
+        tree = parse(code.chars)
+        if caller is None and (broken := _first_error(tree, code)) and (at := self._sources.locate(broken[:1])):
+            self.limit = f"the shell syntax at {at.path}:{at.line} could not be read, so commands may have been missed"
+        self._run(shell, tree)
         shell.code, self._caller = outer
 
     def _run(self, shell: Shell, node: "Node", redirects: Sequence["Node"] = ()) -> bool | None:
@@ -321,6 +324,17 @@ class Walker:
             shell.functions |= fork.functions
         shell.folder = left[0].folder if len({fork.folder for fork in left}) == 1 else UNKNOWN
         shell.arguments = left[0].arguments if all(fork.arguments == left[0].arguments for fork in left) else None
+
+
+def _first_error(node: "Node", code: Text) -> Text | None:
+    """The grammar also objects to a continuation that nothing follows, which the shell accepts."""
+    while node.type != "ERROR":
+        broken = next((child for child in node.children if child.has_error), None)
+        if broken is None or broken.is_missing:
+            return code[node.start_byte : node.end_byte] if node.has_error else None
+        node = broken
+    written = code[node.start_byte : node.end_byte]
+    return written if written.chars.strip("\\ \t\n") else None
 
 
 def _common(values: list[list[Text]]) -> list[Text]:
