@@ -211,3 +211,43 @@ def test_values_arrive_from_their_files(scanned, reader, device):
     }
     audit = scanned({name: text.replace("WANTED", device) for name, text in files.items()}, "train.py")
     assert len([finding for finding in audit.findings if finding.path == "train.py"]) == (device == "cuda")
+
+
+def test_a_script_that_names_no_config_takes_each_of_its_folder(scanned):
+    trainer = "model: {_target_: models.Tidy}\ntrainer: {_target_: lightning.Trainer, devices: 2, strategy: %s}"
+    files = {
+        "models.py": MODELS,
+        "train.py": HYDRA["train.py"].replace(', config_name="train"', ""),
+        "conf/a.yaml": trainer % "ddp",
+        "conf/b.yaml": trainer % "fsdp",
+    }
+    (finding,) = found(scanned(files), "fsdp-no-wrap-policy")
+    assert (finding.path, finding.conditions) == ("conf/b.yaml", ["with `--config-name b`"])
+
+
+def test_each_launch_is_judged_with_its_own_overrides(scanned):
+    batch = "#!/bin/bash\n#SBATCH --nodes=1\n#SBATCH --ntasks-per-node=8\nsrun python train.py trainer=ddp %s\n"
+    scripts = {"right.sbatch": batch % "trainer.devices=8", "wrong.sbatch": batch % ""}
+    one = {"conf/trainer/one.yaml": "_target_: lightning.Trainer\ndevices: 1"}
+    findings = found(scanned(HYDRA | one | DDP | scripts), "slurm-tasks-mismatch")
+    assert [finding.path for finding in findings] == ["wrong.sbatch"]
+
+
+def test_no_fix_edits_the_call_that_builds_a_target(scanned):
+    script = """
+        import hydra, os, torch
+
+        @hydra.main(config_path=".", config_name="train")
+        def main(cfg):
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+            torch.distributed.init_process_group("nccl")
+            model = torch.nn.Linear(4, 4).cuda()
+            torch.save(model.state_dict(), "last.pt")
+            model.load_state_dict(hydra.utils.instantiate(cfg.resume)["weights"])
+
+        if __name__ == "__main__":
+            main()
+    """
+    config = "resume:\n  weights: {_target_: torch.load, _args_: [last.pt]}"
+    (finding,) = found(scanned({"train.py": script, "train.yaml": config}), "load-without-map-location")
+    assert finding.patch is None

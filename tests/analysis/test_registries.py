@@ -137,3 +137,9 @@ def test_a_class_that_is_not_the_default_comes_with_its_condition(scanned):
     code = "from kit.trainers import chosen_trainer\ncls = getattr(chosen_trainer, name)"
     (finding,) = early_uses(scanned(project(code, "Other", others="class Other: pass")))
     assert "when `--trainer` is `'Chosen'`" in finding.conditions
+
+
+def test_a_loop_over_plugins_that_the_user_names_imports_no_others(scanned):
+    code = "from kit.loading import load_all\nload_all(name)\nfrom kit.registry import TRAINERS\ncls = TRAINERS[name]"
+    loading = "import importlib\ndef load_all(names):\n    for name in names:\n        importlib.import_module(name)"
+    assert not early_uses(scanned(project(code, **REGISTERED) | {"kit/loading.py": loading}))

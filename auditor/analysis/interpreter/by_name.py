@@ -25,6 +25,7 @@ from auditor.sources.files import read_text
 
 MOST_SWEPT = 300
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)*")
+_LISTS_FILES = re.compile(r"listdir|scandir|iterdir|glob\(|walk\(|iter_modules|walk_packages")
 _REGISTERS = re.compile(r"^@[\w.]*regist|^[\w.]*regist[\w.]*\(", re.IGNORECASE | re.MULTILINE)
 
 
@@ -123,7 +124,7 @@ def _sweep(m: Machine, paths: list[Path]) -> Value:
     importing = m.frame.scope.module
     if m.library or not importing.shown:
         return Unknown()
-    if not paths:
+    if not paths and _LISTS_FILES.search(read_text(importing.path)):
         paths = list(modules_in(importing.path.parent).values()) if importing.path.name == "__init__.py" else []
         paths += _registering(m, top_package(importing.path))
     # The loop's own tests only pick the Python files out of a listing.

@@ -24,7 +24,7 @@ from auditor.sources.python import ir
 _EMPTY_BASES = ("object", "ABC", "Generic", "Protocol")
 _RECORD_BASES = ("NamedTuple", "BaseModel", "BaseSettings")
 _DICT_BASES = ("dict", "Dict", "OrderedDict", "EasyDict", "Munch")
-_IS_DICT = "<dict>"
+_IS_DICT = "_is_a_dict"
 
 
 def define(m: Machine, node: ir.ClassDef) -> None:
@@ -100,7 +100,7 @@ def _wraps_a_config(m: Machine, cls: Class, given: Value) -> bool:
     """A project's own `AttrDict`: a dict with nothing but special methods, made from a config."""
     if not isinstance(given, configured.Configured) or attributes.in_class(m, cls.lineage, _IS_DICT) is MISSING:
         return False
-    return all(str(name).startswith(("_", "<")) for one in cls.lineage for name in one.slots.values)
+    return all(str(name).startswith("_") for one in cls.lineage for name in one.slots.values)
 
 
 def _fill_fields(m: Machine, instance: Instance, arguments: Arguments, parsed: bool) -> None:

@@ -192,6 +192,7 @@ def loosen(m: Machine, config: Configured, *, more_keys: bool, depth: int = DEEP
             config.entries.values[key] = setting(m, config.label_of(key), value)
         for _, inner in options(value):
             if isinstance(inner, Configured) and depth:
+                inner.label = inner.label or config.label_of(key)
                 loosen(m, inner, more_keys=more_keys, depth=depth - 1)
 
 

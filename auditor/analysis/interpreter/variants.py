@@ -21,12 +21,14 @@ from auditor.sources import configs
 from auditor.sources.composing import trees
 from auditor.sources.composing.trees import Keys
 from auditor.sources.configs import Mapping, Node, Scalar
+from auditor.sources.shell import UNKNOWN
 
 MOST_IN_A_GROUP = 6
 MOST_VARIANTS = 24
 # A larger file is data.
 MOST_VALUES = 5_000
 LARGEST_COUNT = 16
+LONGEST_CLAUSE = 60
 
 # The keys that decide how a job is spread over devices, and which of its code runs.
 _HARDWARE = re.compile(r"device|gpu|node|strategy|accelerator|distributed|ddp|fsdp|deepspeed|world_size|precision")
@@ -43,6 +45,13 @@ class Variant:
     # Variants of one group exclude each other.
     group: str = ""
     launch: Launch | None = None
+
+
+def clause_for(words: Iterable[str], launch: Launch | None = None) -> str:
+    said = " ".join(words)
+    if launch and (len(said) > LONGEST_CLAUSE or UNKNOWN in said):
+        return f"as {launch.location.path}:{launch.location.line} starts it"
+    return f"with `{said}`"
 
 
 def as_value(m: Machine, usual: Node | None, variants: Sequence[Variant], flavour: Flavour) -> Value:

@@ -47,6 +47,11 @@ def _get_object(m: Machine, arguments: Arguments) -> Value:
     return by_name.locate(m, arguments.get(0, "path"))
 
 
+@native("hydra.utils.to_absolute_path")
+def _to_absolute_path(m: Machine, arguments: Arguments) -> Value:
+    return arguments.get(0, "path")
+
+
 @native("fx.hydra_folder")
 def _folder(m: Machine, arguments: Arguments) -> Value:
     """(config_path), which is relative to the file that names it."""
@@ -102,7 +107,11 @@ def _config(m: Machine, arguments: Arguments) -> Value:
     found += (Variant(None, "", launch=launch) for launch in m.launches[MOST_LAUNCHES:])
     for key, word in _alternatives(_source(m, [folder]), usual) if usual else ():
         if other := _composed(m, [folder], name, [Argument(word, m.site.location)]):
-            found.append(Variant(other.tree, omegaconf.clause_for([word]), key))
+            found.append(Variant(other.tree, variants.clause_for([word]), key))
+    # A script that names no config takes any of those in its folder.
+    for option in _source(m, [folder]).options("") if name is None and folder != m.main.path.parent else ():
+        if "/" not in option and len(found) < MOST_OPTIONS_TRIED and (other := _composed(m, [folder], option, [])):
+            found.append(Variant(other.tree, variants.clause_for(["--config-name", option])))
     return _as_value(m, usual, found)
 
 
@@ -143,7 +152,7 @@ def _launched(m: Machine, folder: Path, name: str | None, launch: Launch) -> lis
             *(f"{flag} {text}" for flag, text in flags.items()),
             *(one.written for one in overrides.parse_overrides(run)),
         ]
-        found.append(Variant(composed.tree if composed else None, omegaconf.clause_for(written), launch=launch))
+        found.append(Variant(composed.tree if composed else None, variants.clause_for(written, launch), launch=launch))
     return found
 
 

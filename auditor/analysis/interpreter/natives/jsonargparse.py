@@ -9,7 +9,7 @@ from auditor.analysis.choices import choose, or_else
 from auditor.analysis.conditions import ALWAYS, Condition, new_condition
 from auditor.analysis.interpreter import attributes, calls, classes, configured, containers, stubs, targets, variants
 from auditor.analysis.interpreter.machine import Machine
-from auditor.analysis.interpreter.natives import config_reading, inputs, native, omegaconf
+from auditor.analysis.interpreter.natives import config_reading, inputs, native
 from auditor.analysis.interpreter.variants import Variant
 from auditor.analysis.values import (
     MISSING,
@@ -50,7 +50,7 @@ def _launched(m: Machine, usual: Node, commands: Collection[str], launches: Coll
     return [
         Variant(
             trees.resolve(flags.parse_flags(launch.arguments, commands, _reader(m, launch), usual)),
-            omegaconf.clause_for([word.text for word in launch.arguments]),
+            variants.clause_for((word.text for word in launch.arguments), launch),
             launch=launch,
         )
         for launch in launches
@@ -84,7 +84,7 @@ def _lightning_config(m: Machine, arguments: Arguments) -> Value:
         shown = m.project.relative(file)
         content = config_files.load(m, file, "yaml", "jsonargparse")
         tree = flags.add_file(usual, content, "fit", _TRAINER_COMMANDS, read)
-        found.append(Variant(trees.resolve(tree), omegaconf.clause_for(["--config", shown])))
+        found.append(Variant(trees.resolve(tree), variants.clause_for(["--config", shown])))
     return variants.as_value(m, trees.resolve(usual), found, "attributes")
 
 

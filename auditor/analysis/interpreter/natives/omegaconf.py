@@ -11,16 +11,9 @@ from auditor.model.launch import Argument
 from auditor.sources.composing import overrides, trees
 from auditor.sources.configs import Malformed, Mapping, Node, parse_config
 
-LONGEST_CLAUSE = 80
-
 
 def _names(*methods: str) -> list[str]:
     return [f"omegaconf.{module}OmegaConf.{method}" for method in methods for module in ("", "omegaconf.")]
-
-
-def clause_for(words: list[str]) -> str:
-    said = " ".join(words).replace("\0", "...")
-    return f"with `{said if len(said) <= LONGEST_CLAUSE else said[: LONGEST_CLAUSE - 3] + '...'}`"
 
 
 @native(*_names("load"))
@@ -71,7 +64,7 @@ def _from_words(m: Machine, arguments: Arguments) -> Value:
     launched = []
     for launch in m.launches:
         written = [override.written for override in overrides.parse_overrides(launch.arguments)]
-        launched.append(Variant(tree_of(list(launch.arguments)), clause_for(written), launch=launch))
+        launched.append(Variant(tree_of(list(launch.arguments)), variants.clause_for(written, launch), launch=launch))
     return variants.as_value(m, tree_of([]), launched, "omegaconf")
 
 
