@@ -5,7 +5,7 @@ from functools import partial
 
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, NEVER
 from auditor.analysis.events import MultiProcess, Site
-from auditor.analysis.interpreter import attributes, calls, classes, modules, repetition
+from auditor.analysis.interpreter import attributes, calls, classes, modules, placing, repetition
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import Arguments, Bound, Class, Function, Instance, Value
 from auditor.frameworks.ranks import DISTRIBUTED_NAMES
@@ -74,4 +74,4 @@ def _call(m: Machine, function: Function, instance: Instance | None) -> None:
     if instance:
         repetition.call_method(m, function, instance, call)
     else:
-        call()
+        placing.return_to_unknown_caller(m, call())

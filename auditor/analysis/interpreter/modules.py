@@ -6,7 +6,7 @@ from pathlib import Path
 from auditor.analysis.choices import narrow
 from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.imports import package_folder, submodule, top_package
-from auditor.analysis.interpreter import attributes, by_name, statements
+from auditor.analysis.interpreter import attributes, by_name, placing, statements
 from auditor.analysis.interpreter.machine import Frame, Machine
 from auditor.analysis.values import MISSING, Const, External, Imported, Module, Scope, Unknown, Value
 from auditor.frameworks.libraries import FRAMEWORK_OF, is_never_vendored
@@ -153,6 +153,7 @@ def _find(m: Machine, dotted: str, names: list[str]) -> list[Value]:
     if path is None:
         if importing.shown and top in FRAMEWORK_OF:
             m.frameworks.add(FRAMEWORK_OF[top])
+            placing.import_library(m, top)
         return [External(top), External(dotted)]
     return _descend(m, _module_at(m, path, top), rest)
 
