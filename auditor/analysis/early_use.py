@@ -1,15 +1,19 @@
 """CUDA work that lands on GPU 0 because the rank's device is not selected."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition
+from auditor.analysis.conditions import LOCAL_RANK_ZERO, NEVER, Condition
 from auditor.analysis.devices import placements
-from auditor.analysis.events import CudaUsed, DeviceScopeMade, DeviceSelected, Event
+from auditor.analysis.events import Context, CudaUsed, DeviceScopeMade, DeviceSelected, Event, Unresolved
 from auditor.analysis.library_code import is_far_fetched
 from auditor.analysis.timeline import Link, Scenario, Timeline
 from auditor.analysis.values import DefaultIndex, Device, Value, options
+
+_PREPARES_A_RANK = re.compile(r"(init|set_?up|prepare|set).*(dist|device|env|megatron|parallel|gpu)", re.IGNORECASE)
 
 E = TypeVar("E", bound=Event)
 
@@ -49,11 +53,17 @@ class EarlyUse(Generic[E]):
 def early_uses(timeline: Timeline) -> Iterator[EarlyUse[CudaUsed]]:
     """On the main thread of each rank."""
     reads: set[Event | None] = set()
+    opened: defaultdict[Context | None, Condition] = defaultdict(lambda: NEVER)
     for use in timeline.of(CudaUsed):
         in_thread = use.context.nearest("thread")
         early = lands_on_gpu_zero(timeline, use, use.device) if use.effect == "context" and not in_thread else None
         if not early or (use.only and early.scenario.hypothetical) or is_far_fetched(timeline, early.scenario):
             continue
+        process = use.context.nearest("process")
+        if not use.only:
+            opened[process] |= early.scenario.when
+        elif "no CUDA context" in use.only and early.scenario.when.implies(opened[process]):
+            continue  # pinning reuses the context that is there already
         # An index that was read too early is one fault, however often it is used.
         if not early.stale_read or early.stale_read not in reads:
             reads.add(early.stale_read)
@@ -71,7 +81,7 @@ def lands_on_gpu_zero(timeline: Timeline, use: E, device: Value) -> EarlyUse[E] 
     selection = later[0] if later else None
     if selection:
         scenario = timeline.on_several_ranks(use, when & selection.guard) or scenario
-    elif selects_on_some_path(timeline, use):
+    elif selects_on_some_path(timeline, use) or is_set_up_by_a_library(timeline, use):
         return None
     doubt = first.moment.unsure | timeline.selection_hidden
     return EarlyUse(use, scenario, selection, read, unsure=scenario.when.implies(doubt))
@@ -88,6 +98,16 @@ def unentered_scopes(timeline: Timeline) -> list[Link]:
 def selects_on_some_path(timeline: Timeline, event: Event) -> bool:
     """Then a path without a selection is taken to be deliberate: one process that drives several GPUs."""
     return any(timeline.on_several_ranks(selection) for selection in timeline.selections(event))
+
+
+def is_set_up_by_a_library(timeline: Timeline, event: Event) -> bool:
+    """A call that the scan could not follow came first, and its name says that it prepares a rank."""
+    return any(
+        call.precedes(event)
+        and event.guard.implies(call.guard)
+        and _PREPARES_A_RANK.search(call.name.rpartition(".")[2])
+        for call in timeline.of(Unresolved)
+    )
 
 
 def _stale_read(device: Value, when: Condition) -> Event | None:

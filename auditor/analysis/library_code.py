@@ -21,7 +21,8 @@ def on_ranks_or_near_them(timeline: Timeline, event: Event, when: Condition) -> 
 
 def is_far_fetched(timeline: Timeline, scenario: Scenario) -> bool:
     """A Transformers `Trainer` is one process until someone launches it. Lightning's takes every GPU by itself."""
-    return scenario.hypothetical and scenario.evidence.launcher != "lightning" and not timeline.of(RanksNearby)
+    may_be_launched = scenario.evidence.launcher == "lightning" or timeline.of(RanksNearby)
+    return scenario.hypothetical and (not may_be_launched or scenario.evidence.at.path.endswith(".ipynb"))
 
 
 def outermost_call(event: Event) -> Context:

@@ -16,7 +16,7 @@ from auditor.rule import (
     selects_on_some_path,
     unentered_scopes,
 )
-from auditor.rule.devices import groups_without_selection, spelled_at, uses_inside_setup
+from auditor.rule.devices import groups_without_selection, is_set_up_by_a_library, spelled_at, uses_inside_setup
 
 from ._confirm import confirm_stray
 from ._fixes import select_before_group, select_earlier
@@ -112,7 +112,7 @@ def _spelling(early: EarlyUse[CudaUsed]) -> Link | None:
 def _group_without_selection(timeline: Timeline, possible_uses: list[EarlyUse[CudaUsed]]) -> Iterator[Fault]:
     for group in timeline.of(GroupStarted):
         scenario = timeline.on_several_ranks(group, group.nccl & group.unselected)
-        if not scenario or selects_on_some_path(timeline, group):
+        if not scenario or selects_on_some_path(timeline, group) or is_set_up_by_a_library(timeline, group):
             continue
         unsure = scenario.when.implies(timeline.may_have_selected)
         examples = [Link(early.use, "for example, this names no GPU") for early in possible_uses[:3]]
@@ -155,7 +155,8 @@ RULE = Rule(
     silent="""
         After `set_device`, `Accelerator()`, `TrainingArguments`, `deepspeed.initialize` or `fabric.launch()`; in
         Lightning's hooks from `setup` on; with one visible GPU for each process; on the first rank only; for
-        `is_available()`, `device_count()` and building a `torch.device`; in a single process.
+        `is_available()`, `device_count()` and building a `torch.device`; in a single process; in a job that leaves
+        the selection to a library's own set-up call.
     """,
     fix="""
         Select the rank's device before any other CUDA work: `torch.cuda.set_device(local_rank)`.

@@ -93,8 +93,8 @@ RULE = Rule(
     silent="""
         Any `map_location`, positional or a lambda; a load on the first rank only; a file for each rank; a scheduler's
         or a generator's state; a result that is neither restored into a model nor named or read like a checkpoint;
-        `fit(ckpt_path=...)`; safetensors; a single process, or one that drives several GPUs. In code that no job
-        reaches it is a note.
+        `mmap=True`; `fit(ckpt_path=...)`; safetensors; a single process, or one that drives several GPUs. In code that
+        no job reaches it is a note.
     """,
     fix='Pass `map_location="cpu"`. `load_state_dict` then copies the values to the right GPU.',
     bad="""

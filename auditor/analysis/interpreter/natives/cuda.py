@@ -31,8 +31,13 @@ from auditor.analysis.values import (
     string_of,
 )
 from auditor.frameworks.tensors import FACTORIES
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name
 
 CURRENT = Device("cuda")
+_TORCH_LOSSES = frozenset(
+    f"{name}Loss" for name in ("CrossEntropy", "NLL", "MSE", "L1", "SmoothL1", "BCE", "BCEWithLogits", "KLDiv", "CTC")
+)
 _KINDS = ("cuda", "cpu", "meta", "mps", "xpu", "npu", "xla", "hpu")
 
 
@@ -116,10 +121,19 @@ def move(m: Machine, method: str, arguments: Arguments) -> None:
     target = arguments.get(0, "device")
     if method == "pin_memory":
         place(m, "`.pin_memory()`", CURRENT, m.cuda_calls["torch.Tensor.pin_memory"].only)
-    else:
+    elif not _moves_a_bare_loss(m.site.node):
         place(m, f"`.{method}()`", _or_current(target) if method == "cuda" else target)
         if isinstance(target, Unknown) and target.input and not target.input.default and "device" in target.name:
             m.emit(MovedToSetting(m.now(), target.input.label))
+
+
+def _moves_a_bare_loss(call: ir.Node) -> bool:
+    """`nn.CrossEntropyLoss().cuda()` has no tensor to move."""
+    match call:
+        case ir.Call(callee=ir.Attribute(value=ir.Call(callee=loss, arguments=given))):
+            plain = all(isinstance(argument.value, ir.Constant) for argument in given)
+            return plain and last_name(loss) in _TORCH_LOSSES
+    return False
 
 
 def select(
