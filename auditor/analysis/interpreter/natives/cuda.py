@@ -99,8 +99,9 @@ def left_at_default(m: Machine, value: Unknown) -> Condition:
     assert value.input and value.input.default
     key = ("default", None)
     if key not in value.slots.values:
-        said = new_condition(("", f"when `{value.input.label}` is left at its default"), default=False)
-        default = value.input.default
+        label, default = value.input.label, value.input.default
+        clause = f"unless `{label}` is overridden" if value.input.under else f"when `{label}` is left at its default"
+        said = new_condition(("", clause), default=False)
         value.slots.values[key] = boolean(
             said & (compare(m, value, "==", default) if isinstance(default, Const) else ALWAYS)
         )
