@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from auditor.analysis.conditions import Condition
+from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.events import Event
 from auditor.analysis.values import MISSING, Instance, Value, options
 from auditor.model.finding import Location
@@ -28,13 +28,14 @@ class LogitsKept(Event):
 
 def vocabulary_head(model: Value, when: Condition, depth: int = 3) -> tuple[Condition, str] | None:
     """When the model, or the one that it wraps, gives a score to each token of a vocabulary; and its class."""
+    found = []
     for its, one in options(model):
         if not isinstance(one, Instance) or not its & when:
             continue
         names = [cls.name for cls in one.cls.lineage if not cls.in_project]
-        if any(_VOCABULARY_HEAD.search(name) and not name.startswith(_TINY_VOCABULARY) for name in names):
-            return its & when, one.cls.name
         inner = MISSING if one.cls.in_project or not depth else one.slots.values.get("module", MISSING)
-        if found := vocabulary_head(inner, its & when, depth - 1):
-            return found
-    return None
+        if any(_VOCABULARY_HEAD.search(name) and not name.startswith(_TINY_VOCABULARY) for name in names):
+            found.append((its & when, one.cls.name))
+        elif wrapped := vocabulary_head(inner, its & when, depth - 1):
+            found.append(wrapped)
+    return (any_of(its for its, _ in found), found[0][1]) if found else None

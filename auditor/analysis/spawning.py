@@ -32,7 +32,10 @@ def unguarded_start(timeline: Timeline) -> UnguardedStart | None:
     """The surest one. A single guard mends them all."""
     starts = [each for each in timeline.of(ProcessesStarted) if each.method not in ("fork", "unknown")]
     starts = [each for each in starts if not each.context.nearest("main", "process") and each.guard.is_plausible]
-    if timeline.library or not starts:
+    if timeline.library:
+        # A script that only assigns is not known as one, but a file outside any package is hardly a library.
+        starts = [each for each in starts if _is_top_level_of_a_loose_file(timeline, each)]
+    if not starts:
         return None
     code = starts[0].code
     # Children import neither a notebook nor a package's `__main__`.
@@ -63,8 +66,14 @@ def guard_edit(start: UnguardedStart, guard: str) -> list[Edit] | None:
     return [Edit(script, last.span[0], 1, last.span[0], 1, f"{guard}\n    ")]
 
 
+def _is_top_level_of_a_loose_file(timeline: Timeline, event: ProcessesStarted) -> bool:
+    outermost = next((each for each in event.context.outwards() if each.parent and not each.parent.parent), None)
+    return outermost is not None and outermost.kind == "import" and event.code.script.shown not in timeline.packaged
+
+
 def _top_level_site(event: ProcessesStarted) -> Location:
     entered = [each for each in event.context.outwards() if each.kind in ("call", "import")]
+    entered = [each for each in entered if not isinstance(each.site.node, ir.Opaque)]
     return entered[-1].site.location if entered else event.at
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from auditor.analysis.conditions import ALWAYS, RANK_ZERO, Condition, any_of
 from auditor.analysis.devices import depends_on_rank
+from auditor.analysis.events import CollectiveCalled
 from auditor.analysis.executed import Executed, method_named, nodes_of
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.loading import DataParallel, LoaderRead, instances_in, is_a, training_reads
@@ -16,7 +17,7 @@ from auditor.analysis.samplers import Nest, nests
 from auditor.analysis.timeline import Scenario, Timeline
 from auditor.analysis.values import TRUE, Container, Instance, Rank, Text, Unknown, Value, options
 from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name
+from auditor.sources.python.walking import last_name, walk
 
 _DRAWS = re.compile(r"rand|^(choices?|sample|normal|uniform|multinomial|shuffle|permutation|integers)$")
 _READS = re.compile(r"open|load|read|memmap|glob|listdir|^File$", re.IGNORECASE)
@@ -60,7 +61,22 @@ def unsplit_loaders(timeline: Timeline) -> Iterator[Unsplit]:
 
 def _wrappers(timeline: Timeline) -> list[DataParallel]:
     wrapped = [each for each in timeline.of(Wrapped) if each.kind in _WRAPPERS]
-    return [*timeline.of(DataParallel), *(DataParallel(each.moment, _WRAPPERS[each.kind], False) for each in wrapped)]
+    return [
+        *timeline.of(DataParallel),
+        *(DataParallel(each.moment, _WRAPPERS[each.kind], False) for each in wrapped),
+        *(
+            DataParallel(each.moment, each.what, False)
+            for each in timeline.of(CollectiveCalled)
+            if _sums_gradients(each)
+        ),
+    ]
+
+
+def _sums_gradients(event: CollectiveCalled) -> bool:
+    call = event.moment.site.node
+    is_whole_group = isinstance(call, ir.Call) and all(each.keyword != "group" for each in call.arguments)
+    reads = (node.name for node in walk([call]) if isinstance(node, ir.Attribute))
+    return event.operation == "all_reduce" and is_whole_group and "grad" in reads
 
 
 def _unsplit(timeline: Timeline, read: LoaderRead, wrappers: list[DataParallel]) -> Unsplit | None:

@@ -20,8 +20,9 @@ def _same_on_each_rank(timeline: Timeline, unsplit: Unsplit) -> Fault:
     read, scenario, wrapped = unsplit.read, unsplit.scenario, unsplit.wrapped
     streams = unsplit.kind == "stream"
     identical = unsplit.seeding == "equal" or not unsplit.shuffled
+    alone = bool(timeline.launches) and all(launch.processes == 1 for launch in timeline.launches)
     # Ranks that shuffle with their own seeds may be meant to sample independently.
-    doubtful = timeline.library or (unsplit.seeding == "by rank" and unsplit.shuffled)
+    doubtful = timeline.library or alone or (unsplit.seeding == "by rank" and unsplit.shuffled)
     reading = f"{read.reader} trains on it, and does not split it" if read.reader else "every rank trains on it here"
     return Fault(
         at=read.built.at,
@@ -43,7 +44,8 @@ def _same_on_each_rank(timeline: Timeline, unsplit: Unsplit) -> Fault:
             Link(read.built, "is the same on every rank", traced=True),
             Link(read, reading),
         ),
-        conditions=timeline.conditions(scenario.when if scenario else unsplit.when, read),
+        conditions=timeline.conditions(scenario.when if scenario else unsplit.when, read)
+        + (["when it runs as several ranks, which none of its launch commands asks for"] if alone else []),
     )
 
 
@@ -118,7 +120,7 @@ RULE = Rule(
         An indexed data set that Lightning, Fabric, Accelerate, a Trainer or `deepspeed.initialize(training_data=)`
         loads; a job that slices, shards or opens data by rank; a sampler or data set that looks at the rank; random
         data, unless all ranks are seeded alike; evaluation; streams of other libraries. Shuffling with a seed for each
-        rank gets a note.
+        rank gets a note, and so does a script whose launch commands all start one process.
     """,
     fix="Pass `sampler=DistributedSampler(dataset)` in place of `shuffle`, and call its `set_epoch` before each epoch.",
     bad="""

@@ -236,6 +236,12 @@ def _data_parallel(m: Machine, arguments: Arguments) -> Value:
     return NONE
 
 
+@native("tqdm.contrib.concurrent.process_map")
+def _process_map(m: Machine, arguments: Arguments) -> Value:
+    _start_processes(m, Arguments([Const("`process_map`")]))
+    return Unknown()
+
+
 @native("fx.start_processes")
 def _start_processes(m: Machine, arguments: Arguments) -> Value:
     """(what, method=the one in force, count=2, more_than=0). The method is a name or a multiprocessing context."""

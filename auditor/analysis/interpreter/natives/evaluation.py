@@ -41,7 +41,9 @@ def _keeps_logits(m: Machine, arguments: Arguments) -> Value:
     head = vocabulary_head(model, m.path)
     if head is None and kind != "SFTTrainer":
         return NONE
-    when = (head[0] if head else ALWAYS) & when_equal(m.read(trainer.slots, "preprocess_logits_for_metrics"), NONE)
+    # Scripts pass both functions under one test, which the scan may not recognise as the same.
+    reduced = ~when_equal(m.read(trainer.slots, "preprocess_logits_for_metrics"), NONE)
+    when = (head[0] if head else ALWAYS) & ~reduced.possibly()
     when &= ~_is_on(m, trainer, "prediction_loss_only")
     if kind == "Seq2SeqTrainer":
         # Scripts leave this one to their command line, and their metrics work only with it.
