@@ -1,22 +1,31 @@
 """Reads the config files that no line of Python names."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from auditor.analysis import config_files
 from auditor.analysis.configs import accelerate
+from auditor.analysis.configs.choosing import MOST_LAUNCHES, ranks_in
 from auditor.analysis.configs.literals import is_deepspeeds
+from auditor.analysis.configs.places import index_of
 from auditor.analysis.configs.reading import Reader
 from auditor.analysis.configs.settings import Settings, from_tree
-from auditor.analysis.configs.uses import AccelerateConfigured, DeepSpeedConfigured
+from auditor.analysis.configs.uses import AccelerateConfigured, DeepSpeedConfigured, Ranks
 from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.launch_values import may_hide_flags
 from auditor.frameworks.config_keys import DEEPSPEED_KEYS, DEEPSPEED_MARKS, TRAINING_WORDS
+from auditor.model.launch import Argument, Launch
 from auditor.sources import configs
 from auditor.sources.configs.dialects import has_placeholders
 from auditor.sources.configs.here_documents import json_here_documents
 from auditor.sources.files import read_text
 
 _DEEPSPEED = re.compile(rf"""(^|[\s{{,"'])({"|".join(DEEPSPEED_MARKS)})["']?\s*:""")
+_CONFIG_FLAG = re.compile(r"--(deepspeed|ds)([-_]config)?([-_](file|path))?")
+_SPLITS_THE_MODEL = re.compile(r"--.*(parallel|pipe|stages|(\b|_)[mtps]p(\b|_))")
 _BATCH = re.compile(r'"train_batch_size"\s*:')
 _ENGINE = re.compile(r'"(gradient_clipping|b?fp?16)"\s*:\s*[{\d]|"params"\s*:')
 _ENGINE_BLOCKS = (("fp16", "enabled"), ("bf16", "enabled"), ("optimizer", "params"), ("gradient_clipping",))
@@ -31,6 +40,33 @@ LONGEST_OTHER_CONFIG = 40_000
 def begin(m: Machine) -> None:
     """Those that the job's launch commands give to their launcher."""
     accelerate.read_launches(m)
+
+
+def end(m: Machine) -> None:
+    """The DeepSpeed configs that the commands name, where the scan did not see the script hand them over."""
+    read = set(m.other_files)
+    is_handed_over = any(isinstance(event, DeepSpeedConfigured) and event.launch for event in m.events)
+    for setup in () if is_handed_over else m.state(accelerate.Setups).each:
+        if setup.launch and setup.backend == "DEEPSPEED":
+            with accelerate.running(m, setup.launch.location):
+                accelerate.apply(m, setup, "unknown", Reader(m, setup.launch), Settings(setup.at))
+    for launch in m.launches[:MOST_LAUNCHES]:
+        words = [replace(word, text=part) for word in launch.arguments for part in word.text.split("=", 1)]
+        for flag, value in pairwise(words):
+            path = config_files.locate(m, value.text, launch) if _CONFIG_FLAG.fullmatch(flag.text) else None
+            if path and path.suffix == ".json" and m.project.relative(path) not in read:
+                with accelerate.running(m, launch.location):
+                    _judge_as_launched(m, path, launch, value)
+
+
+def _judge_as_launched(m: Machine, path: Path, launch: Launch, named: Argument) -> None:
+    tree = _load_for_any_reader(m, path, "json")
+    if isinstance(tree, configs.Mapping):
+        settings = from_tree(tree)
+        settings.rewritten = frozenset(index_of(m).rewritten)
+        is_split = any(_SPLITS_THE_MODEL.match(word.text) for word in launch.arguments) or may_hide_flags(launch)
+        ranks = Ranks() if is_split else ranks_in(launch)
+        m.emit(DeepSpeedConfigured(m.now(), "unknown", settings, Settings(settings.at), launch, ranks, named.location))
 
 
 def may_be_config(file: Path) -> bool:
@@ -66,22 +102,23 @@ def read_alone(m: Machine, file: Path) -> bool:
     text, syntax, name = read_text(file), configs.syntax_of(file), m.project.relative(file)
     if not _looks_like_a_config(text, syntax):
         return False
+    tree = _load_for_any_reader(m, file, syntax)
+    if isinstance(tree, configs.Mapping):
+        _judge_alone(m, tree, syntax)
+    return name in m.other_files
+
+
+def _load_for_any_reader(m: Machine, file: Path, syntax: configs.Syntax) -> configs.Node | None:
+    """A template and a stream of documents are passed over. What only DeepSpeed can parse is read as it would."""
+    text, name = read_text(file), m.project.relative(file)
     content = configs.read_config(file, name, syntax)
     if isinstance(content, configs.Malformed) and not content.refused:
         is_stream = syntax == "yaml" and not isinstance(configs.parse_yaml(text, name), configs.Malformed)
         if is_stream or "template" in file.name.lower() or has_placeholders(text, syntax):
-            return False
+            return None
     tree = config_files.load(m, file, syntax, "")
-    if tree is None and syntax == "json":
-        tree = _as_deepspeed_reads(file, name)
-    if isinstance(tree, configs.Mapping):
-        _judge_alone(m, tree, syntax)
-    return True
-
-
-def _as_deepspeed_reads(file: Path, name: str) -> configs.Mapping | None:
-    content = configs.read_config(file, name, "hjson")
-    return content if isinstance(content, configs.Mapping) else None
+    lenient = configs.read_config(file, name, "hjson") if tree is None and syntax == "json" else None
+    return lenient if isinstance(lenient, configs.Mapping) else tree
 
 
 def _judge_alone(m: Machine, tree: configs.Mapping, syntax: configs.Syntax) -> None:
@@ -91,8 +128,8 @@ def _judge_alone(m: Machine, tree: configs.Mapping, syntax: configs.Syntax) -> N
         m.emit(AccelerateConfigured(moment, settings))
         setup = accelerate.setup_from(settings, None)
         if setup and setup.backend == "DEEPSPEED":
-            m.site = moment.site
-            accelerate.apply(m, setup, "unknown", Reader(m, None), nothing)
+            with accelerate.running(m, setup.at):
+                accelerate.apply(m, setup, "unknown", Reader(m, None), nothing)
     elif syntax == "json" and _is_mostly_deepspeeds(tree):
         m.emit(DeepSpeedConfigured(moment, "unknown", settings, nothing))
     else:

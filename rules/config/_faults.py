@@ -1,6 +1,6 @@
 """What the findings of the config rules share."""
 
-from auditor.rule import Fault, Location, Patch, Related, Severity, Timeline
+from auditor.rule import Condition, Event, Fault, Location, Patch, Related, Severity, Timeline
 from auditor.rule.configs import DeepSpeedConfigured, Flaw, Setting, TrainerStarted
 
 AT_START = "at start, after the wait in the queue."
@@ -19,6 +19,13 @@ _READS = {
 def says(setting: Setting, name: str | None = None) -> Related:
     verb = "defaults to" if setting.origin == "default" else "is"
     return Related.at(setting.at, f"`{name or setting.name}` {verb} {setting.shown}")
+
+
+def conditions(timeline: Timeline, when: Condition, event: Event) -> list[str]:
+    """That a flag is given goes without saying beside its value."""
+    clauses = timeline.conditions(when, event)
+    valued = {clause.partition(" is `")[0] for clause in clauses if " is `" in clause}
+    return [clause for clause in clauses if clause.removesuffix(" is given") not in valued]
 
 
 def fault(
@@ -54,7 +61,7 @@ def fault(
         cost=cost,
         fix=fix,
         chain=chain,
-        conditions=timeline.conditions(flaw.when, use) + ([timeline.version_clause(by_version)] if by_version else []),
+        conditions=conditions(timeline, flaw.when, use) + ([timeline.version_clause(by_version)] if by_version else []),
         subject=flaw.setting.name or None,
         witnesses=[use.at, *starts] if is_read else [],
         patch=patch,

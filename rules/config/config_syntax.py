@@ -6,7 +6,7 @@ from auditor.rule import Fault, Finding, Judgement, Location, Recording, Related
 from auditor.rule.configs import ConfigFileRead, Malformed
 
 from ._confirm import judge
-from ._faults import AT_START
+from ._faults import AT_START, conditions
 
 _STRICT_READERS = "Lightning, Transformers, Accelerate and `json.load`"
 
@@ -27,7 +27,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                 message=message,
                 cost=cost,
                 chain=chain,
-                conditions=timeline.conditions(read.guard, read),
+                conditions=conditions(timeline, read.guard, read),
                 witnesses=[read.at] if read.reader else [],
             )
 

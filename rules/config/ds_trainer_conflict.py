@@ -30,10 +30,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             yield fault(timeline, flaw, message, cost, *links, crashes=False, fix=fix)
         else:
             [argument] = flaw.others
-            message = (
-                f"`{setting.name}` is {setting.shown} for DeepSpeed, but `{argument.name}` is {argument.shown} "
-                "for the Trainer"
-            )
+            theirs = argument.shown if argument.name == setting.name else f"`{argument.name}` is {argument.shown}"
+            message = f"`{setting.name}` is {setting.shown} for DeepSpeed, but {theirs} for the Trainer"
             cost = "`Trainer.train` raises a `ValueError`, after the model and the data have loaded."
             fix = f'Set `{setting.name}` to `"auto"`, so that the Trainer fills it in.'
             yield fault(timeline, flaw, message, cost, says(setting), says(argument), crashes=True, fix=fix)

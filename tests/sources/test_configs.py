@@ -30,16 +30,24 @@ def text_at(text, at):
 def test_each_place_holds_the_text_of_its_value(config, indent):
     dumped = {
         "json": (json.dumps(config, indent=indent, ensure_ascii=False), json.loads),
-        "hjson": (hjson.dumps(config), None),
+        "hjson": (f"// note\n{json.dumps(config, indent=indent)}", json.loads),
         "yaml": (yaml.safe_dump(config, default_flow_style=indent is None, width=999), yaml.safe_load),
     }
     for syntax, (text, load) in dumped.items():
         tree = parse_config(text, "config", syntax)
 
         assert plain(tree) == config
-        for entry in (entry for mapping in mappings(tree) for entry in mapping.entries) if load else ():
+        for entry in (entry for mapping in mappings(tree) for entry in mapping.entries):
             scalars = [one for one in (entry.key, entry.value) if isinstance(one, Scalar)]
             assert [load(text_at(text, one.at)) for one in scalars] == [one.value for one in scalars]
+
+
+def test_hjson_needs_no_braces_quotes_or_commas():
+    text = "a: 1 # note\nb : two words\nc: [1\n 2,]"
+    tree = parse_config(text, "config", "hjson")
+
+    assert plain(tree) == hjson.loads(text) == {"a": 1, "b": "two words", "c": [1, 2]}
+    assert [text_at(text, entry.key.at) for entry in tree.entries] == ["a", "b", "c"]
 
 
 @QUICK

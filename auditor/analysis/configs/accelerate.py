@@ -1,5 +1,7 @@
 """What `accelerate launch` and the plugins make of their settings."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from auditor.analysis import config_files
@@ -42,13 +44,24 @@ def moment_at(m: Machine, at: Location) -> Moment:
     return m.now()._replace(site=Site(at.path, ir.Opaque((at.line, at.column, at.end_line, at.end_column))))
 
 
+@contextmanager
+def running(m: Machine, at: Location) -> Iterator[None]:
+    """Places events at a command or in a config, whatever path the script is on."""
+    site, path = m.site, m.path
+    m.site, m.path = moment_at(m, at).site, ALWAYS
+    try:
+        yield
+    finally:
+        m.site, m.path = site, path
+
+
 def read_launches(m: Machine) -> None:
     launches = [launch for launch in runs_of(m) if launch]
     setups = [setup for launch in launches if launch.launcher == "accelerate" and (setup := _read_launch(m, launch))]
     left, conditions = LAUNCHED, {}
     for at in dict.fromkeys(setup.at for setup in setups):
         is_only = all(setup.at == at for setup in setups) and len(setups) == len(launches)
-        clause = f"when it is launched as {at.path}:{at.line} says"
+        clause = f"when it is launched with `{at.path}`"
         this = ALWAYS if is_only else new_condition(("", clause), default=False)
         conditions[at], left = left & this, left & ~this
     m.state(Setups).each = [replace(setup, when=conditions[setup.at]) for setup in setups]
@@ -57,7 +70,8 @@ def read_launches(m: Machine) -> None:
 def _read_launch(m: Machine, launch: Launch) -> Setup | None:
     named = launch.option("config_file")
     path = config_files.locate(m, named.text, launch) if named else None
-    tree = path and named and config_files.load(m, path, configs.syntax_of(path), "Accelerate", named.location)
+    with running(m, launch.location):
+        tree = path and named and config_files.load(m, path, configs.syntax_of(path), "Accelerate", named.location)
     file = from_tree(tree) if isinstance(tree, configs.Mapping) else Settings(launch.location)
     if isinstance(tree, configs.Mapping):
         m.emit(AccelerateConfigured(moment_at(m, launch.location), file, launch))

@@ -34,8 +34,7 @@ def batch_mismatches(timeline: Timeline) -> Iterator[BatchMismatch]:
         if use.generated or use.reader == "loader":
             continue
         settings, ranks = use.settings, data_parallel_ranks(use)
-        # Early releases of the Trainer added the micro-batch themselves.
-        if use.reader == "deepspeed" or (use.reader == "transformers" and timeline.at_least("transformers", "4.7")):
+        if use.reader == "deepspeed":
             neither = settings.absent(TOTAL) & settings.absent(MICRO)
             whole = Setting((), Opaque.BLOCK, settings.at)
             yield from (BatchMismatch(found, ranks) for found in flaw("missing", use, whole, when=neither))

@@ -102,9 +102,7 @@ def accelerate_conflicts(timeline: Timeline) -> Iterator[Flaw]:
             # One process has nothing to shard, and only DeepSpeed would still offload.
             is_harmless = backend in _BLOCKS.values() or (wanted == "FSDP" and backend == "NO")
             if kind and is_filled and not by_flag and backend != wanted:
-                yield Flaw(
-                    "leftover" if is_harmless else "never-on", file, kind, (*settings.given(block),)
-                )
+                yield Flaw("leftover" if is_harmless else "never-on", file, kind, (*settings.given(block),))
 
 
 def _beside_the_file(file: AccelerateConfigured) -> Iterator[Flaw]:

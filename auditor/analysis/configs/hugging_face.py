@@ -23,7 +23,9 @@ def build_arguments(m: Machine, made: Instance) -> None:
     values = {name: m.read(made.slots, name) for name in TRAINING_ARGUMENTS}
     for launch in runs_of(m):
         read = Reader(m, launch)
-        sources = list(read.sources(m.read(made.slots, "deepspeed"), "json", "Transformers"))
+        possible = read.sources(m.read(made.slots, "deepspeed"), "json", "Transformers")
+        # An argument of which nothing is known is most often None.
+        sources = [source for source in possible if source.settings or source.named_at]
         setups = [setup for setup in m.state(Setups).each if setup.launch == launch]
         given = read.arguments(values, m.site) if sources or setups else Settings(m.site.location)
         for source in sources:

@@ -32,9 +32,10 @@ def note(m: Machine, made: Container) -> None:
     _note_repeats(m, sorted(names), made.made_at)
     if is_deepspeeds(names):
         settings = Reader(m, None).from_dict(made)
-        # Only its keys can be judged yet.
-        settings.entries = {keys: [replace(one, sure=False) for one in each] for keys, each in settings.entries.items()}
-        settings.open = {(), *settings.entries}
+        settings.open, settings.rewritten = {(), *settings.entries}, frozenset(index_of(m).rewritten)
+        # A job's values are judged when it hands them over. In a library they are judged as they are written.
+        for each in () if m.library else settings.entries.values():
+            each[:] = [replace(one, sure=False) for one in each]
         m.emit(DeepSpeedConfigured(m.now(), "unknown", settings, Settings(settings.at)))
 
 

@@ -17,9 +17,12 @@ from auditor.analysis.interpreter.natives import cuda
 from auditor.analysis.interpreter.predicates import compare
 from auditor.analysis.launch_values import value_in
 from auditor.analysis.values import MISSING, NONE, Const, Container, Text, Unknown, Value, options, string_of
+from auditor.frameworks.config_keys import DEEPSPEED_MARKS
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
 from auditor.sources import configs
+from auditor.sources.configs.here_documents import json_here_documents
+from auditor.sources.files import read_text
 from auditor.sources.kinds import kind_of
 
 DEEPEST_BLOCK = 4
@@ -96,10 +99,21 @@ class Reader:
     ) -> Settings | None:
         path = config_files.locate(self.m, name, self.launch) if name else None
         tree = config_files.load(self.m, path, syntax, who, at, when) if path else None
+        if name and not path:
+            tree = self._written_by_the_launch(name)
         if not isinstance(tree, configs.Mapping):
             return None
         # A script that changes the file before it is read does so through a dict.
         return replace(from_tree(tree), rewritten=frozenset(index_of(self.m).rewritten))
+
+    def _written_by_the_launch(self, name: str) -> configs.Mapping | None:
+        """A file that is not in the project is taken to be the one that the shell script writes, if it writes one."""
+        if self.launch is None or not name.endswith(".json"):
+            return None
+        script = self.launch.location.path
+        written = json_here_documents(read_text(self.m.project.root / script), script)
+        trees = [tree for tree in written if not tree.effective().keys().isdisjoint(DEEPSPEED_MARKS)]
+        return trees[0] if len(trees) == 1 else None
 
     def held_keys(self) -> frozenset[Keys]:
         """What the job changes in a config that a framework holds."""
