@@ -133,7 +133,8 @@ class _Search:
     def _step_around(self, decided: Decided) -> Context | None:
         """The loop; or in library code the whole function, which an unseen loop calls."""
         calls = [context for context in decided.context.outwards() if context.kind == "call"]
-        return decided.context.nearest("loop") or (calls[-1] if calls and self._timeline.library else None)
+        is_a_step = calls and self._timeline.library and decided.cause in ("data", "emptiness")
+        return decided.context.nearest("loop") or (calls[-1] if is_a_step else None)
 
     def _cut_short(self, decided: Decided) -> Wait | None:
         """A caught error. Code that tells the other ranks about it is taken to do so in time."""
