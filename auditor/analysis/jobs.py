@@ -64,6 +64,7 @@ def analyse_job(
     modules.set_name(m.main, "__main__")
     _within_budget(m, lambda: modules.run_module(m, m.main))
     launching.end(m)
+    _within_budget(m, lambda: configuring.end(m))
     return _conclude(m, shared)
 
 
