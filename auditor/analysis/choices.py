@@ -95,7 +95,9 @@ def either(values: Iterable[Value]) -> Value:
 def narrow(value: Value, path: Condition) -> Value:
     """Drops the options that cannot hold on this path."""
     if not isinstance(value, Choice):
-        return value
+        # A join blurs large conditions, and the training loop's `loss` would then show through the evaluation's.
+        latest = value.latest if isinstance(value, Unknown) else None
+        return narrow(latest[1], path) if latest and path.implies(latest[0]) else value
     possible = tuple(option for option in value.options if option[0] & path)
     if len(possible) == len(value.options):
         return value

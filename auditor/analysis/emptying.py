@@ -49,8 +49,10 @@ def lopsided_growth(timeline: Timeline) -> Iterator[LopsidedGrowth]:
         if not (others := on_first(emptied.guard) & ~on_others(emptied.guard) & OTHER_RANK):
             continue
         # The first rank's new list and the others' old one are different objects under one name.
+        outlived = [loop for loop in loops_around(emptied) if emptied.container.age < loop.age]
         for one in timeline.of(Emptied):
-            if one.container.holder == holder and not _hands_on(one):
+            in_time = timeline.library or any(map(one.within, outlived))
+            if one.container.holder == holder and in_time and not _hands_on(one):
                 others &= ~(one.guard if one.at == emptied.at else one.guard.possibly())
         for store in timeline.of(Stored) if others else ():
             if store.container.holder != holder or not _grows_until(timeline, store, emptied):

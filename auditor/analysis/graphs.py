@@ -46,7 +46,7 @@ class Graphs:
 
     def depends_on(self, value: Value, earlier: Value, *, computed: bool) -> Condition:
         """When its graph includes `earlier`. With `computed`, being `earlier` itself does not count."""
-        targets = {node for _, node in unknowns_in(earlier)}
+        targets = _with_latest(earlier)
         known: dict[tuple[Unknown, bool], Condition] = {}
 
         def search(start: Value, counts: bool) -> Condition:
@@ -71,7 +71,7 @@ class Graphs:
 
     def adds_graph(self, value: Value, earlier: list[Value]) -> bool:
         """Whether it has history that did not come from the `earlier` values."""
-        known = {node for one in earlier for _, node in unknowns_in(one)}
+        known = {node for one in earlier for node in _with_latest(one)}
         behind = ancestors([value], lambda node: bool(node.tracked) and node not in known)
         return any(
             node not in known and (node.origin or node in self._losses) and self.attached(node) for node in behind
@@ -130,6 +130,12 @@ def unknowns_in(value: Value, depth: int = 3) -> list[tuple[Condition, Unknown]]
         elif depth:
             found += [(when & inner, node) for held in _held_by(option) for inner, node in unknowns_in(held, depth - 1)]
     return found
+
+
+def _with_latest(value: Value) -> set[Unknown]:
+    """Reading a joined tensor on the path that last wrote it gives what was written."""
+    nodes = {node for _, node in unknowns_in(value)}
+    return nodes.union(*(_with_latest(node.latest[1]) for node in nodes if node.latest))
 
 
 def _held_by(value: Value) -> Iterable[Value]:

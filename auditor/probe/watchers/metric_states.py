@@ -52,7 +52,8 @@ class _Watcher:
     def reset(self, reset: Callable[[Any], None], metric: Any) -> None:
         caller = sys._getframe(2)
         is_own = caller.f_code.co_name in _OWN_RESETS and caller.f_globals.get("__name__") == "torchmetrics.metric"
-        if id(metric) in self._followed and not is_own and getattr(metric, "_update_count", 0):
+        updates = getattr(metric, "_update_count", 0)
+        if id(metric) in self._followed and not is_own and updates:
             self._followed[id(metric)].resets += 1
         reset(metric)
 

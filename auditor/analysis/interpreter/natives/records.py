@@ -9,12 +9,11 @@ from auditor.analysis.values import Arguments, Class, Container, Slots, Unknown,
 def _namedtuple(m: Machine, arguments: Arguments) -> Value:
     name, fields = string_of(arguments.get(0, "typename")), arguments.get(1, "field_names")
     if isinstance(fields, Container):
-        names = [string_of(field) for field in fields.contents()] if fields.exact else [None]
+        annotated = [string_of(field) or "" for field in fields.contents()] if fields.exact else []
     else:
-        names = [*(string_of(fields) or "").replace(",", " ").split()]
-    if not name or not names or None in names:
+        annotated = (string_of(fields) or "").replace(",", " ").split()
+    if not name or not annotated or "" in annotated:
         return Unknown()
-    annotated = [field for field in names if field]
     return Class(
         name, Slots(m.path, f"{name}."), [], in_project=True, open=True, annotated=annotated, is_dataclass=True
     )
