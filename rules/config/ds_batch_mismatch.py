@@ -1,5 +1,6 @@
 """Batch sizes in a DeepSpeed config that do not multiply out."""
 
+import re
 from collections.abc import Iterator
 
 from auditor.rule import Fault, Finding, Judgement, Recording, Related, Rule, Timeline
@@ -38,11 +39,10 @@ def _message(mismatch: BatchMismatch) -> str:
 
 
 def confirm(finding: Finding, recording: Recording) -> Judgement:
-    refusal = "Check batch related parameters|Either train_batch_size or|has to be greater than 0"
-    judgement = judge(finding, recording, refusal)
-    if judgement.verdict == "not-reproduced" and " rank" in finding.message:
-        return Judgement.not_exercised(f"The sizes fit the {_ranks(len(recording.ranks))} of this run.")
-    return judgement
+    needed = re.search(r"(\d+) ranks?\b", finding.message)
+    if needed and recording.ranks and int(needed[1]) != len(recording.ranks):
+        return Judgement.not_exercised(f"The job has {needed[0]}, and this run had {len(recording.ranks)}.")
+    return judge(finding, recording, "Check batch related parameters|Either train_batch_size or|has to be greater than")
 
 
 RULE = Rule(
@@ -84,8 +84,8 @@ RULE = Rule(
         torchrun --nproc-per-node 8 train.py
     """,
     confirmation="""
-        A dry run confirms it when DeepSpeed's own assertion fails. The run may have fewer ranks than the job, so sizes
-        that fit it prove nothing.
+        A dry run confirms it when DeepSpeed's own assertion fails. Where the finding counts the job's ranks, the run
+        must have as many.
     """,
     sources=("https://github.com/OpenRLHF/OpenRLHF/issues/346",),
     check=check,
