@@ -84,27 +84,43 @@ def _definition(offered: OptionOffered, code: JobCode) -> tuple[str, ir.Node] | 
 def _is_spread(code: JobCode) -> bool:
     """`**vars(args)` hands on every option without naming it."""
     bodies = [next(iter(code.modules.values())).body, *(function.body for _, function in code.entered)]
-    spread = [node.value for node in walk(bodies) if isinstance(node, ir.Argument) and node.star == "**"]
-    return any(last_name(node) in ("vars", "asdict", "__dict__", "locals") for node in walk(spread))
+    for node in walk(bodies):
+        match node.value if isinstance(node, ir.Argument) and node.star == "**" else None:
+            case ir.Call(callee=callee, arguments=[given]) if last_name(callee) in ("vars", "asdict"):
+                if not _is_self(given.value):
+                    return True
+            case ir.Attribute(name="__dict__", value=owner) if not _is_self(owner):
+                return True
+    return False
 
 
 def _reads(name: str, defined_in: str, definition: ir.Node, code: JobCode) -> list[tuple[str, ir.Node]]:
+    """A variable or a model's own attribute of that name can get the option's value only through one of these."""
     whole = dict.fromkeys((next(iter(code.modules)), defined_in))
     bodies = [(path, code.modules[path].body) for path in whole if path in code.modules]
     bodies += [(path, function.body) for path, function in code.entered if path not in whole]
-    found = []
+    found: list[tuple[str, ir.Node]] = []
     for path, body in bodies:
         nodes = list(walk(body))
-        skipped = {id(one) for one in walk([definition])}
+        probes = [node for node in nodes if isinstance(node, ir.Call) and last_name(node.callee) == "hasattr"]
+        skipped = {id(one) for one in walk([definition, *probes])}
         skipped |= {id(target) for node in nodes if isinstance(node, ir.Assign) for target in node.targets}
-        found += [(path, node) for node in nodes if id(node) not in skipped and _spelling(node) == name]
+        own = definition if path == defined_in else None
+        found += [(path, node) for node in nodes if id(node) not in skipped and _may_read(node, name, own)]
     return found
 
 
-def _spelling(node: ir.Node) -> object:
-    return (
-        node.name if isinstance(node, ir.Name | ir.Attribute) else node.value if isinstance(node, ir.Constant) else None
-    )
+def _may_read(node: ir.Node, name: str, definition: ir.Node | None) -> bool:
+    match node:
+        case ir.Name():
+            return isinstance(definition, ir.Parameter) and node.name in (name, "locals")
+        case ir.Attribute():
+            return node.name == name and (isinstance(definition, ir.AnnotatedAssign) or not _is_self(node.value))
+    return isinstance(node, ir.Constant) and node.value == name
+
+
+def _is_self(node: ir.Node) -> bool:
+    return isinstance(node, ir.Name) and node.name == "self"
 
 
 def _applied_in_part(
