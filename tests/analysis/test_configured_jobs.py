@@ -173,6 +173,8 @@ READERS = {
     "device = yaml.load(open(parser.parse_args().config))['run']['device']",
     "flag of a launch": "import argparse, yaml\nparser = argparse.ArgumentParser()\nparser.add_argument('--settings')\n"
     "device = yaml.load(open(parser.parse_args().settings))['run']['device']",
+    "copied key by key": "import argparse, yaml\nargs = argparse.Namespace()\n"
+    "for key, value in yaml.safe_load(open('long.yaml')).items():\n    setattr(args, key, value)\ndevice = args.device",
     "easydict": "import yaml, easydict\ndevice = easydict.EasyDict(yaml.safe_load(open('a.yaml'))).run.device",
     "own wrapper": "import yaml\nclass Keys(dict):\n    __getattr__ = dict.__getitem__\n"
     "device = getattr(Keys(yaml.safe_load(open('a.yaml'))).run, 'device', 'cpu')",
@@ -205,6 +207,7 @@ def test_values_arrive_from_their_files(scanned, reader, device):
     files = {
         "train.py": READERS[reader] + JOB,
         "a.yaml": "run: {device: WANTED}\nsame: ${run.device}\ntarget: parts.Part",
+        "long.yaml": "".join(f"key{index}: {index}\n" for index in range(20)) + "device: WANTED",
         "a.json": '{"device": "WANTED"}',
         "parts.py": "class Part:\n    def __init__(self, device):\n        self.device = device",
         "run.sh": "torchrun --nproc_per_node 2 train.py given=WANTED --settings a.yaml",
@@ -251,3 +254,19 @@ def test_no_fix_edits_the_call_that_builds_a_target(scanned):
     config = "resume:\n  weights: {_target_: torch.load, _args_: [last.pt]}"
     (finding,) = found(scanned({"train.py": script, "train.yaml": config}), "load-without-map-location")
     assert finding.patch is None
+
+
+def test_a_config_that_holds_itself_is_not_walked(scanned):
+    script = """
+        import hydra
+        from omegaconf import OmegaConf
+
+        config = OmegaConf.load("a.yaml")
+        config.a = config.b = config.c = config.d = [config, config]
+        hydra.utils.instantiate(config)
+        OmegaConf.merge(config, config)
+        OmegaConf.to_container(config).loss.backward()
+    """
+    audit = scanned({"train.py": script, "a.yaml": "_target_: torch.nn.Identity"})
+    assert audit.jobs[0].trains
+    assert not audit.gaps

@@ -1,7 +1,7 @@
 """Dicts and lists that hold a job's configuration. Their values are inputs, and OmegaConf's are read as attributes."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,10 +35,12 @@ from auditor.sources.composing.trees import keys_of
 Flavour = Literal["plain", "attributes", "omegaconf"]
 
 DEEPEST = 12
+MOST_WALKED = 100
+MOST_VALUES = 50_000
 # The slot of an input that holds the path which its `${...}` refers to.
 REFERENCE = ("reference", None)
 _CLASS_PATH = re.compile(r"\w+(\.\w+)*[.:][A-Z]\w*")
-_DICT_METHODS = frozenset({"keys", "values", "items", "pop", "update", "setdefault", "clear"})
+_DICT_METHODS = frozenset({"pop", "update", "setdefault", "clear"})
 _OWN_METHODS = frozenset(
     {"get", "copy", "clone", "to_dict", "merge_with", "merge_from_file", "merge_from_list", "merge_from_other_cfg"}
 )
@@ -79,7 +81,15 @@ def setting(m: Machine, label: str, value: Const) -> Value:
     return inputs.free_input(m, label, name, value)
 
 
+def is_walked_whole(iterable: Value) -> bool:
+    """A loop over a config's keys copies or builds each, so it is unrolled even if there are many."""
+    config = iterable.parent if isinstance(iterable, Container) and iterable.kind != "dict" else iterable
+    return isinstance(config, Configured) and config.kind == "dict" and len(config.entries.values) <= MOST_WALKED
+
+
 def attribute(m: Machine, config: Configured, name: str) -> Value:
+    if config.kind == "dict" and name in ("keys", "values", "items"):
+        return Bound(Bound(External("fx.config_view"), config), Const(name))
     if config.kind == "dict" and name not in _DICT_METHODS:
         if has_attributes(config) and (name in config.entries.values or name not in _OWN_METHODS):
             return config if name == "__dict__" else entry(m, config, name, MISSING)
@@ -136,8 +146,30 @@ def select(m: Machine, value: Value, dotted: str, default: Value) -> Value:
     return m.each(value, step)
 
 
+def is_a_tree(value: Value) -> bool:
+    """Whether it can be walked: it does not hold itself, and holds no more than a config does."""
+    pending = [(value, 0)]
+    for _ in range(MOST_VALUES):
+        if not pending:
+            return True
+        held, depth = pending.pop()
+        if depth > 2 * DEEPEST:
+            break
+        inside = (inner for _, one in options(held) for inner in _inside(one))
+        pending += ((inner, depth + 1) for inner in inside)
+    return False
+
+
+def _inside(value: Value) -> Iterable[Value]:
+    if isinstance(value, Instance) and any(cls.is_dataclass for cls in value.cls.lineage):
+        return value.slots.values.values()
+    return value.contents() if isinstance(value, Container) else ()
+
+
 def converted(m: Machine, value: Value, flavour: Flavour, label: str = "", depth: int = DEEPEST) -> Value:
     """A deep copy. What Python itself had put in a dict or dataclass becomes a default."""
+    if depth == DEEPEST and not is_a_tree(value):
+        return Unknown()
 
     def one(option: Value) -> Value:
         if isinstance(option, Instance) and any(cls.is_dataclass for cls in option.cls.lineage):
@@ -160,6 +192,9 @@ def converted(m: Machine, value: Value, flavour: Flavour, label: str = "", depth
 
 
 def merge_into(m: Machine, target: Configured, source: Value, depth: int = DEEPEST) -> None:
+    if depth == DEEPEST and not is_a_tree(source):
+        source = Unknown()
+
     def one(over: Value) -> Value:
         if not isinstance(over, Container) or over.kind != "dict":
             if over != NONE:
@@ -187,6 +222,7 @@ def _merge_entry(m: Machine, target: Configured, key: Hashable, value: Value, de
 def loosen(m: Machine, config: Configured, *, more_keys: bool, depth: int = DEEPEST) -> None:
     """Something that the scan cannot read is merged in, so no constant in it is certain."""
     config.exact &= not more_keys or config.kind != "dict"
+    depth = 0 if depth == DEEPEST and not is_a_tree(config) else depth
     for key, value in list(config.entries.values.items()):
         if isinstance(value, Const):
             config.entries.values[key] = setting(m, config.label_of(key), value)

@@ -29,6 +29,8 @@ _PARTIAL = External("functools.partial")
 
 def instantiate(m: Machine, config: Value, given: Arguments, depth: int = configured.DEEPEST) -> Value:
     """`hydra.utils.instantiate`."""
+    if not configured.is_a_tree(config):
+        return tensors.opaque_result(m, given)
 
     def inner(value: Value) -> Value:
         return instantiate(m, value, Arguments(), depth - 1) if depth and _mentions(value, "_target_") else value
@@ -168,6 +170,8 @@ def _mapped(m: Machine, whole: Container, convert: Callable[[Value], Value]) -> 
 
 
 def _mentions(value: Value, key: str, depth: int = configured.DEEPEST) -> bool:
+    if depth == configured.DEEPEST and not configured.is_a_tree(value):
+        return False
     return depth > 0 and any(
         key in one.entries.values or any(_mentions(inner, key, depth - 1) for inner in one.contents())
         for _, one in options(value)

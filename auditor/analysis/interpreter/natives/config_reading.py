@@ -4,7 +4,7 @@ from pathlib import Path
 
 from auditor.analysis import config_files
 from auditor.analysis.choices import or_else
-from auditor.analysis.interpreter import configured, spelling, tensors, variants
+from auditor.analysis.interpreter import configured, containers, spelling, tensors, variants
 from auditor.analysis.interpreter.configured import Configured, Flavour
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import Native, native
@@ -122,6 +122,16 @@ def _get(m: Machine, arguments: Arguments) -> Value:
         return configured.entry(m, config, key.value, default) if isinstance(key, Const) else Unknown()
 
     return m.each(spelling.spelled(m, arguments.get(1, "key")), one)
+
+
+@native("fx.config_view")
+def _view(m: Machine, arguments: Arguments) -> Value:
+    """(config, "keys" or "values" or "items")"""
+    config = arguments.get(0)
+    assert isinstance(config, Configured)
+    view = containers.pairs(m, config, string_of(arguments.get(1)) or "")
+    view.parent = config
+    return view
 
 
 @native("fx.config_copy", "fx.config_clone", "fx.config_to_dict")
