@@ -1,5 +1,6 @@
 """What a rule may ask about a job's wrappers, ZeRO-3 and gradient checkpointing."""
 
+from auditor.analysis.configs.uses import TrainerStarted
 from auditor.analysis.model_events import CheckpointedRun, CheckpointingAsked, Wrapped
 from auditor.analysis.sharding.bypasses import bypasses
 from auditor.analysis.sharding.data_parallel import replicated_by_hand, replicated_by_trainer
@@ -19,6 +20,7 @@ __all__ = [
     "IdleOption",
     "StaleOptimizer",
     "Strategy",
+    "TrainerStarted",
     "WholeLoad",
     "Wrapped",
     "bypasses",

@@ -15,6 +15,7 @@ from auditor.rule import (
     any_of,
     patch,
 )
+from auditor.rule.models import TrainerStarted
 
 from ._confirm import confirm_checkpointing
 from ._idle_checkpointing import KEEPS_ACTIVATIONS, lost_gradients, unapplied_options, unused_blocks
@@ -28,6 +29,9 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 def _in_eval_mode(timeline: Timeline) -> Iterator[Fault]:
     trained = [forward for forward in timeline.of(Forward) if timeline.graphs.is_backpropagated(forward.output)]
     for forward in trained:
+        # The Trainer puts its model in train mode before each step.
+        if any(started.precedes(forward) for started in timeline.of(TrainerStarted)):
+            continue
         in_train_mode = [one for one in trained if one.enabled is forward.enabled and one.guard & ~one.in_eval_mode]
         effective = any_of(one.guard & ~one.in_eval_mode for one in in_train_mode if forward.precedes(one))
         relapse = any(
