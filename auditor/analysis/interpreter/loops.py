@@ -6,7 +6,15 @@ from auditor.analysis.choices import choose
 from auditor.analysis.conditions import ALWAYS, NEVER, work_done
 from auditor.analysis.events import Carried
 from auditor.analysis.graphs import unknowns_in
-from auditor.analysis.interpreter import assignments, containers, decisions, expressions, origins, statements
+from auditor.analysis.interpreter import (
+    assignments,
+    configured,
+    containers,
+    decisions,
+    expressions,
+    origins,
+    statements,
+)
 from auditor.analysis.interpreter.machine import Change, Loop, LoopExits, Machine
 from auditor.analysis.values import MISSING, NONE, Const, Container, Slots, Unknown, Value, options
 from auditor.sources.python import ir
@@ -34,7 +42,7 @@ def for_each(
         m.path, exits.continued = m.path | exits.continued, NEVER
         return NONE
 
-    if items.exact and len(items.items) <= LONGEST_UNROLLED:
+    if items.exact and (len(items.items) <= LONGEST_UNROLLED or configured.is_walked_whole(iterable)):
         for when, item in list(items.items):
             with m.assuming(when) as possible:
                 if possible:
