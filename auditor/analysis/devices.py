@@ -30,8 +30,9 @@ def fixed_indices(device: Value, when: Condition) -> set[object]:
 
 
 def spelled_at(device: Value, when: Condition) -> Location | None:
-    """Where the project writes the device that is used under `when`."""
-    return next((one.at for its, one in options(device) if isinstance(one, Device) and one.at and its & when), None)
+    """Where the project writes the device, or the strategy's name, that is used under `when`."""
+    written = (one.at for its, one in options(device) if isinstance(one, Device | Const) and its & when)
+    return next(filter(None, written), None)
 
 
 def indices(device: Value) -> Iterator[tuple[Condition, Value]]:

@@ -48,18 +48,20 @@ def fixed_gpus(timeline: Timeline) -> list[list[FixedUse]]:
 def _judge(timeline: Timeline, event: Event, device: Value, scenario: Scenario) -> FixedUse | None:
     if not timeline.library and (scenario.hypothetical or not (scenario.firm or timeline.trains)):
         return None
+    found = placements(device)
+    # The fallback for a missing launcher variable. A spawned process has no launcher, and does fall back.
+    is_one_of_several = (found["own"] | found["current"]) & event.guard
+    if is_one_of_several and not (event.context.nearest("process") and scenario.is_unavoidable):
+        return None
     doubtful = timeline.library
     if not scenario.is_unavoidable:
-        found = placements(device)
         # Otherwise this may be the branch for a single process, by a test that the scan cannot tie to the launch.
-        only_fixed = not (found["own"] | found["current"]) & event.guard
         in_a_model = any(context.name.endswith(".forward") for context in event.context.outwards())
-        is_beside_its_own = in_a_model if timeline.library else scenario.when.implies(_has_its_own_gpu(timeline, event))
-        if not only_fixed or not is_beside_its_own:
+        if not (in_a_model if timeline.library else scenario.when.implies(_has_its_own_gpu(timeline, event))):
             return None
         doubtful |= not ~(scenario.evidence.guard & ~scenario.when).possibly() & scenario.when
     index = min(fixed_indices(device, scenario.when), key=str)
-    at = spelled_at(device, scenario.when & placements(device)["fixed"]) or event.at
+    at = spelled_at(device, scenario.when & found["fixed"]) or event.at
     return FixedUse(event, scenario, index, at, doubtful)
 
 

@@ -80,9 +80,10 @@ def _named(timeline: Timeline) -> list[tuple[Event, Value]]:
 
 def _is_the_branch_for_one_node(scenario: Scenario, event: Event, local: list[tuple[Event, Condition]]) -> bool:
     """The other side of a test that the scan cannot know uses the local rank."""
-    branch = event.context if event.context.kind == "branch" else None
+    branch = event.context.nearest("branch")
     return any(
-        (other is event or other.context is branch) and (other.guard & when & scenario.evidence.guard & ~scenario.when)
+        (other is event or (branch and other.context.nearest("branch") is branch))
+        and (other.guard & when & scenario.evidence.guard & ~scenario.when)
         for other, when in local
         if not other.guard & when & scenario.when
     )
@@ -97,7 +98,7 @@ def _is_global(timeline: Timeline, event: Event, index: Value) -> bool:
     if event.context.nearest("process") and not computed:
         return False
     if isinstance(index, Unknown):
-        given = index.input is not None and index in declared
+        given = index.input is not None and index in declared and not timeline.library
         return given or index in computed or (index.name in _SURELY_GLOBAL and index.owner is not None)
     return isinstance(index, Rank) and index == GLOBAL and not _is_within_a_group(index)
 

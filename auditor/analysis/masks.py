@@ -84,7 +84,7 @@ def _differ(earlier: MaskSet, later: MaskSet) -> bool:
 
 
 def _is_for_a_child(timeline: Timeline, assignment: MaskSet) -> bool:
-    """Whether another process starts before this one next calls CUDA."""
+    """Whether another process starts, or the variable changes again, before this one next calls CUDA."""
     process = assignment.context.nearest("process")
     for event in timeline.events[timeline.events.index(assignment) + 1 :]:
         if not event.guard & assignment.guard:
@@ -92,7 +92,7 @@ def _is_for_a_child(timeline: Timeline, assignment: MaskSet) -> bool:
         if timeline.library and outermost_call(event) is not outermost_call(assignment):
             break
         inner = event.context.nearest("process")
-        if isinstance(event, ProgramStarted) or (inner and inner.order > assignment.moment.order):
+        if isinstance(event, ProgramStarted | MaskSet) or (inner and inner.order > assignment.moment.order):
             return True
         if isinstance(event, Unresolved) and _STARTS_WORKERS.match(event.name):
             return True

@@ -23,7 +23,7 @@ from auditor.rule import (
     placements,
     when_equal,
 )
-from auditor.rule.devices import is_far_fetched, on_ranks_or_near_them
+from auditor.rule.devices import is_far_fetched, on_ranks_or_near_them, spelled_at
 
 from ._confirm import confirm_stray
 from ._fixes import local_rank
@@ -117,6 +117,8 @@ def _fault(
         return None
     at = load.argument("device_map")
     elsewhere = [place for when, place in load.written_at if when & scenario.when and not load.at.contains(place)]
+    if default := spelled_at(load.device_map, scenario.when):
+        elsewhere += [] if load.at.contains(default) else [default]
     origin = Link(load, "the map is set here", elsewhere[0], first=True) if elsewhere else None
     return Fault(
         at=at,

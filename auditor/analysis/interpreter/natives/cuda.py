@@ -63,7 +63,7 @@ def _as_device(m: Machine, value: Value) -> Value:
         return _from_text(m, value)
     if isinstance(value, Const):
         return Device("cuda", value) if type(value.value) is int and value.value >= 0 else value
-    if isinstance(value, Rank | DefaultIndex) or (isinstance(value, Unknown) and depends_on_rank(value, depth=0)):
+    if isinstance(value, Rank | DefaultIndex) or (isinstance(value, Unknown) and _is_a_rank(value)):
         return Device("cuda", value)
     if isinstance(value, Unknown) and value.input and value.input.default:
         default = as_device(m, value.input.default)
@@ -71,6 +71,12 @@ def _as_device(m: Machine, value: Value) -> Value:
             left = left_at_default(m, value)
             return choose([(left, default), (~left, value)])
     return value
+
+
+def _is_a_rank(value: Unknown) -> bool:
+    """By its name, or as a number that was computed from one."""
+    is_arithmetic = not (value.role or value.needs_proof or value.selects or value.owner)
+    return depends_on_rank(value, depth=int(is_arithmetic))
 
 
 def _from_text(m: Machine, text: Text) -> Value:
