@@ -15,7 +15,7 @@ from auditor.analysis.values import Const, Container, Count, Device, Rank, Unkno
 from auditor.model.finding import Location, Related
 from auditor.model.launch import Argument, Launch
 from auditor.sources.kinds import kind_of
-from auditor.sources.launchers import visible_gpus
+from auditor.sources.launchers import count_of_gpus
 from auditor.sources.shell import UNKNOWN
 from auditor.sources.slurm import request_of
 
@@ -82,7 +82,7 @@ def hardware_under(timeline: Timeline, launched: Launched) -> list[Hardware]:
         if when := event.guard & launched.settles():
             accelerator, strategy = (_value(value, launch, when) for value in (event.accelerator, event.strategy))
             on_cpu = isinstance(accelerator, Const) and accelerator.value in ("cpu", "tpu", "mps")
-            devices = _devices(event, _value(event.devices, launch, when, "devices|gpus"), launch, on_cpu)
+            devices = _devices(event, _value(event.devices, launch, when, "devices|gpus"), launched, on_cpu)
             nodes = _number(event, "num_nodes", _value(event.nodes, launch, when, "num_nodes"))
             if _may_hide_settings(launch):
                 devices, nodes = (count if count and _is_stated(count, event) else None for count in (devices, nodes))
@@ -108,11 +108,16 @@ def follows_slurm(launched: Launched) -> bool:
     return not (is_hidden or is_interactive or launched.job_mentions(_OWN_ENVIRONMENT))
 
 
-def gpus_given(launch: Launch) -> Argument | None:
-    """How many GPUs the command can see on one node, if its script says."""
-    if launch.variable("CUDA_VISIBLE_DEVICES"):
-        return visible_gpus(launch)
-    asked = request_of(launch)
+def gpus_listed(launched: Launched) -> Argument | None:
+    """The value of `CUDA_VISIBLE_DEVICES` that the job ends up with."""
+    return launched.gpus_chosen or launched.launch.variable("CUDA_VISIBLE_DEVICES")
+
+
+def gpus_given(launched: Launched) -> Argument | None:
+    """How many GPUs the job can see on one node, if the project says."""
+    if listed := gpus_listed(launched):
+        return count_of_gpus(listed)
+    asked = request_of(launched.launch)
     return None if asked.is_open or "exclusive" in asked.options else asked.gpus_per_node
 
 
@@ -189,10 +194,10 @@ def _passed(launch: Launch, flags: str) -> Const | None:
     return found
 
 
-def _devices(event: HardwareChosen, value: Value | None, launch: Launch, on_cpu: bool) -> Number | None:
+def _devices(event: HardwareChosen, value: Value | None, launched: Launched, on_cpu: bool) -> Number | None:
     at = value.at if isinstance(value, Const) and value.at else event.argument("devices")
     if value == Count("gpus") or (isinstance(value, Const) and value.value in ("auto", -1, "-1")):
-        gpus = None if on_cpu or request_of(launch).binds_one_gpu else gpus_given(launch)
+        gpus = None if on_cpu or request_of(launched.launch).binds_one_gpu else gpus_given(launched)
         return Number(gpus.count, gpus.location, f"all {gpus.count} GPUs") if gpus and gpus.count else None
     if isinstance(value, Container) and value.exact and value.items and not any(~when for when, _ in value.items):
         return Number(len(value.items), at, f"a list of {len(value.items)} in `devices`")

@@ -1,9 +1,7 @@
 """What an input comes to under one launch command."""
 
 import re
-from collections.abc import Callable
 
-from auditor.analysis.conditions import Condition
 from auditor.analysis.values import Const, Container, Input, Unknown, Value, options
 from auditor.model.launch import Argument, Launch
 from auditor.sources.launchers import exports
@@ -19,8 +17,6 @@ class TestedInputs:
 
     def __init__(self) -> None:
         self.values: dict[Unknown, None] = {}
-        # For each config that has variants, which of them a command picks.
-        self.choices: list[Callable[[Launch], Condition]] = []
 
 
 def value_in(value: Value, launch: Launch | None) -> Value | None:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, Condition
+from auditor.analysis.configs.in_force import InForce
 from auditor.analysis.events import DeviceSelected, Event, Moment, MultiProcess, Site
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import passes
@@ -23,7 +22,6 @@ from auditor.sources.python import ir
 from auditor.sources.shell import UNKNOWN
 
 MOST_INPUTS_SETTLED = 200
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 @dataclass(eq=False)
@@ -38,6 +36,8 @@ class Launched(Event):
     settles: Callable[[], Condition]
     # Whether the text of one of the job's files matches a pattern.
     job_mentions: Callable[[str], bool]
+    # What the script itself sets `CUDA_VISIBLE_DEVICES` to.
+    gpus_chosen: Argument | None = None
 
 
 class Documented(Launched):
@@ -71,8 +71,8 @@ def end(m: Machine) -> None:
             m.emit(_evidence(m, launch))
         elif not launch.presumed:
             kind = Documented if is_documented(launch) else Launched
-            settles = cache(partial(settled, m, launch))
-            m.emit(kind(moment_at(m, launch.location), _as_the_script_sees(m, launch), True, True, settles, mentions))
+            settles = cache(partial(_under, m, launch))
+            m.emit(kind(moment_at(m, launch.location), launch, True, True, settles, mentions, _gpus_chosen(m, launch)))
 
 
 def read_alone(m: Machine, file: Path) -> bool:
@@ -92,8 +92,6 @@ def read_alone(m: Machine, file: Path) -> bool:
 def settled(m: Machine, launch: Launch) -> Condition:
     """The outcome under one command of each test that the job makes of a flag or a variable, where that is known."""
     known = ALWAYS
-    for picked in m.state(TestedInputs).choices:
-        known = known & picked(launch) or known
     for value in list(m.state(TestedInputs).values)[:MOST_INPUTS_SETTLED]:
         if isinstance(constant := _constant(value, launch), Const):
             for test, passed in list(value.tests.items()):
@@ -108,6 +106,11 @@ def moment_at(m: Machine, at: Location) -> Moment:
     return m.now()._replace(order=0, site=site, guard=ALWAYS)
 
 
+def _under(m: Machine, launch: Launch) -> Condition:
+    """With the variant of the job's config that the command picks."""
+    return settled(m, launch) & m.state(InForce).under(launch)
+
+
 def _constant(value: Unknown, launch: Launch) -> object:
     name = value.input.label[1:] if value.input and value.input.label.startswith("$") else None
     found = value_in(value, launch)
@@ -115,14 +118,14 @@ def _constant(value: Unknown, launch: Launch) -> object:
     return Const("1") if found is None and name and not launch.variable(name) and exports(launch, name) else found
 
 
-def _as_the_script_sees(m: Machine, launch: Launch) -> Launch:
-    """The script may choose its GPUs itself."""
-    chosen = m.environment.values.get(_VISIBLE)
-    if chosen is None or launch.launcher == "deepspeed":
-        return launch
+def _gpus_chosen(m: Machine, launch: Launch) -> Argument | None:
+    chosen = m.environment.values.get("CUDA_VISIBLE_DEVICES")
+    if chosen is None:
+        return None
     value = value_in(chosen, launch)
-    listed = Argument(str(value.value), value.at) if isinstance(value, Const) and value.at else None
-    return replace(launch, environment=(*launch.environment, (_VISIBLE, listed or Argument(UNKNOWN, launch.location))))
+    if isinstance(value, Const) and value.at:
+        return Argument(str(value.value), value.at)
+    return Argument(UNKNOWN, launch.location)
 
 
 def _mentions(m: Machine, pattern: str) -> bool:

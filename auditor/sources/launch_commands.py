@@ -23,7 +23,7 @@ _PROGRAM = re.compile(
     re.X,
 )
 # What belongs to the command and comes before its program.
-_PREFIX = re.compile(r"(?:(?<![\w-])[A-Z_]+=(?:[^\s\"'`]+|\"[^\"]*\"|'[^']*')\s+|\b(?:srun|mpirun)\s[^;&|`\"']*)+$")
+_PREFIX = re.compile(r"(?:(?<![\w-])[A-Z_]+=(?:[^\s\"'`]+|\"[^\"]*\"|'[^']*')\s+|\b(?:srun|mpirun)\s[^;&|`\"']*+)+$")
 _LONGEST_LEAD = 300
 
 

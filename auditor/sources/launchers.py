@@ -149,7 +149,10 @@ def per_node_option(launch: Launch) -> Argument | None:
 
 def visible_gpus(launch: Launch) -> Argument | None:
     """How many GPUs `CUDA_VISIBLE_DEVICES` lists."""
-    listed = launch.variable("CUDA_VISIBLE_DEVICES")
+    return count_of_gpus(launch.variable("CUDA_VISIBLE_DEVICES"))
+
+
+def count_of_gpus(listed: Argument | None) -> Argument | None:
     if listed and re.fullmatch(r"\d+(?:, ?\d+)*,?", listed.text):
         return replace(listed, text=str(len(re.findall(r"\d+", listed.text))))
     return None

@@ -9,6 +9,7 @@ from auditor.rule.launches import (
     Launched,
     discarded_gpus,
     gpus_given,
+    gpus_listed,
     hardware_under,
     per_node_option,
     ranks_expected,
@@ -30,7 +31,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 
 
 def _more_than_gpus(timeline: Timeline, launched: Launched, trainers: list[Hardware]) -> Iterator[Fault]:
-    launch, gpus = launched.launch, gpus_given(launched.launch)
+    launch, gpus = launched.launch, gpus_given(launched)
     is_set_aside = launch.launcher == "deepspeed" and launch.variable("CUDA_VISIBLE_DEVICES")
     if not gpus or not gpus.count or is_set_aside or any(map(launch.setting, ("cpu", "use_cpu", "gpu_ids"))):
         return
@@ -47,7 +48,7 @@ def _more_than_gpus(timeline: Timeline, launched: Launched, trainers: list[Hardw
     else:
         return
     if count > gpus.count and not any(one.on_cpu for one in trainers):
-        limit = "`CUDA_VISIBLE_DEVICES` lists" if launch.variable("CUDA_VISIBLE_DEVICES") else "the job asks for"
+        limit = "`CUDA_VISIBLE_DEVICES` lists" if gpus_listed(launched) else "the job asks for"
         yield Fault(
             at=at,
             severity="warning",
