@@ -161,6 +161,8 @@ def _read(project: Project, finder: ScriptFinder, file: Path, text: str, caller:
         for launch, named_at in read_code(reader, file, code):
             launches.append(finder.place(launch, file, _CHANGE_OF_FOLDER.findall(text, 0, start)))
             lines_read.update(line for path, line in named_at if path == shown)
+    # A mention is cut out of its text, so it need not be valid shell.
+    limit = reader.limit
     for launch, start, _, lead in mentions(reader, file, content, lines_read):
         is_command = is_prose or not _COMMENT.search(lead)
         if is_command and (is_prose or _is_makefile(file) or launch.launcher != "plain"):
@@ -171,7 +173,7 @@ def _read(project: Project, finder: ScriptFinder, file: Path, text: str, caller:
         launches = [
             (script, replace(one, beside_others=_starts_others(text, script, launches))) for script, one in launches
         ]
-    return Reading(launches, reader.entered, reader.limit)
+    return Reading(launches, reader.entered, limit)
 
 
 def _starts_others(text: str, script: Path | None, launches: list[tuple[Path | None, Launch]]) -> bool:

@@ -16,6 +16,7 @@ from auditor.sources.shell import UNKNOWN
 from auditor.sources.slurm import request_of
 
 PRINTS_ITS_WORDS = '#!/bin/bash\nprintf "%s\\0" "$PWD" "$@" >> "$RECORD"\nprintf "\\1" >> "$RECORD"\n'
+IN_A_STRING = r'''submit "torchrun train.py --data "{\"a\": 1}" --b"'''
 # Runs its command once for each of two nodes.
 SRUN = '#!/bin/bash\nwhile [[ $1 == -* ]]; do shift; done\nfor n in 0 1; do SLURM_NODEID=$n "$@"; done\n'
 
@@ -217,7 +218,7 @@ def test_a_value_that_keeps_doubling_is_given_up(tree, line):
 
 
 @pytest.mark.parametrize(
-    ("text", "lines"), [('set -e\nA="--a\ntorchrun $A train.py\n', 1), ("torchrun train.py \\", 0)]
+    ("text", "lines"), [('set -e\nA="--a\ntorchrun $A train.py\n', 1), ("torchrun train.py \\", 0), (IN_A_STRING, 0)]
 )
 def test_a_script_that_bash_could_not_read_does_not_look_clean(tree, text, lines):
     root = tree({"run.sh": text})
