@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from auditor.analysis.imports import modules_in, package_folder, top_package
-from auditor.analysis.interpreter import attributes, containers, modules, spelling
+from auditor.analysis.interpreter import attributes, containers, lazy_packages, modules, spelling
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import (
     NONE,
@@ -72,6 +72,8 @@ def definitions(m: Machine, module: Module) -> dict[str, Value]:
     """The project's public classes and functions in a module, those of its star imports included."""
     found: dict[str, Value] = {}
     for source in modules.with_star_imports(m, module):
+        for promised in lazy_packages.promised_by(m, source)[:MOST_SWEPT]:
+            lazy_packages.provide(m, source, promised)
         for name in list(source.slots.values):
             value = m.read(source.slots, name)
             if isinstance(name, str) and not name.startswith("_") and any(_is_own(one) for _, one in options(value)):

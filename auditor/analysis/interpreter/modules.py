@@ -6,7 +6,7 @@ from pathlib import Path
 from auditor.analysis.choices import narrow
 from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.imports import package_folder, submodule, top_package
-from auditor.analysis.interpreter import attributes, by_name, placing, statements
+from auditor.analysis.interpreter import attributes, by_name, lazy_packages, placing, statements
 from auditor.analysis.interpreter.machine import Frame, Machine
 from auditor.analysis.values import MISSING, Const, External, Imported, Module, Scope, Unknown, Value
 from auditor.frameworks.libraries import FRAMEWORK_OF, is_never_vendored
@@ -97,6 +97,8 @@ def lookup(m: Machine, name: str) -> Value:
             return _resolved(m, narrow(scope.slots.values[name], m.path))
         scope = scope.parent
     module = m.frame.scope.module
+    if lazy_packages.provide(m, module, name):
+        return member(m, module, name)
     if name in _BUILTINS:
         return External(f"builtins.{name}")
     found = _from_star_imports(m, module, name, {module})
@@ -110,6 +112,7 @@ def member(m: Machine, module: Module, name: str) -> Value:
     folder = package_folder(module.path)
     path = submodule(folder, name) if folder else None
     _start(m, module)
+    lazy_packages.provide(m, module, name)
     if name == "__dict__":
         return by_name.as_table(m, module)
     value = module.slots.values.get(name, MISSING)
@@ -138,7 +141,7 @@ def _from_star_imports(m: Machine, module: Module, name: str, seen: set[Module])
         if isinstance(source, Module) and source not in seen:
             seen.add(source)
             _start(m, source)
-            if name in source.slots.values:
+            if name in source.slots.values or lazy_packages.provide(m, source, name):
                 return member(m, source, name)
             if (found := _from_star_imports(m, source, name, seen)) is not MISSING:
                 return found
