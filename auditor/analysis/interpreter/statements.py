@@ -13,6 +13,7 @@ from auditor.analysis.interpreter import (
     classes,
     decisions,
     expressions,
+    lazy_packages,
     loops,
     modules,
     placing,
@@ -79,6 +80,8 @@ def branch(
 
 
 def _if(m: Machine, node: ir.If) -> None:
+    if lazy_packages.declare(m, node):
+        return
     test = expressions.test(m, node.test)
     is_guard = m.frame.scope.module is m.main and not m.frame.scope.definition and is_main_guard(node)
     with m.inside("main") if is_guard else decisions.deciding(m, node, test):
@@ -214,7 +217,7 @@ _HANDLERS: dict[type, Callable[[Machine, Any], object]] = {
     ir.Try: _try,
     ir.Match: _match,
     ir.Import: lambda m, node: modules.run_import(m, node),
-    ir.ImportFrom: lambda m, node: modules.run_import_from(m, node),
+    ir.ImportFrom: lambda m, node: lazy_packages.defer(m, node) or modules.run_import_from(m, node),
     ir.FunctionDef: _define_function,
     ir.ClassDef: lambda m, node: classes.define(m, node),
 }
