@@ -32,7 +32,9 @@ demo: .venv/installed-demo
 		|| { echo "The dry run did not complete and confirm both faults." >&2; exit 1; }
 	@echo "The demo worked. Open $(DEMO_OUTPUT)/audit.html in a browser."
 
+# The tests start the auditor hundreds of times, and Python may be set not to keep bytecode.
 test: .venv/installed-dev chromium actionlint schemas
+	@$(BIN)/python -m compileall -q auditor rules
 	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 # These environments hold the job's libraries and not the auditor.

@@ -3,7 +3,8 @@
 import msgspec
 import pytest
 
-from auditor.analysis.interpreter import machine
+from auditor.analysis.interpreter import lazy_packages, machine
+from auditor.pipeline.scanning import scan
 
 START = """
 import os, torch
@@ -157,3 +158,30 @@ def test_a_job_knows_its_launcher(scanned, source, launcher, evidence):
     [job] = scanned(source).jobs
 
     assert (job.launcher, job.multi_process) == (launcher, evidence)
+
+
+LAZY_PACKAGE = """
+import sys
+from typing import TYPE_CHECKING
+if TYPE_CHECKING:
+    from .checkpoints import resume
+    from .unused import other
+else:
+    sys.modules[__name__] = make_lazy(__name__)
+"""
+
+
+@pytest.mark.parametrize("package", [LAZY_PACKAGE, "from .checkpoints import resume\nfrom .unused import other"])
+def test_a_large_or_lazy_package_is_read_only_as_far_as_it_is_used(tmp_path, monkeypatch, package):
+    monkeypatch.setattr(lazy_packages, "EAGER_MODULES", 60 if package == LAZY_PACKAGE else 0)
+    (tmp_path / "checkpoints").mkdir()
+    for name, text in {"__init__": package, "checkpoints": RESUME, "unused": "def other(:"}.items():
+        (tmp_path / "checkpoints" / f"{name}.py").write_text(text)
+    (tmp_path / "train.py").write_text(CALLER)
+
+    audit = scan([tmp_path / "train.py"], root=tmp_path)
+
+    assert [(one.rule, one.path) for one in audit.findings] == [
+        ("load-without-map-location", "checkpoints/checkpoints.py")
+    ]
+    assert (audit.files.scanned, audit.files.skipped) == (3, [])
