@@ -14,6 +14,7 @@ from auditor.analysis.step_loops import StepLoops, contexts_inside, loops_around
 from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import Container, Slots, Unknown, Value, is_tensor, options, sequence
 from auditor.model.finding import Location
+from auditor.sources.python import ir
 
 MOST_MAKERS = 3
 
@@ -38,6 +39,16 @@ class Accumulation:
     @property
     def in_helper(self) -> bool:
         return _is_in_a_helper(self.store, self.step_loop)
+
+    @property
+    def is_one_item(self) -> bool:
+        """Whether the statement stores the tensor itself, where `extend` or `+` would be given a list of them."""
+        match self.store.moment.site.node:
+            case ir.Call(callee=ir.Attribute(name="append" | "appendleft" | "add")):
+                return True
+            case ir.Assign(targets=[ir.Subscript()], value=value):
+                return self.store.container.kind == "dict" and not isinstance(value, ir.Collection)
+        return False
 
 
 @dataclass(frozen=True)

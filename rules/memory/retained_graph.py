@@ -56,7 +56,8 @@ def _collected(timeline: Timeline, kept: Accumulation) -> Fault:
     store = kept.store
     holder = store.container.holder
     source = timeline.graphs.forward_behind(store.value)
-    mild = kept.occasional or (kept.flushed and timeline.graphs.is_freed(store.value))
+    freed = timeline.graphs.is_freed(store.value)
+    mild = kept.occasional or (kept.flushed and freed)
     return Fault(
         at=store.at,
         severity="note" if mild else "warning",
@@ -70,7 +71,7 @@ def _collected(timeline: Timeline, kept: Accumulation) -> Fault:
         conditions=timeline.conditions(timeline.graphs.attached(store.value) & store.guard),
         subject=holder or None,
         witnesses=makers(store.value),
-        patch=None if kept.in_helper else _detach(timeline, store, store.value, timeline.graphs.is_freed(store.value)),
+        patch=_detach(timeline, store, store.value, freed) if kept.is_one_item and not kept.in_helper else None,
     )
 
 
