@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from auditor.analysis.conditions import NEVER, Condition, any_of
+from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of
 from auditor.analysis.device_events import DriverImported, MaskSet, ProgramStarted
 from auditor.analysis.events import Backward, CudaUsed, DeviceSelected, Event, Unresolved
 from auditor.analysis.library_code import outermost_call
@@ -74,6 +74,9 @@ def _changes_nothing(timeline: Timeline, assignment: MaskSet) -> Condition:
         if isinstance(mask, Unknown) and mask.input and mask.input.label == f"${MASK}"
     )
     earlier = [other for other in timeline.of(MaskSet) if _came_earlier(timeline, other, assignment)]
+    # A helper that chooses the device is often called again with the device that it chose.
+    if any(other.at == assignment.at and not _differ(other, assignment) for other in earlier):
+        return ALWAYS
     return restores | any_of(other.guard for other in earlier if not _differ(other, assignment))
 
 
