@@ -7,7 +7,7 @@ from auditor.analysis.conditions import Condition
 from auditor.analysis.events import Assigned, Backward, CollectiveCalled, Context, Event
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.loading import LoaderRead
-from auditor.analysis.lockstep import side_of, syncs
+from auditor.analysis.lockstep import is_hearsay, side_of, syncs
 from auditor.analysis.rank_events import SPLIT, Cause, Decided, Joined, Origin, StopAsked
 from auditor.analysis.samplers import nests
 from auditor.analysis.sides import on_first, on_others
@@ -50,6 +50,8 @@ def divergences(timeline: Timeline) -> list[Divergence]:
     by_place: dict[object, Divergence] = {}
     for found in (*search.decisions(), *search.stop_flags()):
         decision = found.decision
+        if is_hearsay(found.scenario, timeline) or (timeline.library and found.cause == "error"):
+            continue
         # Of nested tests around one jump or one call, the outermost is reported.
         place = decision.at if isinstance(decision, StopAsked) else decision.jump.at if decision.jump else found.missed
         by_place.setdefault(place, found)

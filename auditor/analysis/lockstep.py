@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from auditor.analysis.conditions import ALWAYS, Condition
-from auditor.analysis.events import CollectiveCalled, Context, Event, Unresolved
+from auditor.analysis.events import CollectiveCalled, Context, Event, MultiProcess, Unresolved
 from auditor.analysis.needs import Needed, needs_every_rank
 from auditor.analysis.rank_events import Decided, Guessed, MayBeCollective
 from auditor.analysis.sides import Side, on_first, on_others, ranks_in, tells_ranks_apart
@@ -56,6 +56,18 @@ def syncs(timeline: Timeline) -> list[Sync]:
     return sorted(found, key=lambda sync: sync.event.moment.order)
 
 
+def is_in_the_main_file(event: Event) -> bool:
+    *_, root = event.context.outwards()
+    return event.at.path == root.site.path
+
+
+def is_hearsay(scenario: Scenario, timeline: Timeline) -> bool:
+    """All that suggests several ranks is that a helper module, which other scripts share, reads `RANK` or its like."""
+    return not scenario.firm and not any(
+        not event.circumstantial or is_in_the_main_file(event) for event in timeline.of(MultiProcess)
+    )
+
+
 def side_of(guard: Condition, timeline: Timeline) -> Side:
     return ranks_in(guard & timeline.when_several_ranks)
 
@@ -76,6 +88,8 @@ def lone_collectives(timeline: Timeline) -> Iterator[LoneCollective]:
             guard = rank_guard_of(call, timeline)
             guesses = [guess for guess in timeline.of(Guessed) if guess.moment.order < call.moment.order < guess.end]
             unsure = ("others" if sync.side == "first" else "first") in hidden or _caller_may_match(sync, timeline)
+            # Seen from another file's function, the arguments that such a test reads are mostly guesses.
+            unsure |= timeline.library and guard is not None and not is_in_the_main_file(guard)
             unsure |= any(not guess.well_named for guess in guesses)
             yield LoneCollective(
                 call, scenario, sync.side == "first", unsure, guard, sync.need, guesses[0] if guesses else None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from auditor.analysis.events import Backward, Event, MultiProcess
-from auditor.analysis.lockstep import Sync, partners, rank_guard_of, side_of, syncs
+from auditor.analysis.lockstep import Sync, is_hearsay, partners, rank_guard_of, side_of, syncs
 from auditor.analysis.rank_events import Decided, Required, Written
 from auditor.analysis.sides import FIRST_ON_LATER_NODE, OTHER_RANK
 from auditor.analysis.timeline import Scenario, Timeline
@@ -47,6 +47,8 @@ def _is_meant_for_several_ranks(scenario: Scenario, timeline: Timeline) -> bool:
     """Many scripts make an `Accelerator` just to pick a device, and a README may start the wrong script."""
     if scenario.firm:
         return any(event.at.path.endswith(_CODE) for event in timeline.of(MultiProcess))
+    if is_hearsay(scenario, timeline):
+        return False
     knows_of_ranks = any(decided.cause == "rank" for decided in timeline.of(Decided))
     in_notebook = scenario.evidence.at.path.endswith(".ipynb")
     return not scenario.hypothetical and not in_notebook and (timeline.trains or knows_of_ranks or timeline.library)
@@ -110,11 +112,10 @@ def _is_after(decided: Decided, event: Event) -> bool:
 
 
 def _is_run_by_all(write: Written, timeline: Timeline, every: list[Sync]) -> bool:
-    """A function with unseen callers shows that all ranks run it: it trains, waits for them, or tests the rank."""
+    """A function with unseen callers shows that all ranks run it: it trains, waits for them, or is a hook."""
     calls = [context for context in write.context.outwards() if context.kind == "call"]
     if not calls or write.kind in ("append", "remove", "folder") or calls[-1].name.startswith("test_"):
         return False
     signs = [sync.event for sync in every if sync.side == "both"]
-    ranked = [decided for decided in timeline.of(Decided) if decided.cause == "rank"]
-    events: list[Event] = [*signs, *ranked, *timeline.of(Backward)]
+    events: list[Event] = [*signs, *timeline.of(Backward)]
     return bool(_HOOK.fullmatch(calls[-1].name)) or any(event.within(calls[-1]) for event in events)
