@@ -15,10 +15,17 @@ WrapperKind = Literal["ddp", "apex", "fsdp", "fully_shard", "data-parallel", "pr
 @dataclass(eq=False)
 class OptimizerBuilt(Event):
     optimizer: Instance
-    # Its class, and the package of that class: `AdamW` and `torch`. `project` for the project's own.
+    # Its class, and the package of that class: `AdamW` and `torch`. `project` for the project's own, empty if unknown.
     name: str
     package: str
     # Each model whose parameters it got, with the point at which they were read.
+    models: list[tuple[Value, Event]]
+
+
+@dataclass(eq=False)
+class OptimizerRecognised(Event):
+    """A call that the scan cannot see into was given these models' parameters, and its result is an optimizer."""
+
     models: list[tuple[Value, Event]]
 
 

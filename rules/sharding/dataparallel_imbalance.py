@@ -81,13 +81,11 @@ RULE = Rule(
     fix="Use `DistributedDataParallel`, and start one process for each GPU with `torchrun`.",
     bad="""
         model = nn.DataParallel(model)
-        for batch in loader:
-            model(batch).sum().backward()
+        model(torch.ones(4, 2)).sum().backward()
     """,
     good="""
         model = nn.parallel.DistributedDataParallel(model)
-        for batch in loader:
-            model(batch).sum().backward()
+        model(torch.ones(4, 2)).sum().backward()
     """,
     confirmation="A dry run confirms it when one process gathers the outputs of several GPUs.",
     sources=("https://github.com/huggingface/transformers/issues/13986",),

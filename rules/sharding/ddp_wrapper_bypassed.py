@@ -72,13 +72,11 @@ RULE = Rule(
     fix="Call the wrapper. If the step needs another method of the model, call that method from `forward`.",
     bad="""
         model = nn.parallel.DistributedDataParallel(model)
-        for batch in loader:
-            model.module(batch).sum().backward()
+        model.module(torch.ones(4, 2)).sum().backward()
     """,
     good="""
         model = nn.parallel.DistributedDataParallel(model)
-        for batch in loader:
-            model(batch).sum().backward()
+        model(torch.ones(4, 2)).sum().backward()
     """,
     confirmation="""
         A dry run confirms it when the wrapped model is trained and the wrapper never runs with autograd on. It also

@@ -13,7 +13,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         built, wrap, strategy = stale.built, stale.wrap, stale.strategy
         api = "`fully_shard`" if wrap.kind == "fully_shard" else "FSDP"
         setting = strategy.place("fsdp_use_orig_params") if strategy else None
-        early = built.precedes(wrap)
+        early = not wrap.precedes(built)
         yield Fault(
             at=built.at,
             severity="warning",
@@ -26,7 +26,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             fix=_fix(stale),
             chain=timeline.chain(
                 Link(wrap, "tells FSDP not to keep the original parameters", setting, first=True) if setting else None,
-                Link(stale.taken, "the parameters are read here") if stale.taken.at != built.at else None,
+                Link(stale.taken, "the parameters are read here") if not built.at.contains(stale.taken.at) else None,
                 Link(built, "holds the unsharded parameters", traced=True),
                 Link(wrap, "puts shards in their place", traced=True),
             ),

@@ -88,15 +88,13 @@ RULE = Rule(
         model = AutoModelForCausalLM.from_pretrained("gpt2").train()
         model.gradient_checkpointing_enable({"use_reentrant": True})
         model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
-        for batch in loader:
-            model(**batch).loss.backward()
+        model(torch.ones(1, 8, dtype=torch.long)).logits.sum().backward()
     """,
     good="""
         model = AutoModelForCausalLM.from_pretrained("gpt2").train()
         model.gradient_checkpointing_enable({"use_reentrant": False})
         model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
-        for batch in loader:
-            model(**batch).loss.backward()
+        model(torch.ones(1, 8, dtype=torch.long)).logits.sum().backward()
     """,
     confirmation="A dry run confirms it when DDP raises that error while a checkpointed layer is recomputed.",
     sources=("https://github.com/huggingface/transformers/pull/4659",),

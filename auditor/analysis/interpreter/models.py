@@ -3,7 +3,16 @@
 from auditor.analysis.choices import boolean, or_else, when_equal
 from auditor.analysis.conditions import ALWAYS, Condition
 from auditor.analysis.events import EvalModeWanted, Event, StateRestored
-from auditor.analysis.interpreter import attributes, calls, forwards, recomputation, saving, tensors, wrapping
+from auditor.analysis.interpreter import (
+    attributes,
+    calls,
+    forwards,
+    optimizers,
+    recomputation,
+    saving,
+    tensors,
+    wrapping,
+)
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import memory
 from auditor.analysis.interpreter.predicates import truth
@@ -13,8 +22,6 @@ from auditor.frameworks.tensors import MODEL_METHODS
 
 # Hidden attributes. Only a model that was loaded in eval mode has the first.
 TRAINING, FROZEN = "<training>", "<frozen>"
-# Of a parameter: when it was read from its model.
-TAKEN = "<taken>"
 
 _RETURN_THE_MODEL = frozenset({"cpu", "half", "float", "double", "bfloat16", "type", "to_empty", "apply"})
 
@@ -69,6 +76,8 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
     if name in ("train", "eval"):
         set_mode(m, owner, FALSE if name == "eval" else or_else(arguments.get(0, "mode"), TRUE))
         return owner
+    if name == "zero_grad":
+        optimizers.recognise(m, owner)
     if name == "generate":
         _note_eval_mode_wanted(m, owner, ALWAYS)
     if name == "apply" and is_model(owner):
@@ -76,7 +85,7 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
     if name in MODEL_METHODS:
         item = _weights(m, owner) if "parameters" in name else Unknown()
         item.role, item.owner = "parameter" if "parameters" in name else "model", owner
-        item.slots.values[TAKEN] = Marker(Event(m.now()))
+        item.slots.values[optimizers.TAKEN] = Marker(Event(m.now()))
         return sequence("list", [sequence("tuple", [Unknown(), item]) if "named" in name else item], exact=False)
     if name in ("requires_grad_", "freeze", "unfreeze") and (isinstance(owner, Instance) or owner.role):
         set_trainable(m, owner, or_else(arguments.get(0, "requires_grad"), FALSE if name == "freeze" else TRUE))

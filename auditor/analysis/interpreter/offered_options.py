@@ -34,12 +34,13 @@ def _code(m: Machine, name: str) -> JobCode:
 def _is_read_elsewhere(m: Machine, name: str, entered: list[tuple[str, ir.FunctionDef]]) -> bool:
     """By code that the job may reach in a way that the scan did not follow. Other scripts have their own options."""
     read = re.compile(rf"""{_NAMESPACES}(?:\.|\[["']|\.get\(["']|, ["']){name}\b""")
+    offer = re.compile(rf"""["']--{name.replace("_", "[-_]")}["']""")
     for path in m.project.all_files():
         if path.suffix != ".py" or path == m.main.path:
             continue
         lines = read_lines(path)
         numbers = [number for number, line in enumerate(lines, 1) if name in line and read.search(line)]
-        if numbers and not any("__main__" in line for line in lines):
+        if numbers and not any("__main__" in line or offer.search(line) for line in lines):
             shown = m.project.relative(path)
             spans = [(one.span[0], one.body[-1].span[2]) for file, one in entered if file == shown and one.body]
             if any(not any(first <= number <= last for first, last in spans) for number in numbers):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.events import Event
-from auditor.analysis.model_events import OptimizerBuilt, Wrapped
+from auditor.analysis.model_events import OptimizerBuilt, OptimizerRecognised, Wrapped
 from auditor.analysis.strategies import Strategy, strategies
 from auditor.analysis.structure import overlap
 from auditor.analysis.timeline import Timeline
@@ -14,7 +14,7 @@ from auditor.analysis.values import Value, options
 
 @dataclass(frozen=True)
 class StaleOptimizer:
-    built: OptimizerBuilt
+    built: Event
     # Where the parameters were read, which may be before the optimizer is built.
     taken: Event
     wrap: Wrapped
@@ -25,7 +25,7 @@ class StaleOptimizer:
 
 def stale_optimizers(timeline: Timeline) -> Iterator[StaleOptimizer]:
     replacements = list(_replacements(timeline))
-    for built in timeline.of(OptimizerBuilt):
+    for built in _optimizers(timeline):
         stale = (
             StaleOptimizer(built, taken, wrap, when, strategy)
             for wrap, replaces, strategy in reversed(replacements)
@@ -36,6 +36,10 @@ def stale_optimizers(timeline: Timeline) -> Iterator[StaleOptimizer]:
         )
         if first := next(stale, None):
             yield first
+
+
+def _optimizers(timeline: Timeline) -> list[OptimizerBuilt | OptimizerRecognised]:
+    return [*timeline.of(OptimizerBuilt), *timeline.of(OptimizerRecognised)]
 
 
 def _replacements(timeline: Timeline) -> Iterator[tuple[Wrapped, Condition, Strategy | None]]:
@@ -62,7 +66,7 @@ def _rebuilt(timeline: Timeline, wrap: Wrapped) -> Condition:
     """When another optimizer gets the new parameters."""
     return any_of(
         built.guard.possibly()
-        for built in timeline.of(OptimizerBuilt)
+        for built in _optimizers(timeline)
         if any(wrap.precedes(taken) and overlap(model, wrap.module) for model, taken in built.models)
         or (wrap.precedes(built) and not built.models)
     )

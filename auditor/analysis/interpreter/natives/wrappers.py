@@ -1,18 +1,15 @@
 """The effects with which stubs describe optimizers, wrappers, checkpointed calls and saves."""
 
-from collections.abc import Iterator
 from typing import cast
 
 from auditor.analysis.choices import or_else, when_equal
-from auditor.analysis.events import Event
-from auditor.analysis.interpreter import attributes, calls, models, recomputation, saving, wrapping
+from auditor.analysis.interpreter import calls, optimizers, recomputation, saving, wrapping
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import native
 from auditor.analysis.interpreter.predicates import truth
 from auditor.analysis.model_events import (
     CheckpointedRun,
     CheckpointingAsked,
-    OptimizerBuilt,
     PolicySet,
     WeightsGathered,
     WeightsSaved,
@@ -44,26 +41,9 @@ def _is_model(m: Machine, arguments: Arguments) -> Value:
 @native("fx.optimize")
 def _optimize(m: Machine, arguments: Arguments) -> Value:
     """(optimizer, parameters)"""
-    optimizer, parameters = arguments.get(0), arguments.get(1)
-    if isinstance(optimizer, Instance):
-        cls, now = optimizer.cls, Event(m.now())
-        package = "project" if cls.in_project else string_of(attributes.get(m, optimizer, "_package")) or ""
-        # `parameters()` is lazy, so they are read only now unless the script has collected them itself.
-        lazy = isinstance(parameters, Container) and parameters.made_at is None and not parameters.exact
-        taken = [(model, now if lazy else at) for model, at in dict.fromkeys(_models_behind(parameters, now))]
-        m.emit(OptimizerBuilt(now.moment, optimizer, cls.name, package, taken))
+    if isinstance(optimizer := arguments.get(0), Instance):
+        optimizers.note_built(m, optimizer, arguments.get(1))
     return NONE
-
-
-def _models_behind(parameters: Value, now: Event, depth: int = 8) -> Iterator[tuple[Value, Event]]:
-    for _, one in options(parameters) if depth else ():
-        if isinstance(one, Unknown) and isinstance(taken := one.slots.values.get(models.TAKEN), Marker) and one.owner:
-            yield one.owner, taken.event
-        elif is_model(one):
-            yield one, now
-        elif isinstance(one, Container | Unknown):
-            for held in one.contents() if isinstance(one, Container) else one.sources:
-                yield from _models_behind(held, now, depth - 1 if isinstance(one, Container) else depth // 2)
 
 
 @native("fx.wrap")
