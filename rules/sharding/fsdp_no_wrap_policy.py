@@ -45,6 +45,8 @@ def _in_code(timeline: Timeline) -> Iterator[Fault]:
         when = wrap.guard & wrap.without_policy
         if not when or any(_is_by_hand(wrap, other) for other in wraps if other.guard & when):
             continue
+        if any(_may_have_replaced(wrap, other) for other in wraps):
+            continue
         blocks = repeated_blocks(wrap.model)
         if blocks == [] or (blocks is None and timeline.library):
             continue
@@ -71,6 +73,12 @@ def _is_by_hand(wrap: Sharded, other: Sharded) -> bool:
         return wrap.context.nearest("loop") is not None
     unplaced = other.context.nearest("loop") is not None and has_no_known_whole(other.model)
     return unplaced or is_part_of(other.model, wrap.model) or is_part_of(wrap.model, other.model)
+
+
+def _may_have_replaced(wrap: Sharded, other: Sharded) -> bool:
+    """The same trainer may get a strategy with a policy, and the scan cannot tell that the flags ever avoid it."""
+    is_alternative = other.at == wrap.at and other.asked_at != wrap.asked_at and not other.without_policy
+    return is_alternative and not wrap.guard.possibly().implies(wrap.guard)
 
 
 def _message(wrap: Sharded) -> str:

@@ -5,7 +5,7 @@ from auditor.analysis.interpreter import wrapping
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.model_events import StateTaken, WeightsGathered, WeightsSaved
 from auditor.analysis.structure import is_model, whole_of
-from auditor.analysis.values import MISSING, NONE, Arguments, Unknown, Value, options
+from auditor.analysis.values import MISSING, NONE, Arguments, Instance, Unknown, Value, options
 from auditor.frameworks.sharding import GATHERING_METHODS
 
 # What a model or an engine holds that can be saved too.
@@ -18,6 +18,8 @@ def note_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
         m.emit(WeightsGathered(m.now()))
     elif name == "state_dict" and _has_weights(owner):
         return take_state(m, owner)
+    elif name == "save" and isinstance(owner, Instance) and owner.cls.name == "Accelerator":
+        m.emit(WeightsSaved(m.now(), None, arguments.get(0, "obj")))
     elif name in ("save_pretrained", "_save"):
         state = arguments.keywords.get("state_dict", MISSING)
         by_itself = when_equal(state, MISSING, NONE)

@@ -104,9 +104,9 @@ def _state_of(m: Machine, arguments: Arguments) -> Value:
     return saving.take_state(m, arguments.get(0))
 
 
-@native("fx.save_weights")
+@native("safetensors.torch.save_file", "accelerate.utils.save")
 def _save_weights(m: Machine, arguments: Arguments) -> Value:
-    m.emit(WeightsSaved(m.now(), None, arguments.get(0)))
+    m.emit(WeightsSaved(m.now(), None, arguments.get(0, "tensors")))
     return NONE
 
 
