@@ -39,6 +39,10 @@ class Unsplit:
     seeding: Seeding
     shuffled: bool
 
+    @property
+    def is_left_out_of_prepare(self) -> bool:
+        return self.wrapped is not None and self.wrapped.what == _WRAPPERS["prepared"]
+
 
 @dataclass(frozen=True)
 class RepeatedByWorkers:

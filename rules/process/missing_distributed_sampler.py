@@ -6,6 +6,11 @@ from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, R
 from auditor.rule.data import RepeatedByWorkers, Unsplit, streams_repeated_by_workers, unsplit_loaders
 
 _BY_WORKERS = "workers"
+_PREPARE = "Pass the loader to `accelerator.prepare` too, and read the one that it returns."
+_SHARE_STREAM = (
+    "Give each rank its own share of the stream: every `world_size`-th file or record, starting at `rank`, or "
+    "`split_dataset_by_node` for Hugging Face Datasets."
+)
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
@@ -34,10 +39,7 @@ def _same_on_each_rank(timeline: Timeline, unsplit: Unsplit) -> Fault:
         cost="The ranks compute the same gradients from the same batches, so the other GPUs add nothing."
         if identical
         else "An epoch takes as long as on one GPU, and shows each sample once for every rank.",
-        fix="Give each rank its own share of the stream: every `world_size`-th file or record, starting at `rank`, or "
-        "`split_dataset_by_node` for Hugging Face Datasets."
-        if streams
-        else None,
+        fix=_PREPARE if unsplit.is_left_out_of_prepare else _SHARE_STREAM if streams else None,
         chain=timeline.chain(
             scenario.link if scenario and not (wrapped and scenario.evidence.at == wrapped.at) else None,
             Link(wrapped, f"{wrapped.what} averages the ranks' gradients") if wrapped and not read.reader else None,
