@@ -13,7 +13,7 @@ from auditor.analysis.conditions import ALWAYS, OutOfBudget, allow_work, any_of
 from auditor.analysis.editing import Editor
 from auditor.analysis.events import MultiProcess, Site, Unresolved
 from auditor.analysis.interpreter import library, modules
-from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.machine import WORK_BUDGET, Machine
 from auditor.analysis.summary import summarise
 from auditor.analysis.timeline import Timeline
 from auditor.model.job import Job, Launch
@@ -111,6 +111,10 @@ def room_to_analyse() -> Iterator[None]:
         gc.collect(0)
         if collecting:
             gc.enable()
+
+
+def refill_budget() -> None:
+    allow_work(WORK_BUDGET)
 
 
 def _within_budget(m: Machine, action: Callable[[], object]) -> None:

@@ -12,7 +12,15 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from auditor.analysis.jobs import Analysis, Reach, analyse_alone, analyse_job, analyse_library, room_to_analyse
+from auditor.analysis.jobs import (
+    Analysis,
+    Reach,
+    analyse_alone,
+    analyse_job,
+    analyse_library,
+    refill_budget,
+    room_to_analyse,
+)
 from auditor.model.finding import Finding
 from auditor.model.job import Job, Launch
 from auditor.rule.definition import Rule
@@ -91,6 +99,7 @@ class Checker:
         checked = Checked(path, analysis.job, [], analysis.reach, analysis.unreadable)
         checked.gaps += [f"In {shown}, {limit}." for limit in analysis.job.limits]
         for rule in self.rules:
+            refill_budget()  # one rule's hard question must not fail all that follow it
             try:
                 checked.findings += map(rule.finding, rule.check(analysis.timeline) if rule.check else ())
             except Exception as error:
