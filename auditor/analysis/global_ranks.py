@@ -69,6 +69,14 @@ def tied_to_one_node(timeline: Timeline) -> RankDeclared | None:
     return groups[0] if groups and all(_LOOPBACK.search(words_in(one.address)) for one in groups) else None
 
 
+def is_launched_on_one_node_only(timeline: Timeline) -> bool:
+    """A batch script that books several nodes means to use them, even if its launcher is not told so."""
+    launches = [launch for launch in timeline.launches if launch.starts_ranks]
+    booked = (dict(launch.batch or ()).get("nodes") for launch in launches)
+    several = any(launch.several_nodes for launch in launches) or any(nodes and nodes.count != 1 for nodes in booked)
+    return bool(launches) and not several
+
+
 def _named(timeline: Timeline) -> list[tuple[Event, Value]]:
     named = [
         *timeline.devices_named,

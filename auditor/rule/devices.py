@@ -4,7 +4,7 @@ from auditor.analysis.checkpoint_loads import has_one_gpu_among_several, holds_n
 from auditor.analysis.devices import spelled_at
 from auditor.analysis.early_use import is_set_up_by_a_library
 from auditor.analysis.fixed_gpus import FixedUse, fixed_gpus
-from auditor.analysis.global_ranks import GlobalIndex, global_indices, tied_to_one_node
+from auditor.analysis.global_ranks import GlobalIndex, global_indices, is_launched_on_one_node_only, tied_to_one_node
 from auditor.analysis.import_time import importing_line, uses_in_packages
 from auditor.analysis.library_code import (
     groups_without_selection,
@@ -26,6 +26,7 @@ __all__ = [
     "holds_no_gpu_tensors",
     "importing_line",
     "is_far_fetched",
+    "is_launched_on_one_node_only",
     "is_set_up_by_a_library",
     "late_masks",
     "looks_like_a_checkpoint",

@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 
 from auditor.rule import Fault, Finding, Judgement, Link, MultiProcess, Patch, Recording, Rule, Timeline, patch
-from auditor.rule.devices import GlobalIndex, global_indices, tied_to_one_node, to_local_rank
+from auditor.rule.devices import (
+    GlobalIndex,
+    global_indices,
+    is_launched_on_one_node_only,
+    tied_to_one_node,
+    to_local_rank,
+)
 
 from ._fixes import local_rank
 
@@ -38,8 +44,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 def _why_one_node(timeline: Timeline, index: GlobalIndex) -> str | None:
     if tied_to_one_node(timeline):
         return "the ranks meet at this machine's own address"
-    launches = [launch for launch in timeline.launches if launch.starts_ranks]
-    if launches and not any(launch.several_nodes for launch in launches):
+    if is_launched_on_one_node_only(timeline):
         return "no launch command in the project asks for several nodes"
     return "nothing shows that the script runs as several ranks" if index.scenario.hypothetical else None
 
