@@ -29,9 +29,10 @@ from auditor.analysis.values import (
 from auditor.frameworks import writers as table
 from auditor.frameworks.writers import Writer
 from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name
+from auditor.sources.python.walking import last_name, walk
 
 _TAKES_TURNS = re.compile(r"(?<![bc])lock|_first|first_|suppress|split_between", re.IGNORECASE)
+_RACE_ERRORS = ("FileExistsError", "FileNotFoundError")
 _NODE_LOCAL = re.compile(r"(^|\s)/(tmp|dev/shm|local|scratch/local)\b|TMPDIR|LOCAL_SCRATCH")
 _NAMES_A_PLACE_OR_STEP = re.compile(
     r"dir|path|folder|root|out|save|ckpt|checkpoint|name|file|log|epoch|step|iter|prefix|suffix|tag|exp|run"
@@ -166,6 +167,9 @@ def _file_name(path: Value) -> str:
 def _takes_turns(m: Machine, *, forgives_errors: bool) -> bool:
     """Whether it happens under a lock or a `main_process_first`, or in a `try` that absorbs the race."""
     if forgives_errors and any(isinstance(block, ir.Try) and block.handlers for block in blocks_around(m, m.site)):
+        return True
+    handlers = [handler for block in blocks_on_the_way(m) if isinstance(block, ir.Try) for handler in block.handlers]
+    if forgives_errors and any(last_name(part) in _RACE_ERRORS for part in walk(each.exception for each in handlers)):
         return True
     return any(
         id(block.manager) in m.state(_Managers).taking_turns or _TAKES_TURNS.search(last_name(block.manager))
