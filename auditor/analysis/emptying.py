@@ -65,7 +65,7 @@ def lopsided_growth(timeline: Timeline) -> Iterator[LopsidedGrowth]:
 
 def _grows_until(timeline: Timeline, store: Stored, emptied: Emptied) -> bool:
     container = store.container
-    if container.bounded or timeline.may_be_emptied_elsewhere(container.holder) or not _is_bulky(timeline, store):
+    if container.bounded or not _is_bulky(timeline, store) or timeline.may_be_emptied_elsewhere(container.holder):
         return False
     if timeline.library and "." in container.holder:
         return True

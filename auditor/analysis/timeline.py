@@ -28,13 +28,15 @@ from auditor.analysis.values import Value
 from auditor.model.finding import Location, Related
 from auditor.model.launch import Launch
 from auditor.sources.python import ir
-from auditor.sources.python.walking import may_empty
+from auditor.sources.python.walking import emptied_by
 from auditor.sources.versions import Resolved
 
 E = TypeVar("E", bound=Event)
 
 # Of a longer call chain, the first link and the last ones are shown.
 MOST_CALLS_SHOWN = 4
+
+LARGEST_UNION = 200
 
 
 class Link(NamedTuple):
@@ -139,9 +141,11 @@ class Timeline:
     def owns_a_gpu(self, event: Event) -> Condition:
         """When the event's process works on one GPU of its own, among others that it can see."""
         selected = any_of(selection.guard for selection in self.selections(event))
-        placed = any_of(
-            use.guard & placements(use.device)["own"] for use in self.of(CudaUsed) if self.share_a_process(event, use)
-        )
+        placed = NEVER
+        for use in self.of(CudaUsed):
+            if self.share_a_process(event, use):
+                # A large job has thousands of uses, and their exact union would take the whole budget.
+                placed = (placed | use.guard & placements(use.device)["own"]).within(LARGEST_UNION)
         return ALWAYS if self.library else (selected | placed | self.selection_hidden) & ~self.sees_one_gpu(event)
 
     @cached_property
@@ -161,8 +165,11 @@ class Timeline:
 
     def may_be_emptied_elsewhere(self, holder: str) -> bool:
         """Whether a function that the scan saw no call of would empty it. Only a framework could be calling it."""
-        name = holder.rpartition(".")[2]
-        return any(function.name != "__init__" and may_empty(function, name) for function in self.uncalled)
+        return holder.rpartition(".")[2] in self._emptied_by_uncalled
+
+    @cached_property
+    def _emptied_by_uncalled(self) -> frozenset[str]:
+        return frozenset(name for one in self.uncalled if one.name != "__init__" for name in emptied_by(one))
 
     def backward_through(self, value: Value) -> Condition:
         """When a backward pass goes through this value."""

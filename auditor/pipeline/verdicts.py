@@ -40,7 +40,7 @@ def judge(
     for position, finding in enumerate(audit.findings):
         judgement = _strongest({name: each[position] for name, each in judgements.items()})
         finding.verdict, finding.evidence = judgement.verdict, judgement.evidence
-        if finding.verdict == "confirmed" and finding.severity == "note":
+        if finding.verdict == "confirmed" and finding.severity == "note" and not _is_advice(finding):
             # It was a note for want of proof, and it now stands in for what the run would have reported.
             finding.severity, finding.confidence = "warning", "high"
     audit.findings += [finding for _, findings in observed.values() for finding in findings]
@@ -51,6 +51,10 @@ def judge(
         audit.run.notes += dict.fromkeys(
             note for each in passes.values() for note in _growth_that_ends(each, audit.findings)
         )
+
+
+def _is_advice(finding: Finding) -> bool:
+    return all_rules()[finding.rule].advisory
 
 
 def _observed(audit: Audit, recording: Recording, rules: list[Rule], predicted: list[Finding]) -> list[Finding]:

@@ -64,6 +64,8 @@ class Rule:
     # How a dry run confirms it, or why it cannot.
     confirmation: str
     sources: tuple[str, ...]
+    # Its findings are advice, and stay notes even when a run confirms them.
+    advisory: bool = False
     check: Callable[[Timeline], Iterable[Fault]] | None = None
     confirm: Callable[[Finding, Recording], Judgement] | None = None
     # Reports what a run saw and the scan's findings, which already carry their verdicts, do not explain.

@@ -92,6 +92,7 @@ RULE = Rule(
         when the workers of one rank can copy 256 MiB or more.
     """,
     sources=("https://github.com/tier4/autoware-ml/pull/78",),
+    advisory=True,
     check=check,
     confirm=confirm,
 )

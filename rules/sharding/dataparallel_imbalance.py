@@ -89,6 +89,7 @@ RULE = Rule(
     """,
     confirmation="A dry run confirms it when one process gathers the outputs of several GPUs.",
     sources=("https://github.com/huggingface/transformers/issues/13986",),
+    advisory=True,
     check=check,
     confirm=confirm,
 )

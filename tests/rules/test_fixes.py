@@ -13,20 +13,27 @@ from auditor.pipeline.scanning import scan
 from tests.rules.test_fixtures import files_of
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
+FIXABLE = [
+    "auto-select-gpus",
+    "checkpointing-ineffective",
+    "config-unknown-key",
+    "cuda-before-set-device",
+    "device-map",
+    "eval-without-no-grad",
+    "global-rank-as-device",
+    "load-without-map-location",
+    "missing-set-epoch",
+    "node-rank-expanded-early",
+    "reentrant-checkpoint-ddp",
+    "retained-graph",
+    "sbatch-without-srun",
+    "spawn-without-main-guard",
+]
 CASES = [
     case
     for family in ("incidents", "rules")
     for case in sorted(FIXTURES.glob(f"{family}/*/*"))
-    if any("# expect:" in file.read_text() for file in files_of(case))
-]
-FIXABLE = [
-    "auto-select-gpus",
-    "checkpointing-ineffective",
-    "cuda-before-set-device",
-    "device-map",
-    "load-without-map-location",
-    "missing-set-epoch",
-    "retained-graph",
+    if any(f"# expect: {rule}" in file.read_text() for file in files_of(case) for rule in FIXABLE)
 ]
 
 

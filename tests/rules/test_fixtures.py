@@ -72,7 +72,6 @@ def test_each_rule_has_hits_and_look_alikes(rule):
     assert any("expect:" not in text for text in texts)
 
 
-ADVISORY = ("dataparallel-imbalance", "dataset-copy-on-access")
 PRELUDE = """\
 import os, threading, torch
 import torch.distributed as dist
@@ -108,7 +107,7 @@ def test_the_documented_examples_are_true(rule, tmp_path):
         return [(finding.rule, finding.severity) for finding in scan([root], root=root).findings]
 
     [(raised, severity)] = rules_raised(rule.text.bad)
-    assert (raised, severity == "note") == (rule.id, rule.id in ADVISORY)
+    assert (raised, severity == "note") == (rule.id, rule.advisory)
     assert rules_raised(rule.text.good) == []
 
 

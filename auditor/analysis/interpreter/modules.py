@@ -54,10 +54,6 @@ def run_import_from(m: Machine, node: ir.ImportFrom) -> None:
         m.write(m.frame.scope.slots, alias or name, value, variable=True)
 
 
-def import_by_name(m: Machine, dotted: str) -> Value:
-    return _find(m, dotted, [])[-1]
-
-
 def import_start_of(m: Machine, dotted: str) -> tuple[Value, list[str]]:
     """The project's module that a dotted path starts with and the parts after it, or else the external name."""
     top, *rest = dotted.split(".")

@@ -194,6 +194,11 @@ def _enter(m: Machine, manager: Value, body: Callable[[Value], None]) -> Value:
     return NONE
 
 
+def _import_from(m: Machine, node: ir.ImportFrom) -> None:
+    if not lazy_packages.defer(m, node):
+        modules.run_import_from(m, node)
+
+
 def _define_function(m: Machine, node: ir.FunctionDef) -> None:
     function = calls.decorate(m, calls.define(m, node), node.decorators)
     assignments.bind(m, node.name, function)
@@ -217,7 +222,7 @@ _HANDLERS: dict[type, Callable[[Machine, Any], object]] = {
     ir.Try: _try,
     ir.Match: _match,
     ir.Import: lambda m, node: modules.run_import(m, node),
-    ir.ImportFrom: lambda m, node: lazy_packages.defer(m, node) or modules.run_import_from(m, node),
+    ir.ImportFrom: _import_from,
     ir.FunctionDef: _define_function,
     ir.ClassDef: lambda m, node: classes.define(m, node),
 }

@@ -39,18 +39,16 @@ def tests_a_limit(test: ir.Expr) -> bool:
     return not recurs and any(isinstance(node, ir.Compare) and node.operators[-1] in ("<", "<=") for node in parts)
 
 
-def may_empty(function: ir.FunctionDef, name: str) -> bool:
-    """Whether the function rebinds, shrinks or deletes something of this name."""
+def emptied_by(function: ir.FunctionDef) -> Iterator[str]:
+    """The names of what the function rebinds, shrinks or deletes."""
     for node in walk(function.body):
         if isinstance(node, ir.Assign | ir.Delete):
             targets = [target.items if isinstance(target, ir.Collection) else [target] for target in node.targets]
             for target in (target for group in targets for target in group):
-                is_local = isinstance(target, ir.Name) and name not in function.globals
-                if last_name(target) == name and not is_local:
-                    return True
-        elif isinstance(node, ir.Attribute) and node.name in SHRINKING_METHODS and last_name(node.value) == name:
-            return True
-    return False
+                if not isinstance(target, ir.Name) or target.name in function.globals:
+                    yield last_name(target)
+        elif isinstance(node, ir.Attribute) and node.name in SHRINKING_METHODS:
+            yield last_name(node.value)
 
 
 SHRINKING_METHODS = frozenset({"clear", "pop", "popleft", "popitem", "remove", "discard"})
