@@ -65,7 +65,7 @@ def is_understood(package: str) -> bool:
 
 def is_never_vendored(package: str) -> bool:
     """A project's `torch.py` or `lightning/` is a helper module, not what `import torch` means."""
-    return package in FRAMEWORK_OF or package in _CORE_STANDARD_LIBRARY
+    return package in FRAMEWORK_OF or package == "diffusers" or package in _CORE_STANDARD_LIBRARY
 
 
 _CORE_STANDARD_LIBRARY = frozenset(

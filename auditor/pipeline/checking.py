@@ -89,12 +89,14 @@ class Checker:
     def _check(self, path: Path, analyse: Callable[[Path], Analysis | None]) -> Checked:
         with room_to_analyse():
             try:
-                analysis = analyse(path)
-                return self._run_rules(path, analysis) if analysis else Checked(path)
+                # No variable holds the analysis, so that it is garbage when the block ends.
+                return self._run_rules(path, analyse(path))
             except Exception as error:
                 return Checked(path, failure=f"internal error in the analysis: {_describe(error)}")
 
-    def _run_rules(self, path: Path, analysis: Analysis) -> Checked:
+    def _run_rules(self, path: Path, analysis: Analysis | None) -> Checked:
+        if analysis is None:
+            return Checked(path)
         shown = self.project.relative(path)
         checked = Checked(path, analysis.job, [], analysis.reach, analysis.unreadable)
         checked.gaps += [f"In {shown}, {limit}." for limit in analysis.job.limits]

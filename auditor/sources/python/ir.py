@@ -10,7 +10,8 @@ from msgspec import Struct
 Span = tuple[int, int, int, int]
 
 
-class Node(Struct, array_like=True, tag=True):
+# Trees have no cycles, and a large project has millions of nodes for the collector to visit.
+class Node(Struct, array_like=True, tag=True, gc=False):
     span: Span
 
 
