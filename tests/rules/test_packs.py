@@ -1,0 +1,43 @@
+"""The third-party pack that the manual shows works as shown."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+MANUAL = Path(__file__).parents[2] / "docs" / "writing-rules.md"
+SCRIPT = """\
+import torch
+def teacher():
+    return torch.load("teacher.pt")
+teacher()
+for batch in torch.utils.data.DataLoader([]):
+    torch.load("other.pt")
+"""
+
+
+def test_an_installed_pack_reports_through_the_command(tmp_path):
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", MANUAL.read_text(), re.DOTALL))
+    [(group, entries)] = tomllib.loads(blocks["toml"])["project"]["entry-points"].items()
+    files = {
+        "site/team_rules/__init__.py": "",
+        "site/team_rules/load_in_loop.py": blocks["python"],
+        "site/team_rules-1.dist-info/METADATA": "Name: team-rules\nVersion: 1\n",
+        "site/team_rules-1.dist-info/entry_points.txt": f"[{group}]\nteam = {entries['team']}\n",
+        "project/train.py": SCRIPT,
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    done = subprocess.run(
+        [sys.executable, "-m", "auditor", "scan", "--select", "team", "--format", "json"],
+        cwd=tmp_path / "project",
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        capture_output=True,
+    )
+
+    assert [(one["rule"], one["line"]) for one in json.loads(done.stdout)["findings"]] == [("load-in-loop", 6)]
