@@ -11,7 +11,7 @@ from auditor.analysis.graphs import ancestors
 from auditor.analysis.memory_events import GradientTaken, ModelRun
 from auditor.analysis.step_loops import loops_around
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import TRUE, Unknown
+from auditor.analysis.values import TRUE, Instance, Unknown
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 
@@ -136,7 +136,8 @@ def _evaluates(
             return scope.over_batches and function is not None and not _calls_unseen_code(timeline, scope)
         # Without the mode to go by, code that the scan cannot follow may be what trains here.
         is_plain = named or not _calls_unseen_code(timeline, scope)
-        return scope.over_batches and is_plain and gradients.train_the_model_of(run)
+        is_between_epochs = scope.over_batches and is_plain and gradients.train_the_model_of(run)
+        return is_between_epochs or _only_scores_data(timeline, run, gradients)
     if scope.kind == "call":
         is_own_protocol = run.mode_set is not None and run.mode_set.within(scope)
         in_training = any(map(gradients.are_taken_in, loops_around(run)))
@@ -147,6 +148,16 @@ def _evaluates(
     # A function that sets eval mode itself would turn autograd off itself. Its callers are unknown.
     is_own_protocol = run.mode_set is not None and run.mode_set.within(_calls(run)[-1] if _calls(run) else scope)
     return (named or scope.over_batches or _drops_graphs(scope)) if is_own_protocol else (named and scope.over_batches)
+
+
+def _only_scores_data(timeline: Timeline, run: ModelRun, gradients: _Gradients) -> bool:
+    """A function that is named an evaluation goes over held-out data, and its model surely builds a graph."""
+    data = next((loop for loop in loops_around(run) if loop.over_batches or _reads_held_out_data(loop)), None)
+    function = next(filter(_is_named_an_evaluation, data.outwards()), None) if data else None
+    if data is None or function is None or gradients.are_taken_in(function):
+        return False
+    detaches = any(isinstance(node, ir.Attribute) and node.name == "detach" for node in walk([data.site.node]))
+    return detaches or (isinstance(run.first_layer, Instance) and not _calls_unseen_code(timeline, data))
 
 
 def _drops_graphs(scope: Context) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from auditor.analysis.conditions import Condition
 from auditor.analysis.events import Context, Event
 from auditor.analysis.values import Container, Function, Instance, Unknown, Value
+from auditor.sources.python import ir
 
 
 @dataclass(eq=False)
@@ -56,6 +57,15 @@ class UntracedRelease(Event):
 
     method: str
     owner: Unknown
+
+
+@dataclass(eq=False)
+class MetricMade(Event):
+    """A metric of one of the project's own classes."""
+
+    metric: Instance
+    # That class and its bases in the project, each with the path of its file.
+    definitions: list[tuple[str, ir.ClassDef]]
 
 
 @dataclass(eq=False)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from auditor.analysis.choices import when_equal
 from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.events import Context
-from auditor.analysis.memory_events import MetricUsed, UntracedRelease
+from auditor.analysis.memory_events import MetricMade, MetricUsed, UntracedRelease
 from auditor.analysis.step_loops import StepLoops, loops_around
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import FALSE, TRUE, Function, Instance, Value
+from auditor.analysis.values import FALSE, TRUE, Instance, Value, options
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
@@ -29,7 +29,20 @@ class StaleMetric:
 
     @property
     def made_at(self) -> Location | None:
-        return getattr(self.update.metric.slots.values.get("_made_at"), "at", None)
+        return _made_at(self.update.metric)
+
+
+@dataclass(frozen=True)
+class InnerMetric:
+    """A metric that another metric holds and feeds. `Metric.reset` restores the outer one's own states only."""
+
+    outer: MetricMade
+    inner: Instance
+    attribute: str
+    made_at: Location
+    fed_at: Location
+    keeps_inputs: bool
+    is_computed: bool
 
 
 def stale_metrics(timeline: Timeline) -> Iterator[StaleMetric]:
@@ -47,10 +60,58 @@ def stale_metrics(timeline: Timeline) -> Iterator[StaleMetric]:
     yield from found.values()
 
 
+def forgotten_inner_metrics(timeline: Timeline) -> Iterator[InnerMetric]:
+    """Unless a job's loop shows what becomes of one, the text of the outer class has to."""
+    followed = {use.metric for use in timeline.of(MetricUsed) if use.action in ("reset", "log")}
+    followed |= {stale.update.metric for stale in stale_metrics(timeline)} if timeline.of(MetricMade) else set()
+    places: set[Location] = set()
+    for outer in timeline.of(MetricMade):
+        for attribute, held in outer.metric.slots.values.items():
+            for _, inner in options(held):
+                if not isinstance(inner, Instance) or inner in followed or not isinstance(attribute, str):
+                    continue
+                found = _as_forgotten(timeline, outer, inner, attribute)
+                if found and found.made_at not in places:
+                    places.add(found.made_at)
+                    yield found
+
+
+def _as_forgotten(timeline: Timeline, outer: MetricMade, inner: Instance, attribute: str) -> InnerMetric | None:
+    made_at = _made_at(inner)
+    if not made_at or _flag(inner, "_is_lasting") or _has_own_reset_protocol(timeline, inner):
+        return None
+    feeds, is_computed = [], False
+    for path, definition in outer.definitions:
+        for node in walk([definition]):
+            match node:
+                case ir.Attribute(name="reset", value=owner) if not _is_the_object_itself(owner):
+                    return None
+                case ir.Attribute(name="compute", value=ir.Attribute(name=name)) if name == attribute:
+                    is_computed = True
+                case ir.Call(
+                    callee=ir.Attribute(name="update" | "forward", value=ir.Attribute(name=name))
+                    | ir.Attribute(name=name, value=ir.Name(name="self"))
+                ) if name == attribute:
+                    feeds.append(Location(path, *node.span))
+    keeps_inputs = _flag(inner, "_keeps_inputs").is_plausible
+    resets = (node for node in walk(timeline.uncalled) if isinstance(node, ir.Attribute) and node.name == "reset")
+    if not feeds or not (keeps_inputs or is_computed) or any(last_name(one.value) == attribute for one in resets):
+        return None
+    return InnerMetric(outer, inner, attribute, made_at, feeds[0], keeps_inputs, is_computed)
+
+
+def _is_the_object_itself(node: ir.Expr) -> bool:
+    return last_name(node.callee if isinstance(node, ir.Call) else node) in ("self", "super")
+
+
+def _made_at(metric: Instance) -> Location | None:
+    return getattr(metric.slots.values.get("_made_at"), "at", None)
+
+
 def _stale_updates(
     timeline: Timeline, metric: Instance, events: list[MetricUsed], loops: StepLoops
 ) -> Iterator[StaleMetric]:
-    if _flag(metric, "_is_lasting") or _has_own_reset_protocol(metric):
+    if _flag(metric, "_is_lasting") or _has_own_reset_protocol(timeline, metric):
         return
     for update in (event for event in events if event.action == "update"):
         outlived = [loop for loop in loops_around(update) if metric.slots.age < loop.age]
@@ -75,12 +136,10 @@ def _flag(metric: Instance, name: str) -> Condition:
     return when & ~(~when).possibly() if when.is_opaque else when
 
 
-def _has_own_reset_protocol(metric: Instance) -> bool:
+def _has_own_reset_protocol(timeline: Timeline, metric: Instance) -> bool:
     """A subclass of the project's that defines `reset`, or calls it from `compute` or another of its methods."""
-    own = [cls.slots.values for cls in metric.cls.lineage if cls.in_project]
-    methods = [value.definition for values in own for value in values.values() if isinstance(value, Function)]
-    calls_it = any(isinstance(node, ir.Attribute) and node.name == "reset" for node in walk(methods))
-    return calls_it or any("reset" in values for values in own)
+    classes = [node for made in timeline.of(MetricMade) if made.metric is metric for _, node in made.definitions]
+    return any(isinstance(node, ir.Attribute | ir.FunctionDef) and node.name == "reset" for node in walk(classes))
 
 
 def _may_be_reset_unseen(timeline: Timeline, update: MetricUsed, run: Context) -> bool:

@@ -46,6 +46,22 @@ PAIRS_ALONG_A_DIMENSION = _names("max min median")
 # They give one tensor with all the values of several.
 JOINS = _names("cat concat concatenate hstack vstack")
 
+# Other libraries' functions whose result has the graph of the tensor that they are given.
+DIFFERENTIABLE_FUNCTIONS = tuple(
+    f"{module}.{name}"
+    for module, names in {
+        "horovod.torch": "allreduce allgather broadcast",
+        "torch.distributed.nn": "all_reduce broadcast reduce",
+        "torch.distributed.nn.functional": "all_reduce broadcast reduce",
+        "timm.utils": "reduce_tensor",
+        "timm.utils.distributed": "reduce_tensor",
+        "torchvision.ops": "sigmoid_focal_loss generalized_box_iou_loss complete_box_iou_loss distance_box_iou_loss",
+        "torchvision.transforms.functional": "resize normalize center_crop crop",
+        "pytorch_msssim": "ssim ms_ssim",
+    }.items()
+    for name in names.split()
+)
+
 # What scripts call the function that computes their loss.
 LOSS_FUNCTION = re.compile(r"(^|_)(criterion|loss_?(fn|fct|func|function))$")
 

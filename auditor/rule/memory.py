@@ -3,14 +3,16 @@
 from auditor.analysis.emptying import LopsidedGrowth, lopsided_growth
 from auditor.analysis.evaluation import RecordedEvaluation, recorded_evaluations
 from auditor.analysis.hooks import PiledHook, piled_hooks
-from auditor.analysis.metrics import StaleMetric, stale_metrics
+from auditor.analysis.metrics import InnerMetric, StaleMetric, forgotten_inner_metrics, stale_metrics
 from auditor.analysis.step_loops import header_of
 
 __all__ = [
+    "InnerMetric",
     "LopsidedGrowth",
     "PiledHook",
     "RecordedEvaluation",
     "StaleMetric",
+    "forgotten_inner_metrics",
     "header_of",
     "lopsided_growth",
     "piled_hooks",

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline, format_bytes
-from auditor.rule.memory import StaleMetric, stale_metrics
+from auditor.rule.memory import InnerMetric, forgotten_inner_metrics, stale_metrics
 
 from ._confirm import nothing_seen
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
+    yield from (_inside_another(timeline, found) for found in forgotten_inner_metrics(timeline))
     for stale in stale_metrics(timeline):
         update, kind = stale.update, stale.update.metric.cls.name
         name = f"`{update.name}`" if update.name else f"This `{kind}`"
@@ -19,7 +20,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             severity="note" if stale.single_pass else "warning",
             confidence="medium" if stale.single_pass or timeline.library else "high",
             message=f"{name} is updated on every step and never reset",
-            cost=_cost(stale, kind),
+            cost=_cost(kind, keeps_inputs=stale.keeps_inputs, is_computed=stale.compute is not None),
             chain=timeline.chain(
                 Link(update, "made once, for the whole run", stale.made_at, first=True) if stale.made_at else None,
                 Link(update, "adds this batch to its state", traced=True),
@@ -30,11 +31,27 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         )
 
 
-def _cost(stale: StaleMetric, kind: str) -> str:
+def _inside_another(timeline: Timeline, found: InnerMetric) -> Fault:
+    return Fault(
+        at=found.made_at,
+        severity="warning",
+        confidence="medium",
+        message=f"`{found.attribute}` is a metric inside a metric, and the outer one's `reset` does not reach it",
+        cost=_cost(found.inner.cls.name, keeps_inputs=found.keeps_inputs, is_computed=found.is_computed),
+        chain=timeline.chain(
+            Link(found.outer, "made once, with the outer metric", found.made_at),
+            Link(found.outer, "adds to its state", found.fed_at),
+        ),
+        subject=found.attribute,
+        witnesses=[found.fed_at],
+    )
+
+
+def _cost(kind: str, *, keeps_inputs: bool, is_computed: bool) -> str:
     costs = []
-    if stale.keeps_inputs:
+    if keeps_inputs:
         costs.append(f"`{kind}` keeps something of every batch on the device, so memory grows for the whole run.")
-    if stale.compute:
+    if is_computed:
         costs.append("Each score covers all the batches since the run began, so it lags behind the model.")
     return " ".join(costs)
 
@@ -88,7 +105,7 @@ RULE = Rule(
 
         AUROC, average precision and the curves without `thresholds`, the retrieval metrics and some others keep every
         prediction, so their memory grows too. Lightning resets a metric only if `self.log` is given the object itself,
-        not its value.
+        not its value. A metric that holds another must override `reset` to reach it.
     """,
     silent="""
         A metric object that goes to `self.log` or `self.log_dict`; a reset in any hook, function or collection; a

@@ -1,14 +1,17 @@
 """Hooks and their handles, metrics, and gradients that are taken without a backward pass."""
 
+from auditor.analysis.choices import or_else
 from auditor.analysis.events import Context
 from auditor.analysis.interpreter import attributes, forwards, models, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import native
-from auditor.analysis.memory_events import GradientTaken, HookAdded, MetricUsed, UntracedRelease
-from auditor.analysis.structure import whole_of
+from auditor.analysis.memory_events import GradientTaken, HookAdded, MetricMade, MetricUsed, UntracedRelease
+from auditor.analysis.structure import owners_of, whole_of
 from auditor.analysis.values import (
+    FALSE,
     MISSING,
     NONE,
+    TRUE,
     Arguments,
     Bound,
     Class,
@@ -23,7 +26,7 @@ from auditor.analysis.values import (
     options,
     string_of,
 )
-from auditor.frameworks.tensors import FORWARD_METHODS, HOOK_METHODS
+from auditor.frameworks.tensors import DIFFERENTIABLE_FUNCTIONS, FORWARD_METHODS, HOOK_METHODS
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
 
@@ -37,6 +40,8 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
         m.emit(UntracedRelease(m.now(), name, owner))
     if name in ("requires_grad_", "freeze") and isinstance(owner, Unknown) and not owner.role:
         forwards.note_maybe_frozen(m, owner)
+    if name == "requires_grad_" and or_else(arguments.get(0, "requires_grad"), TRUE) == TRUE:
+        _thaw_the_whole(m, owner)
     if name not in HOOK_METHODS or not isinstance(owner, Instance | Unknown):
         return None
     loops = list(m.loops)
@@ -50,6 +55,18 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
     # Asking for `remove` is enough, since it is often handed to a finalizer or an exit stack.
     methods = Slots(values={"remove": Decorated("property", use), "__exit__": use})
     return Instance(Class("RemovableHandle", methods, [], in_project=False), Slots(m.path), m.context)
+
+
+def _thaw_the_whole(m: Machine, part: Value) -> None:
+    """One trainable part gives a graph to the output of a model whose layers the scan does not see."""
+    for whole in list(owners_of(part))[1:]:
+        if isinstance(whole, Unknown | Instance) and models.FROZEN in whole.slots.values:
+            m.write(whole.slots, models.FROZEN, FALSE)
+
+
+@native(*DIFFERENTIABLE_FUNCTIONS)
+def _differentiable(m: Machine, arguments: Arguments) -> Value:
+    return tensors.derive(m, arguments.values())
 
 
 @native("fx.use_handle")
@@ -84,6 +101,8 @@ def _wrap_own_methods(m: Machine, arguments: Arguments) -> Value:
     instance = arguments.get(0)
     if isinstance(instance, Instance) and instance.cls.in_project:
         lineage = instance.cls.lineage
+        definitions = [(module.shown, node) for module, node, cls in m.classes if cls in lineage and module.shown]
+        m.emit(MetricMade(m.now(), instance, definitions))
         wrapped = Slots()
         for name in map(string_of, arguments.positional[1:]):
             own = attributes.in_class(m, [cls for cls in lineage if cls.in_project], name or "")
