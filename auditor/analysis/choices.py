@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from auditor.analysis.conditions import ALWAYS, Condition, any_of, new_condition
 from auditor.analysis.events import CheckpointLoaded
+from auditor.analysis.structure import is_model
 from auditor.analysis.values import FALSE, MISSING, TRUE, Choice, Const, Role, Text, Unknown, Value, is_tensor, options
 
 # Beyond these, options are merged into an unknown and conditions are replaced by opaque tests.
@@ -42,7 +43,10 @@ def choose(alternatives: Iterable[tuple[Condition, Value]]) -> Value:
 
 
 def _is_featureless(value: Value) -> bool:
-    return isinstance(value, Unknown) and not (value.role or value.input or value.slots.values)
+    """A method of a model is not: merged with another, its call would reach neither model."""
+    if not isinstance(value, Unknown) or (value.owner is not None and is_model(value.owner)):
+        return False
+    return not (value.role or value.input or value.slots.values)
 
 
 def _shrink_conditions(grouped: dict[Value, Condition]) -> None:
