@@ -93,6 +93,8 @@ def opaque_result(m: Machine, arguments: Arguments, receiver: Value = MISSING) -
     name = last_name(m.site.node.callee) if isinstance(m.site.node, ir.Call) and m.loops else ""
     if name == "scale" and len(arguments.positional) == 1 and leaves(arguments.positional):
         return derive(m, arguments.positional)  # a gradient scaler's
+    if name == "apply" and receiver is MISSING:
+        return derive(m, arguments.positional)  # called on a class, which is a `torch.autograd.Function`
     if table.LOSS_METHOD.search(name):
         sources += (weights(m, needs_proof=True),)
     # A criterion that a config or a caller picked is differentiable, whichever it is.
