@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from auditor.analysis.conditions import NEVER, Condition, any_of
 from auditor.analysis.events import Backward, Event, ModelLoaded
 from auditor.analysis.model_events import CheckpointingAsked
+from auditor.analysis.sharding.namespaces import keeps_its_options
 from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import Unknown
 from auditor.model.finding import Location
@@ -59,7 +60,7 @@ def idle_options(timeline: Timeline) -> Iterator[IdleOption]:
         at, reads = Location(path, *node.span), _reads(value.name, path, node, code)
         idle = IdleOption(offered, value.input.label, at, [])
         found = _applied_in_part(timeline, idle, reads, code) if reads or value.tests else idle
-        if found and not code.is_read_elsewhere():
+        if found and (_is_private(path, node, code) or not code.is_read_elsewhere()):
             yield found
 
 
@@ -79,6 +80,11 @@ def _definition(offered: OptionOffered, code: JobCode) -> tuple[str, ir.Node] | 
     script = next(iter(code.modules))
     top_level = [function for path, function in code.entered if function in code.modules[script].body]
     return next(((script, one) for function in top_level for one in function.parameters if one.name == name), None)
+
+
+def _is_private(path: str, definition: ir.Node, code: JobCode) -> bool:
+    script = next(iter(code.modules))
+    return path == script and not isinstance(definition, ir.Parameter) and keeps_its_options(code.modules[script])
 
 
 def _is_spread(code: JobCode) -> bool:
