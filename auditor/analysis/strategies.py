@@ -7,6 +7,7 @@ from auditor.analysis.conditions import Condition
 from auditor.analysis.configs.settings import Opaque, Setting
 from auditor.analysis.events import Event
 from auditor.analysis.timeline import Timeline
+from auditor.analysis.values import Value
 from auditor.model.finding import Location, Related
 from auditor.model.launch import Launch
 from auditor.sources.configs import Plain
@@ -23,6 +24,7 @@ class StrategyChosen(Event):
     asked_at: Location
     launch: Launch | None
     settings: tuple[Setting, ...]
+    model: Value | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Strategy:
     # The settings that are known, by dotted name as the config spells them: `fsdp_use_orig_params`.
     settings: tuple[tuple[str, Plain], ...] = ()
     places: tuple[tuple[str, Location], ...] = ()
+    # The one model that it is for, if the call names one.
+    model: Value | None = None
 
     @property
     def when(self) -> Condition:
@@ -64,6 +68,7 @@ def strategies(timeline: Timeline) -> list[Strategy]:
             event.launch,
             tuple((one.name, one.value) for one in event.settings if not isinstance(one.value, Opaque | tuple)),
             tuple((one.name, one.at) for one in event.settings),
+            event.model,
         )
         for event in timeline.of(StrategyChosen)
     ]

@@ -13,14 +13,16 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     for key in unknown_keys(timeline):
         message, fix = _wording(key)
         is_versioned = key.owner == "DeepSpeed" and key.raises
+        # A project that pins no release most likely runs one that still takes the key.
+        may_run_older = key.kind == "removed" and timeline.versions["deepspeed"].origin == "newest"
         yield fault(
             timeline,
             key,
             message,
             f"{key.owner} raises an error {AT_START}" if key.raises else _silent_cost(key),
             Related.at(key.setting.at, "is refused" if key.raises else "is ignored"),
-            # A project that pins no release may run one that still takes it.
-            crashes=key.raises and (key.kind != "removed" or timeline.versions["deepspeed"].origin != "newest"),
+            crashes=key.raises and not may_run_older,
+            severity="note" if may_run_older else None,
             fix=fix,
             by_version="deepspeed" if is_versioned else None,
             patch=_rename(key),
@@ -81,6 +83,8 @@ RULE = Rule(
         DeepSpeed ignores a top-level key that it does not know, so `zero_optimisation` means stage 0. Inside the ZeRO,
         precision and monitor blocks it raises, and recent releases raise for removed features such as `amp` and
         `elasticity`. Accelerate is the reverse: strict at the top level of its file, and silent inside the blocks.
+
+        A removed key is a note unless the project says which release of DeepSpeed it runs.
     """,
     silent="""
         Aliases such as `bfloat16`; optimizer and scheduler parameters; a project's own key that is ignored and

@@ -5,9 +5,13 @@ from collections.abc import Iterator
 from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline, format_bytes
 from auditor.rule.data import LogitsKept
 
+_TEST_FOLDERS = frozenset({"test", "tests"})
+
 
 def check(timeline: Timeline) -> Iterator[Fault]:
     plausible = [kept for kept in timeline.of(LogitsKept) if kept.guard.is_plausible]
+    # A test's evaluation set is a handful of examples.
+    plausible = [kept for kept in plausible if _TEST_FOLDERS.isdisjoint(kept.asked_at.path.split("/"))]
     for kept in {each.asked_at: each for each in reversed(plausible)}.values():
         model = f"`{kept.model}`" if kept.model else "the language model"
         memory = "host memory" if kept.guard.implies(kept.on_host) else "GPU memory"
@@ -63,7 +67,7 @@ RULE = Rule(
     """,
     silent="""
         Classification heads; `preprocess_logits_for_metrics`; `predict_with_generate`; `batch_eval_metrics`;
-        `prediction_loss_only`; no evaluation; a Trainer with a `prediction_step` of its own.
+        `prediction_loss_only`; no evaluation; a Trainer with a `prediction_step` of its own; unit tests.
     """,
     fix="Reduce each batch with `preprocess_logits_for_metrics`, for example to `logits.argmax(-1)`, and let "
     "`compute_metrics` take the result.",

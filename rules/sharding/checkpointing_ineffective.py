@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from auditor.rule import (
     CheckpointingEnabled,
+    Condition,
     EvalModeWanted,
     Fault,
     Forward,
@@ -39,7 +40,7 @@ def _in_eval_mode(timeline: Timeline) -> Iterator[Fault]:
             for one in in_train_mode
         )
         when = forward.guard & forward.in_eval_mode & ~effective & timeline.backward_through(forward.output)
-        if not when.is_plausible:
+        if not when.is_plausible or (not relapse and _is_chosen(timeline, forward, in_train_mode, when)):
             continue
         loads = [load for load in timeline.of(ModelLoaded) if load.model is forward.model]
         yield Fault(
@@ -60,6 +61,14 @@ def _in_eval_mode(timeline: Timeline) -> Iterator[Fault]:
             conditions=timeline.conditions(when, forward),
             patch=None if relapse else _switch_to_training(timeline, forward, trained),
         )
+
+
+def _is_chosen(timeline: Timeline, forward: Forward, in_train_mode: list[Forward], when: Condition) -> bool:
+    """Whether the script calls `eval()` in place of `train()`, as for a flag that asks for it."""
+    wanted = (event.guard for event in timeline.of(EvalModeWanted) if event.explicitly and event.precedes(forward))
+    asked = any_of(wanted)
+    otherwise = any(one.at == forward.at and one.guard & ~one.in_eval_mode & ~asked for one in in_train_mode)
+    return otherwise and when.implies(asked) and asked.possibly() is asked
 
 
 def _switch_to_training(timeline: Timeline, forward: Forward, trained: list[Forward]) -> Patch | None:

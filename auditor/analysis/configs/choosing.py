@@ -42,6 +42,7 @@ def choose_zero(m: Machine, use: DeepSpeedConfigured, reader: Reader, *, partiti
         chosen = m.emit(
             StrategyChosen(m.now(here & when), "zero", stage, reader, at, use.launch, definite(settings, here & when))
         )
+        chosen.model = use.model
         if stage == 3 and partitions_on_load:
             m.emit(Zero3Enabled(chosen.moment))
 

@@ -6,7 +6,7 @@ from typing import Literal
 from auditor.analysis.conditions import ALWAYS, Condition
 from auditor.analysis.configs.settings import Setting, Settings
 from auditor.analysis.events import Event
-from auditor.analysis.values import Instance
+from auditor.analysis.values import Instance, Value
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
 
@@ -43,6 +43,8 @@ class DeepSpeedConfigured(Event):
     optimizers: tuple[tuple[Condition, Instance], ...] = ()
     # The arguments of Lightning's strategy, which a config overrules.
     overruled: Settings | None = None
+    # The one model that it is for, where a job may have several engines.
+    model: Value | None = None
 
 
 @dataclass(eq=False)

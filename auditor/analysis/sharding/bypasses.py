@@ -8,7 +8,7 @@ from auditor.analysis.events import Backward, CollectiveCalled, Context, Event, 
 from auditor.analysis.graphs import ancestors, unknowns_in
 from auditor.analysis.model_events import ForwardPass, Wrapped, WrapperUsed
 from auditor.analysis.strategies import strategies
-from auditor.analysis.structure import owners_of, parts_of
+from auditor.analysis.structure import overlap, owners_of, parts_of
 from auditor.analysis.timeline import Scenario, Timeline
 from auditor.analysis.values import Instance, Value
 from auditor.sources.python import ir
@@ -43,7 +43,13 @@ def _first_bypass(timeline: Timeline, wrap: Wrapped) -> Bypass | None:
     direct = {one.at for one in passes if not one.through} if wrap.kind == "prepared" else set()
     # Where one call may get either, the script has tested for DDP in a way that the scan cannot decide.
     armed = (one.guard if one.at in direct else one.guard.possibly() for one in passes if one.through)
-    when = wrap.guard & ~any_of(armed)
+    # A trainer that is given the bare model makes a wrapper of its own.
+    rewrapped = (
+        other.guard.possibly()
+        for other in timeline.of(Wrapped)
+        if other.kind == "ddp" and not other.wrapper and wrap.precedes(other) and overlap(other.module, wrap.module)
+    )
+    when = wrap.guard & ~any_of(armed) & ~any_of(rewrapped)
     # Real DDP lacks the attributes of its module, so code that asks it for them is not meant for DDP.
     passed_on = {use.member for use in timeline.of(WrapperUsed) if use.wrap is wrap}
     for one in passes if when else ():

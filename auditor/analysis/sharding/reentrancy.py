@@ -31,9 +31,15 @@ def clashes_with_ddp(timeline: Timeline) -> Iterator[Clash]:
             when = wrap.guard & wrap.finds_unused & run.asked.reentrant & ~run.starved
             inside = any(owner in parts for one in run.owners for owner in owners_of(one))
             scenario = timeline.on_several_ranks(run, when) if when and inside and wrap.precedes(run) else None
-            if scenario and _trains_weights(timeline, run):
+            if scenario and not _is_far_fetched(timeline, run, scenario) and _trains_weights(timeline, run):
                 yield Clash(run, wrap, scenario)
                 break
+
+
+def _is_far_fetched(timeline: Timeline, run: CheckpointedRun, scenario: Scenario) -> bool:
+    """No launcher starts a notebook, and the arguments of a library's trainer are its caller's."""
+    in_a_notebook = scenario.hypothetical and run.asked.at.path.endswith(".ipynb")
+    return in_a_notebook or (timeline.library and run.asked.by_trainer)
 
 
 def starved_runs(timeline: Timeline) -> Iterator[tuple[CheckpointedRun, Condition]]:

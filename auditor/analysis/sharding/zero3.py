@@ -61,9 +61,15 @@ def whole_loads(timeline: Timeline) -> Iterator[WholeLoad]:
         # Transformers does not partition quantised weights as it loads them, whatever the order.
         plain = any_of(when for when, one in options(load.model.slots.values.get("_quantised", FALSE)) if one == FALSE)
         whole = load.guard & plain & ~any_of(event.guard.possibly() for event in enabled if event.precedes(load))
-        candidates = (_whole_load(load, strategy, whole, enabled) for strategy in sharding)
+        candidates = (_whole_load(load, strategy, whole, enabled) for strategy in _of(timeline, load.model, sharding))
         if found := [one for one in candidates if one]:
             yield replace(max(found, key=lambda one: one.billions or 0), dropped=next(iter(dropped), None))
+
+
+def _of(timeline: Timeline, model: Value, candidates: list[Strategy]) -> list[Strategy]:
+    """A model that has an engine of its own is not sharded by another's."""
+    own = {one.event for one in strategies(timeline) if one.model and overlap(one.model, model)}
+    return [one for one in candidates if not own or one.event in own]
 
 
 def _dropped_configs(timeline: Timeline, load: ModelLoaded, enabled: list[Zero3Enabled]) -> list[Zero3Enabled]:
@@ -108,7 +114,9 @@ def empty_saves(timeline: Timeline) -> Iterator[EmptySave]:
             trained = _first_training_pass(timeline, model)
             if not trained or not trained.precedes(read) or _is_taken_care_of(save, read, trained, gathers):
                 continue
-            found = (EmptySave(save, read, one, one.when & save.guard & read.guard) for one in third)
+            found = (
+                EmptySave(save, read, one, one.when & save.guard & read.guard) for one in _of(timeline, model, third)
+            )
             if first := next((one for one in found if one.when.is_plausible), None):
                 yield first
                 break

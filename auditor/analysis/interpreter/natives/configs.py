@@ -48,6 +48,7 @@ def _start_deepspeed(m: Machine, arguments: Arguments) -> Value:
                 use = DeepSpeedConfigured(m.now(when), "deepspeed", source.settings, Settings(m.site.location), launch)
                 use.ranks, use.named_at = Ranks() if is_split else ranks_in(launch), source.named_at
                 use.pinned, use.optimizers = read.pinned, tuple(optimizers_in(m, optimizer))
+                use.model = model
                 choose_zero(m, use, "deepspeed")
             left &= ~any_of(source.when for source in sources)
         if left is ALWAYS:
