@@ -12,6 +12,7 @@ MOST_LINES_TO_A_RESTORE = 20
 _CHECKPOINT = re.compile(r"ckpt|checkpoint|snapshot|resume", re.IGNORECASE)
 _WEIGHTS = re.compile(r"optim|adapter_model|pytorch_model|state_?dict|^(state|weights|pretrained\w*)\b", re.IGNORECASE)
 _ENTRY = re.compile(r"state_dict|^(model|optim(izer)?|ema|net)(_(state|ema))?$|^(eval|parameters)$")
+_DATA = re.compile(r"(train|val|valid|test|eval)_?(data|set)|dataset|features|labels|tokens", re.IGNORECASE)
 _ON_THE_CPU = re.compile(r"scheduler|scaler|rng|random_state|training_args", re.IGNORECASE)
 
 
@@ -25,7 +26,11 @@ def looks_like_a_checkpoint(timeline: Timeline, load: CheckpointLoaded) -> bool:
     """For a load whose result was not seen to reach a `load_state_dict`."""
     result = load.result
     entries = [key for key in result.slots.values if isinstance(key, str)] if isinstance(result, Unknown) else []
-    if any(map(_ENTRY.search, entries)) or _is_followed_by_a_restore(timeline, load):
+    if any(map(_ENTRY.search, entries)):
+        return True
+    if _DATA.search(words_in(result)):
+        return False
+    if _is_followed_by_a_restore(timeline, load):
         return True
     names = words_in(result) + ("" if timeline.library else f" {words_in(load.path)}")
     return bool(_CHECKPOINT.search(names) or _WEIGHTS.search(names))

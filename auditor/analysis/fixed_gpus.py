@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, LOCAL_RANK_ZERO, Condition, any_of
-from auditor.analysis.device_events import DeviceNamed
+from auditor.analysis.device_events import DeviceNamed, RankDeclared
 from auditor.analysis.devices import fixed_indices, placements, spelled_at
 from auditor.analysis.events import DeviceSelected, Event
 from auditor.analysis.library_code import on_ranks_or_near_them
@@ -53,7 +53,8 @@ def _judge(timeline: Timeline, event: Event, device: Value, scenario: Scenario) 
     is_one_of_several = (found["own"] | found["current"]) & event.guard
     if is_one_of_several and not (event.context.nearest("process") and scenario.is_unavoidable):
         return None
-    doubtful = timeline.library
+    # `accelerate launch` also starts scripts that only evaluate, and mostly as one process.
+    doubtful = timeline.library or not (timeline.trains or timeline.of(RankDeclared))
     if not scenario.is_unavoidable:
         # Otherwise this may be the branch for a single process, by a test that the scan cannot tie to the launch.
         in_a_model = any(context.name.endswith(".forward") for context in event.context.outwards())

@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 from auditor.analysis.conditions import RANK_ZERO, Condition
 from auditor.analysis.device_events import DeviceNamed, RankDeclared
@@ -13,7 +14,7 @@ from auditor.analysis.timeline import Scenario, Timeline
 from auditor.analysis.values import Rank, RankRead, Unknown, Value, options, words_in
 from auditor.model.finding import Location
 from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name
+from auditor.sources.python.walking import last_name, walk
 
 GLOBAL, LOCAL = Rank("global"), Rank("local")
 # A bare `rank` is as often the index that `spawn` passes.
@@ -29,6 +30,8 @@ class GlobalIndex:
     scenario: Scenario
     # From where the rank was read to the expression itself. Empty if the script computes the rank.
     trail: tuple[RankRead, ...]
+    # The arguments through which the rank gets here, from every caller.
+    handovers: dict[Location, None] = field(default_factory=dict)
 
     @property
     def at(self) -> Location:
@@ -37,6 +40,12 @@ class GlobalIndex:
     @property
     def source(self) -> Location | None:
         return place_of(self.trail[0]) if self.trail else None
+
+    @property
+    def is_from_a_framework(self) -> bool:
+        """The framework's settings decide on the number of nodes, and the script has no say."""
+        node = self.trail[0].node if self.trail else None
+        return isinstance(node, ir.Attribute) and node.name in _SURELY_GLOBAL
 
 
 def place_of(read: RankRead) -> Location:
@@ -53,7 +62,7 @@ def global_indices(timeline: Timeline) -> list[list[GlobalIndex]]:
             scenario = _is_global(timeline, event, index) and timeline.on_several_ranks(event, when & ~RANK_ZERO)
             if scenario and not _is_the_branch_for_one_node(scenario, event, local):
                 each = GlobalIndex(event, scenario, index.trail if isinstance(index, Rank) else ())
-                found.setdefault(each.at, each)
+                found.setdefault(each.at, each).handovers.update(dict.fromkeys(_handovers(each.trail)))
     knows_better = bool(local) or any(
         evidence.sets_local_rank and not evidence.firm for evidence in timeline.of(MultiProcess)
     )
@@ -77,6 +86,15 @@ def is_launched_on_one_node_only(timeline: Timeline) -> bool:
     return bool(launches) and not several
 
 
+def _handovers(trail: tuple[RankRead, ...]) -> Iterator[Location]:
+    for read, following in pairwise(trail):
+        calls = (node for node in walk([read.statement]) if isinstance(node, ir.Call))
+        if following.function is not read.function and any(
+            argument.value is read.node for call in calls for argument in call.arguments
+        ):
+            yield place_of(read)
+
+
 def _named(timeline: Timeline) -> list[tuple[Event, Value]]:
     named = [
         *timeline.devices_named,
@@ -87,7 +105,9 @@ def _named(timeline: Timeline) -> list[tuple[Event, Value]]:
 
 
 def _is_the_branch_for_one_node(scenario: Scenario, event: Event, local: list[tuple[Event, Condition]]) -> bool:
-    """The other side of a test that the scan cannot know uses the local rank."""
+    """The other side of a test that the scan cannot know uses the local rank, and this side never does."""
+    if any(other.guard & when & scenario.when for other, when in local if other.precedes(event)):
+        return False
     branch = event.context.nearest("branch")
     return any(
         (other is event or (branch and other.context.nearest("branch") is branch))

@@ -1,14 +1,12 @@
 """CUDA calls that importing a package causes, whoever imports it."""
 
-import re
 from collections.abc import Iterator
 
 from auditor.analysis.events import CudaUsed, Event
+from auditor.analysis.library_code import is_a_test
 from auditor.analysis.timeline import Timeline, runs_on_import
 from auditor.model.finding import Location
 from auditor.sources.python import ir
-
-_TESTS = re.compile(r"(^|/)(tests?|testing)/|(^|/)(test_[^/]*|[^/]*_test|conftest)\.py$")
 
 
 def importing_line(event: Event) -> Location:
@@ -28,6 +26,6 @@ def uses_in_packages(timeline: Timeline) -> Iterator[CudaUsed]:
     for use in sorted(timeline.of(CudaUsed), key=lambda use: use.effect == "driver" or bool(use.only)):
         if use.context.nearest("import") and runs_on_import(use) and use.unselected.is_plausible:
             at = importing_line(use)
-            if at.path in timeline.packaged and not _TESTS.search(at.path):
+            if at.path in timeline.packaged and not is_a_test(at.path):
                 by_line.setdefault((at.path, at.line), use)
     return iter(by_line.values())

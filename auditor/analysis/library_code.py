@@ -1,16 +1,27 @@
 """What the device rules can say of code that no job reaches, or that nothing shows to be run by several ranks."""
 
+import re
 from collections.abc import Iterator
 
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition
 from auditor.analysis.device_events import NoSelectionNearby, RanksNearby
 from auditor.analysis.devices import placements
 from auditor.analysis.events import Context, CudaUsed, DeviceSelected, Event, GroupStarted
+from auditor.analysis.launching import Documented, Launched
 from auditor.analysis.timeline import Scenario, Timeline
+from auditor.model.finding import Location
+
+_TESTS = re.compile(r"(^|/)(tests?|testing)/|(^|/)(test_[^/]*|[^/]*_test|conftest)\.py$")
+
+
+def is_a_test(path: str) -> bool:
+    return bool(_TESTS.search(path))
 
 
 def on_ranks_or_near_them(timeline: Timeline, event: Event, when: Condition) -> Scenario | None:
     """Library code need not mention ranks to be run by them. That is a hypothetical scenario."""
+    if timeline.library and is_a_test(outermost_call(event).site.path):
+        return None  # the test runner calls it, in one process
     if scenario := timeline.on_several_ranks(event, when):
         return scenario
     for nearby in timeline.of(RanksNearby) if timeline.library else ():
@@ -25,10 +36,25 @@ def is_far_fetched(timeline: Timeline, scenario: Scenario) -> bool:
     return scenario.hypothetical and (not may_be_launched or scenario.evidence.at.path.endswith(".ipynb"))
 
 
+def is_never_launched(timeline: Timeline, when: Condition) -> bool:
+    """The project starts the script, and no command passes the flags that lead here."""
+    commands = [*timeline.of(Launched), *timeline.of(Documented)]
+    return bool(commands) and not any(command.settles() & when for command in commands)
+
+
 def outermost_call(event: Event) -> Context:
     """In library code, only the events of one such call are in a real order."""
     *inner, root = event.context.outwards()
     return inner[-1] if inner else root
+
+
+def line_in_own_file(timeline: Timeline, event: Event) -> Location | None:
+    """The last call in a library's own file on the way to an event in another."""
+    own = outermost_call(event).site.path
+    if not timeline.library or event.at.path == own:
+        return None
+    calls = (context.site for context in event.context.outwards() if context.kind == "call")
+    return next((site.location for site in calls if site.path == own), None)
 
 
 def uses_inside_setup(timeline: Timeline) -> Iterator[tuple[CudaUsed, Scenario, DeviceSelected]]:

@@ -9,6 +9,8 @@ from auditor.analysis.import_time import importing_line, uses_in_packages
 from auditor.analysis.library_code import (
     groups_without_selection,
     is_far_fetched,
+    is_never_launched,
+    line_in_own_file,
     on_ranks_or_near_them,
     uses_inside_setup,
 )
@@ -27,8 +29,10 @@ __all__ = [
     "importing_line",
     "is_far_fetched",
     "is_launched_on_one_node_only",
+    "is_never_launched",
     "is_set_up_by_a_library",
     "late_masks",
+    "line_in_own_file",
     "looks_like_a_checkpoint",
     "on_ranks_or_near_them",
     "spelled_at",

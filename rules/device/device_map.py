@@ -1,5 +1,6 @@
 """A `device_map` that does not give each rank its own GPU."""
 
+import re
 from collections.abc import Iterator
 
 from auditor.rule import (
@@ -23,13 +24,14 @@ from auditor.rule import (
     placements,
     when_equal,
 )
-from auditor.rule.devices import is_far_fetched, on_ranks_or_near_them, spelled_at
+from auditor.rule.devices import is_far_fetched, is_never_launched, line_in_own_file, on_ranks_or_near_them, spelled_at
 
 from ._confirm import confirm_stray
 from ._fixes import local_rank
 from ._wording import SEEN_AS_A_STRAY
 
 _STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
+_DISTRIBUTION = re.compile(r"distributed|deepspeed|fsdp|ddp", re.IGNORECASE)
 _PILE = "Every rank puts its copy of the model on the same GPU, which fills while the others stay empty."
 
 
@@ -45,7 +47,10 @@ def _under_zero3(timeline: Timeline, load: ModelLoaded) -> Fault | None:
     mapped = found["own"] | found["fixed"] | found["current"] | found["stale"] | _is_strategy(load)
     for zero3 in timeline.of(Zero3Enabled):
         when = zero3.guard & mapped & ~load.implied & ~when_equal(load.device_map, NONE)
-        if zero3.precedes(load) and (scenario := timeline.on_several_ranks(load, when)):
+        # A script may offer both, such as QLoRA and ZeRO-3, as alternatives.
+        if not zero3.precedes(load) or not when or is_never_launched(timeline, when & load.guard):
+            continue
+        if scenario := timeline.on_several_ranks(load, when):
             message = "`device_map` cannot be used while ZeRO-3 is active"
             cost = "`from_pretrained` raises a `ValueError`, after the wait in the queue."
             return _fault(timeline, load, scenario, "error", message, cost, Link(zero3, "turns ZeRO-3 on"))
@@ -59,6 +64,7 @@ def _spread(timeline: Timeline, load: ModelLoaded) -> Fault | None:
             and value.value in _STRATEGIES
             and (scenario := timeline.on_several_ranks(load, when))
             and not is_far_fetched(timeline, scenario)
+            and not (timeline.library and _is_dropped_for_ranks(load))
         ):
             # One process that spreads a model over its GPUs is just what the strategies are for.
             severity: Severity = "warning" if scenario.firm and timeline.trains else "note"
@@ -98,6 +104,13 @@ def _too_early(timeline: Timeline, load: ModelLoaded) -> Fault | None:
     return _fault(timeline, load, early.scenario, severity, message, _PILE, *links)
 
 
+def _is_dropped_for_ranks(load: ModelLoaded) -> bool:
+    """The code asks how it is distributed, and the scan cannot see which answers its callers give."""
+    dropped = when_equal(load.device_map, NONE)
+    cases = (dropped & when for when, _ in options(load.device_map))
+    return any(_DISTRIBUTION.search(clause) for case in cases if case for clause in case.clauses())
+
+
 def _is_strategy(load: ModelLoaded) -> Condition:
     return when_equal(load.device_map, *map(Const, _STRATEGIES))
 
@@ -121,7 +134,7 @@ def _fault(
         elsewhere += [] if load.at.contains(default) else [default]
     origin = Link(load, "the map is set here", elsewhere[0], first=True) if elsewhere else None
     return Fault(
-        at=at,
+        at=line_in_own_file(timeline, load) or at,
         severity=severity,
         confidence="high" if scenario.firm else "medium",
         message=message,
@@ -165,8 +178,10 @@ RULE = Rule(
     """,
     silent="""
         A single process; no map; a map to the local rank; a strategy that is replaced when the world size exceeds 1;
-        `current_device()` after the selection, as in Lightning's `configure_model`. When no command launches the
-        script as several ranks, a fixed index is only a note, and so is the rest if the code around it mentions ranks.
+        `current_device()` after the selection, as in Lightning's `configure_model`; `device_map="cuda"` where
+        Transformers takes it for the local rank; a map and ZeRO-3 that no launch command combines. When no command
+        launches the script as several ranks, a fixed index is only a note, and so is the rest if the code around it
+        mentions ranks.
     """,
     fix='Remove `device_map`, or map the whole model to the local rank: `{"": PartialState().local_process_index}`.',
     bad="""

@@ -22,6 +22,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         event, scenario = first.event, first.scenario
         excuse = None if several_nodes else _why_one_node(timeline, first)
         source = first.source if first.source and not event.at.contains(first.source) else None
+        handovers = [at for at in first.handovers if at != source]
         yield Fault(
             at=first.at,
             severity="note" if excuse else "warning",
@@ -32,6 +33,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             chain=timeline.chain(
                 Link(several_nodes, "starts the script on several nodes") if several_nodes else scenario.link,
                 Link(event, "the rank among all nodes is read here", source) if source else None,
+                *(Link(event, "the global rank is passed on here", at) for at in handovers[:_MOST_OTHERS_SHOWN]),
                 Link(event, "names a GPU by it", first.at),
                 *(Link(other.event, "so does this", other.at) for other in others[:_MOST_OTHERS_SHOWN]),
             ),
@@ -44,7 +46,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 def _why_one_node(timeline: Timeline, index: GlobalIndex) -> str | None:
     if tied_to_one_node(timeline):
         return "the ranks meet at this machine's own address"
-    if is_launched_on_one_node_only(timeline):
+    if is_launched_on_one_node_only(timeline) and not index.is_from_a_framework:
         return "no launch command in the project asks for several nodes"
     return "nothing shows that the script runs as several ranks" if index.scenario.hypothetical else None
 
@@ -78,8 +80,8 @@ RULE = Rule(
     """,
     silent="""
         The rank modulo the number of GPUs; a local rank; the index that `mp.spawn` passes; `get_rank()` in a group
-        whose ranks are those indices. It is a note when every launch command in the project is for one node, or when
-        the ranks meet at `localhost`.
+        whose ranks are those indices. It is a note when the ranks meet at `localhost`, or when a script that reads the
+        rank without a framework is only ever launched on one node.
     """,
     fix='Use the local rank: `int(os.environ["LOCAL_RANK"])`, `SLURM_LOCALID` or `local_process_index`.',
     bad="""

@@ -38,8 +38,9 @@ RULE = Rule(
     silent="""
         A single process, or a script that trains nothing and need not be launched as several; a default that is
         overwritten; the branch for a single process; the first rank alone; one visible GPU for each process; a job
-        that names several GPUs; the keys of a `map_location`. It is a note under a test that the scan cannot know, and
-        in code that no job reaches. A `device_map` belongs to `device-map`.
+        that names several GPUs; the keys of a `map_location`. It is a note under a test that the scan cannot know, in
+        code that no job reaches, and in a script that neither trains nor starts a process group.
+        A `device_map` belongs to `device-map`.
     """,
     fix="Take the device from the local rank, or from a tensor that is already in the right place.",
     bad="""
