@@ -81,8 +81,8 @@ def test_what_the_scan_cannot_see_is_reported_by_the_run_and_can_be_silenced(aud
             loss.backward()
             optimizer.step()
             total += loss
-            eval("model.kept.append")(torch.rand(1000))
-            eval("model.meant.append")(torch.rand(2000))  # audit: ignore[memory-growth] wanted
+            eval(b"model.kept.append")(torch.rand(1000))
+            eval(b"model.meant.append")(torch.rand(2000))  # audit: ignore[memory-growth] wanted
             recent.append(torch.rand(3000))
         """,
     )

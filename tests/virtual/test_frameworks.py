@@ -98,7 +98,7 @@ def test_spawn_with_the_scripts_own_gpus_and_a_worker_that_uses_one(tmp_path):
         import torch.distributed as dist
 
         def collate(rows):
-            return getattr(torch.stack(rows), "cu" + "da")().cpu()
+            return getattr(torch.stack(rows), b"cuda".decode())().cpu()
 
         def train(rank, count):
             torch.cuda.set_device(rank)
@@ -106,7 +106,7 @@ def test_spawn_with_the_scripts_own_gpus_and_a_worker_that_uses_one(tmp_path):
             model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1).cuda())
             optimizer = torch.optim.SGD(model.parameters())
             options = dict(num_workers=rank, multiprocessing_context="spawn" if rank else None)
-            for batch in torch.utils.data.DataLoader(torch.ones(64, 8), collate_fn=collate, **options):
+            for batch in torch.utils.data.DataLoader(torch.ones(2, 64, 8)[rank], collate_fn=collate, **options):
                 model(batch.cuda()).sum().backward()
                 optimizer.step()
 
@@ -152,7 +152,7 @@ def test_later_uses_of_a_stray_and_a_parent_that_waits_its_turn(tmp_path):
 
 
 def test_an_nccl_barrier_on_rank_0_alone_that_the_scan_cannot_see(tmp_path):
-    guarded = "        if gpu == 0:\n            eval('dist.barrier')()\n        optimizer.step()"
+    guarded = "        if gpu == 0:\n            eval(b'dist.barrier')()\n        optimizer.step()"
     script = project(tmp_path, "incidents/5-loader-thread/fixed", {"        optimizer.step()": guarded}) / "train.py"
     audit = dry_run(script)
     [finding] = audit.findings
