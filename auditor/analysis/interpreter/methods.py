@@ -3,7 +3,7 @@
 import re
 
 from auditor.analysis.choices import boolean, may_be_missing, or_else
-from auditor.analysis.interpreter import containers, operators
+from auditor.analysis.interpreter import containers, device_maps, operators
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.open_files import opened
 from auditor.analysis.interpreter.predicates import passes
@@ -102,6 +102,8 @@ def _call_dict_method(m: Machine, mapping: Container, name: str, arguments: Argu
             containers.delete_item(m, mapping, key)
         return value
     if name == "setdefault":
+        if key == Const(device_maps.KEY) and not mapping.exact:
+            containers.set_item(m, mapping, key, containers.lookup(m, mapping, key, or_else(arguments.get(1), NONE)))
         value = containers.lookup(m, mapping, key, MISSING)
         if may_be_missing(value):
             default = or_else(arguments.get(1), NONE)
