@@ -5,7 +5,7 @@ from typing import Literal
 
 from auditor.analysis.choices import MOST_OPTIONS, choose, either, may_be_missing, narrow, or_else, when_equal
 from auditor.analysis.conditions import ALWAYS, NEVER, any_of
-from auditor.analysis.interpreter import attributes, by_name, calls, growing, spelling, tensors, unknowns
+from auditor.analysis.interpreter import attributes, by_name, calls, device_maps, growing, spelling, tensors, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import environment
 from auditor.analysis.values import (
@@ -60,6 +60,8 @@ def update(m: Machine, target: Container, source: Value) -> None:
     def copy_from(one: Value) -> Value:
         if not isinstance(one, Container) or one.kind != "dict":
             set_item(m, target, Unknown(), tensors.part(one))
+            if isinstance(one, Unknown) and (written := m.read(one.slots, device_maps.KEY)) is not MISSING:
+                m.write(target.entries, device_maps.KEY, or_else(written, m.read(target.entries, device_maps.KEY)))
             return NONE
         target.exact &= one.exact
         for key in list(one.entries.values):
@@ -120,7 +122,7 @@ def lookup(m: Machine, mapping: Container, key: Value, default: Value) -> Value:
         return value
     if not mapping.exact:
         anything = m.read(mapping.entries, ANY_KEY)
-        default = or_else(anything, m.symbol((mapping, name), str(name)))
+        default = device_maps.or_default(name, or_else(anything, m.symbol((mapping, name), str(name))), default)
     return or_else(value, default)
 
 
