@@ -22,6 +22,8 @@ ABOUT_CHECKPOINTING = re.compile(
 CHECKPOINTING_OPTION = re.compile(
     r"(use_|enable_)?((grad|gradient|act|activation)s?_(checkpoint(ing)?|ckpt)|checkpoint_activations)"
 )
+# Such a name may also mean a saved checkpoint, so only the option's help can tell.
+VAGUE_CHECKPOINTING_OPTION = re.compile(r"(use|enable|with)_(checkpoint(ing)?|ckpt|cp)|checkpointing")
 
 _SIZE = re.compile(r"(?<![a-z0-9.])(?:(\d+)x)?(\d+(?:[._]\d+)?)([bm])(?![a-z])")
 _SMALL_FAMILIES = re.compile(

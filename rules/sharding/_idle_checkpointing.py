@@ -63,11 +63,12 @@ def unapplied_options(timeline: Timeline) -> Iterator[Fault]:
 
 
 def _never_read(option: IdleOption) -> Fault:
+    verb = "applied" if option.is_read else "read"
     return Fault(
         at=option.defined_at,
         severity="warning",
         confidence="high",
-        message=f"`{option.label}` is offered and never read, so it turns nothing on",
+        message=f"`{option.label}` is offered and never {verb}, so it turns nothing on",
         cost=KEEPS_ACTIVATIONS,
         fix="Turn the model's checkpointing on when the option is set, or remove the option.",
         subject=option.label,

@@ -100,7 +100,8 @@ RULE = Rule(
         The rule reports three more ways to lose it. DeepSpeed's `activation_checkpointing` block only tunes
         `deepspeed.checkpointing.checkpoint`, and checkpoints nothing by itself. A re-entrant checkpoint whose inputs
         need no gradient, such as raw data or the output of frozen embeddings, gives its layers none. And a script may
-        offer a checkpointing option that it never reads, or applies on only one of its ways to build the model.
+        offer a checkpointing option that it never reads, reads only to log it or to set `use_cache`, or applies on only
+        one of its ways to build the model.
     """,
     silent="""
         `train()` reaches the model after it is built; the Transformers Trainer; Lightning before 2.2; a model built

@@ -6,7 +6,7 @@ from functools import partial
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.sharding.options import JobCode, OptionOffered
 from auditor.analysis.values import Unknown
-from auditor.frameworks.sharding import CHECKPOINTING_OPTION
+from auditor.frameworks.sharding import CHECKPOINTING_OPTION, VAGUE_CHECKPOINTING_OPTION
 from auditor.sources.python import ir
 from auditor.sources.text import read_lines
 
@@ -14,7 +14,7 @@ _NAMESPACES = r"(?:args|opts?|options|flags|hparams|params|cfg)"
 
 
 def note(m: Machine, value: Unknown) -> Unknown:
-    if not m.library and CHECKPOINTING_OPTION.fullmatch(value.name):
+    if not m.library and any(one.fullmatch(value.name) for one in (CHECKPOINTING_OPTION, VAGUE_CHECKPOINTING_OPTION)):
         m.emit(OptionOffered(m.now(), value, partial(_code, m, value.name)))
     return value
 

@@ -10,11 +10,13 @@ from auditor.analysis.model_events import CheckpointingAsked
 from auditor.analysis.sharding.namespaces import keeps_its_options
 from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import Unknown
+from auditor.frameworks.sharding import CHECKPOINTING_OPTION
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 
 _DISOWNED = re.compile(r"deprecated|unused|not (yet )?(used|supported|implemented)|ignored|no effect|compatib", re.I)
+_PROMISES = re.compile(r"(gradient|activation)s? check-?point", re.I)
 _ONLY_SHOWS = ("print", "info", "debug", "log", "print_rank_0")
 
 
@@ -42,10 +44,12 @@ class IdleOption:
     offered: OptionOffered
     label: str
     defined_at: Location
-    # Empty if it is never read. Else where it is applied, and when the job trains without that.
+    # Empty if it is never applied. Else where it is applied, and when the job trains without that.
     applied: list[CheckpointingAsked]
     when: Condition = NEVER
     load: ModelLoaded | None = None
+    # It is read, but only to be shown or to turn the key-value cache off.
+    is_read: bool = False
 
 
 def idle_options(timeline: Timeline) -> Iterator[IdleOption]:
@@ -55,11 +59,16 @@ def idle_options(timeline: Timeline) -> Iterator[IdleOption]:
         if not definition or not value.input or _is_spread(code):
             continue
         path, node = definition
-        if any(isinstance(one, ir.Constant) and _DISOWNED.search(str(one.value)) for one in walk([node])):
+        words = " ".join(str(one.value) for one in walk([node]) if isinstance(one, ir.Constant))
+        if _DISOWNED.search(words) or not (CHECKPOINTING_OPTION.fullmatch(value.name) or _PROMISES.search(words)):
             continue
         at, reads = Location(path, *node.span), _reads(value.name, path, node, code)
         idle = IdleOption(offered, value.input.label, at, [])
-        found = _applied_in_part(timeline, idle, reads, code) if reads or value.tests else idle
+        found: IdleOption | None = idle
+        if reads and all(_is_accounted_for(file, read, [], code) for file, read in reads):
+            found = None if timeline.of(CheckpointingAsked) else replace(idle, is_read=True)
+        elif reads or value.tests:
+            found = _applied_in_part(timeline, idle, reads, code)
         if found and (_is_private(path, node, code) or not code.is_read_elsewhere()):
             yield found
 
@@ -151,7 +160,7 @@ def _is_accounted_for(path: str, read: ir.Node, applied: list[CheckpointingAsked
     calls = {site.node.span for site in (*sites, *(event.moment.site for event in applied)) if site.path == path}
     for node in walk(code.modules[path].body if path in code.modules else ()):
         if isinstance(node, ir.If) and _holds(node.test, read):
-            return any(inner.span in calls for inner in walk([node.body]))
+            return any(inner.span in calls for inner in walk([node.body])) or _only_turns_the_cache_off(node)
         if isinstance(node, ir.Argument) and node.keyword == "use_cache" and _holds(node, read):
             return True
         if isinstance(node, ir.Assign) and last_name(node.targets[0]) == "use_cache" and _holds(node, read):
@@ -163,6 +172,12 @@ def _is_accounted_for(path: str, read: ir.Node, applied: list[CheckpointingAsked
         ):
             return True
     return False
+
+
+def _only_turns_the_cache_off(branch: ir.If) -> bool:
+    return all(isinstance(one, ir.Assign) and last_name(one.targets[0]) == "use_cache" for one in branch.body) and (
+        not branch.orelse
+    )
 
 
 def _holds(outer: ir.Node, inner: ir.Node) -> bool:
