@@ -29,6 +29,7 @@ STUBS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("hydra", "omegaconf"), ("hydra",)),
     **dict.fromkeys(("datasets", "vllm"), ("datasets",)),
     **dict.fromkeys(("torchvision", "torchdata"), ("torch_data",)),
+    **dict.fromkeys(("torch_geometric", "monai", "sglang", "stable_baselines3"), ("domain_libraries",)),
     **dict.fromkeys(("colossalai", "horovod"), ("other_trainers",)),
     **dict.fromkeys(("threading", "concurrent", "multiprocessing", "_thread", "asyncio"), ("concurrency",)),
     **dict.fromkeys(("contextlib", "functools", "types"), ("standard",)),
