@@ -1,6 +1,6 @@
 """The effects with which stubs describe models, checkpoints and training."""
 
-from auditor.analysis.choices import boolean, choose, when_equal
+from auditor.analysis.choices import boolean, when_equal
 from auditor.analysis.events import (
     CheckpointLoaded,
     CheckpointSaved,
@@ -9,14 +9,13 @@ from auditor.analysis.events import (
     OptimizerStep,
     Sharded,
 )
-from auditor.analysis.interpreter import classes, containers, disguises, models, tensors
+from auditor.analysis.interpreter import classes, containers, device_maps, disguises, models, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda, native
 from auditor.analysis.interpreter.predicates import truth
 from auditor.analysis.model_events import WeightsSaved
 from auditor.analysis.values import (
     FALSE,
-    MISSING,
     NONE,
     TRUE,
     Arguments,
@@ -127,7 +126,7 @@ def _load_pretrained(m: Machine, arguments: Arguments) -> Value:
     cls = arguments.get(0)
     model = classes.blank(m, cls) if isinstance(cls, Class) else Unknown(role="model")
     model.slots.values[models.TRAINING] = FALSE
-    device_map = choose((when, _device_map(m, one)) for when, one in options(arguments.get(1)))
+    device_map = device_maps.resolve(m, arguments.get(1))
     written_at = [
         (when, at)
         for when, one in options(arguments.get(1))
@@ -135,17 +134,6 @@ def _load_pretrained(m: Machine, arguments: Arguments) -> Value:
     ]
     m.emit(ModelLoaded(m.now(), model, device_map, truth(m, arguments.get(2)), written_at))
     return model
-
-
-def _device_map(m: Machine, value: Value) -> Value:
-    """A strategy's name, or the one device that the whole model goes to."""
-    if isinstance(value, Container) and value.kind == "dict":
-        whole = m.read(value.entries, "")
-        return Unknown() if whole is MISSING else cuda.as_device(m, whole)
-    if isinstance(value, Unknown) and value.input and isinstance(value.input.default, Const):
-        left = cuda.left_at_default(m, value)
-        return choose([(left, cuda.as_device(m, value.input.default)), (~left, Unknown())])
-    return cuda.as_device(m, value)
 
 
 @native("fx.shard")
