@@ -144,10 +144,12 @@ def _evaluates(
         return is_own_protocol or not (timeline.library or in_training)
     if not timeline.library:
         in_a_step = any(loop.over_batches and gradients.are_taken_in(loop) for loop in loops_around(run))
-        return scope.over_batches or named or not in_a_step
+        # A call whose result nobody takes warms up, times or profiles the model.
+        return scope.over_batches or named or not (in_a_step or timeline.editor(run).is_discarded)
     # A function that sets eval mode itself would turn autograd off itself. Its callers are unknown.
     is_own_protocol = run.mode_set is not None and run.mode_set.within(_calls(run)[-1] if _calls(run) else scope)
-    return (named or scope.over_batches or _drops_graphs(scope)) if is_own_protocol else (named and scope.over_batches)
+    over_batches = scope.over_batches or _picks_a_loader(scope)
+    return (named or over_batches or _drops_graphs(scope)) if is_own_protocol else (named and over_batches)
 
 
 def _only_scores_data(timeline: Timeline, run: ModelRun, gradients: _Gradients) -> bool:
@@ -181,6 +183,13 @@ def _is_named_an_evaluation(context: Context) -> bool:
 def _reads_held_out_data(loop: Context) -> bool:
     node = loop.site.node
     return isinstance(node, ir.For) and any(_HELD_OUT.search(last_name(part)) for part in walk([node.iterable]))
+
+
+def _picks_a_loader(loop: Context) -> bool:
+    """As in `for batch in loaders[phase]`."""
+    node = loop.site.node
+    parts = walk([node.iterable]) if isinstance(node, ir.For) else ()
+    return any(isinstance(part, ir.Subscript) and "loader" in last_name(part.value).lower() for part in parts)
 
 
 def _input_wants_gradient(run: ModelRun) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from auditor.analysis.conditions import Condition
-from auditor.analysis.emptying import is_emptied, is_emptied_by_another_method
+from auditor.analysis.emptying import is_emptied, is_emptied_by_another_method, is_emptied_on_each_pass
 from auditor.analysis.evaluation import recorded_evaluations
 from auditor.analysis.events import Assigned, Carried, Context, Event, Stored
 from auditor.analysis.graphs import ancestors
@@ -91,6 +91,7 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
             or not step_loop
             or not store.guard.is_plausible
             or not timeline.graphs.holds_tensor(store.value)
+            or is_emptied_on_each_pass(timeline, store, step_loop)
         ):
             continue
         run = loops.run_around(store)
@@ -148,7 +149,13 @@ def _joins_onto_itself(timeline: Timeline, loops: StepLoops) -> Iterator[Stored]
         # With a graph it is a chain as well, and is reported as one.
         if 0 < len(new) < len(parts) and not timeline.graphs.attached(carried.after):
             kept = Container("list", entries=Slots(whole=carried.holder, age=0))
-            yield Stored(carried.writes[0].moment, kept, sequence("tuple", new))
+            yield Stored(carried.writes[0].moment, kept, _without_graph(timeline, new, written[0]))
+
+
+def _without_graph(timeline: Timeline, parts: list[Value], join: Joined | None) -> Value:
+    """What the joined tensor holds of these. If they had a graph, it was detached after the join."""
+    value = sequence("tuple", parts)
+    return join.result if join and timeline.graphs.attached(value) else value
 
 
 def chains(timeline: Timeline) -> Iterator[Chain]:

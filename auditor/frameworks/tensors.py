@@ -62,6 +62,9 @@ DIFFERENTIABLE_FUNCTIONS = tuple(
     for name in names.split()
 )
 
+# They keep every value of their tensor.
+SAME_VALUES = _names("detach cpu clone contiguous float half")
+
 # What scripts call the function that computes their loss.
 LOSS_FUNCTION = re.compile(r"(^|_)(criterion|loss_?(fn|fct|func|function))$")
 

@@ -6,6 +6,7 @@ from auditor.analysis.callers import wrappers_around_calls
 from auditor.analysis.choices import when_equal
 from auditor.analysis.conditions import NEVER, Condition
 from auditor.analysis.events import Context
+from auditor.analysis.interpreter import forward_hooks
 from auditor.analysis.interpreter.machine import Frame, Machine
 from auditor.analysis.memory_events import EvalModeSet, ModelRun
 from auditor.analysis.structure import is_model, parts_of, whole_of
@@ -52,6 +53,7 @@ def note_layer_run(m: Machine, layer: Instance | Unknown, weights: Unknown, outp
         modes.latest = (entry, run) if entry else None
     run.weights.append(weights)
     run.outputs.append(output)
+    forward_hooks.run(m, layer, output)
     # Code that makes the grad mode depend on something has its reasons.
     if run.recorded_in_eval_mode or not m.path.implies(m.grad) or may_be_frozen(m, layer, whole_of(layer)):
         return

@@ -144,6 +144,22 @@ def _is_now(m: Machine, held: Value, tensor: Value) -> bool:
     return isinstance(held, Unknown) and tensor in (held, narrow(held, m.path))
 
 
+class _Joins(dict[Value, tuple[Value, ...]]):
+    """The parts of each tensor that a loop has joined."""
+
+
+def _note_joined(m: Machine, result: Unknown, parts: tuple[Value, ...]) -> None:
+    m.state(_Joins)[result] = parts
+    m.emit(Joined(m.now(), result, parts))
+
+
+def _still_joined(m: Machine, method: str, before: Value, after: Unknown) -> Unknown:
+    if method in table.SAME_VALUES and isinstance(before, Unknown) and (parts := m.state(_Joins).get(before)):
+        after.sources = after.sources or (before,)  # so that the loop is seen to carry it; no graph comes with that
+        _note_joined(m, after, parts)
+    return after
+
+
 def call_function(m: Machine, name: str, arguments: Arguments) -> Value:
     """A function of `torch` or `torch.nn.functional`, or a tensor's method with the tensor first."""
     if name in table.HOOK_METHODS and isinstance(leaf := arguments.get(0), Unknown) and leaf.origin:
@@ -158,13 +174,14 @@ def call_function(m: Machine, name: str, arguments: Arguments) -> Value:
         leaf.tracked, leaf.made_at = truth(m, wanted), m.site.location
         return leaf
     if name in table.WITHOUT_GRAPH:
-        return fresh(m)
+        return _still_joined(m, name, arguments.get(0), fresh(m))
     operands = arguments.values()[:1] if name.endswith("_as") else arguments.values()
     result = derive(m, operands, tensor=True)
     if changes_in_place(name):
         share_change(m, arguments.get(0), result)
     if name in table.JOINS and m.loops and isinstance(parts := arguments.get(0, "tensors"), Container):
-        m.emit(Joined(m.now(), result, tuple(parts.contents())))
+        _note_joined(m, result, tuple(parts.contents()))
+    _still_joined(m, name, arguments.get(0), result)
     dimension = arguments.keywords.get("dim") or arguments.get(1)
     along = "dim" in arguments.keywords or isinstance(dimension, Const)
     if name in table.ALWAYS_PAIRS or (name in table.PAIRS_ALONG_A_DIMENSION and along):

@@ -2,7 +2,7 @@
 
 from auditor.analysis.choices import or_else
 from auditor.analysis.events import Context
-from auditor.analysis.interpreter import attributes, forwards, models, tensors
+from auditor.analysis.interpreter import attributes, forward_hooks, forwards, models, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import native
 from auditor.analysis.memory_events import GradientTaken, HookAdded, MetricMade, MetricUsed, UntracedRelease
@@ -51,6 +51,8 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
         return any(loop.context is context and loop.repeating for loop in loops)
 
     added = m.emit(HookAdded(m.now(), name, owner, repeating, ran_twice, m.functions.values()))
+    if name == "register_forward_hook":
+        forward_hooks.note_added(m, added, arguments.get(0, "hook"))
     use = Bound(External("fx.use_handle"), Marker(added))
     # Asking for `remove` is enough, since it is often handed to a finalizer or an exit stack.
     methods = Slots(values={"remove": Decorated("property", use), "__exit__": use})
