@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from auditor.analysis.conditions import Condition
-from auditor.analysis.emptying import is_emptied, is_emptied_by_another_method, is_emptied_on_each_pass
+from auditor.analysis.emptying import emptyings, is_emptied, is_emptied_by_another_method
 from auditor.analysis.evaluation import recorded_evaluations
 from auditor.analysis.events import Assigned, Carried, Context, Event, Stored
 from auditor.analysis.graphs import ancestors
@@ -91,7 +91,7 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
             or not step_loop
             or not store.guard.is_plausible
             or not timeline.graphs.holds_tensor(store.value)
-            or is_emptied_on_each_pass(timeline, store, step_loop)
+            or _is_emptied_on_each_pass(timeline, store, step_loop)
         ):
             continue
         run = loops.run_around(store)
@@ -114,6 +114,13 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
             may_be_emptied=unbounded and elsewhere,
             flushed=is_emptied(timeline, store, step_loop),
         )
+
+
+def _is_emptied_on_each_pass(timeline: Timeline, store: Stored, loop: Context) -> bool:
+    """Under no test, so that it holds one step's tensors at most."""
+    inside = (one for one in emptyings(timeline, store.container) if one.within(loop))
+    certain = (one for one in inside if all(context.kind != "branch" for context in contexts_inside(one, loop)))
+    return any(store.guard.implies(one.guard) for one in certain)
 
 
 def _stands_for_callers(loop: Context | None) -> bool:
