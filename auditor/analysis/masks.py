@@ -95,7 +95,9 @@ def _is_for_a_child(timeline: Timeline, assignment: MaskSet) -> bool:
         if timeline.library and outermost_call(event) is not outermost_call(assignment):
             break
         inner = event.context.nearest("process")
-        if isinstance(event, ProgramStarted | MaskSet) or (inner and inner.order > assignment.moment.order):
+        if isinstance(event, MaskSet) and assignment.guard.implies(event.guard):
+            return True
+        if isinstance(event, ProgramStarted) or (inner and inner.order > assignment.moment.order):
             return True
         if isinstance(event, Unresolved) and _STARTS_WORKERS.match(event.name):
             return True
