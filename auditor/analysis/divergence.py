@@ -72,6 +72,8 @@ class _Search:
                 continue
             if not self._may_differ(decided, decided.cause, decided.origin) or self._side(decided.guard) != "both":
                 continue
+            if decided.reads_a_message or self._was_broadcast(decided):
+                continue
             missed = self._cut_short(decided) if decided.cause in ("memory", "error") else self._missed(decided)
             if missed and (scenario := self._timeline.on_several_ranks(decided, self._when(decided, missed))):
                 yield Divergence(decided, decided.cause, missed, scenario, decided.origin.state)
@@ -87,6 +89,16 @@ class _Search:
             scenario = self._timeline.on_several_ranks(stop, stop.when)
             if cause and backward and scenario and not shared_later:
                 yield Divergence(stop, cause, backward, scenario)
+
+    def _was_broadcast(self, decided: Decided) -> bool:
+        """The sender keeps its own copy of what it broadcasts, so its update is still seen in the test."""
+        update = decided.origin.state
+        return update is not None and any(
+            wait.operation in ("broadcast", "objects") and self._side(wait.when) == "both"
+            for wait in self._waits
+            if update.precedes(wait.event) and wait.event.precedes(decided)
+            if wait.event.context.nearest("loop") is decided.context.nearest("loop")
+        )
 
     def _when(self, decided: Decided, missed: Wait) -> Condition:
         is_plain = decided.jump is not None and decided.cause not in ("memory", "error")

@@ -54,6 +54,8 @@ class Decided(Event):
     ends: Context | None = None
     # It is written as `rank % n`, which asks for one process on each node.
     once_per_node: bool = False
+    # Some ranks test what another has sent them.
+    reads_a_message: bool = False
 
     def encloses(self, event: Event) -> bool:
         return self.moment.order < event.moment.order < self.end
@@ -114,3 +116,7 @@ class Written(Event):
     name: str
     # The package that writes from one rank by itself, in the release that is taken for want of a pin.
     safe_in_newest: str | None = None
+    # The code uses a framework that calls its hooks on every rank.
+    framework_has_hooks: bool = False
+    # The first rank has a path of its own, and the rest share this one.
+    but_first: bool = False

@@ -38,8 +38,11 @@ def shared_writes(timeline: Timeline) -> Iterator[SharedWrite]:
         if write.context.nearest("thread") or _may_be_guarded(write, timeline) or _is_ruled_out(write, timeline):
             continue
         side = side_of(write.guard, timeline)
-        found = _by_every_rank(write, timeline, every) if side == "both" else _by_every_node(write, timeline)
-        if found and side != "others" and _is_meant_for_several_ranks(found.scenario, timeline):
+        if side == "others" and not write.but_first:
+            continue
+        by_all = side == "both" or write.but_first
+        found = _by_every_rank(write, timeline, every) if by_all else _by_every_node(write, timeline)
+        if found and _is_meant_for_several_ranks(found.scenario, timeline):
             yield found
 
 
@@ -118,4 +121,5 @@ def _is_run_by_all(write: Written, timeline: Timeline, every: list[Sync]) -> boo
         return False
     signs = [sync.event for sync in every if sync.side == "both"]
     events: list[Event] = [*signs, *timeline.of(Backward)]
-    return bool(_HOOK.fullmatch(calls[-1].name)) or any(event.within(calls[-1]) for event in events)
+    is_hook = write.framework_has_hooks and _HOOK.fullmatch(calls[-1].name) is not None
+    return is_hook or any(event.within(calls[-1]) for event in events)

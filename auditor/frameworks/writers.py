@@ -1,5 +1,6 @@
 """Library calls that change a file or start a tracker's run."""
 
+import re
 from typing import Literal, NamedTuple
 
 WriteKind = Literal["checkpoint", "file", "append", "remove", "folder", "tracker"]
@@ -44,6 +45,8 @@ FUNCTIONS: dict[str, Writer] = {
 
 # They write if their mode, the second argument, says so.
 OPENERS = frozenset({"builtins.open", "io.open", "codecs.open", "gzip.open", "h5py.File", "fsspec.open"})
+OPENER_NAMES = frozenset({"open", "GFile", "BlobFile", "ZipFile"})
+WRITING_MODE = re.compile(r"[wa][bt+]{0,2}(:\w+)?")
 
 # The path is an argument.
 METHODS: dict[str, Writer] = {

@@ -7,6 +7,7 @@ from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, R
 from auditor.rule.ranks import SharedWrite, shared_writes
 
 _VERBS = {"append": "appends to", "remove": "removes", "folder": "creates"}
+_TABLES = (".csv", ".tsv", ".json", ".jsonl")
 _COSTS = {
     "checkpoint": "The writes overlap, so now and then the checkpoint is corrupt, which shows only when it is loaded.",
     "file": "The writes overlap. The file holds whichever came last or a mix of them, and a reader may find it empty.",
@@ -28,7 +29,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 
 def _fault(shared: SharedWrite, timeline: Timeline) -> Fault:
     write, scenario, guard, nodes = shared.write, shared.scenario, shared.guard, shared.nodes
-    who = "The first rank of every node" if shared.per_node else "Every rank"
+    who = "The first rank of every node" if shared.per_node else "Every rank" + " but the first" * write.but_first
     target = f"`{write.name}`" if write.name else "the same folder" if write.kind == "folder" else "the same path"
     deed = "starts a run of its own" if write.kind == "tracker" else f"{_VERBS.get(write.kind, 'writes')} {target}"
     conditions = timeline.conditions_of(scenario, write)
@@ -37,9 +38,11 @@ def _fault(shared: SharedWrite, timeline: Timeline) -> Fault:
     if write.safe_in_newest:
         conditions.append(f"with a release of {write.safe_in_newest} that does not yet save from one rank by itself")
     doubtful = timeline.library or write.safe_in_newest or (shared.per_node and not nodes)
+    # Repeated lines in a log are a nuisance. In a table they are wrong data.
+    is_mild = write.kind == "folder" or (write.kind == "append" and not write.name.endswith(_TABLES))
     return Fault(
         at=write.at,
-        severity="note" if doubtful or write.kind in ("append", "folder") else "warning",
+        severity="note" if doubtful or is_mild else "warning",
         confidence="low" if doubtful else "high" if scenario.firm else "medium",
         message=f"{who} {deed} with {write.what}",
         cost=_COSTS[write.kind],
@@ -96,7 +99,8 @@ RULE = Rule(
     summary="Every rank writes the same file, or starts a tracker's run",
     explanation="""
         Each rank runs the whole script. Without a test of the rank, all of them save the checkpoint, dump the config or
-        call `wandb.init`, at about the same time. A test of the local rank still leaves one writer on each node.
+        call `wandb.init`, at about the same time. A test of the local rank still leaves one writer on each node,
+        and a folder name that only the first rank fills in leaves the others writing to the working directory.
     """,
     silent="""
         A test of the global rank, here, in a caller or in a decorator; a path with the rank, the process id, the time

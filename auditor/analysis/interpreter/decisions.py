@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from auditor.analysis.conditions import LAUNCHED, NEVER, Atom, Condition, any_of
+from auditor.analysis.conditions import LAUNCHED, NEVER, Condition, any_of
 from auditor.analysis.events import Context
 from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
@@ -107,13 +107,19 @@ def _decided(m: Machine, node: ir.Expr, test: Condition) -> Decided | None:
     event.once_per_node = cause == "rank" and any(
         isinstance(part, ir.Binary) and part.operator == "%" and _hints_at_rank(m, part.left) for part in walk([node])
     )
+    event.reads_a_message = cause == "rank" and _reads_a_message(m, test)
     return m.emit(event)
+
+
+def _reads_a_message(m: Machine, test: Condition) -> bool:
+    state = m.state(origins.Origins)
+    return any(state.tested[atom][0] in state.received for atom in origins.atoms_of(test) if atom in state.tested)
 
 
 def _cause_of(m: Machine, test: Condition) -> tuple[Cause | None, Origin]:
     tested = m.state(origins.Origins).tested
     found: dict[Cause, Origin] = {}
-    for atom in _atoms(test):
+    for atom in origins.atoms_of(test):
         if atom in tested:
             value, asked, when = tested[atom]
             origin = origins.origin_of(m, value, when)
@@ -145,16 +151,6 @@ def _cause_of_test(value: Unknown, asked: tuple[str, object], origin: Origin) ->
     return "hint" if (origin.personal or origin.data) and not measures else None
 
 
-def _atoms(condition: Condition) -> Iterator[Atom]:
-    seen, pending = set(), [condition]
-    while pending:
-        node = pending.pop()
-        if node not in seen and not node.is_about_the_scenario:
-            seen.add(node)
-            pending += (node.low, node.high)
-            yield node.atom
-
-
 def _hints_at_rank(m: Machine, node: ir.Expr) -> bool:
     known = m.state(_Hints).by_node
     if id(node) not in known:
@@ -182,8 +178,7 @@ def _note_jump(m: Machine, event: Decided, keyword: str, when: Condition, body: 
     event.jump = Jump(keyword, _locate(m, statement), when)  # type: ignore[arg-type]
     if keyword != "return":
         # All that the loop does afterwards depends on this test too, and is the same fault.
-        for atom in _atoms(event.test):
-            m.state(origins.Origins).tested.pop(atom, None)
+        origins.forget_tests(m, event.test)
     own = list(_loops_of_this_function(m))
     if keyword == "return" and own:
         event.ends = own[-1]

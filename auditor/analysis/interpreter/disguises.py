@@ -29,10 +29,14 @@ from auditor.analysis.values import (
 from auditor.frameworks import collectives as table
 from auditor.frameworks.collectives import Disguise
 from auditor.model.finding import Location
+from auditor.sources.files import read_text
 from auditor.sources.python import ir
 from auditor.sources.python.walking import walk
 
 _SHARDING = re.compile(r"deepspeed|fsdp|zero_?(3|stage)", re.IGNORECASE)
+_TURNS_SHARDING_ON = re.compile(
+    r"distributed_type: *['\"]?(deepspeed|fsdp)|^(?=.*accelerate config)(?=.*(deepspeed|fsdp))", re.IGNORECASE
+)
 _GATHERS_WEIGHTS = ("state_dict", "load_state_dict", "clip_grad_norm_")
 # Hidden attributes of a metric: it was told not to share its state; its result is cached.
 _ALONE, _COMPUTED = "<alone>", "<computed>"
@@ -86,8 +90,10 @@ def share_objects(m: Machine, objects: Value) -> None:
     """`broadcast_object_list` and its like fill a list in place."""
     for _, filled in options(objects):
         if isinstance(filled, Container) and filled.kind == "list":
+            origins.note_sent(m, [item for _, item in filled.items])
             filled.items = [(when, item if is_tensor(item) else Unknown()) for when, item in filled.items]
             filled.entries.values.clear()
+            m.state(origins.Origins).received.update(origins.parts([filled], 1))
     origins.agree(m, [objects])
 
 
@@ -171,12 +177,22 @@ def _emit(m: Machine, when: Condition, what: str, disguise: Disguise | None) -> 
 
 
 def _sign_of_sharding(m: Machine) -> Location | None:
-    """Where this file provides for DeepSpeed or FSDP, unless a test around the call may already rule them out."""
+    """Where the project provides for DeepSpeed or FSDP, unless a test around the call may already rule them out."""
     tests = [block.test for block in blocks_on_the_way(m) if isinstance(block, ir.If)]
     if any(_mentions_of_sharding(tests)):
         return None
     first = min((node.span for node in _mentions_of_sharding(body_of(m, m.site.path))), default=None)
-    return Location(m.site.path, *first) if first else None
+    return Location(m.site.path, *first) if first else _documented_sharding(m)
+
+
+def _documented_sharding(m: Machine) -> Location | None:
+    """Where the README beside the script tells its users to turn one of them on in Accelerate's config."""
+    readme = m.main.path.with_name("README.md")
+    if m.library or "accelerate" not in m.frameworks or readme not in m.project.all_files():
+        return None
+    lines = enumerate(read_text(readme, m.project.settings.max_file_bytes).splitlines(), 1)
+    number = next((number for number, line in lines if _TURNS_SHARDING_ON.search(line)), None)
+    return Location(m.project.relative(readme), number, end_line=number) if number else None
 
 
 def _mentions_of_sharding(code: Iterable[ir.Node]) -> Iterator[ir.Node]:

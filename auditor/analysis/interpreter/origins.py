@@ -37,6 +37,8 @@ class Origins:
     tested: dict[Atom, tuple[Unknown, tuple[str, object], int]] = field(default_factory=dict)
     # The conditions under which a variable holds what only some ranks put there.
     one_sided: dict[Condition, Assigned] = field(default_factory=dict)
+    # What arrived in a list that a collective filled.
+    received: set[Unknown] = field(default_factory=set)
     known: dict[Unknown, Origin] = field(default_factory=dict)
 
 
@@ -62,6 +64,28 @@ def agree(m: Machine, values: Sequence[Value]) -> None:
             if isinstance(one, Unknown) and one.role != "batch":
                 state.agreed.setdefault(one, work_done())
                 one.tests = {} if one.role or one.sources else one.tests
+
+
+def note_sent(m: Machine, values: Sequence[Value]) -> None:
+    """The sender may go on with its own copy, which the others now have too."""
+    agree(m, values)
+    for when, _ in (option for value in values for option in options(value)):
+        forget_tests(m, when)
+
+
+def forget_tests(m: Machine, condition: Condition) -> None:
+    for atom in atoms_of(condition):
+        m.state(Origins).tested.pop(atom, None)
+
+
+def atoms_of(condition: Condition) -> Iterator[Atom]:
+    seen, pending = set(), [condition]
+    while pending:
+        node = pending.pop()
+        if node not in seen and not node.is_about_the_scenario:
+            seen.add(node)
+            pending += (node.low, node.high)
+            yield node.atom
 
 
 def parts(values: Iterable[Value], depth: int = 3) -> Iterator[Unknown]:

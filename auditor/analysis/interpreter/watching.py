@@ -16,11 +16,17 @@ from auditor.sources.python.walking import last_name
 
 _CLOCKS = re.compile(r"time\.(time|monotonic|perf_counter)(_ns)?|datetime\..*(now|today)|timeit\..*")
 _PERSONAL = re.compile(r"os\.getpid|(uuid|tempfile|secrets|random|numpy\.random|socket|io)\..*|builtins\.open")
+# Every rank reads the same settings, whichever library reads them.
+_READS_SETTINGS = re.compile(
+    r"(hyperpyyaml|yaml|ruamel|toml|tomli|tomllib|yacs|ml_collections|tyro|simple_parsing|draccus|pyrallis)\..*"
+    r"|.*\.Config\.fromfile"
+)
 _TIME_STAMPS = ("strftime", "isoformat", "ctime", "asctime")
 _CALCULATORS = ("builtins", "math", "numpy", "torch", "sklearn", "statistics", "datetime")
 _AGREES = re.compile(r"reduce|gather|sync|broadcast|^compute$|dist_|_across_|all_?(sum|mean|max|min)", re.IGNORECASE)
 _COMPUTES = re.compile(r"loss|criteri|model|net$|forward|accuracy", re.IGNORECASE)
-_RUNS_A_MODEL = re.compile(r"(model|net|network|forward)$", re.IGNORECASE)
+_HANDLES_A_MODEL = "prepare|load|get|build|create|make|init|setup|wrap|unwrap|save|compile|convert|parallelize|shard"
+_RUNS_A_MODEL = re.compile(rf"^(?!_*({_HANDLES_A_MODEL})_).*(model|net|network|forward)$", re.IGNORECASE)
 _READERS = table.NOT_TENSORS | table.WITHOUT_GRAPH | table.ARITHMETIC_METHODS | table.TELLTALE_METHODS
 _READERS |= {"max", "min", "to", "cuda", "get", "total_seconds"}
 # These take only the shape and the device from their operands.
@@ -78,6 +84,8 @@ def _note_result(
         origins.agree(m, [made, *arguments.values()])
     elif name in _TIME_STAMPS:
         origins.note(m, made, ())  # ranks start within the same second, as a rule
+    elif _READS_SETTINGS.fullmatch(dotted):
+        origins.note(m, made, ())
     elif _CLOCKS.fullmatch(dotted):
         origins.note(m, made, (), adds=Origin(clock=True))
     elif _PERSONAL.fullmatch(dotted) or (dotted and not is_understood(dotted.partition(".")[0])):

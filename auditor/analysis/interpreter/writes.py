@@ -1,13 +1,15 @@
 """Records the writes whose target is the same on every rank."""
 
 import re
+from collections.abc import Iterator
 
-from auditor.analysis.conditions import Condition
+from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
 from auditor.analysis.interpreter.surroundings import blocks_around, blocks_on_the_way
 from auditor.analysis.rank_events import Written
+from auditor.analysis.sides import OTHER_RANK, ranks_in
 from auditor.analysis.values import (
     FALSE,
     MISSING,
@@ -36,7 +38,7 @@ _RACE_ERRORS = ("FileExistsError", "FileNotFoundError")
 _NODE_LOCAL = re.compile(r"(^|\s)/(tmp|dev/shm|local|scratch/local)\b|TMPDIR|LOCAL_SCRATCH")
 _NAMES_A_PLACE_OR_STEP = re.compile(
     r"dir|path|folder|root|out|save|ckpt|checkpoint|name|file|log|epoch|step|iter|prefix|suffix|tag|exp|run"
-    r"|^(it|itr|e|ep)$|count|version|seed|fold|split|stage",
+    r"|^(it|itr|e|ep)$|count|version|seed|fold|split|stage|model|arch|backbone|project",
     re.IGNORECASE,
 )
 
@@ -60,9 +62,10 @@ def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: 
     writer, target, what = found
     if _is_excused(writer, name, arguments) or _takes_turns(m, forgives_errors=writer.kind in ("remove", "folder")):
         return
+    hooked = bool(m.frameworks & {"lightning", "transformers"})
     if writer.kind == "tracker":
         if _starts_a_run_everywhere(m, arguments):
-            m.emit(Written(m.now(when), what, "tracker", ""))
+            m.emit(Written(m.now(when), what, "tracker", "", framework_has_hooks=hooked))
         return
     safe_in_newest = None
     if name == "save_pretrained":
@@ -73,11 +76,30 @@ def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: 
             safe_in_newest = "Transformers"
     for chosen, path in options(target):
         if _is_shared(m, path) and not origins.origin_of(m, target).personal:
-            m.emit(Written(m.now(when & chosen), what, writer.kind, _file_name(path), safe_in_newest))
+            m.emit(Written(m.now(when & chosen), what, writer.kind, _file_name(path), safe_in_newest, hooked))
+        for blank, rest in _left_blank_by_other_ranks(m, path):
+            if m.path & when & chosen & blank and _is_shared(m, rest):
+                moment = m.now(when & chosen & blank)
+                m.emit(Written(moment, what, writer.kind, _file_name(rest), safe_in_newest, hooked, but_first=True))
+
+
+def _left_blank_by_other_ranks(m: Machine, path: Value) -> Iterator[tuple[Condition, Value]]:
+    """What remains of a path whose folder only the first rank fills in."""
+    parts = path.parts if isinstance(path, Text) else ()
+    for index, part in enumerate(parts):
+        blank = any_of(when for when, option in options(part) if string_of(option) == "")
+        filled = [when for when, option in options(part) if string_of(option) != ""]
+        if blank and filled and all(ranks_in(when & m.in_group) == "first" for when in filled):
+            yield blank & OTHER_RANK, Text((*parts[:index], *parts[index + 1 :]))
 
 
 def _writer(callee: Value, name: str, arguments: Arguments) -> tuple[Writer, Value, str] | None:
     """How it writes, where to, and what to call it."""
+    # A file system's `open`, as in fsspec, iopath and smart_open, is called like the built-in one.
+    is_listed = isinstance(callee, External) and callee.name in table.OPENERS
+    mode = string_of(arguments.get(1, "mode")) or ""
+    if name in table.OPENER_NAMES and not is_listed and arguments.positional and table.WRITING_MODE.fullmatch(mode):
+        return Writer("append" if "a" in mode else "file"), arguments.get(0), f"`{name}`"
     if isinstance(callee, External):
         what = f"`{'.'.join(callee.name.removeprefix('builtins.').split('.')[-2:])}`"
         if callee.name in table.OPENERS:
@@ -138,6 +160,8 @@ def _is_accounted_for(m: Machine, value: Value, depth: int) -> bool:
         case Unknown() if value.owner is not None:
             return bool(_NAMES_A_PLACE_OR_STEP.search(value.name)) and not _is_from_an_item(value)
         case Unknown() if not value.sources:
+            return bool(_NAMES_A_PLACE_OR_STEP.search(value.name))
+        case Method():
             return bool(_NAMES_A_PLACE_OR_STEP.search(value.name))
         case Unknown():
             parts = value.sources
