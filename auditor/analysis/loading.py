@@ -10,6 +10,8 @@ from auditor.analysis.executed import Executed
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import Instance, Unknown, Value, options
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name, walk
 
 # The name of a `process` context that is a loader's worker or a pool's, and so no rank.
 WORKER = "worker"
@@ -17,6 +19,8 @@ WORKER = "worker"
 # `default` is the platform's. `inherited` is `spawn`, because the process was itself spawned.
 # `after-cuda` is `spawn` once the process has initialised CUDA, and `fork` before.
 StartMethod = Literal["fork", "spawn", "inherited", "default", "after-cuda", "unknown"]
+
+_STEP_NAMES = frozenset({"train_step", "training_step", "train_on_batch", "train_batch", "optimize_parameters"})
 
 
 @dataclass(frozen=True)
@@ -106,8 +110,17 @@ def training_reads(timeline: Timeline) -> Iterator[LoaderRead]:
     by_position = {_read_before(step, reads) for step in steps}
     for read in reads:
         feeds = any(read.batch in sources and step.guard & read.guard for step, sources in fed.items())
-        if read.with_gradients and (read.reader or feeds or read in by_position):
+        if read.with_gradients and (read.reader or feeds or read in by_position or (not fed and _calls_a_step(read))):
             yield read
+
+
+def _calls_a_step(read: LoaderRead) -> bool:
+    """Whether its loop calls what can only be a training step, on an object that the scan cannot see into."""
+    loops = (node for block in read.built.code.blocks for node in block.nodes if isinstance(node, ir.For))
+    here = read.moment.site.node
+    loop = next((one for one in loops if one is here or any(node is here for node in walk([one.iterable]))), None)
+    calls = (node for node in walk(loop.body if loop else []) if isinstance(node, ir.Call))
+    return any(last_name(call.callee) in _STEP_NAMES for call in calls)
 
 
 def _read_before(step: Event, reads: list[LoaderRead]) -> LoaderRead | None:
