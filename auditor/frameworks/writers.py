@@ -29,6 +29,8 @@ FUNCTIONS: dict[str, Writer] = {
     "joblib.dump": Writer("file", 1, "filename"),
     "omegaconf.OmegaConf.save": Writer("file", 1, "f"),
     "torchvision.utils.save_image": Writer("file", 1, "fp"),
+    "cv2.imwrite": Writer("file", 0, "filename"),
+    **_all("imageio.imwrite imageio.imsave imageio.mimsave imageio.mimwrite", Writer("file", 0, "uri")),
     "matplotlib.pyplot.savefig": Writer("file", 0, "fname"),
     "shutil.rmtree": Writer("remove", 0, "path", "ignore_errors"),
     **_all("os.remove os.unlink", Writer("remove", 0, "path")),

@@ -86,6 +86,8 @@ def _note_result(
         origins.note(m, made, ())  # ranks start within the same second, as a rule
     elif _READS_SETTINGS.fullmatch(dotted):
         origins.note(m, made, ())
+    elif dotted == "torch.load":
+        origins.note(m, made, (arguments.get(0, "f"),), "nothing")  # the same on whichever device it is put
     elif _CLOCKS.fullmatch(dotted):
         origins.note(m, made, (), adds=Origin(clock=True))
     elif _PERSONAL.fullmatch(dotted) or (dotted and not is_understood(dotted.partition(".")[0])):
