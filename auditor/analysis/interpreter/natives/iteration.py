@@ -4,7 +4,7 @@ from typing import Literal
 
 from auditor.analysis.choices import either
 from auditor.analysis.conditions import ALWAYS
-from auditor.analysis.interpreter import attributes, calls, containers, methods, tensors
+from auditor.analysis.interpreter import attributes, calls, containers, methods, origins, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import Native, native
 from auditor.analysis.values import MISSING, NONE, Arguments, Const, Container, Instance, Unknown, Value, sequence
@@ -72,7 +72,8 @@ def _enumerate(m: Machine, arguments: Arguments) -> Value:
     numbered = items.exact and len(arguments.values()) == 1 and containers.length(m, items) == Const(len(items.items))
     made = Container("list", exact=items.exact, of_batches=items.of_batches)
     for index, (when, item) in enumerate(items.items if items.exact else [(ALWAYS, containers.element(m, items))]):
-        made.items.append((when, sequence("tuple", [Const(index) if numbered else Unknown(), item])))
+        counter = Const(index) if numbered else origins.note(m, Unknown(), tuple(arguments.values())[1:])
+        made.items.append((when, sequence("tuple", [counter, item])))
     return made
 
 
