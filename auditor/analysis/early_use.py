@@ -79,6 +79,8 @@ def lands_on_gpu_zero(timeline: Timeline, use: E, device: Value) -> EarlyUse[E] 
     first = read or use
     later = [one for one in timeline.selections(use, scenario.when) if first.precedes(one)]
     selection = later[0] if later else None
+    if selection and not selection.device and _selects_earlier_on_another_path(timeline, first):
+        return None
     if selection:
         scenario = timeline.on_several_ranks(use, when & selection.guard) or scenario
     elif selects_on_some_path(timeline, use) or is_set_up_by_a_library(timeline, use):
@@ -107,6 +109,13 @@ def is_set_up_by_a_library(timeline: Timeline, event: Event) -> bool:
         and event.guard.implies(call.guard)
         and _PREPARES_A_RANK.search(call.name.rpartition(".")[2])
         for call in timeline.of(Unresolved)
+    )
+
+
+def _selects_earlier_on_another_path(timeline: Timeline, event: Event) -> bool:
+    """The script has its own `set_device` in time, and skips it on purpose. A framework's later one is incidental."""
+    return any(
+        one.device and one.precedes(event) and timeline.on_several_ranks(one) for one in timeline.selections(event)
     )
 
 

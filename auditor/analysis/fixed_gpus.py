@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, LOCAL_RANK_ZERO, Condition, any_of
 from auditor.analysis.device_events import DeviceNamed, RankDeclared
 from auditor.analysis.devices import fixed_indices, placements, spelled_at
-from auditor.analysis.events import DeviceSelected, Event
+from auditor.analysis.events import DeviceSelected, Event, GroupStarted
 from auditor.analysis.library_code import on_ranks_or_near_them
 from auditor.analysis.timeline import Scenario, Timeline
 from auditor.analysis.values import Value
@@ -55,6 +55,8 @@ def _judge(timeline: Timeline, event: Event, device: Value, scenario: Scenario) 
         return None
     # `accelerate launch` also starts scripts that only evaluate, and mostly as one process.
     doubtful = timeline.library or not (timeline.trains or timeline.of(RankDeclared))
+    # A sweep or a demo may borrow a training function, whose DDP branch it cannot take without a group.
+    doubtful |= not (timeline.launches or timeline.of(GroupStarted) or scenario.evidence.launcher != "torchrun")
     if not scenario.is_unavoidable:
         # Otherwise this may be the branch for a single process, by a test that the scan cannot tie to the launch.
         in_a_model = any(context.name.endswith(".forward") for context in event.context.outwards())

@@ -67,7 +67,8 @@ def uses_inside_setup(timeline: Timeline) -> Iterator[tuple[CudaUsed, Scenario, 
         selections = [
             one for one in timeline.of(DeviceSelected) if outermost_call(one) is call and one.guard & use.guard
         ]
-        if selections and use.precedes(selections[0]) and not selections[0].temporary:
+        # A wrapper that selects the device in passing says nothing of what came before it.
+        if selections and use.precedes(selections[0]) and selections[0].device:
             when = placements(use.device)["current"] & selections[0].guard & ~LOCAL_RANK_ZERO
             if scenario := timeline.on_several_ranks(use, when):
                 yield use, scenario, selections[0]
