@@ -52,7 +52,9 @@ def _is_meant_for_several_ranks(scenario: Scenario, timeline: Timeline) -> bool:
         return any(event.at.path.endswith(_CODE) for event in timeline.of(MultiProcess))
     if is_hearsay(scenario, timeline):
         return False
-    knows_of_ranks = any(decided.cause == "rank" for decided in timeline.of(Decided))
+    # Scripts for other frameworks inherit a test of `LOCAL_RANK` from their PyTorch siblings.
+    can_start_ranks = any(not event.circumstantial for event in timeline.of(MultiProcess))
+    knows_of_ranks = can_start_ranks and any(decided.cause == "rank" for decided in timeline.of(Decided))
     in_notebook = scenario.evidence.at.path.endswith(".ipynb")
     return not scenario.hypothetical and not in_notebook and (timeline.trains or knows_of_ranks or timeline.library)
 

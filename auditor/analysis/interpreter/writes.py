@@ -34,6 +34,8 @@ from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 
 _TAKES_TURNS = re.compile(r"(?<![bc])lock|_first|first_|suppress|split_between", re.IGNORECASE)
+# In the first pass of a loop, a step counter is still a constant.
+_FIRST_COUNT = re.compile(r"(?<![^\W_])0*[012](?![^\W_])")
 _RACE_ERRORS = ("FileExistsError", "FileNotFoundError")
 _NODE_LOCAL = re.compile(r"(^|\s)/(tmp|dev/shm|local|scratch/local)\b|TMPDIR|LOCAL_SCRATCH")
 _NAMES_A_PLACE_OR_STEP = re.compile(
@@ -76,11 +78,11 @@ def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: 
             safe_in_newest = "Transformers"
     for chosen, path in options(target):
         if _is_shared(m, path) and not origins.origin_of(m, target).personal:
-            m.emit(Written(m.now(when & chosen), what, writer.kind, _file_name(path), safe_in_newest, hooked))
+            m.emit(Written(m.now(when & chosen), what, writer.kind, _file_name(m, path), safe_in_newest, hooked))
         for blank, rest in _left_blank_by_other_ranks(m, path):
             if m.path & when & chosen & blank and _is_shared(m, rest):
                 moment = m.now(when & chosen & blank)
-                m.emit(Written(moment, what, writer.kind, _file_name(rest), safe_in_newest, hooked, but_first=True))
+                m.emit(Written(moment, what, writer.kind, _file_name(m, rest), safe_in_newest, hooked, but_first=True))
 
 
 def _left_blank_by_other_ranks(m: Machine, path: Value) -> Iterator[tuple[Condition, Value]]:
@@ -182,9 +184,11 @@ def _is_from_an_item(value: Unknown) -> bool:
     return value not in origins.parts(owner.slots.values.values(), 0) or _is_from_an_item(owner)
 
 
-def _file_name(path: Value) -> str:
+def _file_name(m: Machine, path: Value) -> str:
     parts = path.parts if isinstance(path, Text) else (path,)
     text = "".join(string_of(part) or "\0" for part in parts).rpartition("/")[2]
+    if m.loops:
+        text = _FIRST_COUNT.sub("\0", text)
     return re.sub("\0+", "*", text) if text.strip("\0.") else ""
 
 
