@@ -6,7 +6,17 @@ from collections.abc import Hashable
 from auditor.analysis.choices import boolean, may_be_missing, narrow, or_else
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, RANK_ZERO
 from auditor.analysis.events import Backward, EpochSet, OptimizerStep
-from auditor.analysis.interpreter import calls, containers, disguises, methods, models, namesakes, placing, tensors
+from auditor.analysis.interpreter import (
+    calls,
+    containers,
+    device_maps,
+    disguises,
+    methods,
+    models,
+    namesakes,
+    placing,
+    tensors,
+)
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda
 from auditor.analysis.interpreter.natives.inputs import free_input
@@ -145,8 +155,8 @@ def _call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> V
     if name in ("items", "values") and owner.role != "tensor":
         item = tensors.part(owner)
         return sequence("list", [item if name == "values" else sequence("tuple", [Unknown(), item])], exact=False)
-    if name == "get" and isinstance(arguments.get(0), Const):
-        return containers.get_item(m, owner, arguments.get(0))
+    if name == "get" and isinstance(key := arguments.get(0), Const):
+        return device_maps.or_default(key.value, containers.get_item(m, owner, key), arguments.get(1))
     if is_tensor(owner) or name in table.TELLTALE_METHODS or name in ("item", "tolist", "numpy"):
         return tensors.call_function(m, name, arguments.prepend(owner))
     if name in table.ARITHMETIC_METHODS:
