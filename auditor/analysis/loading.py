@@ -114,11 +114,16 @@ def training_reads(timeline: Timeline) -> Iterator[LoaderRead]:
             yield read
 
 
-def _calls_a_step(read: LoaderRead) -> bool:
-    """Whether its loop calls what can only be a training step, on an object that the scan cannot see into."""
+def loop_over(read: LoaderRead) -> ir.For | None:
+    """The `for` statement whose header begins the pass."""
     loops = (node for block in read.built.code.blocks for node in block.nodes if isinstance(node, ir.For))
     here = read.moment.site.node
-    loop = next((one for one in loops if one is here or any(node is here for node in walk([one.iterable]))), None)
+    return next((one for one in loops if one is here or any(node is here for node in walk([one.iterable]))), None)
+
+
+def _calls_a_step(read: LoaderRead) -> bool:
+    """Whether its loop calls what can only be a training step, on an object that the scan cannot see into."""
+    loop = loop_over(read)
     calls = (node for node in walk(loop.body if loop else []) if isinstance(node, ir.Call))
     return any(last_name(call.callee) in _STEP_NAMES for call in calls)
 

@@ -7,15 +7,16 @@ from typing import Literal
 
 from auditor.analysis.conditions import ALWAYS, RANK_ZERO, Condition, any_of
 from auditor.analysis.devices import depends_on_rank
-from auditor.analysis.events import CollectiveCalled
+from auditor.analysis.events import Backward, CollectiveCalled
 from auditor.analysis.executed import Executed, method_named, nodes_of
 from auditor.analysis.graphs import ancestors
-from auditor.analysis.loading import DataParallel, LoaderRead, instances_in, is_a, training_reads
+from auditor.analysis.loading import DataParallel, LoaderRead, instances_in, is_a, loop_over, training_reads
 from auditor.analysis.model_events import Wrapped
 from auditor.analysis.rank_uses import Seeding, looks_at_rank, rank_uses
 from auditor.analysis.samplers import Nest, nests
 from auditor.analysis.timeline import Scenario, Timeline
 from auditor.analysis.values import TRUE, Container, Instance, Rank, Text, Unknown, Value, options
+from auditor.model.finding import Location
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 
@@ -59,8 +60,21 @@ def unsplit_loaders(timeline: Timeline) -> Iterator[Unsplit]:
     # A job that has a sampler for some settings has thought of it, and the scan may misread which settings those are.
     split_at = {read.at for read in reads if _may_be_split_by_sampler(read)}
     for read in reads:
-        if read.at not in split_at and (unsplit := _unsplit(timeline, read, wrappers)):
+        if read.at in split_at or _only_fills_a_cache(timeline, read):
+            continue
+        if unsplit := _unsplit(timeline, read, wrappers):
             yield unsplit
+
+
+def _only_fills_a_cache(timeline: Timeline, read: LoaderRead) -> bool:
+    """Its loop ends before training starts, and training then reads a loader that is split."""
+    loop = loop_over(read)
+    if loop is None:
+        return False
+    span = Location(read.at.path, *loop.span)
+    later = (one for one in training_reads(timeline) if read.precedes(one) and not span.contains(one.at))
+    again = next((one for one in later if one.split_indexed or _may_be_split_by_sampler(one)), None)
+    return again is not None and not any(read.precedes(step) and step.precedes(again) for step in timeline.of(Backward))
 
 
 def _wrappers(timeline: Timeline) -> list[DataParallel]:

@@ -40,6 +40,9 @@ def _in_eval_mode(timeline: Timeline) -> Iterator[Fault]:
             for one in in_train_mode
         )
         when = forward.guard & forward.in_eval_mode & ~effective & timeline.backward_through(forward.output)
+        if not relapse:
+            # A `train()` behind a test that the scan cannot decide, such as one of the epoch, is taken to run.
+            when &= ~any_of((one.guard & ~one.in_eval_mode).possibly() for one in in_train_mode if one.at == forward.at)
         if not when.is_plausible or (not relapse and _is_chosen(timeline, forward, in_train_mode, when)):
             continue
         loads = [load for load in timeline.of(ModelLoaded) if load.model is forward.model]
