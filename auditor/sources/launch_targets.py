@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from auditor.model.launch import Argument, Launch, Options
 from auditor.sources.bash.text import START
-from auditor.sources.files import absolute, folders_apart, is_file, is_folder, relative_name
+from auditor.sources.files import absolute, folders_apart, is_file, is_folder, read_text, relative_name
 from auditor.sources.launchers import with_config
 from auditor.sources.project import Project
 from auditor.sources.shell import UNKNOWN
@@ -114,6 +114,8 @@ class ScriptFinder:
         # A folder with scripts of its own does not speak of a neighbour's `main.py`.
         if len(parts) == 1 and len(candidates) > 1 and file.parent in self._python_folders:
             candidates = [found for found in candidates if found.is_relative_to(file.parent)]
+        if len(parts) == 1 and file.suffix in (".md", ".mdx", ".rst"):
+            candidates = [found for found in candidates if not self._is_foreign_to(found, file)]
         # A document may still show the path from before its folder was moved.
         if not candidates and len(parts) > 1 and parts[-2] == file.parent.name:
             candidates = [found for found in self._by_name[path.name] if found.parent == file.parent]
@@ -121,6 +123,11 @@ class ScriptFinder:
         if distances and distances.count(min(distances)) == 1:
             return candidates[distances.index(min(distances))]
         return None
+
+    def _is_foreign_to(self, script: Path, document: Path) -> bool:
+        """Deep in another part of the project, in a folder that the document never names."""
+        its, own = (path.parent.parts[len(self._root.parts) :] for path in (script, document))
+        return len(its) > 1 and bool(own) and its[0] != own[0] and its[-1] not in read_text(document)
 
     def _ends_alike(self, candidate: Path, parts: tuple[str, ...]) -> bool:
         if candidate.parts[-len(parts) :] == parts:
