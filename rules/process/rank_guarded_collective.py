@@ -91,6 +91,7 @@ RULE = Rule(
         `self.log(sync_dist=True)`, a metric's `compute`, `trainer.log_dir`, distributed checkpoints, and Accelerate's
         `gather` and `wait_for_everyone`. With a sharded model there are more: its forward pass, FSDP's `state_dict`,
         `save_state`, `get_state_dict` and `save_model`. DDP's forward pass broadcasts the statistics of batch norm.
+        Where only the script's own code or the README beside it provides for DeepSpeed or FSDP, the finding is a note.
     """,
     silent="""
         A call of the same kind that only the other ranks make, as with paired barriers; a subgroup; `send` and `recv`;
