@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from auditor.analysis.interpreter import lazy_packages, machine
+from auditor.analysis.interpreter import lazy_packages, machine, models
 from auditor.pipeline.scanning import scan
 
 START = """
@@ -185,3 +185,28 @@ def test_a_large_or_lazy_package_is_read_only_as_far_as_it_is_used(tmp_path, mon
         ("load-without-map-location", "checkpoints/checkpoints.py")
     ]
     assert (audit.files.scanned, audit.files.skipped) == (3, [])
+
+
+def test_costly_layers_are_left_out_and_the_loop_around_them_is_still_judged(scanned, monkeypatch):
+    monkeypatch.setattr(models, "LAYER_BUDGET", 0)
+    source = """
+        import torch
+        class Inner(torch.nn.Module):
+            def forward(self, x):
+                return x * 2
+        class Outer(torch.nn.Module):
+            def __init__(self):
+                self.inner = Inner()
+            def forward(self, x):
+                return self.inner(x)
+        model, total = Outer(), 0
+        for batch in torch.utils.data.DataLoader([]):
+            loss = model(batch).sum()
+            loss.backward()
+            total += loss
+    """
+
+    audit = scanned({"train.py": source})
+
+    assert [finding.rule for finding in audit.findings] == ["retained-graph"]
+    assert "inner layers of later forward passes were not followed" in audit.gaps[0]

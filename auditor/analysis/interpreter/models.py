@@ -1,7 +1,7 @@
 """Models: forward passes, train and eval mode, and freezing."""
 
 from auditor.analysis.choices import boolean, or_else, when_equal
-from auditor.analysis.conditions import ALWAYS, Condition
+from auditor.analysis.conditions import ALWAYS, Condition, work_done
 from auditor.analysis.events import EvalModeWanted, Event, StateRestored
 from auditor.analysis.interpreter import (
     attributes,
@@ -13,7 +13,7 @@ from auditor.analysis.interpreter import (
     tensors,
     wrapping,
 )
-from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.interpreter.machine import WORK_BUDGET, Machine
 from auditor.analysis.interpreter.natives import memory
 from auditor.analysis.interpreter.predicates import truth
 from auditor.analysis.structure import is_model, parts_of, whole_of
@@ -24,6 +24,15 @@ from auditor.frameworks.tensors import MODEL_METHODS
 TRAINING, FROZEN = "<training>", "<frozen>"
 
 _RETURN_THE_MODEL = frozenset({"cpu", "half", "float", "double", "bfloat16", "type", "to_empty", "apply"})
+# Models with many variants must leave work for the training loop around them.
+LAYER_BUDGET = WORK_BUDGET // 5
+
+
+class _Spent:
+    """The work of the forward passes that have ended, and when the present one began."""
+
+    earlier = 0
+    began = 0
 
 
 def is_model_method(name: str) -> bool:
@@ -31,15 +40,24 @@ def is_model_method(name: str) -> bool:
 
 
 def run(m: Machine, model: Instance | Unknown, arguments: Arguments) -> Value:
+    spent, is_outermost = m.state(_Spent), m.context.nearest("forward") is None
+    if is_outermost:
+        spent.began = work_done()
     with m.inside("forward"):
-        return wrapping.running(m, model, lambda: _forward(m, model, arguments))
+        has_budget = is_outermost or m.library or spent.earlier + work_done() - spent.began < LAYER_BUDGET
+        output = wrapping.running(m, model, lambda: _forward(m, model, arguments, has_budget=has_budget))
+    if is_outermost:
+        spent.earlier += work_done() - spent.began
+    return output
 
 
-def _forward(m: Machine, model: Instance | Unknown, arguments: Arguments) -> Value:
+def _forward(m: Machine, model: Instance | Unknown, arguments: Arguments, *, has_budget: bool) -> Value:
     visible = isinstance(model, Instance) and TRAINING not in model.slots.values
     forward = attributes.defined(m, model, "forward") if visible and isinstance(model, Instance) else None
-    if forward:
+    if forward and has_budget:
         return calls.call(m, forward, arguments)
+    if forward:
+        m.limits["the models have too many paths, so the inner layers of later forward passes were not followed"] = None
     output = opaque_output(m, model, arguments)
     _note_eval_mode_wanted(m, model, ~m.grad)
     recomputation.note_forward(m, model, output)
