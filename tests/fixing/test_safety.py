@@ -51,6 +51,6 @@ def test_how_safe_a_fix_is(tmp_path, name):
     source, expected = CASES[name]
     (tmp_path / "train.py").write_text(source)
 
-    [finding] = scan([tmp_path], root=tmp_path).findings
+    [finding] = scan([tmp_path], root=tmp_path, ignore=["hardcoded-device"]).findings
 
     assert (finding.patch and ("safe" if finding.patch.safe else "unsafe")) == expected

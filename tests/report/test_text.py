@@ -58,7 +58,7 @@ error[import-time-cuda]: `MEAN` is moved to the GPU on import, before this rank'
 
 def test_a_span_of_several_lines_is_bracketed_and_its_condition_named():
     expected = """\
-warning[load-without-map-location]: every rank loads the checkpoint onto the GPU that saved it
+warning[load-without-map-location]: Every rank loads the checkpoint onto the GPU that saved it
   --> train.py:16:17
    |
 15 |       if args.resume:

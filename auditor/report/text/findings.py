@@ -7,7 +7,7 @@ from auditor.report.chain import Sources, frames_of, place_of
 from auditor.report.patch import diff_of, how_to_apply
 from auditor.report.text.frames import FrameWriter
 from auditor.report.text.page import GUTTER, STYLES, Page, Piece, width_of
-from auditor.report.wording import spoken
+from auditor.report.wording import capitalised, spoken
 
 DIFF_STYLES = {"-": "red", "+": "green", " ": ""}
 
@@ -15,7 +15,7 @@ DIFF_STYLES = {"-": "red", "+": "green", " ": ""}
 def write_finding(page: Page, finding: Finding, sources: Sources) -> None:
     style = STYLES[finding.severity]
     title: list[Piece] = [(f"{finding.severity}[{finding.rule}]", style), (":", "bold"), " "]
-    page.prose(finding.message, lead=title, hang=["    "], style="bold")
+    page.prose(capitalised(finding.message), lead=title, hang=["    "], style="bold")
 
     frames = frames_of(finding, sources, context=1 if len(finding.related) <= 1 else 0)
     digits = max([2, *(len(str(number)) for frame in frames for number in frame.lines)])
