@@ -9,6 +9,7 @@ import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -37,7 +38,8 @@ class FixCommit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     path: str
     entry: str
     lines: tuple[tuple[int, int], ...]
-    held_out: bool = False
+    # What it was used for: see the manual's page on benchmarks.
+    group: Literal["development", "check", "mined", "held out"]
 
 
 def repositories() -> list[Repository]:

@@ -67,7 +67,7 @@ def show_recall(scanner: Scanner, cases: list[FixCommit]) -> None:
     totals: Counter[tuple[str, str]] = Counter()
     for case in cases:
         outcome = outcome_of(case, scanner)
-        totals["held out" if case.held_out else "development", outcome] += 1
+        totals[case.group, outcome] += 1
         print(f"{name_of(case)}: {outcome}", flush=True)
     for (group, outcome), count in sorted(totals.items()):
         print(f"{group}: {count} {outcome}")
