@@ -71,7 +71,7 @@ class Scanner:
     def _run(self, repository: str, commit: str, paths: tuple[str, ...]) -> bytes:
         with tempfile.TemporaryDirectory(prefix="audit-real-code-") as scratch:
             root = Path(scratch, "trees", repository.partition("/")[2])
-            export(self._clone_of(repository), commit, root)
+            export(self._clone_of(repository), commit, root, partial=True)
             for package, folder in PACKAGES.items():
                 Path(scratch, package).symlink_to(self.tree / folder)
             present = [path for path in paths if (root / path).exists()]

@@ -58,8 +58,11 @@ def merge_base(root: Path, ref: str) -> str:
     return found.stdout.decode().strip()
 
 
-def export(root: Path, commit: str, target: Path) -> list[Path]:
-    """Writes what `root` held at `commit` under `target`, less data files, and returns the files written."""
+def export(root: Path, commit: str, target: Path, *, partial: bool = False) -> list[Path]:
+    """Writes what `root` held at `commit` under `target`, less data files, and returns the files written.
+
+    With `partial`, a file that the clone lacks is left out, unless it is Python. So is an empty one.
+    """
     target.mkdir(parents=True, exist_ok=True)
     entries = list(_entries(root, commit))
     files = [
@@ -67,6 +70,7 @@ def export(root: Path, commit: str, target: Path) -> list[Path]:
         for entry in entries
         if entry.mode not in (_LINK, _SUBMODULE)
         and entry.size <= _LARGEST_FILE
+        and (entry.size or not partial or PurePosixPath(entry.path).suffix == ".py")
         and PurePosixPath(entry.path).suffix.lower() not in _DATA_SUFFIXES
     ]
     written = []
