@@ -53,7 +53,7 @@ def test_a_change_causes_a_finding_on_a_line_that_it_did_not_touch(project, base
 
 
 def test_a_note_that_a_launch_script_makes_a_warning_is_new(project):
-    [note] = project.branch_from({"train.py": BARE_TRAINER}).scan().findings
+    [note] = project.branch_from({"train.py": BARE_TRAINER, "options.py": "local_rank = 0\n"}).scan().findings
     [warning] = project.commit({"run.sh": "torchrun --nproc_per_node 4 train.py\n"}).scan(diff="main").findings
     assert (note.severity, warning.severity, warning.fingerprint) == ("note", "warning", note.fingerprint)
 
