@@ -33,7 +33,8 @@ demo: .venv/installed-demo
 	@echo "The demo worked. Open $(DEMO_OUTPUT)/audit.html in a browser."
 
 # The tests start the auditor hundreds of times, and Python may be set not to keep bytecode.
-test: .venv/installed-dev chromium actionlint schemas
+test: .venv/created
+	@$(MAKE) --no-print-directory --jobs 4 .venv/installed-dev chromium actionlint schemas
 	@$(BIN)/python -m compileall -q auditor rules
 	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 

@@ -19,6 +19,8 @@ REFACTORINGS = (
     refactorings.extract_helpers,
     refactorings.move_to_another_module,
 )
+# Early CUDA work has the first name at a module's top level, and the second in a function.
+SAME_FAULT = {"import-time-cuda": "cuda-before-set-device"}
 EXAMPLES = int(os.environ.get("AUDIT_REFACTORING_EXAMPLES", "15"))
 
 
@@ -39,7 +41,7 @@ def faults_after(case, steps, seed, root):
     script.write_text(ast.unparse(tree))
     audit = scan([root], root=root, jobs=1)
     assert (audit.files.skipped, audit.gaps) == ([], [])
-    return sorted((finding.rule, finding.severity) for finding in audit.findings)
+    return sorted((SAME_FAULT.get(finding.rule, finding.rule), finding.severity) for finding in audit.findings)
 
 
 @pytest.mark.parametrize("last", REFACTORINGS, ids=lambda step: step.__name__)
