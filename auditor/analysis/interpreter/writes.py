@@ -37,6 +37,7 @@ _TAKES_TURNS = re.compile(r"(?<![bc])lock|_first|first_|suppress|split_between",
 # In the first pass of a loop, a step counter is still a constant.
 _FIRST_COUNT = re.compile(r"(?<![^\W_])0*[012](?![^\W_])")
 _RACE_ERRORS = ("FileExistsError", "FileNotFoundError")
+_DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr")
 _NODE_LOCAL = re.compile(r"(^|\s)/(tmp|dev/shm|local|scratch/local)\b|TMPDIR|LOCAL_SCRATCH")
 _NAMES_A_PLACE_OR_STEP = re.compile(
     r"dir|path|folder|root|out|save|ckpt|checkpoint|name|file|log|epoch|step|iter|prefix|suffix|tag|exp|run"
@@ -146,7 +147,11 @@ def _is_shared(m: Machine, path: Value) -> bool:
     origin = origins.origin_of(m, path)
     if origin.personal or origin.clock or origin.data or _NODE_LOCAL.search(words_in(path)):
         return False
-    return path != NONE and _is_accounted_for(m, path, 8)
+    return path != NONE and not _is_a_device(path) and _is_accounted_for(m, path, 8)
+
+
+def _is_a_device(path: Value) -> bool:
+    return path == External("os.devnull") or string_of(path) in _DEVICES
 
 
 def _is_accounted_for(m: Machine, value: Value, depth: int) -> bool:
