@@ -2,6 +2,7 @@
 
 import re
 
+from auditor.analysis.conditions import NEVER
 from auditor.analysis.events import Unresolved
 from auditor.analysis.interpreter import calls, models, natives, placing, stubs, tensors, unknowns
 from auditor.analysis.interpreter.machine import Machine
@@ -12,6 +13,7 @@ from auditor.frameworks.libraries import is_understood
 from auditor.frameworks.tensors import FUNCTION_MODULES
 
 _OTHER_HARDWARE = re.compile(r"is_(torch_)?(xpu|npu|mlu|mps|hpu|tpu|xla|musa|ccl)_available")
+_WITHOUT_AUTOGRAD = ("numpy.", "math.")
 _MODEL_FACTORIES = ("torchvision.models.", "timm.create_model", "timm.models.create_model", "torch.hub.load")
 
 
@@ -40,7 +42,10 @@ def call(m: Machine, callee: External, arguments: Arguments) -> Value:
     if not is_understood(name.partition(".")[0]):
         note_unresolved(m, name, arguments)
         _run_main_function(m, arguments.get(0))
-    return tensors.opaque_result(m, arguments)
+    result = tensors.opaque_result(m, arguments)
+    if name.startswith(_WITHOUT_AUTOGRAD):
+        result.tracked = NEVER
+    return result
 
 
 def _run_main_function(m: Machine, function: Value) -> None:
