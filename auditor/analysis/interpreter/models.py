@@ -3,6 +3,7 @@
 from auditor.analysis.choices import boolean, or_else, when_equal
 from auditor.analysis.conditions import ALWAYS, Condition, work_done
 from auditor.analysis.events import EvalModeWanted, Event, StateRestored
+from auditor.analysis.graphs import unknowns_in
 from auditor.analysis.interpreter import (
     attributes,
     calls,
@@ -135,6 +136,12 @@ def _note_eval_mode_wanted(m: Machine, model: Value, when: Condition, *, explici
 
 
 def set_trainable(m: Machine, owner: Unknown | Instance, trainable: Value) -> None:
+    if isinstance(owner, Unknown) and owner.role == "parameter" and owner.selects:
+        # It stands for the parameters of each model that an option or a registry may pick.
+        for _, one in unknowns_in(sequence("tuple", owner.sources)):
+            if one.role == "parameter":
+                set_trainable(m, one, trainable)
+        return
     model = owner.owner if isinstance(owner, Unknown) and owner.role == "parameter" else owner
     frozen = boolean(~truth(m, trainable))
     for part in parts_of(model or owner):
