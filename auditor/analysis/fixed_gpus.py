@@ -56,7 +56,8 @@ def _judge(timeline: Timeline, event: Event, device: Value, scenario: Scenario) 
     # `accelerate launch` also starts scripts that only evaluate, and mostly as one process.
     doubtful = timeline.library or not (timeline.trains or timeline.of(RankDeclared))
     # A sweep or a demo may borrow a training function, whose DDP branch it cannot take without a group.
-    doubtful |= not (timeline.launches or timeline.of(GroupStarted) or scenario.evidence.launcher != "torchrun")
+    launched = any(launch.starts_ranks for launch in timeline.launches)
+    doubtful |= not (launched or timeline.of(GroupStarted) or scenario.evidence.launcher != "torchrun")
     if not scenario.is_unavoidable:
         # Otherwise this may be the branch for a single process, by a test that the scan cannot tie to the launch.
         in_a_model = any(context.name.endswith(".forward") for context in event.context.outwards())

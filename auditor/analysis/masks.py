@@ -24,6 +24,8 @@ class LateMask:
     # The first call that started the driver.
     start: Start
     when: Condition
+    # A function with unknown callers, in a process where only another file's import has started the driver.
+    may_be_for_a_child: bool = False
 
     @property
     def started_by(self) -> str:
@@ -40,7 +42,10 @@ def late_masks(timeline: Timeline) -> Iterator[LateMask]:
         for start, starts in _driver_starts(timeline, assignment):
             when = matters & starts
             if when.is_plausible and not _is_for_a_child(timeline, assignment):
-                yield LateMask(assignment, start, when)
+                incidental = isinstance(start, DriverImported) and start.at.path != assignment.at.path
+                yield LateMask(
+                    assignment, start, when, incidental and timeline.library and not runs_on_import(assignment)
+                )
                 break
 
 

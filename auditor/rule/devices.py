@@ -8,7 +8,9 @@ from auditor.analysis.global_ranks import GlobalIndex, global_indices, is_launch
 from auditor.analysis.import_time import importing_line, uses_in_packages
 from auditor.analysis.library_code import (
     groups_without_selection,
+    has_ranks_only_on_paper,
     is_far_fetched,
+    is_launched_alone,
     is_never_launched,
     line_in_own_file,
     on_ranks_or_near_them,
@@ -25,9 +27,11 @@ __all__ = [
     "global_indices",
     "groups_without_selection",
     "has_one_gpu_among_several",
+    "has_ranks_only_on_paper",
     "holds_no_gpu_tensors",
     "importing_line",
     "is_far_fetched",
+    "is_launched_alone",
     "is_launched_on_one_node_only",
     "is_never_launched",
     "is_set_up_by_a_library",

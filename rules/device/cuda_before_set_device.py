@@ -16,7 +16,13 @@ from auditor.rule import (
     selects_on_some_path,
     unentered_scopes,
 )
-from auditor.rule.devices import groups_without_selection, is_set_up_by_a_library, spelled_at, uses_inside_setup
+from auditor.rule.devices import (
+    groups_without_selection,
+    is_launched_alone,
+    is_set_up_by_a_library,
+    spelled_at,
+    uses_inside_setup,
+)
 
 from ._confirm import confirm_stray
 from ._fixes import select_before_group, select_earlier
@@ -69,7 +75,7 @@ def _too_early(timeline: Timeline, early: EarlyUse[CudaUsed], fix: Patch | None)
     use = early.use
     return Fault(
         at=use.at,
-        severity="note" if early.doubtful else "warning",
+        severity="note" if early.doubtful or is_launched_alone(timeline, use) else "warning",
         confidence="low" if early.unsure else "high" if early.scenario.firm and not use.only else "medium",
         message=f"{use.what} uses GPU 0 on every rank, because the rank's device is not selected yet"
         if not early.stale_read

@@ -107,6 +107,8 @@ def _too_early(timeline: Timeline, load: ModelLoaded) -> Fault | None:
 def _is_dropped_for_ranks(load: ModelLoaded) -> bool:
     """The code asks how it is distributed, and the scan cannot see which answers its callers give."""
     dropped = when_equal(load.device_map, NONE)
+    if dropped and not dropped.clauses():
+        return True  # under a test that the scan cannot name, which may be that very question
     cases = (dropped & when for when, _ in options(load.device_map))
     return any(_DISTRIBUTION.search(clause) for case in cases if case for clause in case.clauses())
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from auditor.rule import CudaUsed, EarlyUse, Fault, Link, Rule, Timeline, early_uses, runs_on_import
-from auditor.rule.devices import importing_line, uses_in_packages
+from auditor.rule.devices import importing_line, is_launched_alone, uses_in_packages
 
 from ._confirm import confirm_stray
 from ._wording import SEEN_AS_A_STRAY, STRAY_CONTEXT, UNSURE
@@ -23,7 +23,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 
 def _allocation(timeline: Timeline, early: EarlyUse[CudaUsed]) -> Fault:
     use = early.use
-    doubtful = early.doubtful or timeline.library
+    doubtful = early.doubtful or timeline.library or is_launched_alone(timeline, use)
     return Fault(
         # In library code the call itself may be in a file that is not being scanned.
         at=importing_line(use) if timeline.library else use.at,
