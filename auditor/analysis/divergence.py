@@ -7,8 +7,8 @@ from auditor.analysis.conditions import Condition
 from auditor.analysis.events import Assigned, Backward, CollectiveCalled, Context, Event
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.loading import LoaderRead
-from auditor.analysis.lockstep import is_hearsay, side_of, syncs
-from auditor.analysis.rank_events import SPLIT, Cause, Decided, Joined, Origin, StopAsked
+from auditor.analysis.lockstep import is_hearsay, may_let_the_others_stay, side_of, syncs
+from auditor.analysis.rank_events import SPLIT, Cause, Decided, Joined, MayBeCollective, Origin, StopAsked
 from auditor.analysis.samplers import nests
 from auditor.analysis.sides import on_first, on_others
 from auditor.analysis.timeline import Scenario, Timeline
@@ -129,6 +129,8 @@ class _Search:
         if self._side(staying) != "both":
             return None  # some ranks always leave, so what follows is under a test of the rank
         waits = [wait for wait in self._waits if decided.cause != "rank" or _is_opposite(jump.when, wait.when)]
+        if may_let_the_others_stay(decided, self._timeline):
+            waits = [wait for wait in waits if not isinstance(wait.event, MayBeCollective)]
         if decided.ends:
             rest = [wait for wait in waits if wait.event.within(decided.ends)]
             return self._most_telling(

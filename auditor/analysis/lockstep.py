@@ -8,7 +8,7 @@ from auditor.analysis.conditions import ALWAYS, Condition
 from auditor.analysis.events import CollectiveCalled, Context, Event, MultiProcess, Unresolved
 from auditor.analysis.needs import Needed, needs_every_rank
 from auditor.analysis.rank_events import Decided, Guessed, MayBeCollective
-from auditor.analysis.sides import Side, on_first, on_others, ranks_in, tells_ranks_apart
+from auditor.analysis.sides import OTHER_RANK, Side, on_first, on_others, ranks_in, tells_ranks_apart
 from auditor.analysis.timeline import Scenario, Timeline
 
 
@@ -84,6 +84,8 @@ def lone_collectives(timeline: Timeline) -> Iterator[LoneCollective]:
         call = sync.event
         if sync.way in matched or _has_a_twin(sync, timeline) or _is_answered_by_the_rest(sync, every):
             continue
+        if sync.need and _is_for_an_unsharded_model(call, timeline):
+            continue
         if scenario := timeline.on_several_ranks(call, sync.when):
             guard = rank_guard_of(call, timeline)
             guesses = [guess for guess in timeline.of(Guessed) if guess.moment.order < call.moment.order < guess.end]
@@ -132,6 +134,26 @@ def rank_guard_of(event: Event, timeline: Timeline) -> Decided | None:
     ]
     enclosing = [decided for decided in guards if decided.encloses(event)]
     return (enclosing or guards)[-1] if guards else None
+
+
+def may_let_the_others_stay(decided: Decided, timeline: Timeline) -> bool:
+    """`if not sharded and rank != 0: return`, where the scan cannot tell what `sharded` stands for."""
+    if decided.cause != "rank" or not decided.leaves:
+        return False
+    test = on_others(decided.test)
+    if not test.possibly() & (~test).possibly():
+        return False
+    others = decided.guard & timeline.when_several_ranks & OTHER_RANK
+    return bool(others & decided.test and others & ~decided.test)
+
+
+def _is_for_an_unsharded_model(call: Event, timeline: Timeline) -> bool:
+    """There is a mode in which all ranks stay, and this call is in the branch for the other mode."""
+    guard = rank_guard_of(call, timeline)
+    return not (guard and guard.encloses(call)) and any(
+        decided.precedes(call) and call.within(decided.context) and may_let_the_others_stay(decided, timeline)
+        for decided in timeline.of(Decided)
+    )
 
 
 def _sides_taken(decided: Decided, event: Event) -> list[Condition]:
