@@ -13,7 +13,7 @@ _CHECKPOINT = re.compile(r"ckpt|checkpoint|snapshot|resume", re.IGNORECASE)
 _WEIGHTS = re.compile(r"optim|adapter_model|pytorch_model|state_?dict|^(state|weights|pretrained\w*)\b", re.IGNORECASE)
 _ENTRY = re.compile(r"state_dict|^(model|optim(izer)?|ema|net)(_(state|ema))?$|^(eval|parameters)$")
 _DATA = re.compile(r"(train|val|valid|test|eval)_?(data|set)|dataset|features|labels|tokens", re.IGNORECASE)
-_ON_THE_CPU = re.compile(r"scheduler|scaler|rng|random_state|training_args", re.IGNORECASE)
+_ON_THE_CPU = re.compile(r"scheduler|scaler|rng|random_state|training_args|metadata", re.IGNORECASE)
 
 
 def holds_no_gpu_tensors(load: CheckpointLoaded) -> bool:

@@ -69,8 +69,10 @@ def is_launched_alone(timeline: Timeline, event: Event) -> bool:
 
 def has_ranks_only_on_paper(timeline: Timeline, event: Event) -> bool:
     """Only a document starts several, of a script that knows of none, as a tutorial does before its edits."""
+    starting = [launch for launch in timeline.launches if launch.starts_ranks]
     return (
-        all(is_documented(launch) for launch in timeline.launches if launch.starts_ranks)
+        bool(starting)
+        and all(map(is_documented, starting))
         and all(evidence.circumstantial for evidence in timeline.of(MultiProcess))
         and not (timeline.of(GroupStarted) or timeline.selections(event))
     )

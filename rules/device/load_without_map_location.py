@@ -46,14 +46,13 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             continue
         when = when_equal(load.map_location, NONE) & ~LOCAL_RANK_ZERO & has_one_gpu_among_several(timeline, load)
         scenario = on_ranks_or_near_them(timeline, load, when)
-        if not scenario:
+        if not scenario or is_launched_alone(timeline, load) or has_ranks_only_on_paper(timeline, load):
             continue
         later = restore and not restore.at.contains(load.at)
         saves_it = bool(timeline.of(CheckpointSaved))
-        unproven = is_launched_alone(timeline, load) or has_ranks_only_on_paper(timeline, load)
         yield Fault(
             at=load.at,
-            severity="note" if timeline.library or scenario.hypothetical or unproven else "warning",
+            severity="note" if timeline.library or scenario.hypothetical else "warning",
             confidence="high" if scenario.firm and restore and saves_it else "medium",
             message=f"{load.what} has no `map_location`, so every rank loads onto the GPU that saved the file",
             cost="If the file was saved from GPU 0, each other rank opens a context there (300 MiB to 1 GiB) and puts "
@@ -94,10 +93,10 @@ RULE = Rule(
         `load_from_checkpoint` does the same from 2.0.2 on.
     """,
     silent="""
-        Any `map_location`, positional or a lambda; a load on the first rank only; a file for each rank; a scheduler's
-        or a generator's state; a result that is neither restored into a model nor named or read like a checkpoint;
-        `mmap=True`; `fit(ckpt_path=...)`; safetensors; a single process, or one that drives several GPUs. In code that
-        no job reaches it is a note, as it is in a script that every command launches as one process.
+        Any `map_location`, positional or a lambda; a load on the first rank only; a file for each rank; metadata, or a
+        scheduler's or a generator's state; a result that is neither restored into a model nor named or read like a
+        checkpoint; `mmap=True`; `fit(ckpt_path=...)`; safetensors; a single process, or one that drives several GPUs; a
+        script that every command launches as one process. In code that no job reaches it is a note.
     """,
     fix='Pass `map_location="cpu"`. `load_state_dict` then copies the values to the right GPU.',
     bad="""

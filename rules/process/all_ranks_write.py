@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline
+from auditor.rule.devices import is_launched_alone
 from auditor.rule.ranks import SharedWrite, shared_writes
 
 _VERBS = {"append": "appends to", "remove": "removes", "folder": "creates"}
@@ -24,7 +25,8 @@ _FIXES = {
 
 def check(timeline: Timeline) -> Iterator[Fault]:
     for shared in shared_writes(timeline):
-        yield _fault(shared, timeline)
+        if not is_launched_alone(timeline, shared.write):
+            yield _fault(shared, timeline)
 
 
 def _fault(shared: SharedWrite, timeline: Timeline) -> Fault:
@@ -106,7 +108,7 @@ RULE = Rule(
         A test of the global rank, here, in a caller or in a decorator; a path with the rank, the process id, the time
         or part of a batch in it; a path under `/tmp`; the frameworks' own saves, which all ranks must call;
         `makedirs(exist_ok=True)`; a lock or `main_process_first`; `wandb.init(group=...)`; data that one rank on each
-        node prepares; a test written as `rank % gpus_per_node`.
+        node prepares; a test written as `rank % gpus_per_node`; a script that every command launches as one process.
     """,
     fix="Write from global rank 0 only. If other ranks read the file, add a barrier after it.",
     bad="""

@@ -15,7 +15,8 @@ _SHARE_STREAM = (
 
 def check(timeline: Timeline) -> Iterator[Fault]:
     by_rank = {unsplit.read.built.at: unsplit for unsplit in unsplit_loaders(timeline)}
-    yield from (_same_on_each_rank(timeline, unsplit) for unsplit in by_rank.values())
+    if not timeline.launches or any(launch.processes != 1 for launch in timeline.launches):
+        yield from (_same_on_each_rank(timeline, unsplit) for unsplit in by_rank.values())
     for repeated in streams_repeated_by_workers(timeline):
         if repeated.read.built.at not in by_rank:
             yield _same_in_each_worker(timeline, repeated)
@@ -25,9 +26,8 @@ def _same_on_each_rank(timeline: Timeline, unsplit: Unsplit) -> Fault:
     read, scenario, wrapped = unsplit.read, unsplit.scenario, unsplit.wrapped
     streams = unsplit.kind == "stream"
     identical = unsplit.seeding == "equal" or not unsplit.shuffled
-    alone = bool(timeline.launches) and all(launch.processes == 1 for launch in timeline.launches)
     # Ranks that shuffle with their own seeds may be meant to sample independently.
-    doubtful = timeline.library or alone or (unsplit.seeding == "by rank" and unsplit.shuffled)
+    doubtful = timeline.library or (unsplit.seeding == "by rank" and unsplit.shuffled)
     reading = f"{read.reader} trains on it, and does not split it" if read.reader else "every rank trains on it here"
     return Fault(
         at=read.built.at,
@@ -46,8 +46,7 @@ def _same_on_each_rank(timeline: Timeline, unsplit: Unsplit) -> Fault:
             Link(read.built, "is the same on every rank", traced=True),
             Link(read, reading),
         ),
-        conditions=timeline.conditions(scenario.when if scenario else unsplit.when, read)
-        + (["when it runs as several ranks, which none of its launch commands asks for"] if alone else []),
+        conditions=timeline.conditions(scenario.when if scenario else unsplit.when, read),
     )
 
 
@@ -121,8 +120,8 @@ RULE = Rule(
     silent="""
         An indexed data set that Lightning, Fabric, Accelerate, a Trainer or `deepspeed.initialize(training_data=)`
         loads; a job that slices, shards or opens data by rank; a sampler or data set that looks at the rank; random
-        data, unless all ranks are seeded alike; evaluation; streams of other libraries. Shuffling with a seed for each
-        rank gets a note, and so does a script whose launch commands all start one process.
+        data, unless all ranks are seeded alike; evaluation; streams of other libraries; a script whose launch commands
+        all start one process. Shuffling with a seed for each rank gets a note.
     """,
     fix="Pass `sampler=DistributedSampler(dataset)` in place of `shuffle`, and call its `set_epoch` before each epoch.",
     bad="""
