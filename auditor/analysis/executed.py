@@ -79,8 +79,10 @@ class Executed:
 
     @cached_property
     def names(self) -> frozenset[str]:
-        """Every variable and attribute that this code mentions."""
-        return frozenset(name for block in self.blocks for name in block.names)
+        """Every variable and attribute that this code mentions. One imported under another name goes by both."""
+        written = {name for block in self.blocks for name in block.names}
+        imports = (node for block in self.blocks for node in block.nodes if isinstance(node, ir.ImportFrom))
+        return frozenset(written | {name for node in imports for name, alias in node.names if alias in written})
 
     @cached_property
     def outside_models(self) -> list[Block]:

@@ -67,7 +67,9 @@ def _came_earlier(timeline: Timeline, event: Event, assignment: MaskSet) -> bool
     if not event.precedes(assignment):
         return False
     if event.context.nearest("process") is not assignment.context.nearest("process"):
-        return event.context.nearest("process") is None and runs_on_import(event)
+        # A spawned child repeats all that is outside the main guard, calls included.
+        is_unguarded = assignment.context.nearest("main") is not None and event.context.nearest("main") is None
+        return event.context.nearest("process") is None and (is_unguarded or runs_on_import(event))
     return not timeline.library or runs_on_import(event) or outermost_call(event) is outermost_call(assignment)
 
 

@@ -4,10 +4,9 @@ import ast
 import os
 import random
 import shutil
+import zlib
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from auditor.pipeline.scanning import scan
 from tests.rules import refactorings
@@ -21,7 +20,8 @@ REFACTORINGS = (
 )
 # Early CUDA work has the first name at a module's top level, and the second in a function.
 SAME_FAULT = {"import-time-cuda": "cuda-before-set-device"}
-EXAMPLES = int(os.environ.get("AUDIT_REFACTORING_EXAMPLES", "15"))
+# A fixture's name is its seed, so adding one changes no other's draw. Each round draws other fixtures and changes.
+ROUND, ONE_IN = int(os.environ.get("AUDIT_REFACTORING_ROUND", "0")), 5
 
 
 def script_of(case):
@@ -44,15 +44,19 @@ def faults_after(case, steps, seed, root):
     return sorted((SAME_FAULT.get(finding.rule, finding.rule), finding.severity) for finding in audit.findings)
 
 
-@pytest.mark.parametrize("last", REFACTORINGS, ids=lambda step: step.__name__)
-@settings(max_examples=EXAMPLES, derandomize=True, deadline=None, database=None)
-@given(
-    name=st.sampled_from([case.relative_to(FIXTURES).as_posix() for case in CASES if script_of(case)]),
-    earlier=st.lists(st.sampled_from(REFACTORINGS[:3]), max_size=2, unique=True),
-    seed=st.integers(0, 999),
+def seed_of(case):
+    return zlib.crc32(case.relative_to(FIXTURES).as_posix().encode()) + ROUND
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in CASES if script_of(case) and seed_of(case) % ONE_IN == 0],
+    ids=lambda case: case.relative_to(FIXTURES).as_posix(),
 )
-def test_the_findings_stay_the_same(tmp_path_factory, last, name, earlier, seed):
-    case, steps = FIXTURES / name, dict.fromkeys([*earlier, last])
+def test_the_findings_stay_the_same(tmp_path_factory, case):
+    seed = seed_of(case)
+    chance = random.Random(seed)
+    steps = [step for step in REFACTORINGS if chance.random() < 0.6] or REFACTORINGS
 
     before = faults_after(case, [], seed, tmp_path_factory.mktemp("before"))
     after = faults_after(case, steps, seed, tmp_path_factory.mktemp("after"))
