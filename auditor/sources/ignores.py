@@ -11,6 +11,8 @@ from auditor.sources.files import is_file, read_text
 _FOREIGN_FOLDERS = frozenset({"site-packages", "dist-packages", "node_modules", "__pycache__", "__pypackages__"})
 # Environments are known by their content, since `env` is also a usual name for a package of simulators.
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta/history")
+_TEST_NAME = re.compile(r"(test_.*|.*_test|conftest)\.py")
+_TEST_RUNNER = re.compile(r"^(import|from) (pytest|unittest)\b", re.MULTILINE)
 
 
 def is_foreign(folder: Path) -> bool:
@@ -18,6 +20,13 @@ def is_foreign(folder: Path) -> bool:
     if folder.name.startswith(".") or folder.name in _FOREIGN_FOLDERS:
         return True
     return any(is_file(folder / mark) for mark in _ENVIRONMENT_MARKS)
+
+
+def is_unit_test(path: Path, *, is_folder: bool) -> bool:
+    """Tests call a project's code with mocks, in one process. A `test.py` that evaluates a model is none."""
+    if is_folder:
+        return path.name == "tests"
+    return bool(_TEST_NAME.fullmatch(path.name) and _TEST_RUNNER.search(read_text(path)))
 
 
 class Ignores:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from auditor.model.errors import UsageError
 from auditor.sources.files import absolute, describe_os_error, is_folder, relative_name
-from auditor.sources.ignores import Ignores, is_foreign
+from auditor.sources.ignores import Ignores, is_foreign, is_unit_test
 from auditor.sources.importers import ImportIndex
 from auditor.sources.kinds import kind_of
 from auditor.sources.settings import Settings
@@ -93,6 +93,7 @@ class Project:
 
     def _walk(self, start: Path, unlisted: list[tuple[Path, str]]) -> Iterator[Path]:
         pending = [(start, self._inherited_ignores(start))]
+        is_among_tests = not {"test", "tests"}.isdisjoint(self.relative(start).split("/"))
         while pending:
             folder, ignores = pending.pop()
             try:
@@ -106,7 +107,10 @@ class Project:
             for entry in entries:
                 path = folder / entry.name
                 # Like git, we follow no link to a folder: it leads to a loop, a duplicate, or a data set.
-                if entry.is_dir(follow_symlinks=False):
+                goes_deeper = entry.is_dir(follow_symlinks=False)
+                if not is_among_tests and is_unit_test(path, is_folder=goes_deeper):
+                    continue
+                if goes_deeper:
                     if not ignores.hide(path, is_folder=True) and not is_foreign(path):
                         pending.append((path, ignores))
                 elif _is_visible_file(entry) and not ignores.hide(path, is_folder=False):
