@@ -5,7 +5,7 @@ import re
 from auditor.analysis.conditions import NEVER, Condition, any_of
 from auditor.analysis.events import CheckpointLoaded, GroupStarted, StateRestored
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import Text, Unknown, options, words_in
+from auditor.analysis.values import Text, Unknown, options, string_of, words_in
 
 MOST_LINES_TO_A_RESTORE = 20
 
@@ -20,6 +20,16 @@ def holds_no_gpu_tensors(load: CheckpointLoaded) -> bool:
     """By the file's own name, whatever its folder is called."""
     names = [words_in(path.parts[-1] if isinstance(path, Text) else path) for _, path in options(load.path)]
     return all(_ON_THE_CPU.search(name.rpartition("/")[2]) and not _WEIGHTS.search(name) for name in names)
+
+
+def is_published_weights(timeline: Timeline, load: CheckpointLoaded) -> bool:
+    """A model's own code names the file outright. Nothing says on which device its publisher saved it."""
+    calls = [context.name for context in load.context.outwards() if context.kind == "call"]
+    if calls and calls[0].rpartition(".")[2] == "from_pretrained":
+        return True
+    function = timeline.editor(load).function
+    has_a_switch = function is not None and any(one.name == "pretrained" for one in function.parameters)
+    return has_a_switch and all(string_of(path) is not None for _, path in options(load.path))
 
 
 def looks_like_a_checkpoint(timeline: Timeline, load: CheckpointLoaded) -> bool:

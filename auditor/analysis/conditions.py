@@ -6,7 +6,7 @@ atom is always on top, which makes entering a branch a constant-time step; BDD l
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
 
 _serials = count(1)
@@ -31,7 +31,7 @@ def work_done() -> int:
 class Atom:
     """One test. An atom with clauses is about a free input; without, about something that the scan cannot know."""
 
-    __slots__ = ("clauses", "default", "nodes", "offered", "order", "unlikely")
+    __slots__ = ("blurred", "clauses", "default", "nodes", "offered", "order", "unlikely")
 
     def __init__(self, clauses: tuple[str, str] | None, default: bool | None, unlikely: bool = False) -> None:
         self.order = next(_serials)
@@ -42,6 +42,8 @@ class Atom:
         self.unlikely = unlikely
         # It stands for a setting that the project itself offers, which says more than a flag of the scan's choosing.
         self.offered = False
+        # It stands in for a condition that grew too large, and has lost that condition's ties to all others.
+        self.blurred = False
         self.nodes: dict[tuple[Condition, Condition], Condition] = {}
 
 
@@ -83,12 +85,23 @@ class Condition:
 
     def possibly(self) -> Condition:
         """The inputs and scenarios for which some outcome of the opaque tests makes it hold."""
+        return self._for_some(lambda atom: atom.clauses is None)
+
+    def surely_on(self, path: Condition) -> Condition:
+        """The part of `path` on which it holds however the opaque tests come out."""
+        return path & ~(path & ~self).possibly()
+
+    def unblurred_on(self, path: Condition) -> Condition:
+        """The part of `path` on which it holds however the stand-ins for large conditions come out."""
+        return path & ~(path & ~self)._for_some(lambda atom: atom.blurred)
+
+    def _for_some(self, is_free: Callable[[Atom], bool]) -> Condition:
         known: dict[Condition, Condition] = {ALWAYS: ALWAYS, NEVER: NEVER}
 
         def project(node: Condition) -> Condition:
             if node not in known:
                 low, high = project(node.low), project(node.high)
-                known[node] = low | high if node.is_opaque else _node(node.atom, low, high)
+                known[node] = low | high if is_free(node.atom) else _node(node.atom, low, high)
             return known[node]
 
         return project(self)
@@ -256,7 +269,9 @@ def _stand_in(condition: Condition) -> Condition:
                 possibly, surely = possibly | node, surely & node
             else:
                 pending += (node.low, node.high)
-    return surely | (possibly & new_condition())
+    test = new_condition()
+    test.atom.blurred = True
+    return surely | (possibly & test)
 
 
 # The scenarios: a launcher has set RANK, LOCAL_RANK and WORLD_SIZE; the process is first on its node; first of all.

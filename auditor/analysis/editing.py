@@ -167,6 +167,13 @@ class Editor:
         return block_editing.wrapper_names(self._node, self._module)
 
     @property
+    def function(self) -> ir.FunctionDef | None:
+        """The innermost one around this place."""
+        blocks = block_editing.blocks_around(self._node, self._module)
+        functions = [block for block in blocks if isinstance(block, ir.FunctionDef)]
+        return max(functions, key=lambda function: function.span, default=None)
+
+    @property
     def is_discarded(self) -> bool:
         """Whether the expression is a statement by itself."""
         return isinstance(self._statement, ir.Evaluate) and self._statement.value.span == self._node.span

@@ -138,13 +138,13 @@ def _evaluates(
         is_plain = named or not _calls_unseen_code(timeline, scope)
         is_between_epochs = scope.over_batches and is_plain and gradients.train_the_model_of(run)
         return is_between_epochs or _only_scores_data(timeline, run, gradients)
+    # A call whose result nobody takes warms up, times or profiles the model.
     if scope.kind == "call":
         is_own_protocol = run.mode_set is not None and run.mode_set.within(scope)
         in_training = any(map(gradients.are_taken_in, loops_around(run)))
-        return is_own_protocol or not (timeline.library or in_training)
+        return not timeline.editor(run).is_discarded and (is_own_protocol or not (timeline.library or in_training))
     if not timeline.library:
         in_a_step = any(loop.over_batches and gradients.are_taken_in(loop) for loop in loops_around(run))
-        # A call whose result nobody takes warms up, times or profiles the model.
         return scope.over_batches or named or not (in_a_step or timeline.editor(run).is_discarded)
     # A function that sets eval mode itself would turn autograd off itself. Its callers are unknown.
     is_own_protocol = run.mode_set is not None and run.mode_set.within(_calls(run)[-1] if _calls(run) else scope)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -236,6 +236,12 @@ class EvalModeWanted(Event):
     """A pretrained model, or a part of it, was put in eval mode or run for inference."""
 
     explicitly: bool
+
+
+@dataclass(eq=False)
+class TrainModeSet(Event):
+    # The model's parts at that time.
+    parts: Sequence[Value]
 
 
 @dataclass(eq=False)

@@ -53,6 +53,9 @@ def _judge(timeline: Timeline, event: Event, device: Value, scenario: Scenario) 
     is_one_of_several = (found["own"] | found["current"]) & event.guard
     if is_one_of_several and not (event.context.nearest("process") and scenario.is_unavoidable):
         return None
+    # A fallback for a caller that names no device.
+    if timeline.library and found["unknown"] & event.guard:
+        return None
     # `accelerate launch` also starts scripts that only evaluate, and mostly as one process.
     doubtful = timeline.library or not (timeline.trains or timeline.of(RankDeclared))
     # A sweep or a demo may borrow a training function, whose DDP branch it cannot take without a group.

@@ -112,7 +112,7 @@ class Timeline:
 
     def on_several_ranks(self, event: Event, when: Condition = ALWAYS) -> Scenario | None:
         """The firmest scenario in which the event happens under `when`, or None in a single process."""
-        when &= event.guard
+        when = when.unblurred_on(event.guard) if when & event.guard else NEVER
         scenarios = [
             Scenario(both, evidence, "weak" if self.library and evidence.firm else evidence.strength)
             for evidence, guard in (self._evidence if when else ())

@@ -13,7 +13,7 @@ from auditor.model.audit import Audit, Files, Skipped
 from auditor.model.finding import CONFIDENCE_ORDER, SEVERITY_ORDER, Finding
 from auditor.pipeline.checking import Checked, Checker
 from auditor.sources.files import Unreadable, read_bytes
-from auditor.sources.kinds import kind_of
+from auditor.sources.kinds import is_document, kind_of
 from auditor.sources.launches import find_launches
 from auditor.sources.mentions import scripts_started_by, scripts_that_may_use
 from auditor.sources.python import ir
@@ -170,7 +170,7 @@ class Survey:
 
 def _counts_as_scanned(path: str) -> bool:
     """A document that shows a launch command is only evidence."""
-    return Path(path).suffix.lower() not in (".md", ".markdown", ".mdx", ".rst")
+    return not is_document(Path(path))
 
 
 def _one_for_each_fault(findings: Iterable[Finding]) -> list[Finding]:

@@ -1,6 +1,11 @@
 """What the device rules may use, beyond `auditor.rule` itself."""
 
-from auditor.analysis.checkpoint_loads import has_one_gpu_among_several, holds_no_gpu_tensors, looks_like_a_checkpoint
+from auditor.analysis.checkpoint_loads import (
+    has_one_gpu_among_several,
+    holds_no_gpu_tensors,
+    is_published_weights,
+    looks_like_a_checkpoint,
+)
 from auditor.analysis.devices import spelled_at
 from auditor.analysis.early_use import is_set_up_by_a_library
 from auditor.analysis.fixed_gpus import FixedUse, fixed_gpus
@@ -34,6 +39,7 @@ __all__ = [
     "is_launched_alone",
     "is_launched_on_one_node_only",
     "is_never_launched",
+    "is_published_weights",
     "is_set_up_by_a_library",
     "late_masks",
     "line_in_own_file",

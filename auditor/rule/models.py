@@ -5,6 +5,7 @@ from auditor.analysis.model_events import CheckpointedRun, CheckpointingAsked, W
 from auditor.analysis.sharding.bypasses import bypasses
 from auditor.analysis.sharding.data_parallel import replicated_by_hand, replicated_by_trainer
 from auditor.analysis.sharding.idle_settings import idle_blocks
+from auditor.analysis.sharding.modes import back_in_train_mode
 from auditor.analysis.sharding.options import IdleOption, idle_options
 from auditor.analysis.sharding.reentrancy import Clash, clashes_with_ddp, starved_runs
 from auditor.analysis.sharding.single_units import configured_single_units
@@ -23,6 +24,7 @@ __all__ = [
     "TrainerStarted",
     "WholeLoad",
     "Wrapped",
+    "back_in_train_mode",
     "bypasses",
     "clashes_with_ddp",
     "configured_single_units",

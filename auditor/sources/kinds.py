@@ -10,6 +10,11 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys((".sh", ".bash", ".slurm", ".sbatch", ".job", ".slrm", ".sl", ".sb"), "shell"),
     **dict.fromkeys((".json", ".yaml", ".yml"), "config"),
 }
+DOCUMENT_SUFFIXES = frozenset({".md", ".markdown", ".mdx", ".rst"})
+
+
+def is_document(path: Path) -> bool:
+    return path.suffix.lower() in DOCUMENT_SUFFIXES
 
 
 def kind_of(path: Path) -> Kind | None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from auditor.model.launch import Argument, Launch, Options
 from auditor.sources.bash.text import START
 from auditor.sources.files import absolute, folders_apart, is_file, is_folder, read_text, relative_name
+from auditor.sources.kinds import is_document
 from auditor.sources.launchers import with_config
 from auditor.sources.project import Project
 from auditor.sources.shell import UNKNOWN
@@ -114,7 +115,7 @@ class ScriptFinder:
         # A folder with scripts of its own does not speak of a neighbour's `main.py`.
         if len(parts) == 1 and len(candidates) > 1 and file.parent in self._python_folders:
             candidates = [found for found in candidates if found.is_relative_to(file.parent)]
-        if len(parts) == 1 and file.suffix in (".md", ".mdx", ".rst"):
+        if len(parts) == 1 and is_document(file):
             candidates = [found for found in candidates if not self._is_foreign_to(found, file)]
         # A document may still show the path from before its folder was moved.
         if not candidates and len(parts) > 1 and parts[-2] == file.parent.name:

@@ -11,7 +11,7 @@ from auditor.model.launch import Launch
 from auditor.sources.bash.reader import Caller, Reader
 from auditor.sources.bash.text import Text
 from auditor.sources.files import absolute, read_text
-from auditor.sources.kinds import kind_of
+from auditor.sources.kinds import DOCUMENT_SUFFIXES, kind_of
 from auditor.sources.launch_commands import mentions, read_code
 from auditor.sources.launch_targets import ScriptFinder
 from auditor.sources.project import Project
@@ -19,7 +19,7 @@ from auditor.sources.shell import as_shell, parse
 from auditor.sources.text import read_lines
 
 _MAKEFILES = frozenset({"Makefile", "makefile", "GNUmakefile"})
-_DOCUMENT_SUFFIXES = frozenset({".md", ".markdown", ".mdx", ".rst", ".ipynb"})
+_DOCUMENT_SUFFIXES = DOCUMENT_SUFFIXES | {".ipynb"}
 _CHANGE_OF_FOLDER = re.compile(r"\bcd[ \t]+[\"']?([\w./-]+)[\"']?(?=[\s;&]|$)")
 _COMMENT = re.compile(r"(?:^|[\s@])#")
 _SHELL_BLOCK = re.compile(r"^[ \t]*```+ *(\w*)[^\n`]*\n(.*?)^[ \t]*```", re.M | re.S)

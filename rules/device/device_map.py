@@ -62,7 +62,7 @@ def _spread(timeline: Timeline, load: ModelLoaded) -> Fault | None:
         if (
             isinstance(value, Const)
             and value.value in _STRATEGIES
-            and (scenario := timeline.on_several_ranks(load, when))
+            and (scenario := timeline.on_several_ranks(load, when.surely_on(load.guard)))
             and not is_far_fetched(timeline, scenario)
             and not (timeline.library and _is_dropped_for_ranks(load))
         ):

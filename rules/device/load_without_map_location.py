@@ -24,6 +24,7 @@ from auditor.rule.devices import (
     has_ranks_only_on_paper,
     holds_no_gpu_tensors,
     is_launched_alone,
+    is_published_weights,
     looks_like_a_checkpoint,
     on_ranks_or_near_them,
 )
@@ -41,6 +42,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         if (
             depends_on_rank(load.path)
             or holds_no_gpu_tensors(load)
+            or is_published_weights(timeline, load)
             or not (restore or looks_like_a_checkpoint(timeline, load))
         ):
             continue
@@ -94,9 +96,10 @@ RULE = Rule(
     """,
     silent="""
         Any `map_location`, positional or a lambda; a load on the first rank only; a file for each rank; metadata, or a
-        scheduler's or a generator's state; a result that is neither restored into a model nor named or read like a
-        checkpoint; `mmap=True`; `fit(ckpt_path=...)`; safetensors; a single process, or one that drives several GPUs; a
-        script that every command launches as one process. In code that no job reaches it is a note.
+        scheduler's or a generator's state; published weights, in a `from_pretrained` or under a `pretrained` switch; a
+        result that is neither restored into a model nor named or read like a checkpoint; `mmap=True`;
+        `fit(ckpt_path=...)`; safetensors; a single process, or one that drives several GPUs; a script that every
+        command launches as one process. In code that no job reaches it is a note.
     """,
     fix='Pass `map_location="cpu"`. `load_state_dict` then copies the values to the right GPU.',
     bad="""

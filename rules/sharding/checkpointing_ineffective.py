@@ -16,7 +16,7 @@ from auditor.rule import (
     any_of,
     patch,
 )
-from auditor.rule.models import TrainerStarted
+from auditor.rule.models import TrainerStarted, back_in_train_mode
 
 from ._confirm import confirm_checkpointing
 from ._idle_checkpointing import KEEPS_ACTIVATIONS, lost_gradients, unapplied_options, unused_blocks
@@ -40,6 +40,7 @@ def _in_eval_mode(timeline: Timeline) -> Iterator[Fault]:
             for one in in_train_mode
         )
         when = forward.guard & forward.in_eval_mode & ~effective & timeline.backward_through(forward.output)
+        when &= ~back_in_train_mode(timeline, forward)
         if not relapse:
             # A `train()` behind a test that the scan cannot decide, such as one of the epoch, is taken to run.
             when &= ~any_of((one.guard & ~one.in_eval_mode).possibly() for one in in_train_mode if one.at == forward.at)

@@ -44,6 +44,9 @@ def assign(m: Machine, target: ir.Expr, value: Value) -> None:
     match target:
         case ir.Name():
             bind(m, target.name, value)
+        case ir.Attribute(name="data") if is_tensor(value):
+            # What is written through `.data` brings no graph to the tensor.
+            attributes.put(m, expressions.evaluate(m, target.value), target.name, tensors.fresh(m))
         case ir.Attribute():
             attributes.put(m, expressions.evaluate(m, target.value), target.name, value)
         case ir.Subscript():

@@ -57,7 +57,7 @@ def note_layer_run(m: Machine, layer: Instance | Unknown, weights: Unknown, outp
     # Code that makes the grad mode depend on something has its reasons.
     if run.recorded_in_eval_mode or not m.path.implies(m.grad) or may_be_frozen(m, layer, whole_of(layer)):
         return
-    recorded = m.path & ~(m.path & ~weights.tracked).possibly()
+    recorded = weights.tracked.surely_on(m.path)
     evaluating, set_by = _mode_of(modes, layer)
     run.recorded = run.recorded or recorded
     run.recorded_in_eval_mode = recorded & (evaluating | when_equal(mode, FALSE))

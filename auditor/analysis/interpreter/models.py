@@ -2,7 +2,7 @@
 
 from auditor.analysis.choices import boolean, or_else, when_equal
 from auditor.analysis.conditions import ALWAYS, Condition, work_done
-from auditor.analysis.events import EvalModeWanted, Event, StateRestored
+from auditor.analysis.events import EvalModeWanted, Event, StateRestored, TrainModeSet
 from auditor.analysis.graphs import unknowns_in
 from auditor.analysis.interpreter import (
     attributes,
@@ -61,7 +61,7 @@ def _forward(m: Machine, model: Instance | Unknown, arguments: Arguments, *, has
         m.limits["the models have too many paths, so the inner layers of later forward passes were not followed"] = None
     output = opaque_output(m, model, arguments)
     _note_eval_mode_wanted(m, model, ~m.grad)
-    recomputation.note_forward(m, model, output)
+    recomputation.note_forward(m, model, arguments, output)
     return output
 
 
@@ -125,6 +125,7 @@ def set_mode(m: Machine, model: Value, training: Value) -> None:
     forwards.note_mode(m, model, training)
     whole = whole_of(model)
     _note_eval_mode_wanted(m, whole, when_equal(training, FALSE), explicitly=True)
+    m.emit(TrainModeSet(m.now(when_equal(training, TRUE)), parts_of(whole)))
     for part in parts_of(whole if isinstance(model, Unknown) and model.name != "module" else model):
         if TRAINING in part.slots.values and (whole is model or training != FALSE):
             m.write(part.slots, TRAINING, training if whole is model else Unknown())

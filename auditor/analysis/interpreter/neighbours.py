@@ -8,6 +8,7 @@ from pathlib import Path
 
 from auditor.analysis.conditions import LAUNCHED
 from auditor.analysis.device_events import NoSelectionNearby, RanksNearby
+from auditor.analysis.entry_points import has_main_guard
 from auditor.analysis.events import Site
 from auditor.analysis.interpreter.machine import Machine
 from auditor.sources.files import is_file, read_text
@@ -36,13 +37,20 @@ def look_around(m: Machine) -> None:
         return
     search.done = True
     files = tuple(_neighbours(m.project, m.main.path))
+    # What a script leaves uncalled is its own, not a library for its neighbours.
+    callers = (m.main.path,) if m.library and _is_a_script(m) else files
     moment = m.now()._replace(guard=LAUNCHED)
-    if found := _first_match(files, _SEVERAL_RANKS):
+    if found := _first_match(callers, _SEVERAL_RANKS):
         there = moment._replace(site=Site(m.project.relative(found[0]), ir.Opaque(found[1])))
         reason = "the code around this file is written for several ranks"
         m.emit(RanksNearby(there, reason, "bare", "torchrun", circumstantial=True))
     if m.library and not _first_match(files, _SELECTS):
         m.emit(NoSelectionNearby(moment))
+
+
+def _is_a_script(m: Machine) -> bool:
+    module = m.store.load(m.main.path)
+    return isinstance(module, ir.Module) and has_main_guard(module) and not m.project.importers([m.main.path], 1)
 
 
 def _neighbours(project: Project, file: Path) -> Iterator[Path]:

@@ -187,12 +187,20 @@ def _rank_passes(m: Machine, rank: Rank, test: Test) -> Condition:
 def _unknown_passes(m: Machine, value: Unknown, test: Test) -> Condition:
     if test == ("==", None) and (is_tensor(value) or value.role in ("model", "optimizer")):
         return NEVER
+    if test == ("==", None) and _is_a_numeric_flag(value):
+        return NEVER
     scope = rank_scope(value.name)
     if scope and _outcome(test, 0) != _outcome(test, 1) == _outcome(test, 2):
         return _rank_passes(m, Rank(scope), test)
     if value.name in RANK_GUARDS and test in (TRUTHY, ("==", True)) and not (value.input and value.input.default):
         return LOCAL_RANK_ZERO if RANK_GUARDS[value.name] == "local" else RANK_ZERO
     return _related(m, value, test)
+
+
+def _is_a_numeric_flag(value: Unknown) -> bool:
+    """No command line can make it None."""
+    default = value.input.default if value.input and value.input.label.startswith("--") else None
+    return isinstance(default, Const) and type(default.value) in (int, float)
 
 
 def _related(m: Machine, value: Unknown, test: Test) -> Condition:

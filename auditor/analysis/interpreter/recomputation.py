@@ -91,7 +91,7 @@ def feed_inputs(m: Machine, model: Value) -> None:
         _mark(m, owner, _FED, TRUE)
 
 
-def note_forward(m: Machine, model: Instance | Unknown, output: Unknown) -> None:
+def note_forward(m: Machine, model: Instance | Unknown, arguments: Arguments, output: Unknown) -> None:
     """Of a model that cannot be seen into."""
     in_eval_mode = when_equal(m.read(model.slots, models.TRAINING), FALSE)
     on = NEVER
@@ -101,8 +101,9 @@ def note_forward(m: Machine, model: Instance | Unknown, output: Unknown) -> None
             m.emit(Forward(m.now(when & m.grad), model, enabled, in_eval_mode, output))
     for when, asked in _marks(m, model, _ASKED):
         assert isinstance(asked, CheckpointingAsked)
-        freezes = _marks(m, model, _FROZEN_BY)
-        starved = any_of(frozen for frozen, _ in freezes) & ~when_equal(m.read(model.slots, _FED), TRUE)
+        # Embeddings that the caller computes may come from layers that are trained.
+        freezes = [] if "inputs_embeds" in arguments.keywords else _marks(m, model, _FROZEN_BY)
+        starved = any_of(frozen for frozen, _ in freezes) & ~when_equal(m.read(model.slots, _FED), TRUE).possibly()
         moment, owners = m.now(when & on & ~in_eval_mode), tuple(m.state(wrapping.Running).models)
         m.emit(CheckpointedRun(moment, asked, owners, None, output, starved, freezes[0][1] if freezes else None))
 

@@ -6,11 +6,13 @@ from auditor.analysis.conditions import work_done
 from auditor.analysis.events import CollectiveCalled
 from auditor.analysis.interpreter import calls, disguises, modules, origins, writes
 from auditor.analysis.interpreter.machine import Machine
+from auditor.analysis.model_events import CheckpointingAsked
 from auditor.analysis.rank_events import Origin
 from auditor.analysis.structure import is_model
 from auditor.analysis.values import Arguments, Bound, External, Function, Method, Unknown, Value, is_tensor, options
 from auditor.frameworks import tensors as table
 from auditor.frameworks.libraries import is_understood
+from auditor.frameworks.sharding import ABOUT_CHECKPOINTING
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
 
@@ -21,6 +23,7 @@ _READS_SETTINGS = re.compile(
     r"(hyperpyyaml|yaml|ruamel|toml|tomli|tomllib|yacs|ml_collections|tyro|simple_parsing|draccus|pyrallis)\..*"
     r"|.*\.Config\.fromfile"
 )
+_TURNS_CHECKPOINTING_ON = re.compile(rf"(set|enable)_(?:{ABOUT_CHECKPOINTING.pattern})(ing)?")
 _TIME_STAMPS = ("strftime", "isoformat", "ctime", "asctime")
 _CALCULATORS = ("builtins", "math", "numpy", "torch", "sklearn", "statistics", "datetime")
 _AGREES = re.compile(r"reduce|gather|sync|broadcast|^compute$|dist_|_across_|all_?(sum|mean|max|min)", re.IGNORECASE)
@@ -43,6 +46,8 @@ def call(m: Machine, node: ir.Call, callee: Value, arguments: Arguments) -> Valu
         if not _is_the_projects(one) and m.path & when:
             disguises.note_call(m, when, one, name, arguments, since=events_before)
             writes.note_call(m, when, one, name, arguments)
+        elif _TURNS_CHECKPOINTING_ON.fullmatch(name):
+            m.emit(CheckpointingAsked(m.now(when), one.receiver if isinstance(one, Bound) else arguments.get(0)))
     shared = any(
         isinstance(event, CollectiveCalled) and event.operation != "barrier" for event in m.events[events_before:]
     )

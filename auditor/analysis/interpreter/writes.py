@@ -38,6 +38,7 @@ _TAKES_TURNS = re.compile(r"(?<![bc])lock|_first|first_|suppress|split_between",
 _FIRST_COUNT = re.compile(r"(?<![^\W_])0*[012](?![^\W_])")
 _RACE_ERRORS = ("FileExistsError", "FileNotFoundError")
 _DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr")
+_STREAMS = tuple(map(External, ("os.devnull", "sys.stdout", "sys.stderr")))
 _NODE_LOCAL = re.compile(r"(^|\s)/(tmp|dev/shm|local|scratch/local)\b|TMPDIR|LOCAL_SCRATCH")
 _NAMES_A_PLACE_OR_STEP = re.compile(
     r"dir|path|folder|root|out|save|ckpt|checkpoint|name|file|log|epoch|step|iter|prefix|suffix|tag|exp|run"
@@ -151,7 +152,7 @@ def _is_shared(m: Machine, path: Value) -> bool:
 
 
 def _is_a_device(path: Value) -> bool:
-    return path == External("os.devnull") or string_of(path) in _DEVICES
+    return path in _STREAMS or string_of(path) in _DEVICES
 
 
 def _is_accounted_for(m: Machine, value: Value, depth: int) -> bool:
