@@ -11,6 +11,7 @@ from auditor.analysis.library_code import on_ranks_or_near_them
 from auditor.analysis.timeline import Scenario, Timeline
 from auditor.analysis.values import Value
 from auditor.model.finding import Location
+from auditor.sources.python import ir
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,7 @@ def _judge(timeline: Timeline, event: Event, device: Value, scenario: Scenario) 
     is_one_of_several = (found["own"] | found["current"]) & event.guard
     if is_one_of_several and not (event.context.nearest("process") and scenario.is_unavoidable):
         return None
-    # A fallback for a caller that names no device.
-    if timeline.library and found["unknown"] & event.guard:
+    if timeline.library and (found["unknown"] & event.guard or _lets_callers_choose(timeline, event)):
         return None
     # `accelerate launch` also starts scripts that only evaluate, and mostly as one process.
     doubtful = timeline.library or not (timeline.trains or timeline.of(RankDeclared))
@@ -70,6 +70,13 @@ def _judge(timeline: Timeline, event: Event, device: Value, scenario: Scenario) 
     index = min(fixed_indices(device, scenario.when), key=str)
     at = spelled_at(device, scenario.when & found["fixed"]) or event.at
     return FixedUse(event, scenario, index, at, doubtful)
+
+
+def _lets_callers_choose(timeline: Timeline, event: Event) -> bool:
+    """With `device=None` in the signature, a fixed GPU is only for the callers that name none."""
+    function = timeline.editor(event).function
+    defaults = [one.default for one in function.parameters if one.name == "device"] if function else []
+    return any(isinstance(default, ir.Constant) and default.value is None for default in defaults)
 
 
 def _has_its_own_gpu(timeline: Timeline, event: Event) -> Condition:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from auditor.analysis.conditions import RANK_ZERO, Condition, any_of
+from auditor.analysis.conditions import RANK_ZERO, Condition
 from auditor.analysis.device_events import DeviceNamed, RankDeclared
 from auditor.analysis.devices import depends_on_rank, indices
 from auditor.analysis.events import Event, ModelLoaded, MultiProcess
@@ -59,11 +59,7 @@ def global_indices(timeline: Timeline) -> list[list[GlobalIndex]]:
     local = [(event, when) for event, device in named for when, index in indices(device) if index == LOCAL]
     for event, device in named:
         for when, index in indices(device):
-            if not _is_global(timeline, event, index):
-                continue
-            # A helper such as `get_local_rank` falls back on the global rank in a state that the scan cannot know.
-            within_a_node = any_of(its for its, other in indices(device) if _is_within_a_group(other))
-            scenario = timeline.on_several_ranks(event, when & ~RANK_ZERO & ~within_a_node.possibly())
+            scenario = _is_global(timeline, event, index) and timeline.on_several_ranks(event, when & ~RANK_ZERO)
             if scenario and not _is_the_branch_for_one_node(scenario, event, local):
                 each = GlobalIndex(event, scenario, index.trail if isinstance(index, Rank) else ())
                 found.setdefault(each.at, each).handovers.update(dict.fromkeys(_handovers(each.trail)))
@@ -135,10 +131,14 @@ def _is_global(timeline: Timeline, event: Event, index: Value) -> bool:
     return isinstance(index, Rank) and index == GLOBAL and not _is_within_a_group(index)
 
 
-def _is_within_a_group(rank: Value) -> bool:
-    """`get_rank(group)`, and the group may be one node's."""
-    source = rank.trail[0].node if isinstance(rank, Rank) and rank.trail else None
-    return isinstance(source, ir.Call) and last_name(source.callee) == "get_rank" and bool(source.arguments)
+def _is_within_a_group(rank: Rank) -> bool:
+    """`get_rank(group)`, where the group may be one node's, or the fallback of a helper that otherwise returns that."""
+    helpers = [read.function for read in rank.trail if read.function and isinstance(read.statement, ir.Return)]
+    results = [node.value for helper in helpers for node in walk(helper.body) if isinstance(node, ir.Return)]
+    return any(
+        isinstance(source, ir.Call) and last_name(source.callee) == "get_rank" and source.arguments
+        for source in (*(read.node for read in rank.trail[:1]), *results)
+    )
 
 
 def _declared(timeline: Timeline, event: Event) -> Iterator[Value]:

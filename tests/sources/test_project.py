@@ -52,6 +52,13 @@ def test_installed_and_hidden_code_is_left_out(tree):
     assert listed(root) == ["env/gym.py", "folder.py/b.py", "z.py"]
 
 
+def test_unit_tests_are_left_out_unless_they_are_asked_for(tree):
+    units = {"tests/helper.py": "", "test_model.py": "import pytest\n", "io_test.py": "from unittest import mock\n"}
+    root = tree({**units, "test.py": "import unittest\n", "test_on_coco.py": "import torch\n"})
+    assert listed(root) == ["test.py", "test_on_coco.py"]
+    assert listed(root, "tests", "test_model.py") == ["test_model.py", "tests/helper.py"]
+
+
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 @pytest.mark.parametrize("folder", [".", "sub"])
 def test_gitignore_is_read_as_git_reads_it(tree, folder):
