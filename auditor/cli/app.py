@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from auditor import __version__
-from auditor.cli.dryrun import DryRunCommand, dryrun
+from auditor.cli.dryrun import dryrun
+from auditor.cli.estimate import estimate
 from auditor.cli.explain import explain
 from auditor.cli.fix import fix
 from auditor.cli.gpus import gpus
@@ -13,6 +14,7 @@ from auditor.cli.jobs import jobs
 from auditor.cli.report import report
 from auditor.cli.review import review
 from auditor.cli.rules import rules
+from auditor.cli.running import DryRunCommand
 from auditor.cli.scan import scan
 from auditor.cli.streams import show
 
@@ -45,7 +47,7 @@ def audit(
 
 
 app.command()(scan)
-app.command(cls=DryRunCommand)(dryrun)
-app.command(cls=DryRunCommand)(fix)
+for runs_the_job in (dryrun, estimate, fix):
+    app.command(cls=DryRunCommand)(runs_the_job)
 for command in (gpus, review, report, jobs, rules, explain):
     app.command()(command)

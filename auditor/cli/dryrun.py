@@ -1,85 +1,41 @@
 """`audit dryrun`."""
 
-import itertools
-import os
-from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperCommand
 
-from auditor.cli.options import RootOption, one_of
-from auditor.cli.output import FailOnOption, FormatOption, OutputOption, deliver
+from auditor.cli.options import RootOption
+from auditor.cli.output import FailOnOption, FormatOption, OutputOption
 from auditor.cli.progress import live_progress
-from auditor.model.errors import UsageError
-from auditor.model.units import parse_size
-
-SCRIPT_ARGUMENTS = "script_arguments"
-_HAS_DIVIDER = "has_divider"
-_OUR_MARK = b'<meta name="generator" content="training-auditor'
-
-DevicesOption = Annotated[
-    int | None, typer.Option("--devices", metavar="N", help="The number of ranks, in place of the script's own.")
-]
-StepsOption = Annotated[int, typer.Option("--steps", metavar="N", help="Stop after this many optimizer steps.")]
-BackendOption = Annotated[
-    str,
-    one_of(
-        "--backend",
-        ("auto", "nvml", "virtual", "cpu"),
-        "`auto` takes the CPU for a CPU job, real GPUs if enough are idle, else virtual ones.",
-    ),
-]
-GpuOption = Annotated[
-    str | None,
-    typer.Option("--gpu", metavar="NAME", help="The card that virtual GPUs present, such as t4 or 40GiB."),
-]
-PythonOption = Annotated[
-    str | None,
-    typer.Option("--python", metavar="EXE", help="The job's interpreter. Default: your environment with torch."),
-]
-TimeoutOption = Annotated[float, typer.Option("--timeout", metavar="S", help="End the job after this long.")]
-CommandOption = Annotated[
-    str | None, typer.Option("--command", metavar="TEXT", help="Start the job with this command line.")
-]
-
-
-class DryRunCommand(TyperCommand):
-    """Sets aside what follows `--`, so that its first word is not taken for a SCRIPT that was left out."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        end = args.index("--") if "--" in args else len(args)
-        ctx.meta[SCRIPT_ARGUMENTS] = args[end + 1 :]
-        ctx.meta[_HAS_DIVIDER] = end < len(args)
-        return super().parse_args(ctx, args[:end])
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- SCRIPT ARGS]"]
+from auditor.cli.running import (
+    HAS_DIVIDER,
+    SCRIPT_ARGUMENTS,
+    BackendOption,
+    CommandOption,
+    DefaultHtmlOption,
+    DevicesOption,
+    GpuOption,
+    MaxRamOption,
+    PythonOption,
+    ScriptArgument,
+    StepsOption,
+    TimeoutOption,
+    deliver_with_page,
+    ram_cap,
+)
 
 
 def dryrun(
     context: typer.Context,
-    script: Annotated[
-        Path | None,
-        typer.Argument(
-            metavar="SCRIPT",
-            readable=False,
-            help="A Python or shell script. Default: the one last scanned here, else the only entry point.",
-        ),
-    ] = None,
+    script: ScriptArgument = None,
     devices: DevicesOption = None,
     steps: StepsOption = 5,
     backend: BackendOption = "auto",
     python: PythonOption = None,
     timeout: TimeoutOption = 300,
     command: CommandOption = None,
-    max_ram: Annotated[
-        str | None,
-        typer.Option(
-            "--max-ram", metavar="SIZE", help="End the job above this, such as 8GiB. Default: 90% of what is free."
-        ),
-    ] = None,
+    max_ram: MaxRamOption = None,
     writable: Annotated[
         list[Path] | None,
         typer.Option("--writable", metavar="DIR", help="Let the job really write to this folder. Can be repeated."),
@@ -87,9 +43,7 @@ def dryrun(
     root: RootOption = None,
     format: FormatOption = "text",
     output: OutputOption = None,
-    html: Annotated[
-        Path | None, typer.Option("--html", metavar="FILE", help="Where the HTML audit goes. Default: audit.html.")
-    ] = None,
+    html: DefaultHtmlOption = None,
     fail_on: FailOnOption = None,
     gpu: GpuOption = None,
     whole_epochs: Annotated[
@@ -108,10 +62,8 @@ def dryrun(
     This runs your code. It guards your files against accidents, but is no security sandbox.
     """
     from auditor.pipeline import dry_running
-    from auditor.sources.project import find_root
-    from auditor.sources.settings import load_settings
 
-    cap = None if max_ram is None else _parse_size(max_ram)
+    cap = ram_cap(max_ram)
     script = dry_running.choose_script(script, command=command, root=root)
     with live_progress(script.name) as on_progress:
         audit = dry_running.dryrun(
@@ -131,31 +83,6 @@ def dryrun(
             resume=resume,
             resume_args=resume_args,
             on_progress=on_progress,
-            follow_launch=not context.meta[_HAS_DIVIDER],
+            follow_launch=not context.meta[HAS_DIVIDER],
         )
-    if html is None and format != "html":
-        html = _default_html(output)
-    fail_on = fail_on or load_settings(find_root([script], root)).fail_on
-    deliver(audit, format=format, output=output, html=html, fail_on=fail_on)
-
-
-def _parse_size(text: str) -> int:
-    size = parse_size(text)
-    if size is None:
-        raise UsageError(f"`--max-ram` takes a size with a unit, such as 8GiB or 500MB, not `{text}`")
-    return size
-
-
-def _default_html(output: Path | None) -> Path:
-    """`audit.html`, or the next name that neither `--output` nor someone else's file has taken."""
-    names = (Path("audit.html" if number == 1 else f"audit-{number}.html") for number in itertools.count(1))
-    taken = output and output.absolute()
-    return next(name for name in names if name.absolute() != taken and (not os.path.lexists(name) or _is_ours(name)))
-
-
-def _is_ours(path: Path) -> bool:
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return _OUR_MARK in file.read(1024)
-    return False
+    deliver_with_page(audit, script, root=root, format=format, output=output, html=html, fail_on=fail_on)

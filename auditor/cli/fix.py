@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from auditor.cli.dryrun import (
+from auditor.cli.options import AssumeOption, PathsArgument, RootOption, split_commas
+from auditor.cli.progress import live_progress, scan_progress
+from auditor.cli.running import (
     SCRIPT_ARGUMENTS,
     BackendOption,
     CommandOption,
@@ -19,8 +21,6 @@ from auditor.cli.dryrun import (
     StepsOption,
     TimeoutOption,
 )
-from auditor.cli.options import AssumeOption, PathsArgument, RootOption, split_commas
-from auditor.cli.progress import live_progress, scan_progress
 from auditor.cli.streams import complain, is_terminal, show, tell
 from auditor.model.errors import UsageError
 from auditor.report.inert import inert

@@ -27,6 +27,19 @@ def changes(course: Course, journals: Journals) -> Iterator[str]:
 
 
 def caveats(plan: Plan, run: Run, recording: Recording, journals: Journals) -> Iterator[str]:
+    if plan.backend != "estimate":
+        yield from _unmeasured(plan, run, recording)
+    if journals.damaged:
+        yield f"{journals.damaged} of the probe's records could not be read."
+    if "landlock" not in run.protection:
+        yield "Landlock is not available here, so writes by native code and by other programs were not stopped."
+    elif landlock.version() < 3:
+        yield "This kernel's Landlock cannot stop native code from truncating a file."
+    for folder in plan.request.writable:
+        yield f"The job was free to change {folder} (`--writable`)."
+
+
+def _unmeasured(plan: Plan, run: Run, recording: Recording) -> Iterator[str]:
     ranks = recording.by_rank.values()
     if recording.completed and run.steps < FEWEST_STEPS:
         taken = f"The job took {run.steps} of the {FEWEST_STEPS} optimizer steps"
@@ -38,13 +51,5 @@ def caveats(plan: Plan, run: Run, recording: Recording, journals: Journals) -> I
         yield f"`--devices` asked for {asked} ranks, and the job ran {len(ranks)}."
     if not all(snapshot.searched_all for rank in ranks for snapshot in rank.snapshots):
         yield "The job has too many objects to search them all, so a holder of tensors may have gone unnamed."
-    if journals.damaged:
-        yield f"{journals.damaged} of the probe's records could not be read."
     if run.total_pss_bytes is None and run.steps:
         yield "The memory of the process tree could not be measured: the run was too short, or this system has no PSS."
-    if "landlock" not in run.protection:
-        yield "Landlock is not available here, so writes by native code and by other programs were not stopped."
-    elif landlock.version() < 3:
-        yield "This kernel's Landlock cannot stop native code from truncating a file."
-    for folder in plan.request.writable:
-        yield f"The job was free to change {folder} (`--writable`)."

@@ -1,15 +1,18 @@
 """The command line that starts a job."""
 
 import json
+import os
 import re
 import shlex
 from pathlib import Path
 
+import auditor.probe
 from auditor.dryrun.plan import Plan
 from auditor.model.errors import UsageError
 from auditor.sources.files import is_file, relative_name
 
 LOOPBACK = "127.0.0.1"
+PROBE_BOOT = Path(auditor.probe.__file__).parent / "boot"
 _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*\w+=|^\s*(cd|exec|source|\.)\s")
 
 
@@ -23,7 +26,18 @@ def command_for(plan: Plan, port: int, scratch: Path) -> list[str]:
     script = f"./{script}" if script.startswith("-") else script
     module = plan.recipe.module if plan.recipe else None
     target = [script] if module is None else ["--module" if plan.launcher == "deepspeed" else "-m", module]
+    if module is None and os.path.realpath(plan.root / plan.job.path) in plan.variant.files:
+        target.insert(0, str(PROBE_BOOT / "run_edited_script.py"))
+    if plan.backend == "estimate" and plan.launcher != "accelerate":
+        # The one rank needs no launcher, only what that would have passed it.
+        target = target if module is None else ["-m", module]
+        passed = ["--local_rank=0"] if plan.launcher == "deepspeed" and not _omits_local_rank(plan) else []
+        return [plan.interpreter.executable, *target, *passed, *arguments]
     return [plan.interpreter.executable, *_launcher_arguments(plan, port, scratch), *target, *arguments]
+
+
+def _omits_local_rank(plan: Plan) -> bool:
+    return bool(plan.recipe and plan.recipe.launch.option("no_local_rank"))
 
 
 def words_of(command: str) -> list[str]:

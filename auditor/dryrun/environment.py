@@ -4,12 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import auditor.probe
-from auditor.dryrun.commands import LOOPBACK
+from auditor.dryrun.commands import LOOPBACK, PROBE_BOOT
 from auditor.dryrun.plan import Plan
 from auditor.probe.virtual.mask import PREFIX as VIRTUAL_MASK_PREFIX
-
-PROBE_BOOT = Path(auditor.probe.__file__).parent / "boot"
 
 TRACKERS_OFF = {
     "WANDB_MODE": "disabled",
@@ -54,6 +51,7 @@ def environment_for(plan: Plan, port: int, scratch: Path, orders: Path) -> dict[
         **{name: _made(scratch / name.lower()) for name in _PRIVATE_FOLDERS},
         **{name: _made(scratch / name.lower()) for name, folder in _download_caches(plan) if folder is None},
         **_devices(plan),
+        **(_first_rank(plan) if plan.backend == "estimate" else {}),
         # `fabric run` is torchrun with these. Its own name and options differ between releases.
         **({"LT_CLI_USED": "1", "LT_DEVICES": str(plan.devices)} if plan.launcher == "fabric" else {}),
         "AUDIT_PROBE": str(orders),
@@ -106,6 +104,19 @@ def _devices(plan: Plan) -> dict[str, str]:
         # Transformers would fetch native kernels from the Hub for the GPU that it sees.
         return {"CUDA_VISIBLE_DEVICES": mask, "DS_ACCELERATOR": "cuda", "USE_HUB_KERNELS": "0"}
     return {"CUDA_VISIBLE_DEVICES": "", "ACCELERATE_USE_CPU": "true", "DS_ACCELERATOR": "cpu"}
+
+
+def _first_rank(plan: Plan) -> dict[str, str]:
+    """What the launcher would tell it. Lightning starts no other ranks once it finds a local rank."""
+    world = plan.devices * (plan.nodes or 1)
+    if plan.launcher in ("plain", "spawn") or (world == 1 and plan.launcher in ("accelerate", "lightning")):
+        return {}
+    variables = {"LOCAL_RANK": 0, "NODE_RANK": 0, "WORLD_SIZE": world}
+    if plan.launcher != "lightning":
+        variables |= {"RANK": 0, "GROUP_RANK": 0, "LOCAL_WORLD_SIZE": plan.devices, "TORCHELASTIC_RUN_ID": 0}
+    if plan.launcher == "fabric":
+        variables |= {"LT_NUM_NODES": plan.nodes or 1}
+    return {name: str(value) for name, value in variables.items()}
 
 
 def _made(folder: Path) -> str:

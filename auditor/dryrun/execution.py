@@ -4,8 +4,8 @@ import shutil
 import socket
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -32,6 +32,7 @@ from auditor.model.finding import Location
 from auditor.model.probe_events import MemoryMeasured, Note, PackageLoaded, Spawning, Started
 from auditor.model.recording import Recording
 from auditor.model.run import Run
+from auditor.probe.overlay import Overlay
 
 
 def execute(
@@ -50,19 +51,39 @@ def execute_passes(
     resume_arguments: Sequence[str] = (),
 ) -> Passes:
     """As `execute`, with the recording of each pass."""
-    if sys.platform == "win32":
-        raise UsageError("a dry run needs Linux; on Windows, use WSL2")
+    _check_platform()
     with catching_interrupts() as signals, ExitStack() as folders:
         start_in = partial(_attempt, watch=list(watch), signals=signals, on_progress=on_progress)
 
         def start(plan: Plan, course: Course) -> Attempt:
-            name = folders.enter_context(tempfile.TemporaryDirectory(prefix="audit-", ignore_cleanup_errors=True))
-            return start_in(plan, course, Path(name).resolve())
+            return start_in(plan, course, folders.enter_context(_scratch_folder()))
 
         first, second = first_pass(plan, start), None
         if plan.request.resume:
             first.main.run.resume, second = second_pass(plan, first, resume_arguments, start_in)
     return combine(first, second)
+
+
+def execute_once(plan: Plan, on_progress: Callable[[Progress], None] | None = None) -> Attempt:
+    """One start of the job, with whole epochs, on the files of the plan's variant."""
+    _check_platform()
+    with catching_interrupts() as signals, _scratch_folder() as scratch:
+        (scratch / "shadow").mkdir()
+        shadow = Overlay(str(scratch / "shadow"), writable=())
+        for path, content in plan.variant.files.items():
+            Path(shadow.for_writing(path, keep_content=False)).write_bytes(content)
+        return _attempt(plan, Course(), scratch, watch=[], signals=signals, on_progress=on_progress)
+
+
+def _check_platform() -> None:
+    if sys.platform == "win32":
+        raise UsageError("a dry run needs Linux; on Windows, use WSL2")
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="audit-", ignore_cleanup_errors=True) as name:
+        yield Path(name).resolve()
 
 
 def _attempt(
@@ -86,7 +107,7 @@ def _attempt(
     writable = writable_folders(plan, scratch)
     orders = write_orders(plan, course, watch, port, scratch, writable)
     environment = environment_for(plan, port, scratch, orders)
-    journals = Journals(scratch / "journals")
+    journals = Journals(scratch / "journals", one_rank=plan.backend == "estimate")
     with RunningJob(
         command, cwd=plan.cwd, environment=environment, scratch=scratch, writable=writable, gpus=bool(plan.gpus)
     ) as job:

@@ -45,8 +45,10 @@ class Journal:
 
 
 class Journals:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, one_rank: bool = False) -> None:
+        """With `one_rank`, the other ranks of its group are never started."""
         self._folder = folder
+        self._one_rank = one_rank
         self.by_pid: dict[int, Journal] = {}
         # Lines that were cut short or not understood.
         self.damaged = 0
@@ -100,7 +102,7 @@ class Journals:
 
     def expected_ranks(self) -> int:
         sizes = [journal.claim.world_size or 1 for journal in self if journal.claim]
-        return max([1, *sizes, *(spawn.ranks for spawn in self.all(Spawning)[-1:])])
+        return 1 if self._one_rank else max([1, *sizes, *(spawn.ranks for spawn in self.all(Spawning)[-1:])])
 
     def parent_of(self, pid: int) -> int | None:
         starts = self.by_pid[pid].all(Started) if pid in self.by_pid else []

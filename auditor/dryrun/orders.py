@@ -51,6 +51,10 @@ def write_orders(
         card=asdict(plan.card) if plan.card else None,
         virtual_gpus=plan.devices if plan.card else 0,
         fewest_steps=FEWEST_STEPS,
+        nodes=plan.nodes,
+        corrections=plan.variant.corrections,
+        wraps_blocks=plan.variant.wraps_blocks,
+        edited=list(plan.variant.files),
         **asdict(course),
     )
     path = scratch / "orders.json"

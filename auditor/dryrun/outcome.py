@@ -43,6 +43,8 @@ _LACK_OF_CUDA = re.compile(
     ),
     re.IGNORECASE,
 )
+_FROM_MADE_UP_VALUES = ("AssertionError", "IndexError", "RuntimeError", "ValueError", "ZeroDivisionError")
+_SMALLER = " Give it a smaller model. `audit estimate` finds the GPU memory of the full-size one without the RAM."
 _NATIVE_NOT_FOUND = re.compile("No such file or directory|Directory nonexistent")
 
 
@@ -71,7 +73,7 @@ def conclude(
         return Conclusion("timed-out", "The run was interrupted.", output)
     if ending == "ram-cap":
         reason = f"The job was ended for using more than {format_bytes(limits.memory_bytes)} of RAM (`--max-ram`)."
-        return Conclusion("crashed", reason, output)
+        return Conclusion("crashed", reason + _SMALLER * (plan.backend != "estimate"), output)
     if ending == "timeout":
         reason = f"The job was ended after {limits.seconds:g} s (`--timeout`)"
         stepped = any(journal.steps for journal in journals)
@@ -120,10 +122,10 @@ def _crash(plan: Plan, job: RunningJob, journals: Journals, output: str | None, 
         where = f" at {failures[0][0].at}" if failures and failures[0][0].at else ""
         reason = f"The job needs CUDA{where}, and this run had only the CPU."
         return Conclusion("unsupported", reason, error, lacked_cuda=True)
-    if plan.backend == "virtual" and lacks_gpus(clue):
+    if plan.card and lacks_gpus(clue):
         had = "1 GPU" if plan.devices == 1 else f"{plan.devices} GPUs"
         return Conclusion("crashed", f"{reason.rstrip('.')}. The run presented {had}; `--devices` sets that.", error)
-    if plan.backend == "virtual":
+    if plan.card:
         first, lacks_cuda = failures[0][0] if failures else None, bool(_LACK_OF_CUDA.search(clue))
         if limit := beyond_simulation(first, clue, journals, lacks_cuda=lacks_cuda):
             return Conclusion("unsupported", limit, error)
@@ -137,6 +139,10 @@ def _crash(plan: Plan, job: RunningJob, journals: Journals, output: str | None, 
         reason = (
             f"{reason.rstrip('.')}. The dry run may be the cause: native code and other programs do not see the files "
             "that the job has written, unless their folder is `--writable`."
+        )
+    elif plan.backend == "estimate" and failures and failures[0][0].exception in _FROM_MADE_UP_VALUES:
+        reason = (
+            f"{reason.rstrip('.')}. The estimate may be the cause: large tensors hold only zeros, on all ranks alike."
         )
     return Conclusion("crashed", reason, error)
 

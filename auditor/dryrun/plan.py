@@ -61,6 +61,18 @@ class Request:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Variant:
+    """The version of the job that an estimate is of."""
+
+    # Whether it keeps what CUDA would, and not what the CPU does.
+    corrections: bool = True
+    # The rule whose findings are fixed: by these files in place of the project's, or by giving FSDP a wrap policy.
+    fixes: str | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    wraps_blocks: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     request: Request
     job: Job
@@ -80,6 +92,9 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     # The project's own command, if the run follows one.
     recipe: Recipe | None = None
+    # An estimate stands for this many nodes with `devices` each. None leaves the script its own number.
+    nodes: int | None = 1
+    variant: Variant = field(default_factory=Variant)
 
 
 def make_plan(

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from auditor import __version__
+from auditor.model.estimate import Estimate
 from auditor.model.finding import SEVERITY_ORDER, Finding, Related, Severity
 from auditor.model.job import Job
 from auditor.model.run import Run
@@ -70,7 +71,7 @@ class Cell(Struct, frozen=True):
 class Audit(Struct, kw_only=True):
     schema: int = SCHEMA
     version: str = __version__
-    command: Literal["scan", "dryrun", "gpus"] = "scan"
+    command: Literal["scan", "dryrun", "gpus", "estimate"] = "scan"
     # The name of the root folder, and its git commit if it has one.
     project: str = ""
     commit: str | None = None
@@ -92,6 +93,7 @@ class Audit(Struct, kw_only=True):
     excerpts: list[Excerpt] = []
     # The cells of each notebook that the audit points into.
     notebooks: dict[str, list[Cell]] = {}
+    estimates: list[Estimate] = []
 
     def cell_at(self, path: str, line: int) -> Cell | None:
         return next((cell for cell in self.notebooks.get(path, ()) if cell.first_line <= line <= cell.last_line), None)

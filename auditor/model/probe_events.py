@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from auditor.model.collectives import CollectiveEvent
+from auditor.model.estimate import Kind, Phase
 from auditor.model.journal_event import JournalEvent
 from auditor.model.recording import CheckpointedModel, ShardedModel, Snapshot, SourceLine
 from auditor.model.run import Backend
@@ -12,6 +13,7 @@ from auditor.model.run import Backend
 FORMAT = 1
 # Lines of these kinds are read by the GPU backend, as they were written.
 GPU_KIND_PREFIX = "cuda-"
+EMPTY_CACHE = -1
 
 
 class Orders(Struct, frozen=True, kw_only=True):
@@ -41,6 +43,11 @@ class Orders(Struct, frozen=True, kw_only=True):
     measures: bool = True
     # What an earlier pass saved: each file's inode and time of modification, by the job's name for it.
     saved: dict[str, list[int]] = {}
+    # For an estimate: the nodes to force on the script, and the fields of `dryrun.plan.Variant`.
+    nodes: int | None = 1
+    corrections: bool = True
+    wraps_blocks: bool = False
+    edited: list[str] = []
 
 
 class Started(JournalEvent, tag="start"):
@@ -132,6 +139,21 @@ class Loaded(JournalEvent, tag="loaded"):
     path: str
 
 
+class MemoryTraced(JournalEvent, tag="trace"):
+    """Every allocation and release of an estimate."""
+
+    # By a block's number: its GPU, its stream, the number of its site, and what it is for.
+    blocks: list[tuple[int, int, int, Kind]]
+    # The project's path and line, and the library's line beneath it.
+    sites: list[tuple[str, int, str]]
+    # A block's number and its new size, or `EMPTY_CACHE`.
+    changes: list[tuple[int, int]]
+    # The place among the changes at which each begins, and its step.
+    phases: list[tuple[int, int, Phase]]
+    doubts: list[str]
+    allocator_settings: str
+
+
 class Failed(JournalEvent, tag="error"):
     exception: str
     message: str
@@ -146,5 +168,5 @@ class Note(JournalEvent, tag="note"):
 
 Event = (
     Started | PackageLoaded | RankKnown | Spawning | LineRan | MemoryMeasured | Sharded | Checkpointed | StepEnded
-    | Seen | Reached | Shortened | Saved | Loaded | Failed | Note | CollectiveEvent
+    | Seen | Reached | Shortened | Saved | Loaded | MemoryTraced | Failed | Note | CollectiveEvent
 )  # fmt: skip

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from auditor.model.collectives import Collective, Hang
+from auditor.model.estimate import Estimate
 from auditor.model.finding import Finding, Location
 from auditor.model.gpu_recording import GpuRecording
 from auditor.model.run import Backend, Outcome, Role
@@ -171,6 +172,8 @@ class Recording(Struct, kw_only=True):
     lacked_cuda: bool = False
     # The fields of each sighting, by topic.
     seen: dict[str, list[dict[str, Any]]] = {}
+    # All that `audit estimate` records.
+    estimates: list[Estimate] = []
 
     @property
     def completed(self) -> bool:

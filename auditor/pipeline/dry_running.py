@@ -14,17 +14,14 @@ from auditor.dryrun.plan import DEFAULT_STEPS, DEFAULT_TIMEOUT, Request, make_pl
 from auditor.dryrun.supervisor import Progress
 from auditor.model.audit import Audit
 from auditor.model.errors import UsageError
-from auditor.model.job import Job
 from auditor.pipeline.assembly import complete
 from auditor.pipeline.last_scan import last_scanned
-from auditor.pipeline.launch_choice import recipe_for, recipe_in
+from auditor.pipeline.launch_choice import scan_for_a_run
 from auditor.pipeline.scanning import apply_suppressions, scan
 from auditor.pipeline.verdicts import judge, lines_to_watch
 from auditor.rule.registry import choose_rules
 from auditor.sources.files import absolute, is_folder, relative_name
-from auditor.sources.launches import is_shell_script
-from auditor.sources.project import Project, find_root
-from auditor.sources.settings import load_settings
+from auditor.sources.project import find_root
 
 __all__ = ["Progress", "choose_script", "dryrun"]
 
@@ -71,24 +68,10 @@ def dryrun(
     )
     resume_arguments = _words_of(resume_args or "")
     script = choose_script(script, command=command, root=root)
-    if script.suffix == ".ipynb" and command is None:
-        raise UsageError(f"a notebook cannot be run; export it first: `jupyter nbconvert --to script {script.name}`")
-    root = find_root([script], root)
-    settings = load_settings(root)
-    # A silenced finding must still claim what the run sees of it, or that would be reported in its place.
-    audit = scan([script], root=root, suppress=False)
-    name = relative_name(script, root)
-    if unread := next((skipped for skipped in audit.files.skipped if skipped.named), None):
-        raise UsageError(f"cannot run {unread.path}: {unread.reason}")
-    project, recipe, notes = Project(root, settings), None, list[str]()
-    if is_shell_script(script) and command is None:
-        recipe = recipe_in(project, script, arguments, audit.jobs)
-        name = recipe.launch.script
-    elif follow_launch and not arguments and command is None:
-        recipe, notes = recipe_for(project, script)
-    job = next((job for job in audit.jobs if job.path == name), Job(path=name))
+    found = scan_for_a_run(script, arguments, root=root, has_command=command is not None, follow_launch=follow_launch)
+    audit, root, job, settings = found.audit, found.root, found.job, found.settings
 
-    plan_of = partial(make_plan, root=root, cwd=Path.cwd(), environ=os.environ, recipe=recipe)
+    plan_of = partial(make_plan, root=root, cwd=Path.cwd(), environ=os.environ, recipe=found.recipe)
     plan = plan_of(job, request)
     audit.command = "dryrun"
     passes = execute_passes(plan, lines_to_watch(audit.findings), on_progress, resume_arguments=resume_arguments)
@@ -97,7 +80,7 @@ def dryrun(
         plan = plan_of(replace(job, uses_cuda=True), request)
         passes = execute_passes(plan, lines_to_watch(audit.findings), on_progress, resume_arguments=resume_arguments)
     audit.run = passes.run
-    audit.run.notes += notes
+    audit.run.notes += found.notes
     judge(audit, passes.recording, choose_rules(settings.select, settings.ignore), passes.others)
     judged = audit.findings
     apply_suppressions(audit, root)

@@ -1,19 +1,56 @@
-"""Chooses the command of the project that a dry run follows."""
+"""Finds the job that a run is of, and the command of the project that it follows."""
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from auditor.dryrun.recipes import Recipe, recipe_of
+from auditor.model.audit import Audit
 from auditor.model.errors import UsageError
 from auditor.model.job import Job
 from auditor.model.launch import Launch
+from auditor.pipeline.scanning import scan
 from auditor.sources.bash.reader import Caller
+from auditor.sources.files import relative_name
 from auditor.sources.launches import find_launches, is_documented, is_shell_script, read_shell_script
-from auditor.sources.project import Project
+from auditor.sources.project import Project, find_root
+from auditor.sources.settings import Settings, load_settings
 
 _MOST_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Scanned:
+    audit: Audit
+    root: Path
+    settings: Settings
+    job: Job
+    recipe: Recipe | None
+    notes: list[str]
+
+
+def scan_for_a_run(
+    script: Path, arguments: Sequence[str], *, root: Path | None, follow_launch: bool, has_command: bool = False
+) -> Scanned:
+    """With `has_command`, the user has said how the job starts."""
+    if script.suffix == ".ipynb" and not has_command:
+        raise UsageError(f"a notebook cannot be run; export it first: `jupyter nbconvert --to script {script.name}`")
+    root = find_root([script], root)
+    settings = load_settings(root)
+    # A silenced finding must still claim what the run sees of it, or that would be reported in its place.
+    audit = scan([script], root=root, suppress=False)
+    name = relative_name(script, root)
+    if unread := next((skipped for skipped in audit.files.skipped if skipped.named), None):
+        raise UsageError(f"cannot run {unread.path}: {unread.reason}")
+    project, recipe, notes = Project(root, settings), None, list[str]()
+    if is_shell_script(script) and not has_command:
+        recipe = recipe_in(project, script, arguments, audit.jobs)
+        name = recipe.launch.script
+    elif follow_launch and not arguments and not has_command:
+        recipe, notes = recipe_for(project, script)
+    job = next((job for job in audit.jobs if job.path == name), Job(path=name))
+    return Scanned(audit, root, settings, job, recipe, notes)
 
 
 def recipe_in(project: Project, shell_script: Path, arguments: Sequence[str], jobs: Sequence[Job]) -> Recipe:

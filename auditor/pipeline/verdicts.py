@@ -32,7 +32,7 @@ def judge(
         # A rule takes a finding's evidence for what that finding explains, so it gets this pass's own.
         pairs = zip(audit.findings, judgements[name], strict=True)
         predicted = [replace(finding, verdict=own.verdict, evidence=own.evidence) for finding, own in pairs]
-        for finding in _observed(audit, each, rules, predicted):
+        for finding in observe(audit, each, rules, predicted):
             key = finding.rule, finding.path, finding.line, finding.subject
             first_seen_in, findings = observed.setdefault(key, (name, []))
             if first_seen_in == name:
@@ -57,7 +57,8 @@ def _is_advice(finding: Finding) -> bool:
     return all_rules()[finding.rule].advisory
 
 
-def _observed(audit: Audit, recording: Recording, rules: list[Rule], predicted: list[Finding]) -> list[Finding]:
+def observe(audit: Audit, recording: Recording, rules: list[Rule], predicted: list[Finding]) -> list[Finding]:
+    """What the rules see in a recording that `predicted` does not explain."""
     findings: list[Finding] = []
     for rule in rules:
         try:

@@ -15,6 +15,7 @@ from .state import Probe
 LONGEST_TRACEBACK = 20_000
 # These only pass the job's own calls on to torch.
 _RELAYS = ("__torch_function__", "_call", "run")
+_SIMULATION = (PROBE_FOLDER + "virtual", PROBE_FOLDER + "estimate")
 
 
 def install(probe: Probe) -> None:
@@ -68,6 +69,6 @@ def _is_fault_of_simulation(error: BaseException) -> bool:
     import traceback
 
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    inside = frame.f_code.co_filename.startswith(PROBE_FOLDER + "virtual") and frame.f_code.co_name not in _RELAYS
+    inside = frame.f_code.co_filename.startswith(_SIMULATION) and frame.f_code.co_name not in _RELAYS
     on_stand_in = ".virtual." in type(getattr(error, "obj", None)).__module__
     return on_stand_in or (inside and isinstance(error, (AttributeError, LookupError, NameError)))

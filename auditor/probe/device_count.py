@@ -37,7 +37,7 @@ def install(probe: Probe) -> None:
 
 
 def _patch_connector(probe: Probe, owner: str, module: Any) -> None:
-    devices = probe.orders.devices
+    devices, nodes = probe.orders.devices, probe.orders.nodes
 
     def override(arguments: dict[str, Any]) -> None:
         # Lightning 1.x has three names for the count.
@@ -47,9 +47,9 @@ def _patch_connector(probe: Probe, owner: str, module: Any) -> None:
                 probe.journal.note(f"The script's `{owner}({name}={asked!r})` was overridden with `devices={devices}`.")
             if name in arguments:
                 arguments[name] = devices if name == "devices" else None
-        if arguments.get("num_nodes", 1) != 1:
-            probe.journal.note(f"The script's `num_nodes={arguments['num_nodes']!r}` was overridden with 1.")
-            arguments["num_nodes"] = 1
+        if nodes is not None and arguments.get("num_nodes", nodes) != nodes:
+            probe.journal.note(f"The script's `num_nodes={arguments['num_nodes']!r}` was overridden with {nodes}.")
+            arguments["num_nodes"] = nodes
 
     connector = next(getattr(module, name) for name in _CONNECTOR_CLASSES if hasattr(module, name))
     edit_arguments(connector, "_check_device_config_and_set_final_flags", override)

@@ -27,6 +27,9 @@ class _PerThread(threading.local):
 
 
 class Operators:
+    # A layer's own operators are not seen, unless it runs them inside this.
+    watching: Callable[[], AbstractContextManager[None]]
+
     def __init__(self) -> None:
         self._run: Runner = _run
         # Torch keeps its modes per thread, so each thread enters these as it starts.
@@ -72,6 +75,7 @@ class Operators:
             finally:
                 torch._C._pop_torch_dispatch_stack(None)
 
+        self.watching = watching
         self.in_each_thread.append(watching)
         self._ready = True
         self.cover_this_thread()

@@ -28,6 +28,10 @@ class Orders:
     validation_batches: int | None
     measures: bool
     saved: dict[str, list[int]]
+    nodes: int | None
+    corrections: bool
+    wraps_blocks: bool
+    edited: list[str]
 
     def __init__(self) -> None:
         with open(os.environ[VARIABLE], encoding="utf-8") as file:

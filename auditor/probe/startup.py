@@ -16,6 +16,7 @@ from . import (
     cuda_contexts,
     device_count,
     epochs,
+    estimate,
     lines,
     ranks,
     redirection,
@@ -34,6 +35,7 @@ PARTS = (
     trackers, cpu_only, virtual, crashes, ranks, device_count, steps, epochs, snapshots, collectives, sharding,
     checkpointing, compiling, watchers, lines,
 )  # fmt: skip
+ESTIMATE_PARTS = (trackers, estimate, crashes, ranks, device_count, steps, epochs, compiling)
 FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "deepspeed", "transformers", "accelerate", "peft")
 
 
@@ -55,7 +57,7 @@ def start() -> None:
         probe.imports.after(name, lambda module: _report_version(probe, module))
     if probe.orders.backend == "nvml":
         probe.imports.after("torch", lambda torch: _watch_contexts(probe, torch))
-    for part in PARTS:
+    for part in ESTIMATE_PARTS if probe.orders.backend == "estimate" else PARTS:
         with probe.journal.attempt(f"set up `{part.__name__.rpartition('.')[2]}`"):
             part.install(probe)
     probe.imports.after("torch", probe.operators.start)

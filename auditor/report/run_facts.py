@@ -11,7 +11,7 @@ BACKENDS = {
     "cpu": "on the CPU",
     "nvml": "on real GPUs (NVML)",
     "virtual": "on simulated GPUs",
-    "estimate": "as an estimate",
+    "estimate": "as one rank with hollow tensors",
 }
 ENDINGS = {
     "completed": "completed",
@@ -39,6 +39,10 @@ def name_of(process: Process) -> str:
         return f"rank {process.rank}"
     role = "process" if process.role == "other" else process.role
     return role if process.rank is None else f"{role} of rank {process.rank}"
+
+
+def kind_of(run: Run) -> str:
+    return "estimate" if run.backend == "estimate" else "dry run"
 
 
 def outcome_of(run: Run) -> str:

@@ -6,7 +6,8 @@ from typing import Literal, get_args
 
 from auditor.model.audit import Audit
 from auditor.model.finding import SEVERITY_ORDER, Severity, Verdict
-from auditor.report.run_facts import outcome_of
+from auditor.report.estimate_facts import conclusion_of, doubts_of
+from auditor.report.run_facts import kind_of, outcome_of
 from auditor.report.wording import count, listing, spoken
 
 VERDICT_ORDER: tuple[Verdict, ...] = get_args(Verdict)
@@ -56,7 +57,8 @@ def failures_of(audit: Audit) -> list[str]:
     if audit.command == "scan" and not audit.files.scanned and not failures:
         failures.append("nothing was scanned: no Python file could be read")
     if (run := audit.run) and run.outcome != "completed":
-        what = "the GPUs could not be read in full" if audit.command == "gpus" else f"the dry run {outcome_of(run)}"
+        what = f"the {kind_of(run)} {outcome_of(run)}"
+        what = "the GPUs could not be read in full" if audit.command == "gpus" else what
         failures.append(f"{what}: {run.reason}" if run.reason else what)
     return failures
 
@@ -77,7 +79,7 @@ def omissions_of(audit: Audit) -> list[Omission]:
     omissions = [Omission(f"`{each.path}` was skipped: {each.reason}", each.path) for each in audit.files.skipped]
     if audit.run and audit.run.outcome != "completed" and audit.run.reason:
         omissions.insert(0, Omission(audit.run.reason))
-    return omissions + [Omission(gap) for gap in gaps_of(audit)]
+    return omissions + [Omission(text) for text in (*doubts_of(audit.estimates), *gaps_of(audit))]
 
 
 def caveats_of(audit: Audit) -> list[str]:
@@ -87,7 +89,9 @@ def caveats_of(audit: Audit) -> list[str]:
         if run.outcome != "completed":
             caveats.append("The GPUs could not be read in full.")
     elif run and (run.outcome != "completed" or not run.steps):
-        caveats.append(f"The dry run {outcome_of(run)}; whatever it did not reach is unchecked.")
+        caveats.append(f"The {kind_of(run)} {outcome_of(run)}; whatever it did not reach is unchecked.")
+    if doubts := doubts_of(audit.estimates):
+        caveats.append(f"{count(len(doubts), 'thing makes', 'things make')} the estimate unreliable.")
     if audit.files.skipped:
         caveats.append(f"{count(len(audit.files.skipped), 'file was', 'files were')} skipped.")
     if gaps := gaps_of(audit):
@@ -113,6 +117,8 @@ def _scope(audit: Audit) -> list[str]:
     if run and audit.command == "gpus":
         gpus = {gpu.index for gpu in run.gpus} | {use.index for process in run.processes for use in process.devices}
         sentences.append(f"Saw {count(len(run.processes), 'process', 'processes')} and {count(len(gpus), 'GPU')}.")
+    elif audit.command == "estimate":
+        sentences += filter(None, [conclusion_of(audit.estimates)])
     elif run:
         if run.outcome == "completed" and run.steps:
             where = {"cpu": " on the CPU", "virtual": " on simulated GPUs"}.get(run.backend, "")

@@ -30,6 +30,7 @@ from auditor.analysis.shuffling import repeated_orders
 from auditor.analysis.structure import has_no_known_whole, is_part_of, repeated_blocks
 from auditor.analysis.timeline import Link, Scenario, Timeline, runs_on_import
 from auditor.analysis.values import NONE, Const, Value, options, words_in
+from auditor.model.estimate import Estimate, Peak
 from auditor.model.finding import Confidence, Evidence, Finding, Location, Patch, Related, Severity
 from auditor.model.units import format_bytes
 from auditor.rule.definition import Fault, Judgement, Rule
@@ -76,6 +77,7 @@ __all__ = [
     "EarlyUse",
     "Editor",
     "Edits",
+    "Estimate",
     "EvalModeWanted",
     "Event",
     "Evidence",
@@ -97,6 +99,7 @@ __all__ = [
     "MultiProcess",
     "Opening",
     "Patch",
+    "Peak",
     "RankPlacement",
     "RankRecording",
     "RankState",

@@ -18,14 +18,12 @@ def virtual_recording(plan: Plan, family: Family) -> GpuRecording | None:
     placements = _placements(family.ranks, views)
     contexts = [context for pid in sorted(views) for context in _contexts(pid, views[pid], placements, family)]
     seen = {gpu for pid in placements for gpu in views[pid].visible} | {context.device for context in contexts}
+    about = f"The GPUs were simulated, each as {plan.card.name}. Their tensors count as host memory."
     return GpuRecording(
         gpus=[Gpu(index=index, name=plan.card.name, total_bytes=plan.card.total_bytes) for index in sorted(seen)],
         placements=list(placements.values()),
         contexts=contexts,
-        notes=[
-            f"The GPUs were simulated, each as {plan.card.name}. Their tensors count as host memory.",
-            *_notes(views),
-        ],
+        notes=[about, *_notes(views)] if plan.backend == "virtual" else [],
         simulated=True,
     )
 

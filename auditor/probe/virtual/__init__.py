@@ -7,6 +7,7 @@ has a module here with an `install(driver)`.
 from __future__ import annotations
 
 import importlib
+from collections.abc import Container
 from functools import partial
 
 from ..state import Probe
@@ -27,16 +28,26 @@ LIBRARY_SURFACES = {
 
 
 def install(probe: Probe) -> None:
-    if probe.orders.backend != "virtual":
-        return
+    if probe.orders.backend == "virtual":
+        install_surfaces(probe, surfaces())
+
+
+def surfaces(without: Container[str] = ()) -> dict[str, str]:
+    """By their full names, in order."""
+    every = {**dict.fromkeys(TORCH_SURFACES, "torch"), **LIBRARY_SURFACES}
+    return {f"{__name__}.{name}": module for name, module in every.items() if name not in without}
+
+
+def install_surfaces(probe: Probe, wanted: dict[str, str]) -> None:
     hide_real_gpus()
     driver = Driver(probe)
-    for surface, module in {**dict.fromkeys(TORCH_SURFACES, "torch"), **LIBRARY_SURFACES}.items():
+    for surface, module in wanted.items():
         probe.imports.after(module, partial(_install_surface, driver, surface))
 
 
 def _install_surface(driver: Driver, surface: str, imported: object) -> None:
     try:
-        importlib.import_module(f"{__name__}.{surface}").install(driver)
+        importlib.import_module(surface).install(driver)
     except Exception as error:
-        driver.probe.journal.write("cuda-broken", surface=surface, error=f"{type(error).__name__}: {error}")
+        name = surface.rpartition(".")[2]
+        driver.probe.journal.write("cuda-broken", surface=name, error=f"{type(error).__name__}: {error}")

@@ -6,6 +6,7 @@ torch keeps for third parties, which is on whenever CUDA's autocast is.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -38,9 +39,20 @@ PROMOTED = "addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scat
 BANNED = "binary_cross_entropy"
 # On a GPU these reach cuDNN, whose operator is the one that is cast.
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+# These are told to give fp32, unless the job names a type, and their input is not copied for that.
+_TAKE_A_DTYPE = "cumprod cumsum linalg_matrix_norm linalg_vector_norm log_softmax prod softmax sum".split()  # noqa: SIM905
 _CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 # Registrations last as long as their library objects.
 _libraries: list[Any] = []
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        # Each weight and its copy in half precision, until the outermost `autocast` block ends.
+        self.copies: dict[tuple[int, object, bool], tuple[Any, Any]] = {}
+
+
+_thread = _PerThread()
 
 
 def install(driver: Driver) -> None:
@@ -57,9 +69,12 @@ def install(driver: Driver) -> None:
         (PROMOTED.split(), _widest),
         ([BANNED], banned),
     ):
-        for operator in (operator for name in names for operator in _cast_on_cuda(name)):
-            aten.impl(operator, partial(_run, choose, operator), _KEY.name)
+        for name in names:
+            kernel = _run_in_fp32 if name in _TAKE_A_DTYPE else partial(_run, choose)
+            for operator in _cast_on_cuda(name):
+                aten.impl(operator, partial(kernel, operator), _KEY.name)
     wrap(torch, "set_autocast_enabled", _follow_cuda)
+    wrap(torch, "clear_autocast_cache", _forget_copies)
 
 
 def _cast_on_cuda(name: str) -> list[Any]:
@@ -76,6 +91,29 @@ def _follow_cuda(set_enabled: Callable[..., None], /, *args: Any) -> None:
     torch._C._dispatch_tls_set_dispatch_key_excluded(_KEY, not enabled)
 
 
+def _forget_copies(clear: Callable[[], None]) -> None:
+    clear()
+    _thread.copies.clear()
+
+
+def _copy_of(tensor: Any, dtype: Any) -> Any:
+    is_weight = tensor.dtype == torch.float32 and tensor.requires_grad and tensor.is_leaf and not tensor._is_view()
+    if dtype == torch.float32 or not (is_weight and torch.is_autocast_cache_enabled()):
+        return torch._C.TensorBase.to(tensor, dtype)
+    if (key := (id(tensor), dtype, torch.is_grad_enabled())) not in _thread.copies:
+        _thread.copies[key] = tensor, torch._C.TensorBase.to(tensor, dtype)
+    return _thread.copies[key][1]
+
+
+def _run_in_fp32(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    position = [argument.name for argument in operator._schema.arguments].index("dtype")
+    with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_KEY)):
+        named = args[position] if position < len(args) else kwargs.get("dtype")
+        if named is None and args[0].dtype in _CASTABLE and block_of(args[0]):
+            args, kwargs = args[:position], {**kwargs, "dtype": torch.float32}
+        return operator(*args, **kwargs)
+
+
 def _widest(tensors: list[Any]) -> Any:
     return tensors[0].dtype if len({tensor.dtype for tensor in tensors}) == 1 else torch.float32
 
@@ -84,7 +122,7 @@ def _run(choose: Callable[[list[Any]], Any], operator: Any, /, *args: Any, **kwa
     def cast(value: Any) -> Any:
         if isinstance(value, (list, tuple)):
             return [cast(each) for each in value]
-        return torch._C.TensorBase.to(value, dtype) if any(value is tensor for tensor in eligible) else value
+        return _copy_of(value, dtype) if any(value is tensor for tensor in eligible) else value
 
     with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_KEY)):
         eligible = [each for each in tensors_in(args) if each.dtype in _CASTABLE and block_of(each)]

@@ -21,8 +21,10 @@ def install(driver: Driver) -> None:
         ("batch_norm_backward_reduce", _reduce_gradient),
         ("batch_norm_backward_elemt", _input_gradient),
     ):
-        if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "CPU"):
-            library.impl(name, kernel, "CPU")
+        # An estimate asks for their shapes.
+        for key in ("CPU", "Meta"):
+            if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", key):
+                library.impl(name, kernel, key)
     _libraries.append(library)
 
 

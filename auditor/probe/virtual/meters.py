@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import ClassVar
+
 from ..journal import Journal
 
 # The caching allocator's unit.
@@ -52,21 +55,26 @@ class Use:
 class Block:
     """Marks a storage as being on a GPU. It is an attribute of the storage, and goes when that does."""
 
-    __slots__ = ("_size", "_use", "index", "meter")
+    __slots__ = ("_use", "index", "meter", "number", "size")
+    # An estimate hears of each new size before it holds, and gives the blocks their numbers.
+    on_resize: ClassVar[Callable[[Block, int], None] | None] = None
 
     def __init__(self, beside: Use | Block, size: int) -> None:
         self.index: int = beside.index
         self.meter: Meter = beside.meter
         # What is computed from a tensor counts for the GPU, but not for the call that placed that tensor.
         self._use = beside if isinstance(beside, Use) else None
-        self._size = 0
+        self.number: int | None = None
+        self.size = 0
         self.resize(size)
 
     def resize(self, size: int) -> None:
         size = -(-size // _GRAIN) * _GRAIN
-        if size != self._size:
-            change, self._size = size - self._size, size
+        if size != self.size:
+            if Block.on_resize:
+                Block.on_resize(self, size)
+            change, self.size = size - self.size, size
             self.meter.add(change, self._use)
 
     def __del__(self) -> None:
-        self.meter.add(-self._size, self._use)
+        self.resize(0)

@@ -114,9 +114,14 @@ class Event(_NativeEvent):  # type: ignore[misc]
         return True
 
 
+def stream_number(index: int) -> int:
+    """Of the thread's current stream on a GPU."""
+    return _thread.current.get(index, 0)
+
+
 def _identity(index: int | None, *, default: bool = False) -> tuple[int, int, int]:
     index = Stream.driver.checked(index)
-    return 0 if default else _thread.current.get(index, 0), index, _CUDA
+    return 0 if default else stream_number(index), index, _CUDA
 
 
 def _current(index: int | None) -> Stream:

@@ -1,10 +1,10 @@
 """The HTML audit: one file that needs no network and no script."""
 
 from auditor.model.audit import Audit
-from auditor.report import grid, job_facts, patch, run_facts, summary, wording
+from auditor.report import estimate_facts, grid, job_facts, patch, run_facts, summary, wording
 from auditor.report.cells import by_cell
 from auditor.report.chain import frames_of, place_of, sources_of
-from auditor.report.html import charts, code, overview
+from auditor.report.html import charts, code, memory_chart, overview
 from auditor.report.html.environment import asset, environment, source_hash
 
 CONTEXT_LINES = 2
@@ -15,7 +15,7 @@ def render(audit: Audit) -> str:
     sources = sources_of(audit)
     filters = overview.filters_of(audit)
     templates = environment()
-    style = asset("page.css", "findings.css", "run.css") + overview.filter_style(filters)
+    style = asset("page.css", "findings.css", "run.css", "estimates.css") + overview.filter_style(filters)
     script = asset("page.js")
     return templates.get_template("audit/page.html.j2").render(
         audit=audit,
@@ -34,7 +34,9 @@ def render(audit: Audit) -> str:
         place_of=place_of,
         charts=charts,
         code=code,
+        estimate_facts=estimate_facts,
         grids=grid,
+        memory_chart=memory_chart,
         job_facts=job_facts,
         patches=patch,
         run_facts=run_facts,

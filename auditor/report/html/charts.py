@@ -86,7 +86,7 @@ def _chart(title: str, caption: str, measured: list[tuple[Process, Samples]], *,
 
     steps = [step for samples in sharing for step, _ in samples]
     first, last = min(steps), max(steps)
-    levels = _levels([value for samples in sharing for _, value in samples])
+    levels = levels_for([value for samples in sharing for _, value in samples])
 
     def x(step: int) -> float:
         return round(100 * (step - first) / (last - first), 2) if last > first else 50
@@ -124,7 +124,7 @@ def _reading(samples: Samples, relative: bool) -> str:
     return size(end) if size(start) == size(end) else f"{size(start)} to {size(end)}"
 
 
-def _levels(values: list[int]) -> list[int]:
+def levels_for(values: list[int]) -> list[int]:
     """Round figures that span the values and zero."""
     low, high = min(0, *values), max(0, *values)
     units = ((40 * GIB, GIB), (4 * MIB, MIB), (400 * KIB, KIB))

@@ -1,6 +1,8 @@
 """The audit as Markdown, for a job summary or a comment."""
 
 from auditor.model.audit import Audit
+from auditor.model.estimate import Estimate
+from auditor.report import estimate_facts
 from auditor.report.cells import by_cell
 from auditor.report.chain import sources_of
 from auditor.report.grid import grid_of
@@ -22,7 +24,9 @@ def render(audit: Audit) -> str:
     audit = by_cell(audit)
     summary = summarise(audit)
     blocks = [f"## {prose(summary.headline)}", sentence(summary.scope)]
-    if audit.run and audit.run.backend != "cpu" and (grid := grid_of(audit.run)):
+    if any(estimate.peak for estimate in audit.estimates):
+        blocks += _estimates(audit.estimates)
+    if audit.run and audit.run.backend not in ("cpu", "estimate") and (grid := grid_of(audit.run)):
         blocks.append(sentence(grid.conclusion))
     if audit.run:
         blocks += [sentence(f"{label}: {text}") for label, text in progress_of(audit.run)]
@@ -35,6 +39,16 @@ def render(audit: Audit) -> str:
         blocks += ["**Unused suppressions:**", bullets(unused)]
     blocks += _findings(audit, room=MOST_BYTES - sum(len(block.encode()) + 2 for block in blocks))
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _estimates(estimates: list[Estimate]) -> list[str]:
+    size = estimate_facts.sizes_for(estimates)
+    rows = [["", *estimate_facts.COLUMNS, "answer"], ["---"] * (len(estimate_facts.COLUMNS) + 2)]
+    for each in estimates:
+        name, answer = prose(estimate_facts.name_of(each)), estimate_facts.ANSWERS[each.answer]
+        rows.append([name, *estimate_facts.figures_of(each, size), answer])
+    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return [prose(f"Peak memory on each {estimate_facts.card_of(estimates[0])}:"), table]
 
 
 def _findings(audit: Audit, room: int) -> list[str]:

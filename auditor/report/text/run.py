@@ -3,7 +3,7 @@
 from auditor.model.run import DeviceUse, Run
 from auditor.report.grid import Grid, grid_of, simulated_content, why_no_grid
 from auditor.report.inert import inert_output
-from auditor.report.run_facts import Branch, command_of, name_of, outcome_of, setting_of, tree_of
+from auditor.report.run_facts import Branch, command_of, kind_of, name_of, outcome_of, setting_of, tree_of
 from auditor.report.text.page import GUTTER, STYLES, Page, Piece, width_of
 from auditor.report.wording import change, size
 
@@ -14,7 +14,8 @@ def write_run(page: Page, run: Run, *, launched: bool) -> None:
     """`launched` is false when the auditor only looked at GPUs."""
     if launched:
         style = "bold" if run.outcome == "completed" else STYLES["error"]
-        page.line(("Dry run" + (f" of {run.script}" if run.script else "") + ": ", "bold"), (outcome_of(run), style))
+        title = kind_of(run).capitalize() + (f" of {run.script}" if run.script else "")
+        page.line((f"{title}: ", "bold"), (outcome_of(run), style))
     if run.reason:
         page.prose(run.reason, lead=_label("reason"))
     if run.command:
@@ -26,11 +27,12 @@ def write_run(page: Page, run: Run, *, launched: bool) -> None:
         page.line(("The job's own error", "bold"))
         for line in inert_output(run.error).split("\n"):
             page.line("  ", ("|", GUTTER), " ", line.expandtabs(4))
-    page.blank()
-    _write_gpus(page, run)
-    if run.processes and (launched or any(process.pss_bytes is not None for process in run.processes)):
+    if run.backend != "estimate":
         page.blank()
-        _write_tree(page, run)
+        _write_gpus(page, run)
+        if run.processes and (launched or any(process.pss_bytes is not None for process in run.processes)):
+            page.blank()
+            _write_tree(page, run)
     page.blank()
     for note in run.notes:
         page.prose(note, lead=[("note:", "bold"), " "])

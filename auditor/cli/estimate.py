@@ -1,0 +1,83 @@
+"""`audit estimate`."""
+
+from typing import Annotated
+
+import typer
+
+from auditor.cli.options import RootOption, split_commas
+from auditor.cli.output import FailOnOption, FormatOption, OutputOption
+from auditor.cli.progress import live_progress
+from auditor.cli.running import (
+    HAS_DIVIDER,
+    SCRIPT_ARGUMENTS,
+    DefaultHtmlOption,
+    MaxRamOption,
+    PythonOption,
+    ScriptArgument,
+    StepsOption,
+    TimeoutOption,
+    deliver_with_page,
+    ram_cap,
+)
+from auditor.model.errors import UsageError
+
+
+def estimate(
+    context: typer.Context,
+    script: ScriptArgument = None,
+    devices: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--devices", metavar="N[,N...]", help="GPUs on all nodes. Several are compared. Default: the job's own."
+        ),
+    ] = None,
+    gpu: Annotated[
+        str | None,
+        typer.Option("--gpu", metavar="NAME", help="The card, such as h100-80gb or 40GiB. Default: a100-80gb."),
+    ] = None,
+    steps: StepsOption = 3,
+    python: PythonOption = None,
+    timeout: TimeoutOption = 300,
+    max_ram: MaxRamOption = None,
+    no_fixes: Annotated[bool, typer.Option("--no-fixes", help="Do not also estimate the job with each fix.")] = False,
+    no_corrections: Annotated[
+        bool, typer.Option("--no-corrections", help="Count what the CPU's kernels keep, as a virtual dry run does.")
+    ] = False,
+    root: RootOption = None,
+    format: FormatOption = "text",
+    output: OutputOption = None,
+    html: DefaultHtmlOption = None,
+    fail_on: FailOnOption = None,
+) -> None:
+    """Work out a job's peak GPU memory, at its full size and with no GPU.
+
+    This runs your code. It guards your files against accidents, but is no security sandbox.
+    """
+    from auditor.pipeline import dry_running, estimating
+
+    counts, cap = [_count(text) for text in split_commas(devices)], ram_cap(max_ram)
+    script = dry_running.choose_script(script, root=root)
+    with live_progress(script.name) as on_progress:
+        audit = estimating.estimate(
+            script,
+            context.meta[SCRIPT_ARGUMENTS],
+            root=root,
+            devices=counts,
+            gpu=gpu,
+            steps=steps,
+            python=python,
+            timeout=timeout,
+            max_ram=cap,
+            fixes=not no_fixes,
+            corrections=not no_corrections,
+            on_progress=on_progress,
+            follow_launch=not context.meta[HAS_DIVIDER],
+        )
+    deliver_with_page(audit, script, root=root, format=format, output=output, html=html, fail_on=fail_on)
+
+
+def _count(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise UsageError(f"`--devices` takes numbers, such as 8 or 2,4,8, not `{text}`") from None

@@ -1,0 +1,118 @@
+"""What the commands that run a job share: their options, and where their HTML audit goes."""
+
+import itertools
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer.core import TyperCommand
+
+from auditor.cli.options import one_of
+from auditor.cli.output import deliver
+from auditor.model.audit import Audit
+from auditor.model.errors import UsageError
+from auditor.model.units import parse_size
+
+SCRIPT_ARGUMENTS = "script_arguments"
+HAS_DIVIDER = "has_divider"
+_OUR_MARK = b'<meta name="generator" content="training-auditor'
+
+DevicesOption = Annotated[
+    int | None, typer.Option("--devices", metavar="N", help="The number of ranks, in place of the script's own.")
+]
+StepsOption = Annotated[int, typer.Option("--steps", metavar="N", help="Stop after this many optimizer steps.")]
+BackendOption = Annotated[
+    str,
+    one_of(
+        "--backend",
+        ("auto", "nvml", "virtual", "cpu"),
+        "`auto` takes the CPU for a CPU job, real GPUs if enough are idle, else virtual ones.",
+    ),
+]
+GpuOption = Annotated[
+    str | None,
+    typer.Option("--gpu", metavar="NAME", help="The card that virtual GPUs present, such as t4 or 40GiB."),
+]
+PythonOption = Annotated[
+    str | None,
+    typer.Option("--python", metavar="EXE", help="The job's interpreter. Default: your environment with torch."),
+]
+TimeoutOption = Annotated[float, typer.Option("--timeout", metavar="S", help="End the job after this long.")]
+CommandOption = Annotated[
+    str | None, typer.Option("--command", metavar="TEXT", help="Start the job with this command line.")
+]
+ScriptArgument = Annotated[
+    Path | None,
+    typer.Argument(
+        metavar="SCRIPT",
+        readable=False,
+        help="A Python or shell script. Default: the one last scanned here, else the only entry point.",
+    ),
+]
+MaxRamOption = Annotated[
+    str | None,
+    typer.Option(
+        "--max-ram", metavar="SIZE", help="End the job above this, such as 8GiB. Default: 90% of what is free."
+    ),
+]
+DefaultHtmlOption = Annotated[
+    Path | None, typer.Option("--html", metavar="FILE", help="Where the HTML audit goes. Default: audit.html.")
+]
+
+
+class DryRunCommand(TyperCommand):
+    """Sets aside what follows `--`, so that its first word is not taken for a SCRIPT that was left out."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta[SCRIPT_ARGUMENTS] = args[end + 1 :]
+        ctx.meta[HAS_DIVIDER] = end < len(args)
+        return super().parse_args(ctx, args[:end])
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- SCRIPT ARGS]"]
+
+
+def deliver_with_page(
+    audit: Audit,
+    script: Path,
+    *,
+    root: Path | None,
+    format: str,
+    output: Path | None,
+    html: Path | None,
+    fail_on: str | None,
+) -> NoReturn:
+    from auditor.sources.project import find_root
+    from auditor.sources.settings import load_settings
+
+    if html is None and format != "html":
+        html = _default_html(output)
+    fail_on = fail_on or load_settings(find_root([script], root)).fail_on
+    deliver(audit, format=format, output=output, html=html, fail_on=fail_on)
+
+
+def ram_cap(text: str | None) -> int | None:
+    if text is None:
+        return None
+    size = parse_size(text)
+    if size is None:
+        raise UsageError(f"`--max-ram` takes a size with a unit, such as 8GiB or 500MB, not `{text}`")
+    return size
+
+
+def _default_html(output: Path | None) -> Path:
+    """`audit.html`, or the next name that neither `--output` nor someone else's file has taken."""
+    names = (Path("audit.html" if number == 1 else f"audit-{number}.html") for number in itertools.count(1))
+    taken = output and output.absolute()
+    return next(name for name in names if name.absolute() != taken and (not os.path.lexists(name) or _is_ours(name)))
+
+
+def _is_ours(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return _OUR_MARK in file.read(1024)
+    return False

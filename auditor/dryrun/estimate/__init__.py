@@ -1,0 +1,76 @@
+"""Runs a job as one rank with hollow tensors, and works out its memory from the trace of its allocations."""
+
+from collections.abc import Callable
+
+from auditor.dryrun.attempt import Attempt
+from auditor.dryrun.estimate.peaks import peak_of
+from auditor.dryrun.estimate.planning import as_estimate, devices_of
+from auditor.dryrun.estimate.replay import Replay, answer_for, replay_fullest_gpu
+from auditor.dryrun.execution import execute_once
+from auditor.dryrun.plan import Plan
+from auditor.dryrun.supervisor import Progress
+from auditor.dryrun.virtual.records import process_view
+from auditor.frameworks.caching_allocator import AllocatorSettings
+from auditor.model.estimate import Estimate
+from auditor.model.gpu_recording import CONTEXT_BYTES
+from auditor.model.probe_events import MemoryTraced, RankKnown
+from auditor.model.run import Run
+
+__all__ = ["as_estimate", "devices_of", "run_estimate"]
+
+
+def run_estimate(plan: Plan, on_progress: Callable[[Progress], None] | None = None) -> tuple[Run, Estimate]:
+    assert plan.card
+    attempt = execute_once(plan, on_progress)
+    run = attempt.run
+    estimate = Estimate(
+        devices=plan.devices * (plan.nodes or 1),
+        gpu=plan.card.name,
+        capacity_bytes=plan.card.total_bytes,
+        context_bytes=CONTEXT_BYTES,
+        fixes=plan.variant.fixes,
+    )
+    # A launcher's own process traces nothing.
+    trace = max(attempt.journals.all(MemoryTraced), key=lambda each: len(each.changes), default=None)
+    if run.outcome == "completed" and (obstacle := _obstacle(attempt, trace)):
+        run.outcome, run.reason = "unsupported", obstacle
+    if run.outcome != "completed" or trace is None:
+        estimate.failure = run.reason
+    else:
+        replay = replay_fullest_gpu(trace, rounds=plan.variant.corrections)
+        _fill_in(estimate, attempt, trace, replay)
+    run.devices = estimate.devices
+    return run, estimate
+
+
+def _obstacle(attempt: Attempt, trace: MemoryTraced | None) -> str | None:
+    """Why a job that ran to its end still gives no figure."""
+    if broken := [problem for journal in attempt.journals for problem in process_view(journal.gpu_records, 0).broken]:
+        return f"The estimate does not work with these versions of the job's libraries: {broken[0]}."
+    if trace is None and attempt.run.steps:
+        return "The job's allocations could not be read."
+    return None if trace and trace.blocks else "The job put no tensor on a GPU, so there is nothing to estimate."
+
+
+def _fill_in(estimate: Estimate, attempt: Attempt, trace: MemoryTraced, replay: Replay) -> None:
+    run = attempt.run
+    groups = [claim.world_size for claim in attempt.journals.all(RankKnown) if claim.world_size]
+    estimate.devices = groups[-1] if groups else len({gpu for gpu, *_ in trace.blocks})
+    estimate.answer, reserved = answer_for(replay, estimate.capacity_bytes)
+    estimate.peak = peak_of(replay, reserved)
+    estimate.doubts = [*trace.doubts, *_doubts(attempt, trace)]
+    for use in (use for process in run.processes for use in process.devices if use.index == replay.gpu):
+        use.peak_allocated_bytes = use.peak_allocated_bytes and estimate.peak.allocated_bytes
+
+
+def _doubts(attempt: Attempt, trace: MemoryTraced) -> list[str]:
+    doubts = []
+    if attempt.run.steps < 2:
+        took = "one optimizer step" if attempt.run.steps else "no optimizer step"
+        doubts.append(
+            f"The job took {took}, and a training job reaches its peak only once the optimizer has its state."
+        )
+    for name in AllocatorSettings.parse(trace.allocator_settings).ignored:
+        doubts.append(f"The allocator's setting `{name}` is not modelled.")
+    refusals = (each for journal in attempt.journals for each in process_view(journal.gpu_records, 0).refusals)
+    return [*doubts, *dict.fromkeys(f"{each.sentence}. The job went on without it." for each in refusals)]

@@ -1,0 +1,29 @@
+"""Turns the plan of a dry run into that of one rank which stands for a whole cluster."""
+
+from dataclasses import replace
+
+from auditor.dryrun.plan import DEFAULT_DEVICES, MOST_ON_ONE_MACHINE, Plan, Variant
+from auditor.dryrun.recipes import Recipe
+from auditor.model.job import Job
+from auditor.sources.launchers import node_count
+
+
+def devices_of(job: Job, recipe: Recipe | None) -> int:
+    """The number that the project itself uses."""
+    if recipe and recipe.launch.starts_ranks:
+        each, nodes = recipe.devices or job.devices, node_count(recipe.launch) or 1
+        return recipe.launch.processes or (each or DEFAULT_DEVICES) * nodes
+    return job.devices or (DEFAULT_DEVICES if job.multi_process == "firm" else 1)
+
+
+def as_estimate(plan: Plan, variant: Variant, *, keeps_nodes: bool) -> Plan:
+    """With `keeps_nodes`, a Lightning script's own `num_nodes` multiplies the count."""
+    total, launcher = plan.devices, plan.launcher
+    if total == 1 and launcher == "torchrun" and plan.job.multi_process != "firm":
+        # A trainer that finds a launcher's variables wraps its model in DDP, even for one rank.
+        launcher = "plain"
+    # A script that spawns its ranks counts the GPUs of one machine.
+    most = total if launcher in ("spawn", "plain") else MOST_ON_ONE_MACHINE
+    each = next(count for count in range(min(total, most), 0, -1) if total % count == 0)
+    nodes = None if keeps_nodes and launcher == "lightning" and each == total else total // each
+    return replace(plan, backend="estimate", launcher=launcher, devices=each, nodes=nodes, variant=variant)

@@ -1,0 +1,90 @@
+"""An estimate: scan a script, then trace its memory for each number of GPUs, as it is written and with each fix."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from auditor.dryrun.estimate import as_estimate, devices_of, run_estimate
+from auditor.dryrun.plan import DEFAULT_TIMEOUT, Request, Variant, make_plan
+from auditor.dryrun.supervisor import Progress
+from auditor.fixing.changeset import plan_changes
+from auditor.model.audit import Audit
+from auditor.model.errors import UsageError
+from auditor.model.finding import Finding
+from auditor.model.recording import Recording
+from auditor.model.run import Run
+from auditor.pipeline.assembly import complete
+from auditor.pipeline.dry_running import choose_script
+from auditor.pipeline.launch_choice import scan_for_a_run
+from auditor.pipeline.scanning import apply_suppressions
+from auditor.pipeline.verdicts import observe
+from auditor.rule.registry import all_rules, choose_rules
+
+# The first step makes the optimizer's state, and the second is the first to hold it throughout.
+DEFAULT_STEPS = 3
+MOST_DEVICES = 4096
+# The fixes of the other families change nothing that one rank allocates.
+_FAMILIES_THAT_SAVE_MEMORY = ("memory", "sharding")
+# It has no patch, since the right classes are often a library's. A run can find them.
+_NO_WRAP_POLICY = "fsdp-no-wrap-policy"
+
+
+def estimate(
+    script: Path | None = None,
+    arguments: Sequence[str] = (),
+    *,
+    root: Path | None = None,
+    devices: Sequence[int] = (),
+    gpu: str | None = None,
+    steps: int = DEFAULT_STEPS,
+    python: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    max_ram: int | None = None,
+    fixes: bool = True,
+    corrections: bool = True,
+    on_progress: Callable[[Progress], None] | None = None,
+    follow_launch: bool = True,
+) -> Audit:
+    """Runs the user's code. The parameters are the options of `audit estimate`, and `follow_launch` is as in `dryrun`."""
+    request = Request(
+        arguments=arguments, steps=steps, backend="virtual", gpu=gpu, python=python, timeout=timeout, max_ram=max_ram
+    )
+    if wrong := [count for count in devices if not 0 < count <= MOST_DEVICES]:
+        raise UsageError(f"`--devices` takes numbers from 1 to {MOST_DEVICES}, not {wrong[0]}")
+    found = scan_for_a_run(choose_script(script, root=root), arguments, root=root, follow_launch=follow_launch)
+    audit, root = found.audit, found.root
+    audit.command = "estimate"
+    as_written = Variant(corrections=corrections)
+    variants = [as_written, *(_with_fixes(as_written, audit.findings, root) if fixes else ())]
+    runs: list[Run] = []
+    for count in dict.fromkeys(devices or [devices_of(found.job, found.recipe)]):
+        sized = replace(request, devices=count)
+        plan = make_plan(found.job, sized, root=root, cwd=Path.cwd(), environ=os.environ, recipe=found.recipe)
+        for variant in variants:
+            run, result = run_estimate(as_estimate(plan, variant, keeps_nodes=not devices), on_progress)
+            audit.estimates.append(result)
+            if variant is as_written or run.stopped_by == "interrupt":
+                runs.append(run)
+            if runs[-1].outcome != "completed":
+                break
+        if runs[-1].stopped_by == "interrupt":
+            break
+    audit.run = next((run for run in runs if run.outcome != "completed"), runs[0])
+    audit.run.notes += found.notes
+    recording = Recording(root=root, backend="estimate", outcome=audit.run.outcome, estimates=audit.estimates)
+    audit.findings += observe(audit, recording, list(choose_rules(found.settings.select, found.settings.ignore)), [])
+    apply_suppressions(audit, root)
+    return complete(audit, root)
+
+
+def _with_fixes(as_written: Variant, findings: list[Finding], root: Path) -> Iterator[Variant]:
+    """One for each rule, with all of its findings fixed."""
+    for rule in dict.fromkeys(finding.rule for finding in findings):
+        if rule == _NO_WRAP_POLICY:
+            yield replace(as_written, fixes=rule, wraps_blocks=True)
+        elif all_rules()[rule].family in _FAMILIES_THAT_SAVE_MEMORY:
+            changes = plan_changes(root, (finding for finding in findings if finding.rule == rule and finding.patch))
+            if changes.fixed:
+                files = {os.path.realpath(root / path): content for path, content in changes.after.items()}
+                yield replace(as_written, fixes=rule, files=files)

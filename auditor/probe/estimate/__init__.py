@@ -1,0 +1,36 @@
+"""An estimate: one rank on virtual CUDA, with large tensors that hold no values and a group that has no peers.
+
+A surface has an `install(driver)`, as those of `virtual` do, and runs once torch is imported.
+"""
+
+from __future__ import annotations
+
+from .. import virtual
+from ..collecting import full_collections_postponed
+from ..imports import HEAVY_IMPORTS
+from ..state import Probe
+from . import downloads, edits, one_rank, wrap_policy
+
+# Virtual CUDA wraps the first of these, and the others wrap it.
+_BENEATH = ("storages", "skipping", "collectives", "groups")
+_ABOVE = ("phases", "labels", "checkpoints")
+_CORRECTIONS = ("attention", "kernels", "workspaces")
+# They serve real arithmetic and real collectives.
+_NOT_NEEDED = ("half_precision", "gloo_gaps")
+
+
+def install(probe: Probe) -> None:
+    if probe.orders.backend != "estimate":
+        return
+    above = (*_ABOVE, *(_CORRECTIONS if probe.orders.corrections else ()))
+    surfaces = {
+        **{f"{__name__}.{name}": "torch" for name in _BENEATH},
+        **virtual.surfaces(without=_NOT_NEEDED),
+        **{f"{__name__}.{name}": "torch" for name in above},
+        f"{__name__}.pretrained": "transformers.modeling_utils",
+    }
+    virtual.install_surfaces(probe, surfaces)
+    for name in HEAVY_IMPORTS:
+        probe.imports.around(name, full_collections_postponed)
+    for part in (one_rank, downloads, edits, wrap_policy):
+        part.install(probe)

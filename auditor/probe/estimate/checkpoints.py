@@ -1,0 +1,61 @@
+"""Keeps the content of large tensors out of what the job saves, and out of RAM when it loads."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..patching import wrap
+from ..virtual.driver import Driver
+from ..virtual.marks import storages_of
+from .storages import is_hollow
+
+
+class _UnreadWeights(dict[str, Any]):
+    """What a model would have downloaded. Loading it changes nothing."""
+
+
+def install(driver: Driver) -> None:
+    after = driver.probe.imports.after
+    wrap(torch.Tensor, "__reduce_ex__", _pickle_shape_only)
+    wrap(torch.serialization, "load", _load_mapped)
+    torch.load = torch.serialization.load
+    wrap(torch.hub, "load_state_dict_from_url", lambda load, /, *args, **kwargs: _UnreadWeights())
+    wrap(torch.nn.Module, "load_state_dict", _load_into)
+    after("safetensors.torch", lambda module: [wrap(module, name, _save_small) for name in ("save", "save_file")])
+    after(
+        "torch.distributed.checkpoint.state_dict_saver",
+        lambda saver: wrap(saver, "_save_state_dict", lambda save, /, *args, **kwargs: None),
+    )
+
+
+def _holds_nothing(tensor: Any) -> bool:
+    with torch._C.DisableTorchFunction():
+        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
+        return is_plain and not tensor.is_meta and bool(storages_of(tensor)) and is_hollow(tensor)
+
+
+def _pickle_shape_only(reduce: Callable[..., Any], tensor: Any, protocol: int) -> Any:
+    return reduce(torch.empty_like(tensor, device="meta") if _holds_nothing(tensor) else tensor, protocol)
+
+
+def _save_small(save: Callable[..., Any], /, tensors: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+    return save({name: tensor for name, tensor in tensors.items() if not _holds_nothing(tensor)}, *args, **kwargs)
+
+
+def _load_mapped(load: Callable[..., Any], /, f: Any, *args: Any, **kwargs: Any) -> Any:
+    """A mapped file is read only where a small tensor is. Lightning hands over a file that it has opened."""
+    path = f if isinstance(f, (str, os.PathLike)) else getattr(f, "path", getattr(f, "name", None))
+    if isinstance(path, (str, os.PathLike)) and zipfile.is_zipfile(path):
+        return load(path, *args, **{**kwargs, "mmap": True})
+    return load(f, *args, **kwargs)
+
+
+def _load_into(load: Callable[..., Any], module: Any, /, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(state_dict, _UnreadWeights):
+        return torch.nn.modules.module._IncompatibleKeys([], [])
+    return load(module, state_dict, *args, **kwargs)

@@ -1,0 +1,113 @@
+"""Follows a step from forward through backward to the optimizer, and sends the ledger when the last one ends."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from ..patching import wrap
+from ..virtual.devices import provide
+from ..virtual.driver import Driver
+from . import labels
+from .ledger import LEDGER
+
+
+class _Phases(threading.local):
+    def __init__(self) -> None:
+        # How many modules or backward passes, and how many optimizers, the call in progress is inside.
+        self._depth = 0
+        self._stepping = 0
+        # The input shapes of each training call, by its place since the last backward pass.
+        self._shapes: dict[tuple[int, int], list[tuple[int, ...]]] = {}
+        self._calls = 0
+
+    def call_module(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._depth and module._modules | module._parameters:
+            self._begin_forward(module, (args, kwargs))
+        self._depth += 1
+        try:
+            return call(module, *args, **kwargs)
+        finally:
+            self._depth -= 1
+
+    def _begin_forward(self, module: Any, inputs: object) -> None:
+        if LEDGER.phase == "set-up":
+            labels.label_models()
+        LEDGER.enter("forward" if torch.is_grad_enabled() else "evaluation")
+        if torch.is_grad_enabled():
+            self._calls += 1
+            self._compare_shapes((id(module), self._calls), inputs)
+
+    def _compare_shapes(self, call: tuple[int, int], inputs: object) -> None:
+        shapes = [tuple(each.shape) for each in tree_leaves(inputs) if torch.is_tensor(each) and not each.is_nested]
+        for first, now in zip(self._shapes.setdefault(call, shapes), shapes, strict=False):
+            if first != now:
+                both = " and ".join(" x ".join(map(str, shape)) for shape in (first, now))
+                LEDGER.doubt(f"Batches vary in shape ({both}). A larger one than the first few needs more.", "batches")
+
+    def run_backward(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self._depth:
+            return run(*args, **kwargs)
+        LEDGER.enter("backward")
+        self._depth, self._calls = 1, 0
+        try:
+            return run(*args, **kwargs)
+        finally:
+            self._depth = 0
+            labels.label_models()
+            # Lightning runs the forward and backward passes inside the optimizer's step.
+            LEDGER.enter("optimizer" if self._stepping else "backward")
+
+    def begin_step(self, optimizer: Any, *call: object) -> None:
+        labels.watch_optimizer(optimizer)
+        self._stepping += 1
+        if LEDGER.phase != "set-up":
+            LEDGER.enter("optimizer")
+
+    def end_step(self, *call: object) -> None:
+        self._stepping -= 1
+        if not self._stepping and LEDGER.phase == "optimizer":
+            LEDGER.enter("forward")
+
+    def step_engine(self, step: Callable[..., Any], engine: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self.begin_step(engine.optimizer)
+        try:
+            return step(engine, *args, **kwargs)
+        finally:
+            self.end_step()
+
+
+def install(driver: Driver) -> None:
+    probe, phases = driver.probe, _Phases()
+    LEDGER.probe = probe
+
+    def send() -> None:
+        labels.label_models()
+        labels.label_optimizers()
+        LEDGER.write()
+
+    def after_step() -> None:
+        if probe.step >= probe.orders.steps:
+            send()
+        else:
+            labels.label_optimizers()
+
+    def watch_optimizers(module: Any) -> None:
+        module.register_optimizer_step_pre_hook(phases.begin_step)
+        module.register_optimizer_step_post_hook(phases.end_step)
+
+    wrap(torch.nn.Module, "_call_impl", phases.call_module)
+    wrap(torch.autograd, "_engine_run_backward", phases.run_backward)
+    probe.imports.after("torch.optim.optimizer", watch_optimizers)
+    probe.imports.after(
+        "deepspeed.runtime.engine", lambda module: wrap(module.DeepSpeedEngine, "_take_model_step", phases.step_engine)
+    )
+    provide(torch._C, _cuda_emptyCache=LEDGER.empty_cache, _accelerator_emptyCache=LEDGER.empty_cache)
+    probe.after_step["send the trace of allocations"] = after_step
+    # For a job that ends before it has taken all the steps.
+    atexit.register(send)

@@ -1,0 +1,66 @@
+"""What CUDA's libraries take from torch's allocator beside the tensors that they return."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from typing import Any
+
+import torch
+
+from ..operators import Arguments, Keywords, Runner
+from ..virtual.driver import Driver
+from ..virtual.marks import first_block
+from ..virtual.meters import Block
+from ..virtual.streams import stream_number
+from .ledger import LEDGER, Kind
+
+aten = torch.ops.aten
+_PRODUCTS = {getattr(aten, name).default for name in ("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot")}
+_ATTENTION_BACKWARD = {
+    getattr(aten, f"_scaled_dot_product_{kernel}_attention_backward").default
+    for kernel in ("flash", "efficient", "cudnn")
+}
+# Torch's defaults, as pairs of KiB and counts.
+_CUBLAS_CONFIG = ":4096:2:16:8"
+_CUBLAS_CONFIG_ON_HOPPER = ":4096:8"
+_CUDNN = "cuDNN's workspaces for convolutions are not counted. It picks them on the GPU, to suit what is free there."
+
+
+def install(driver: Driver) -> None:
+    # cuBLAS gets one for each thread and stream, and autograd has a thread of its own.
+    kept: dict[tuple[int, int, int], Block] = {}
+
+    def add_workspace(proceed: Runner, operator: Any, args: Arguments, kwargs: Keywords) -> Any:
+        result = proceed(operator, args, kwargs)
+        if operator in _PRODUCTS and (beside := first_block(args)):
+            thread = 0 if torch._C._current_graph_task_id() != -1 else threading.get_ident()
+            if (key := (beside.index, thread, stream_number(beside.index))) not in kept:
+                kept[key] = _taken(beside, _cublas_bytes(driver.card["capability"]))
+        elif operator in _ATTENTION_BACKWARD and (beside := first_block(args)):
+            _taken(beside, _attention_bytes(*args[1:3]))
+        elif operator is aten.convolution.default and first_block(args):
+            driver.probe.journal.note(_CUDNN)
+        return result
+
+    driver.probe.operators.add(add_workspace)
+
+
+def _taken(beside: Block, size: int) -> Block:
+    block = Block(beside, size)
+    LEDGER.label(block, Kind.BUFFERS)
+    return block
+
+
+def _cublas_bytes(capability: list[int]) -> int:
+    default = _CUBLAS_CONFIG_ON_HOPPER if capability[0] == 9 else _CUBLAS_CONFIG
+    pairs = re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG") or default)
+    return sum(int(size) * 1024 * int(count) for size, count in pairs)
+
+
+def _attention_bytes(query: Any, key: Any) -> int:
+    """The query's gradient is summed in fp32, and those of shared keys and values are first found for every head."""
+    in_fp32 = 0 if query.dtype == torch.float32 else 4 * query.numel()
+    heads_for_each_key = query.size(1) // key.size(1)
+    return int(in_fp32 + (2 * heads_for_each_key * key.nbytes if heads_for_each_key > 1 else 0))
