@@ -12,6 +12,7 @@ MOST_LINES_TO_A_RESTORE = 20
 _CHECKPOINT = re.compile(r"ckpt|checkpoint|snapshot|resume", re.IGNORECASE)
 _WEIGHTS = re.compile(r"optim|adapter_model|pytorch_model|state_?dict|^(state|weights|pretrained\w*)\b", re.IGNORECASE)
 _ENTRY = re.compile(r"state_dict|^(model|optim(izer)?|ema|net)(_(state|ema))?$|^(eval|parameters)$")
+_RESUMES = re.compile(r"resum|restor|checkpoint|ckpt|snapshot|optim|epoch|train", re.IGNORECASE)
 _DATA = re.compile(r"(train|val|valid|test|eval)_?(data|set)|dataset|features|labels|tokens", re.IGNORECASE)
 _ON_THE_CPU = re.compile(r"scheduler|scaler|rng|random_state|training_args|metadata", re.IGNORECASE)
 
@@ -44,6 +45,13 @@ def looks_like_a_checkpoint(timeline: Timeline, load: CheckpointLoaded) -> bool:
         return True
     names = words_in(result) + ("" if timeline.library else f" {words_in(load.path)}")
     return bool(_CHECKPOINT.search(names) or _WEIGHTS.search(names))
+
+
+def resumes_training(load: CheckpointLoaded) -> bool:
+    """By the name of a function on the way, or by what is read from the file. Other loads mostly serve inference."""
+    calls = (context.name for context in load.context.outwards() if context.kind == "call")
+    entries = load.result.slots.values if isinstance(load.result, Unknown) else ()
+    return any(_RESUMES.search(name) for name in (*calls, *entries) if isinstance(name, str))
 
 
 def has_one_gpu_among_several(timeline: Timeline, load: CheckpointLoaded) -> Condition:

@@ -170,8 +170,11 @@ class Editor:
     def function(self) -> ir.FunctionDef | None:
         """The innermost one around this place."""
         blocks = block_editing.blocks_around(self._node, self._module)
-        functions = [block for block in blocks if isinstance(block, ir.FunctionDef)]
-        return max(functions, key=lambda function: function.span, default=None)
+        return next((block for block in blocks if isinstance(block, ir.FunctionDef)), None)
+
+    @property
+    def names_in_statement(self) -> set[str]:
+        return set(map(last_name, walk([self._statement]))) if self._statement else set()
 
     @property
     def is_discarded(self) -> bool:

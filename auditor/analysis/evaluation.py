@@ -60,6 +60,8 @@ def recorded_evaluations(timeline: Timeline) -> Iterator[RecordedEvaluation]:
             continue
         if when & gradients.inside(scope) or when & gradients.through(run) or _input_wants_gradient(run):
             continue
+        if _is_meant_for_train_mode(timeline, run) or _is_frozen_with_its_mode(timeline, run):
+            continue
         # One caller that turns autograd off shows that a library leaves this to its callers.
         alike = [other for other in runs if other.at == run.at] if timeline.library else [run]
         if any(not other.recorded or _grad_mode_may_be_set(timeline, other) for other in alike):
@@ -199,6 +201,20 @@ def _input_wants_gradient(run: ModelRun) -> bool:
         if is_leaf or was_asked or node.slots.values.get("requires_grad") == TRUE:
             return True
     return False
+
+
+def _is_meant_for_train_mode(timeline: Timeline, run: ModelRun) -> bool:
+    """Under `if model.training:`, where the scan has lost which of several models was put in eval mode."""
+    function = timeline.editor(run).function
+    return any(
+        isinstance(test, ir.If) and last_name(test.test) == "training" and run.moment.site.node in walk(test.body)
+        for test in walk(function.body if function else [])
+    )
+
+
+def _is_frozen_with_its_mode(timeline: Timeline, run: ModelRun) -> bool:
+    """As in `Network().eval().requires_grad_(False)`, which holds for the copies that the scan loses track of."""
+    return run.mode_set is not None and "requires_grad_" in timeline.editor(run.mode_set).names_in_statement
 
 
 def _grad_mode_may_be_set(timeline: Timeline, run: ModelRun) -> bool:

@@ -68,6 +68,14 @@ def is_hearsay(scenario: Scenario, timeline: Timeline) -> bool:
     )
 
 
+def only_borrows_ranks(timeline: Timeline) -> bool:
+    """A script that does not train, and that every command starts with plain Python, shares a trainer's helpers."""
+    is_started_alone = all(one.launcher == "plain" and not one.starts_ranks for one in timeline.launches)
+    evidence = timeline.of(MultiProcess)
+    starts_its_own = any(is_in_the_main_file(one) or one.launcher in ("spawn", "lightning") for one in evidence)
+    return bool(timeline.launches) and is_started_alone and not (timeline.trains or starts_its_own)
+
+
 def side_of(guard: Condition, timeline: Timeline) -> Side:
     return ranks_in(guard & timeline.when_several_ranks)
 

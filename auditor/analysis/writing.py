@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from auditor.analysis.events import Backward, Event, MultiProcess
-from auditor.analysis.lockstep import Sync, is_hearsay, partners, rank_guard_of, side_of, syncs
+from auditor.analysis.lockstep import Sync, is_hearsay, only_borrows_ranks, partners, rank_guard_of, side_of, syncs
 from auditor.analysis.rank_events import Decided, Required, Written
 from auditor.analysis.sides import FIRST_ON_LATER_NODE, OTHER_RANK
 from auditor.analysis.timeline import Scenario, Timeline
+from auditor.frameworks.ranks import rank_scope
 from auditor.model.finding import Location
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name, walk
 
 _CODE = (".py", ".ipynb")
 _HOOK = re.compile(r"\w+\.(on_\w+_(start|end|begin)|(training|validation|test)_(step|epoch_end))")
@@ -37,6 +40,8 @@ def shared_writes(timeline: Timeline) -> Iterator[SharedWrite]:
             continue
         if write.context.nearest("thread") or _may_be_guarded(write, timeline) or _is_ruled_out(write, timeline):
             continue
+        if _is_in_a_share_of_the_work(write):
+            continue
         side = side_of(write.guard, timeline)
         if side == "others" and not write.but_first:
             continue
@@ -48,6 +53,8 @@ def shared_writes(timeline: Timeline) -> Iterator[SharedWrite]:
 
 def _is_meant_for_several_ranks(scenario: Scenario, timeline: Timeline) -> bool:
     """Many scripts make an `Accelerator` just to pick a device, and a README may start the wrong script."""
+    if only_borrows_ranks(timeline):
+        return False
     if scenario.firm:
         return any(event.at.path.endswith(_CODE) for event in timeline.of(MultiProcess))
     if is_hearsay(scenario, timeline):
@@ -97,6 +104,13 @@ def _may_be_guarded(write: Written, timeline: Timeline) -> bool:
     return any(
         decided.cause in ("hint", "state", "emptiness") and _governs(decided, write) for decided in timeline.of(Decided)
     )
+
+
+def _is_in_a_share_of_the_work(write: Written) -> bool:
+    """In a loop such as `for index in range(rank, count, world_size)`, each rank has items of its own."""
+    loops = (context.site.node for context in write.context.outwards() if context.kind == "loop")
+    parts = (part for loop in loops if isinstance(loop, ir.For) for part in walk([loop.iterable]))
+    return any(rank_scope(last_name(part)) for part in parts)
 
 
 def _is_ruled_out(write: Written, timeline: Timeline) -> bool:

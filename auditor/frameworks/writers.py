@@ -25,7 +25,9 @@ FUNCTIONS: dict[str, Writer] = {
     **_all("safetensors.torch.save_file safetensors.torch.save_model", Writer("checkpoint", 1, "filename")),
     **_all("numpy.save numpy.savez numpy.savez_compressed numpy.savetxt", Writer("file", 0, "file")),
     **_all("shutil.copy shutil.copy2 shutil.copyfile shutil.copytree", Writer("file", 1, "dst")),
-    **_all("shutil.move os.rename os.symlink", Writer("file", 1, "dst")),
+    "os.symlink": Writer("file", 1, "dst"),
+    # The file arrives whole. It is the rank that comes second, and finds no source, that fails.
+    **_all("shutil.move os.rename", Writer("remove", 0, "src")),
     "joblib.dump": Writer("file", 1, "filename"),
     "omegaconf.OmegaConf.save": Writer("file", 1, "f"),
     "torchvision.utils.save_image": Writer("file", 1, "fp"),

@@ -5,6 +5,7 @@ from auditor.analysis.checkpoint_loads import (
     holds_no_gpu_tensors,
     is_published_weights,
     looks_like_a_checkpoint,
+    resumes_training,
 )
 from auditor.analysis.devices import spelled_at
 from auditor.analysis.early_use import is_set_up_by_a_library
@@ -21,6 +22,7 @@ from auditor.analysis.library_code import (
     on_ranks_or_near_them,
     uses_inside_setup,
 )
+from auditor.analysis.lockstep import only_borrows_ranks
 from auditor.analysis.masks import LateMask, late_masks
 from auditor.analysis.rank_edits import to_local_rank
 
@@ -45,6 +47,8 @@ __all__ = [
     "line_in_own_file",
     "looks_like_a_checkpoint",
     "on_ranks_or_near_them",
+    "only_borrows_ranks",
+    "resumes_training",
     "spelled_at",
     "tied_to_one_node",
     "to_local_rank",

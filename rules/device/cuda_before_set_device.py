@@ -20,6 +20,7 @@ from auditor.rule.devices import (
     groups_without_selection,
     is_launched_alone,
     is_set_up_by_a_library,
+    only_borrows_ranks,
     spelled_at,
     uses_inside_setup,
 )
@@ -40,6 +41,8 @@ _IN_LIGHTNING = (
 def check(timeline: Timeline) -> Iterator[Fault]:
     if timeline.library:
         yield from _in_library_code(timeline)
+        return
+    if only_borrows_ranks(timeline):
         return
     uses = list(early_uses(timeline))
     late = [early for early in uses if early.selection and not runs_on_import(early.use)]

@@ -27,6 +27,7 @@ from auditor.rule.devices import (
     is_published_weights,
     looks_like_a_checkpoint,
     on_ranks_or_near_them,
+    resumes_training,
 )
 
 from ._confirm import confirm_stray
@@ -49,6 +50,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         when = when_equal(load.map_location, NONE) & ~LOCAL_RANK_ZERO & has_one_gpu_among_several(timeline, load)
         scenario = on_ranks_or_near_them(timeline, load, when)
         if not scenario or is_launched_alone(timeline, load) or has_ranks_only_on_paper(timeline, load):
+            continue
+        if timeline.library and scenario.hypothetical and not resumes_training(load):
             continue
         later = restore and not restore.at.contains(load.at)
         saves_it = bool(timeline.of(CheckpointSaved))
@@ -99,7 +102,7 @@ RULE = Rule(
         scheduler's or a generator's state; published weights, in a `from_pretrained` or under a `pretrained` switch; a
         result that is neither restored into a model nor named or read like a checkpoint; `mmap=True`;
         `fit(ckpt_path=...)`; safetensors; a single process, or one that drives several GPUs; a script that every
-        command launches as one process. In code that no job reaches it is a note.
+        command launches as one process. In code that no job reaches it is a note, if it is on the way to resuming.
     """,
     fix='Pass `map_location="cpu"`. `load_state_dict` then copies the values to the right GPU.',
     bad="""

@@ -9,8 +9,13 @@ from ._waits import evidence_of
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
+    reported = set()
     for lone in lone_collectives(timeline):
-        yield _under_a_rank_test(lone, timeline)
+        fault = _under_a_rank_test(lone, timeline)
+        # The same call again, under the same test, is the same mistake.
+        if (key := (lone.guard.test_at if lone.guard else fault.at, fault.message, fault.severity)) not in reported:
+            reported.add(key)
+            yield fault
     for found in divergences(timeline):
         if found.cause == "state" and not found.leaves_the_loop and found.missed.operation != "backward":
             yield _under_one_ranks_state(found, timeline)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from auditor.analysis import config_files
-from auditor.analysis.conditions import ALWAYS, Condition
+from auditor.analysis.conditions import ALWAYS, LAUNCHED, Condition
 from auditor.analysis.configs.in_force import InForce
 from auditor.analysis.configs.places import index_of
 from auditor.analysis.configs.settings import Content, Keys, Opaque, Setting, Settings, first_character, from_tree
@@ -58,8 +58,10 @@ class Reader:
         self.pinned = self.variants = m.state(InForce).under(launch)
 
     def resolve(self, value: Value) -> Iterator[Resolved]:
+        # A launcher sets its variables, so their fallbacks are not in force.
+        launched = LAUNCHED if self.launch and self.launch.launcher != "plain" else ALWAYS
         for when, option in options(value):
-            if option is MISSING or not when & self.m.path & self.variants:
+            if option is MISSING or not when & self.m.path & self.variants & launched:
                 continue
             when = when.given(self.variants)
             found = value_in(option, self.launch) if isinstance(option, Unknown) and option.input else None
