@@ -21,6 +21,7 @@ from auditor.cli.running import (
     ScriptArgument,
     StepsOption,
     TimeoutOption,
+    WritableOption,
     deliver_with_page,
     ram_cap,
 )
@@ -36,10 +37,7 @@ def dryrun(
     timeout: TimeoutOption = 300,
     command: CommandOption = None,
     max_ram: MaxRamOption = None,
-    writable: Annotated[
-        list[Path] | None,
-        typer.Option("--writable", metavar="DIR", help="Let the job really write to this folder. Can be repeated."),
-    ] = None,
+    writable: WritableOption = None,
     root: RootOption = None,
     format: FormatOption = "text",
     output: OutputOption = None,

@@ -16,6 +16,7 @@ from auditor.cli.running import (
     ScriptArgument,
     StepsOption,
     TimeoutOption,
+    WritableOption,
     deliver_with_page,
     ram_cap,
 )
@@ -39,6 +40,7 @@ def estimate(
     python: PythonOption = None,
     timeout: TimeoutOption = 300,
     max_ram: MaxRamOption = None,
+    writable: WritableOption = None,
     no_fixes: Annotated[bool, typer.Option("--no-fixes", help="Do not also estimate the job with each fix.")] = False,
     no_corrections: Annotated[
         bool, typer.Option("--no-corrections", help="Count what the CPU's kernels keep, as a virtual dry run does.")
@@ -68,6 +70,7 @@ def estimate(
             python=python,
             timeout=timeout,
             max_ram=cap,
+            writable=writable or (),
             fixes=not no_fixes,
             corrections=not no_corrections,
             on_progress=on_progress,

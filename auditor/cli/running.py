@@ -54,8 +54,14 @@ ScriptArgument = Annotated[
 MaxRamOption = Annotated[
     str | None,
     typer.Option(
-        "--max-ram", metavar="SIZE", help="End the job above this, such as 8GiB. Default: 90% of what is free."
+        "--max-ram",
+        metavar="SIZE",
+        help="End the job above this, such as 8GiB. Default: 90% of what is free.",
     ),
+]
+WritableOption = Annotated[
+    list[Path] | None,
+    typer.Option("--writable", metavar="DIR", help="Let the job really write to this folder. Can be repeated."),
 ]
 DefaultHtmlOption = Annotated[
     Path | None, typer.Option("--html", metavar="FILE", help="Where the HTML audit goes. Default: audit.html.")

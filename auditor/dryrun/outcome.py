@@ -141,9 +141,7 @@ def _crash(plan: Plan, job: RunningJob, journals: Journals, output: str | None, 
             "that the job has written, unless their folder is `--writable`."
         )
     elif plan.backend == "estimate" and failures and failures[0][0].exception in _FROM_MADE_UP_VALUES:
-        reason = (
-            f"{reason.rstrip('.')}. The estimate may be the cause: large tensors hold only zeros, on all ranks alike."
-        )
+        reason = f"{reason.rstrip('.')}. The estimate may be the cause: large tensors hold only zeros."
     return Conclusion("crashed", reason, error)
 
 

@@ -12,7 +12,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 class Owner(Struct, frozen=True, kw_only=True):
-    """A line of the project, and what it holds of one kind at the peak. `path` is empty if no line of it was running."""
+    """A line of the project, and what it holds of one kind at the peak. `path` is empty if none was running."""
 
     path: str
     line: int

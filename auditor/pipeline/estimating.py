@@ -41,14 +41,22 @@ def estimate(
     python: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     max_ram: int | None = None,
+    writable: Sequence[Path] = (),
     fixes: bool = True,
     corrections: bool = True,
     on_progress: Callable[[Progress], None] | None = None,
     follow_launch: bool = True,
 ) -> Audit:
-    """Runs the user's code. The parameters are the options of `audit estimate`, and `follow_launch` is as in `dryrun`."""
+    """Runs the user's code. The parameters are the options of `audit estimate`; `follow_launch` is `dryrun`'s."""
     request = Request(
-        arguments=arguments, steps=steps, backend="virtual", gpu=gpu, python=python, timeout=timeout, max_ram=max_ram
+        arguments=arguments,
+        steps=steps,
+        backend="virtual",
+        gpu=gpu,
+        python=python,
+        timeout=timeout,
+        max_ram=max_ram,
+        writable=writable,
     )
     if wrong := [count for count in devices if not 0 < count <= MOST_DEVICES]:
         raise UsageError(f"`--devices` takes numbers from 1 to {MOST_DEVICES}, not {wrong[0]}")

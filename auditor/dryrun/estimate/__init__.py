@@ -67,9 +67,7 @@ def _doubts(attempt: Attempt, trace: MemoryTraced) -> list[str]:
     doubts = []
     if attempt.run.steps < 2:
         took = "one optimizer step" if attempt.run.steps else "no optimizer step"
-        doubts.append(
-            f"The job took {took}, and a training job reaches its peak only once the optimizer has its state."
-        )
+        doubts.append(f"The job took {took}, and training reaches its peak only once the optimizer has its state.")
     for name in AllocatorSettings.parse(trace.allocator_settings).ignored:
         doubts.append(f"The allocator's setting `{name}` is not modelled.")
     refusals = (each for journal in attempt.journals for each in process_view(journal.gpu_records, 0).refusals)
