@@ -1,6 +1,5 @@
 """`audit dryrun`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer

@@ -6,7 +6,7 @@ from auditor.rule import Estimate, Evidence, Fault, Finding, Location, Peak, Rec
 
 _ADVICE = {
     "parameters": "The largest part is parameters. Shard them (FSDP, ZeRO-3), or keep frozen ones in half precision.",
-    "gathered": "The largest part is gathered parameters. Shard in smaller units, and reshard them after the forward pass.",
+    "gathered": "The largest part is gathered parameters. Shard in smaller units, and reshard after each forward.",
     "gradients": "The largest part is gradients. Shard them (FSDP, ZeRO-2) in small units, or train fewer parameters.",
     "optimizer": "The largest part is optimizer state. Shard it over more GPUs, offload it, or train fewer parameters.",
     "activations": "The largest part is activations. Use gradient checkpointing, or a smaller batch with accumulation.",

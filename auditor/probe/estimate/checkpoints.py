@@ -26,11 +26,16 @@ def install(driver: Driver) -> None:
     torch.load = torch.serialization.load
     wrap(torch.hub, "load_state_dict_from_url", lambda load, /, *args, **kwargs: _UnreadWeights())
     wrap(torch.nn.Module, "load_state_dict", _load_into)
-    after("safetensors.torch", lambda module: [wrap(module, name, _save_small) for name in ("save", "save_file")])
+    after("safetensors.torch", _patch_safetensors)
     after(
         "torch.distributed.checkpoint.state_dict_saver",
         lambda saver: wrap(saver, "_save_state_dict", lambda save, /, *args, **kwargs: None),
     )
+
+
+def _patch_safetensors(module: Any) -> None:
+    for name in ("save", "save_file"):
+        wrap(module, name, _save_small)
 
 
 def _holds_nothing(tensor: Any) -> bool:

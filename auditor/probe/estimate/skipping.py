@@ -115,7 +115,7 @@ def _make_room(tensor: Any, shape: Any) -> None:
 
 def _positions(driver: Driver, proceed: Runner, indices: list[Any]) -> list[Any]:
     """Indices with each mask spelled out, so that their lengths give the result's shape."""
-    spelled = []
+    spelled: list[Any] = []
     for index in indices:
         is_mask = index is not None and index.dtype == torch.bool
         spelled += _run(driver, proceed, aten.nonzero.default, (index,), {}).unbind(1) if is_mask else [index]

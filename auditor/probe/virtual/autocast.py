@@ -118,13 +118,15 @@ def _widest(tensors: list[Any]) -> Any:
     return tensors[0].dtype if len({tensor.dtype for tensor in tensors}) == 1 else torch.float32
 
 
-def _run(choose: Callable[[list[Any]], Any], operator: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def cast(value: Any) -> Any:
-        if isinstance(value, (list, tuple)):
-            return [cast(each) for each in value]
-        return _copy_of(value, dtype) if any(value is tensor for tensor in eligible) else value
+def _cast(value: Any, eligible: list[Any], dtype: Any) -> Any:
+    # Not a closure: one that calls itself is a cycle, and would keep the tensors until a garbage collection.
+    if isinstance(value, (list, tuple)):
+        return [_cast(each, eligible, dtype) for each in value]
+    return _copy_of(value, dtype) if any(value is tensor for tensor in eligible) else value
 
+
+def _run(choose: Callable[[list[Any]], Any], operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_KEY)):
         eligible = [each for each in tensors_in(args) if each.dtype in _CASTABLE and block_of(each)]
         dtype = choose(eligible) if eligible else None
-        return operator(*cast(args), **kwargs)
+        return operator(*_cast(args, eligible, dtype), **kwargs)
