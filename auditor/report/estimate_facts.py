@@ -32,9 +32,9 @@ _PHASES: dict[Phase, str] = {
 
 
 def sizes_for(estimates: Sequence[Estimate]) -> Callable[[int], str]:
-    """Figures that stand side by side get one unit."""
+    """Figures that stand side by side get one unit, unless it would round them to nothing."""
     largest = max((each.peak.reserved_bytes for each in estimates if each.peak), default=0)
-    return format_bytes if largest < 10 * GIB else lambda size: f"{size / GIB:,.1f} GiB"
+    return lambda size: format_bytes(size) if largest < 10 * GIB or size < GIB / 10 else f"{size / GIB:,.1f} GiB"
 
 
 def card_of(estimate: Estimate) -> str:

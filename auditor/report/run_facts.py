@@ -58,6 +58,11 @@ def outcome_of(run: Run) -> str:
     return f"{ending} " + (f"after {steps}" if run.steps else "before its first step")
 
 
+def error_title_of(run: Run) -> str:
+    """What cannot be simulated is not the job's fault."""
+    return "Where the job stopped" if run.outcome == "unsupported" else "The job's own error"
+
+
 def setting_of(run: Run) -> list[tuple[str, str]]:
     """How the job was run, as labelled lines of prose."""
     ran = [BACKENDS[run.backend]]

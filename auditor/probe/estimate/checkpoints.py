@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import zipfile
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -27,6 +28,7 @@ def install(driver: Driver) -> None:
     wrap(torch.hub, "load_state_dict_from_url", lambda load, /, *args, **kwargs: _UnreadWeights())
     wrap(torch.nn.Module, "load_state_dict", _load_into)
     after("safetensors.torch", _patch_safetensors)
+    after("torch.distributed.fsdp.fully_sharded_data_parallel", partial(_skip_optimizer_gathering, driver))
     after(
         "torch.distributed.checkpoint.state_dict_saver",
         lambda saver: wrap(saver, "_save_state_dict", lambda save, /, *args, **kwargs: None),
@@ -36,6 +38,16 @@ def install(driver: Driver) -> None:
 def _patch_safetensors(module: Any) -> None:
     for name in ("save", "save_file"):
         wrap(module, name, _save_small)
+
+
+def _skip_optimizer_gathering(driver: Driver, fsdp: Any) -> None:
+    """Each rank holds the state of other parameters, so one rank cannot stand for them all."""
+
+    def gather_nothing(*args: Any, **kwargs: Any) -> dict[str, Any]:
+        driver.probe.journal.note("What FSDP gathers to save the optimizer's state is not counted.")
+        return {"state": {}, "param_groups": []}
+
+    fsdp.FullyShardedDataParallel._optim_state_dict_impl = staticmethod(gather_nothing)
 
 
 def _holds_nothing(tensor: Any) -> bool:

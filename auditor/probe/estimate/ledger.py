@@ -104,7 +104,7 @@ class Ledger:
 @cache
 def _telling_name(filename: str) -> str | None:
     name = filename.replace(os.sep, "/").rpartition("-packages/")[2]
-    if filename.startswith(PROBE_FOLDER) or name == filename:
+    if filename.startswith(PROBE_FOLDER) or name in (filename, "deepspeed/utils/nvtx.py"):
         return None
     return None if name.startswith("torch/") and not name.startswith(_TELLING_PARTS_OF_TORCH) else name
 

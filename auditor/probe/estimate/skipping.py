@@ -224,6 +224,9 @@ class _Call:
 
     def _blanks(self, expected: Forecast) -> Any:
         result = mapped(self._blank, expected.result, Layout)
+        # A top-k accuracy makes the same choice as a router, but moves no features by it.
+        if self._guess == "routing" and self._is_large(expected) and expected.layouts[0].dtype.is_floating_point:
+            LEDGER.doubt_shapes(self._operator.name(), routing=True)
         if self._is_a_choice:
             scores, dimension = self._args[0], self._args[2] if len(self._args) > 2 else -1
             return result[0], values.evenly_chosen(expected.layouts[1].shape, scores.size(dimension), dimension)

@@ -23,6 +23,8 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" e
 
 storage_of = torch._C.TensorBase.untyped_storage
 _capacity_of = torch._C.StorageBase.nbytes
+# `deepspeed.zero.Init` replaces the factories in `torch` with ones that go to the GPU.
+factories = torch._C._VariableFunctions
 # What a hollow storage says that its size is. None for a real one.
 torch.UntypedStorage._hollow_bytes = None
 # "" for true values, else "values" or, for what follows from a choice among experts, "routing".
@@ -60,7 +62,7 @@ def blank(shape: Sequence[int], strides: Sequence[int], dtype: Any, guess: str) 
     """A tensor of zeros. With no `guess`, they are what was asked for."""
     size = bytes_spanned(shape, strides, dtype)
     if is_too_large(size, dtype, guessed=True):
-        tensor = torch.empty(0, dtype=dtype).set_(hollow_storage(size), 0, shape, strides)
+        tensor = factories.empty(0, dtype=dtype).set_(hollow_storage(size), 0, shape, strides)
     else:
         tensor = torch.empty_strided(shape, strides, dtype=dtype)
         tensor.as_strided((size // dtype.itemsize,), (1,)).zero_()

@@ -8,7 +8,7 @@ import torch
 
 from ..operators import Arguments, Keywords
 from .shapes import mapped
-from .storages import is_hollow, storage_of
+from .storages import factories, is_hollow, storage_of
 
 
 def truth_of(operator: Any, args: Arguments, kwargs: Keywords, tensors: list[Any]) -> bool:
@@ -20,7 +20,7 @@ def truth_of(operator: Any, args: Arguments, kwargs: Keywords, tensors: list[Any
 
 def _first_element(tensor: Any) -> Any:
     if is_hollow(tensor) or not tensor.numel():
-        return torch.tensor(storage_of(tensor)._truth and tensor.dtype == torch.bool, dtype=tensor.dtype)
+        return factories.tensor(storage_of(tensor)._truth and tensor.dtype == torch.bool, dtype=tensor.dtype)
     return tensor.as_strided((), ())
 
 
@@ -34,14 +34,14 @@ def set_truth(mask: Any) -> None:
 def readable(tensor: Any) -> Any:
     """The same tensor to a kernel that really reads it."""
     is_all_true = tensor.dtype == torch.bool and storage_of(tensor)._truth
-    return torch.ones((), dtype=torch.bool).expand(tensor.shape) if is_all_true else tensor
+    return factories.ones((), dtype=torch.bool).expand(tensor.shape) if is_all_true else tensor
 
 
 def evenly_chosen(shape: tuple[int, ...], candidates: int, dimension: int) -> Any:
     """Indices for `topk` that take the candidates in turn, as a router with a balanced load would."""
     rows = list(shape)
     last = rows.pop(dimension)
-    indices = torch.arange(torch.Size(shape).numel()).remainder_(candidates).view(*rows, last)
+    indices = factories.arange(torch.Size(shape).numel()).remainder_(candidates).view(*rows, last)
     indices = indices.movedim(-1, dimension).contiguous()
     storage_of(indices)._guess = "routing"
     return indices

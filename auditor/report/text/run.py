@@ -3,7 +3,16 @@
 from auditor.model.run import DeviceUse, Run
 from auditor.report.grid import Grid, grid_of, simulated_content, why_no_grid
 from auditor.report.inert import inert_output
-from auditor.report.run_facts import Branch, command_of, kind_of, name_of, outcome_of, setting_of, tree_of
+from auditor.report.run_facts import (
+    Branch,
+    command_of,
+    error_title_of,
+    kind_of,
+    name_of,
+    outcome_of,
+    setting_of,
+    tree_of,
+)
 from auditor.report.text.page import GUTTER, STYLES, Page, Piece, width_of
 from auditor.report.wording import change, size
 
@@ -24,7 +33,7 @@ def write_run(page: Page, run: Run, *, launched: bool) -> None:
         page.prose(text, lead=_label(label))
     if run.error:
         page.blank()
-        page.line(("The job's own error", "bold"))
+        page.line((error_title_of(run), "bold"))
         for line in inert_output(run.error).split("\n"):
             page.line("  ", ("|", GUTTER), " ", line.expandtabs(4))
     if run.backend != "estimate":
