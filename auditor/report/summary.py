@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from auditor.model.audit import Audit
 from auditor.model.finding import SEVERITY_ORDER, Severity, Verdict
-from auditor.report.estimate_facts import conclusion_of, doubts_of
+from auditor.report import estimate_facts
 from auditor.report.run_facts import kind_of, outcome_of
 from auditor.report.wording import count, listing, spoken
 
@@ -79,7 +79,11 @@ def omissions_of(audit: Audit) -> list[Omission]:
     omissions = [Omission(f"`{each.path}` was skipped: {each.reason}", each.path) for each in audit.files.skipped]
     if audit.run and audit.run.outcome != "completed" and audit.run.reason:
         omissions.insert(0, Omission(audit.run.reason))
-    return omissions + [Omission(text) for text in (*doubts_of(audit.estimates), *gaps_of(audit))]
+    said = tuple(omission.text for omission in omissions)
+    failures = (text for text in estimate_facts.failures_of(audit.estimates) if not text.endswith(said))
+    return omissions + [
+        Omission(text) for text in (*failures, *estimate_facts.doubts_of(audit.estimates), *gaps_of(audit))
+    ]
 
 
 def caveats_of(audit: Audit) -> list[str]:
@@ -90,7 +94,9 @@ def caveats_of(audit: Audit) -> list[str]:
             caveats.append("The GPUs could not be read in full.")
     elif run and (run.outcome != "completed" or not run.steps):
         caveats.append(f"The {kind_of(run)} {outcome_of(run)}; whatever it did not reach is unchecked.")
-    if doubts := doubts_of(audit.estimates):
+    elif failures := estimate_facts.failures_of(audit.estimates):
+        caveats.append(f"{count(len(failures), 'estimate')} failed.")
+    if doubts := estimate_facts.doubts_of(audit.estimates):
         caveats.append(f"{count(len(doubts), 'thing makes', 'things make')} the estimate unreliable.")
     if audit.files.skipped:
         caveats.append(f"{count(len(audit.files.skipped), 'file was', 'files were')} skipped.")
@@ -118,7 +124,7 @@ def _scope(audit: Audit) -> list[str]:
         gpus = {gpu.index for gpu in run.gpus} | {use.index for process in run.processes for use in process.devices}
         sentences.append(f"Saw {count(len(run.processes), 'process', 'processes')} and {count(len(gpus), 'GPU')}.")
     elif audit.command == "estimate":
-        sentences += filter(None, [conclusion_of(audit.estimates)])
+        sentences += filter(None, [estimate_facts.conclusion_of(audit.estimates)])
     elif run:
         if run.outcome == "completed" and run.steps:
             where = {"cpu": " on the CPU", "virtual": " on simulated GPUs"}.get(run.backend, "")

@@ -3,10 +3,11 @@
 import msgspec
 
 from auditor.model.audit import Audit, Excerpt, Files, RuleText, Skipped
+from auditor.model.estimate import KINDS, Estimate, Moment, Owner, Peak
 from auditor.model.finding import Edit, Evidence, Finding, Location, Patch, Related
 from auditor.model.job import Job
 from auditor.model.run import DeviceUse, Gpu, Process, Run, StepMemory
-from auditor.model.units import MIB
+from auditor.model.units import GIB, MIB
 
 SOURCES = {
     "train.py": '''\
@@ -292,12 +293,42 @@ def many_gpus():
     return gpus(first=0, count=16)
 
 
-ALL = {build.__name__: build for build in (scan, change, clean, cpu_run, nvml_run, crashed_run, gpus, many_gpus)}
+def peak_with(activations):
+    def moment(phase, held):
+        return Moment(phase, (8 * GIB, 0, 0, 16 * GIB, held, 16 * MIB), 25 * GIB + activations)
+
+    moments = [moment("forward", 0), moment("forward", activations), moment("backward", 0), moment("optimizer", 0)]
+    fullest = moments[1].allocated_bytes
+    return Peak(
+        allocated_bytes=sum(fullest),
+        reserved_bytes=moments[1].reserved_bytes,
+        step=2,
+        phase="forward",
+        by_kind=dict(zip(KINDS, fullest, strict=True)),
+        owners=[Owner(path="train.py", line=24, library="torch/optim/adam.py:180", kind="optimizer", bytes=16 * GIB)],
+        moments=moments,
+    )
+
+
+def estimates():
+    card = {"gpu": "NVIDIA A100-SXM4-40GB", "capacity_bytes": 40 * GIB, "context_bytes": (300 * MIB, GIB)}
+    results = [
+        Estimate(devices=2, answer="does-not-fit", peak=peak_with(30 * GIB), doubts=["Batches vary in shape."], **card),
+        Estimate(devices=2, fixes="retained-graph", answer="fits", peak=peak_with(4 * GIB), **card),
+        Estimate(devices=3, failure="The heads cannot be divided among 3 ranks.", **card),
+    ]
+    return audit_of(command="estimate", run=run_of([rank(0)], backend="estimate"), estimates=results)
+
+
+ALL = {
+    build.__name__: build for build in (scan, change, clean, cpu_run, nvml_run, crashed_run, gpus, many_gpus, estimates)
+}
 
 
 def poisoned(audit, poison):
     """The audit with `poison` added to every string that is not one of a fixed set."""
     fixed = {"severity", "confidence", "origin", "verdict", "backend", "outcome", "role", "multi_process"}
+    fixed |= {"answer", "phase", "kind", "moments"}
 
     def visit(value, key=None, parent=None):
         if isinstance(value, dict):

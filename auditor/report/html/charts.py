@@ -127,7 +127,7 @@ def _reading(samples: Samples, relative: bool) -> str:
 def levels_for(values: list[int]) -> list[int]:
     """Round figures that span the values and zero."""
     low, high = min(0, *values), max(0, *values)
-    units = ((40 * GIB, GIB), (4 * MIB, MIB), (400 * KIB, KIB))
+    units = ((10 * GIB, GIB), (4 * MIB, MIB), (400 * KIB, KIB))
     unit = next((unit for threshold, unit in units if high - low >= threshold), 1)
     step = _round_step((high - low) / unit / 5) * unit
     return [step * index for index in range(low // step, math.ceil(high / step) + 1)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from auditor.model.estimate import KINDS, Estimate, Kind, Peak
+from auditor.model.units import GIB
 from auditor.report.html.charts import levels_for
 from auditor.report.wording import size
 
@@ -64,5 +65,9 @@ def chart_of(estimate: Estimate, peak: Peak) -> MemoryChart:
         context=round(100 * min(estimate.context_bytes[1], estimate.capacity_bytes) / top, 2),
         peak=(x(heights.index(max(heights))), y(max(heights))),
         phases=phases,
-        y_ticks=[(y(level), size(level) if level else "0") for level in levels_for([top]) if level <= top],
+        y_ticks=[(y(level), _tick(level, top)) for level in levels_for([top]) if level <= top],
     )
+
+
+def _tick(level: int, top: int) -> str:
+    return "0" if not level else f"{level // GIB:,} GiB" if top >= 10 * GIB else size(level)

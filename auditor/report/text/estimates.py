@@ -13,11 +13,16 @@ def write_estimates(page: Page, estimates: Sequence[Estimate]) -> None:
         if estimate.peak:
             _write_peak(page, estimate, estimate.peak, size, with_owners=estimate is _most_pressing(estimates))
     page.line((f"Peak memory on each {facts.card_of(estimates[0])}", "bold"))
+    fixes = list(dict.fromkeys(each.fixes for each in estimates if each.fixes))
     rows: list[list[Piece]] = [[(title, "dim") for title in ("", *facts.COLUMNS, "")]]
     for each in estimates:
         answer = (facts.ANSWERS[each.answer], STYLES[facts.TONES[each.answer]])
-        rows.append([facts.name_of(each), *facts.figures_of(each, size), answer])
+        # A rule's name would push the figures off a terminal.
+        name = f"  with fix {fixes.index(each.fixes) + 1}" if each.fixes else facts.name_of(each)
+        rows.append([name, *facts.figures_of(each, size), answer])
     page.table(rows)
+    for number, rule in enumerate(fixes, 1):
+        page.line(f"  fix {number}: ", (rule, "bold"))
     page.blank()
     for label, texts in (("unreliable:", facts.doubts_of(estimates)), ("failed:", facts.failures_of(estimates))):
         for text in texts:
