@@ -3,9 +3,11 @@
 import re
 
 from auditor.analysis.conditions import NEVER, Condition, any_of
-from auditor.analysis.events import CheckpointLoaded, GroupStarted, StateRestored
+from auditor.analysis.events import CheckpointLoaded, CheckpointSaved, GroupStarted, StateRestored
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import Text, Unknown, options, string_of, words_in
+from auditor.analysis.values import NONE, Text, Unknown, options, string_of, words_in
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name, walk
 
 MOST_LINES_TO_A_RESTORE = 20
 
@@ -14,7 +16,8 @@ _WEIGHTS = re.compile(r"optim|adapter_model|pytorch_model|state_?dict|^(state|we
 _ENTRY = re.compile(r"state_dict|^(model|optim(izer)?|ema|net)(_(state|ema))?$|^(eval|parameters)$")
 _RESUMES = re.compile(r"resum|restor|checkpoint|ckpt|snapshot|optim|epoch|train", re.IGNORECASE)
 _DATA = re.compile(r"(train|val|valid|test|eval)_?(data|set)|dataset|features|labels|tokens", re.IGNORECASE)
-_ON_THE_CPU = re.compile(r"scheduler|scaler|rng|random_state|training_args|metadata", re.IGNORECASE)
+_ON_THE_CPU = re.compile(r"scheduler|scaler|sampler|rng|random_state|training_args|metadata|(\b|_)trt", re.IGNORECASE)
+_DOWNLOADS = ("load_state_dict_from_url", "download_url_to_file", "load_url", "hf_hub_download")
 
 
 def holds_no_gpu_tensors(load: CheckpointLoaded) -> bool:
@@ -23,12 +26,35 @@ def holds_no_gpu_tensors(load: CheckpointLoaded) -> bool:
     return all(_ON_THE_CPU.search(name.rpartition("/")[2]) and not _WEIGHTS.search(name) for name in names)
 
 
+def is_saved_from_the_cpu(timeline: Timeline, load: CheckpointLoaded) -> bool:
+    """The job's own saving function moves the weights there first. An optimizer's state is a file of its own."""
+    if "optim" in f"{words_in(load.path)} {words_in(load.result)}":
+        return False
+    functions = (timeline.editor(save).function for save in timeline.of(CheckpointSaved))
+    return any(_moves_state_to_the_cpu(function) for function in functions if function and "save" in function.name)
+
+
+def _moves_state_to_the_cpu(function: ir.FunctionDef) -> bool:
+    nodes = list(walk(function.body))
+    called = {last_name(node.callee) for node in nodes if isinstance(node, ir.Call)}
+    # FSDP's full state fits only with `offload_to_cpu`.
+    return "state_dict" in called and bool({"cpu", "state_dict_type"} & called)
+
+
+def is_left_to_the_caller(timeline: Timeline, load: CheckpointLoaded) -> bool:
+    """A library's function maps the file when it is asked to, and no caller was seen."""
+    return timeline.library and any(one != NONE for _, one in options(load.map_location))
+
+
 def is_published_weights(timeline: Timeline, load: CheckpointLoaded) -> bool:
     """A model's own code names the file outright. Nothing says on which device its publisher saved it."""
     calls = [context.name for context in load.context.outwards() if context.kind == "call"]
     if calls and calls[0].rpartition(".")[2] == "from_pretrained":
         return True
     function = timeline.editor(load).function
+    nodes = walk(function.body) if function else ()
+    if any(isinstance(node, ir.Call) and last_name(node.callee) in _DOWNLOADS for node in nodes):
+        return True
     has_a_switch = function is not None and any(one.name == "pretrained" for one in function.parameters)
     return has_a_switch and all(string_of(path) is not None for _, path in options(load.path))
 

@@ -69,11 +69,14 @@ def is_hearsay(scenario: Scenario, timeline: Timeline) -> bool:
 
 
 def only_borrows_ranks(timeline: Timeline) -> bool:
-    """A script that does not train, and that every command starts with plain Python, shares a trainer's helpers."""
+    """The script shares a trainer's helpers. Nothing starts a group for it, or it is run alone and does not train."""
     is_started_alone = all(one.launcher == "plain" and not one.starts_ranks for one in timeline.launches)
     evidence = timeline.of(MultiProcess)
     starts_its_own = any(is_in_the_main_file(one) or one.launcher in ("spawn", "lightning") for one in evidence)
-    return bool(timeline.launches) and is_started_alone and not (timeline.trains or starts_its_own)
+    has_no_group = bool(evidence) and not timeline.library and all(one.circumstantial for one in evidence)
+    return (
+        is_started_alone and not starts_its_own and (has_no_group or (bool(timeline.launches) and not timeline.trains))
+    )
 
 
 def side_of(guard: Condition, timeline: Timeline) -> Side:

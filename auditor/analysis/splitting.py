@@ -111,7 +111,7 @@ def _unsplit(timeline: Timeline, read: LoaderRead, wrappers: list[DataParallel])
         return None
     uses = rank_uses(built.code, read.rank_names)
     datasets = list(_datasets_in(built.dataset))
-    if uses.picks_data or _holds_rank(built.dataset, set()):
+    if uses.picks_data or _holds_rank(built.dataset, set()) or _is_made_of_batches(datasets):
         return None
     if any(looks_at_rank(nodes_of(each.cls), read.rank_names) for each in datasets):
         return None
@@ -227,6 +227,12 @@ def _holds_rank(value: Value, seen: set[int], depth: int = 4) -> bool:
         if any(_holds_rank(each, seen, depth - 1) for each in inner):
             return True
     return False
+
+
+def _is_made_of_batches(datasets: list[Instance]) -> bool:
+    """Each rank has made its own, as with the rollouts of reinforcement learning."""
+    held = [one for dataset in datasets for one in dataset.slots.values.values()]
+    return any(node.role in ("batch", "output") for node in ancestors(held))
 
 
 def _is_drawn_at_random(value: Value, datasets: list[Instance], code: Executed) -> bool:

@@ -3,7 +3,9 @@
 from auditor.analysis.checkpoint_loads import (
     has_one_gpu_among_several,
     holds_no_gpu_tensors,
+    is_left_to_the_caller,
     is_published_weights,
+    is_saved_from_the_cpu,
     looks_like_a_checkpoint,
     resumes_training,
 )
@@ -40,8 +42,10 @@ __all__ = [
     "is_far_fetched",
     "is_launched_alone",
     "is_launched_on_one_node_only",
+    "is_left_to_the_caller",
     "is_never_launched",
     "is_published_weights",
+    "is_saved_from_the_cpu",
     "is_set_up_by_a_library",
     "late_masks",
     "line_in_own_file",

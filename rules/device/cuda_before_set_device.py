@@ -165,7 +165,8 @@ RULE = Rule(
         After `set_device`, `Accelerator()`, `TrainingArguments`, `deepspeed.initialize` or `fabric.launch()`; in
         Lightning's hooks from `setup` on; with one visible GPU for each process; on the first rank only; for
         `is_available()`, `device_count()` and building a `torch.device`; in a single process; in a job that leaves
-        the selection to a library's own set-up call.
+        the selection to a library's own set-up call; in a script that starts no group, and only shares a helper with
+        those that do.
     """,
     fix="""
         Select the rank's device before any other CUDA work: `torch.cuda.set_device(local_rank)`.

@@ -24,7 +24,9 @@ from auditor.rule.devices import (
     has_ranks_only_on_paper,
     holds_no_gpu_tensors,
     is_launched_alone,
+    is_left_to_the_caller,
     is_published_weights,
+    is_saved_from_the_cpu,
     looks_like_a_checkpoint,
     on_ranks_or_near_them,
     resumes_training,
@@ -44,6 +46,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             depends_on_rank(load.path)
             or holds_no_gpu_tensors(load)
             or is_published_weights(timeline, load)
+            or is_saved_from_the_cpu(timeline, load)
+            or is_left_to_the_caller(timeline, load)
             or not (restore or looks_like_a_checkpoint(timeline, load))
         ):
             continue
@@ -98,8 +102,9 @@ RULE = Rule(
         `load_from_checkpoint` does the same from 2.0.2 on.
     """,
     silent="""
-        Any `map_location`, positional or a lambda; a load on the first rank only; a file for each rank; metadata, or a
-        scheduler's or a generator's state; published weights, in a `from_pretrained` or under a `pretrained` switch; a
+        Any `map_location`, positional or a lambda; a load on the first rank only; a file for each rank; metadata, a
+        TensorRT engine, or a scheduler's, a sampler's or a generator's state; weights that the job saves from the CPU;
+        published weights, in a `from_pretrained`, beside their download or under a `pretrained` switch; a
         result that is neither restored into a model nor named or read like a checkpoint; `mmap=True`;
         `fit(ckpt_path=...)`; safetensors; a single process, or one that drives several GPUs; a script that every
         command launches as one process. In code that no job reaches it is a note, if it is on the way to resuming.

@@ -67,7 +67,8 @@ RULE = Rule(
     """,
     silent="""
         Classification heads; `preprocess_logits_for_metrics`; `predict_with_generate`; `batch_eval_metrics`;
-        `prediction_loss_only`; no evaluation; a Trainer with a `prediction_step` of its own; unit tests.
+        `prediction_loss_only`; no evaluation; a Trainer with a `prediction_step` or an `evaluate` of its own; unit
+        tests.
     """,
     fix="Reduce each batch with `preprocess_logits_for_metrics`, for example to `logits.argmax(-1)`, and let "
     "`compute_metrics` take the result.",

@@ -121,7 +121,8 @@ RULE = Rule(
         An indexed data set that Lightning, Fabric, Accelerate, a Trainer or `deepspeed.initialize(training_data=)`
         loads; a job that slices, shards or opens data by rank; a sampler or data set that looks at the rank; random
         data, unless all ranks are seeded alike; evaluation; streams of other libraries; a script whose launch commands
-        all start one process. Shuffling with a seed for each rank gets a note.
+        all start one process; a data set made from batches or outputs, such as rollouts. Shuffling with a seed for
+        each rank gets a note.
     """,
     fix="Pass `sampler=DistributedSampler(dataset)` in place of `shuffle`, and call its `set_epoch` before each epoch.",
     bad="""

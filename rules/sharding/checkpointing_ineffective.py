@@ -111,7 +111,8 @@ RULE = Rule(
         `train()` reaches the model after it is built; the Transformers Trainer; Lightning before 2.2; a model built
         from a config; a model in eval mode without checkpointing, such as a frozen encoder. A DeepSpeed block beside
         any checkpointing, or with all its options off. The non-re-entrant mode, or inputs that are made to need a
-        gradient, both defaults from Transformers 5.0. An option that is passed on, or whose help calls it unused.
+        gradient, both defaults from Transformers 5.0. An option that is passed on, whose help calls it unused, or
+        without which checkpointing is on anyway.
     """,
     fix="Call `.train()` on the model after it is loaded and wrapped. In Lightning, do so where the model is built.",
     bad="""

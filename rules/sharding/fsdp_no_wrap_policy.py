@@ -112,7 +112,7 @@ RULE = Rule(
     """,
     silent="""
         Any policy; blocks that are wrapped by hand, also in `configure_model`; a policy that the script or the Trainer
-        puts on the plugin; `NO_SHARD`; a model with no repeated block.
+        puts on the plugin or in `FSDP_AUTO_WRAP_POLICY`; `NO_SHARD`; a model with no repeated block.
         A small model is reported too, since dry runs use scaled-down ones.
     """,
     fix="Pass an `auto_wrap_policy` that names the model's repeated block.",

@@ -13,6 +13,7 @@ from auditor.analysis.configs.uses import AccelerateConfigured, ConfigReader, De
 from auditor.analysis.events import Moment, Site
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.strategies import StrategyChosen
+from auditor.analysis.values import MISSING
 from auditor.frameworks.config_keys import ACCELERATE_BACKEND_FLAGS, ACCELERATE_TO_DEEPSPEED
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
@@ -155,7 +156,8 @@ def generated_config(options: Settings) -> Settings:
 def _apply_fsdp(m: Machine, setup: Setup) -> None:
     options = setup.options
     known = definite(options)
-    if options.absent("fsdp_auto_wrap_policy") is ALWAYS:
+    # The plugin takes its defaults from the variables that the launcher sets, and a script can set them too.
+    if options.absent("fsdp_auto_wrap_policy") is ALWAYS and m.read(m.environment, "FSDP_AUTO_WRAP_POLICY") is MISSING:
         known += (Setting(("fsdp_auto_wrap_policy",), "NO_WRAP", setup.at, origin="default"),)
     is_second = any(version.number == 2 for version in options.known("fsdp_version"))
     moment = m.now(setup.when)

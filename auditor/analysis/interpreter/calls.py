@@ -97,7 +97,8 @@ def decorate(m: Machine, value: Value, decorators: list[ir.Expr]) -> Value:
         decorator = expressions.evaluate(m, expression)
         if m.frame.scope.module.shown:
             m.site = Site(m.frame.scope.module.shown, expression)
-        if isinstance(stubs.resolve(m, decorator), Unknown) or externals.is_opaque(m, decorator):
+        is_unseen = any(isinstance(stubs.resolve(m, one), Unknown) for _, one in options(decorator))
+        if is_unseen or externals.is_opaque(m, decorator):
             value = unknowns.under_decorator(m, expression, decorator, value)
             continue
         decorated = call(m, decorator, Arguments([value]))

@@ -69,8 +69,15 @@ def idle_options(timeline: Timeline) -> Iterator[IdleOption]:
             found = None if timeline.of(CheckpointingAsked) else replace(idle, is_read=True)
         elif reads or value.tests:
             found = _applied_in_part(timeline, idle, reads, code)
+        elif _is_on_regardless(timeline):
+            found = None
         if found and (_is_private(path, node, code) or not code.is_read_elsewhere()):
             yield found
+
+
+def _is_on_regardless(timeline: Timeline) -> bool:
+    asked = any_of(one.guard for one in timeline.of(CheckpointingAsked))
+    return bool(asked) and all(step.guard.implies(asked) for step in timeline.of(Backward))
 
 
 def _definition(offered: OptionOffered, code: JobCode) -> tuple[str, ir.Node] | None:

@@ -21,6 +21,8 @@ from auditor.analysis.values import (
     options,
     string_of,
 )
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name, walk
 
 # TRL's other trainers have a `prediction_step` of their own, which returns little.
 _STOCK_TRAINERS = ("Trainer", "Seq2SeqTrainer", "SFTTrainer")
@@ -36,6 +38,8 @@ def _keeps_logits(m: Machine, arguments: Arguments) -> Value:
         return NONE
     kind = next(cls.name for cls in trainer.cls.lineage if not cls.in_project)
     if kind not in _STOCK_TRAINERS or any(method_named(trainer.cls, name) for name in _OWN_EVALUATION):
+        return NONE
+    if method == "train" and _replaces_evaluate(trainer):
         return NONE
     model, metrics = m.read(trainer.slots, "model"), m.read(trainer.slots, "compute_metrics")
     head = vocabulary_head(model, m.path)
@@ -56,6 +60,12 @@ def _keeps_logits(m: Machine, arguments: Arguments) -> Value:
     on_host = _is_on(m, trainer, "eval_accumulation_steps")
     m.emit(LogitsKept(m.now(when), head[1] if head else None, made_at, method == "predict", on_host))
     return NONE
+
+
+def _replaces_evaluate(trainer: Instance) -> bool:
+    own = method_named(trainer.cls, "evaluate")
+    calls = [last_name(node.callee) for node in walk(own.definition.body) if isinstance(node, ir.Call)] if own else []
+    return own is not None and not {"evaluate", "evaluation_loop"} & set(calls)
 
 
 def _setting(m: Machine, trainer: Instance, name: str) -> Value:

@@ -56,7 +56,9 @@ def _converter(convert: type[int] | type[float]) -> Native:
                 return Const(convert(value.value))
             except (ValueError, OverflowError):
                 return Unknown()
-        keeps = isinstance(value, Rank | Count | DefaultIndex) or (isinstance(value, Unknown) and not value.sources)
+        # What the scan knows nothing of may be a loss, which `float` cuts from its graph.
+        is_plain = isinstance(value, Unknown) and not value.sources and (convert is int or value.input is not None)
+        keeps = isinstance(value, Rank | Count | DefaultIndex) or is_plain
         return Const(0) if value is MISSING else value if keeps and not is_tensor(value) else Unknown()
 
     return lambda m, arguments: m.each(arguments.get(0), one)
