@@ -11,12 +11,12 @@ DEEPSPEED_KEYS: dict[tuple[str, ...], frozenset[str]] = {
         activation_checkpointing aio autotuning bf16 bfloat16 checkpoint comet comms_logger communication_data_type
         compile csv_monitor data_efficiency data_parallel_size data_types dataloader_drop_last datastates_ckpt
         deterministic_mode disable_allgather disable_python_gc dump_state expert_parallel flops_profiler fp16
-        gradient_accumulation_steps gradient_allreduce_op gradient_clipping gradient_predivide_factor hybrid_engine
-        log_level managed_gradient_accumulation memory_breakdown optimizer pipeline prescale_gradients quantization
-        scheduler seq_parallel_communication_data_type sequence_parallel_size steps_per_print tensor_parallel
-        tensorboard timers torch_autocast train_batch_size train_micro_batch_size_per_gpu
-        use_data_before_expert_parallelism vocabulary_size wall_clock_breakdown wandb weight_quantization
-        zero_allow_untested_optimizer zero_force_ds_cpu_optimizer zero_optimization
+        gradient_accumulation_steps gradient_allreduce_op gradient_clipping gradient_predivide_factor hifloat8
+        hybrid_engine log_level low_precision managed_gradient_accumulation memory_breakdown optimizer pipeline
+        prescale_gradients quantization scheduler seq_parallel_communication_data_type sequence_parallel_size
+        steps_per_print tensor_parallel tensorboard timers torch_autocast train_batch_size
+        train_micro_batch_size_per_gpu use_data_before_expert_parallelism vocabulary_size wall_clock_breakdown wandb
+        weight_quantization zero_allow_untested_optimizer zero_force_ds_cpu_optimizer zero_optimization
     """),
     ("zero_optimization",): _names("""
         allgather_bucket_size allgather_partitions allgather_sequential compute_grad_norm contiguous_gradients

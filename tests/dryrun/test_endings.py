@@ -100,7 +100,8 @@ def test_too_much_ram_over_the_whole_tree(tmp_path):
     source = "import os, time; os.fork(); os.fork(); block = b'x' * (60 << 20); time.sleep(1000)"
     run, _ = run_job(write(tmp_path, source), max_ram=200 * MIB)
     assert (run.outcome, run.stopped_by) == ("crashed", "ram-cap")
-    assert run.reason == "The job was ended for using more than 200 MiB of RAM (`--max-ram`)."
+    assert run.reason.startswith("The job was ended for using more than 200 MiB of RAM (`--max-ram`).")
+    assert "`audit estimate`" in run.reason
     assert max(process.pss_bytes for process in run.processes) < 200 * MIB < run.total_pss_bytes
     assert not processes_in(tmp_path)
 

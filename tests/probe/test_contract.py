@@ -14,6 +14,7 @@ from auditor.dryrun.journals import Journals
 from auditor.model import probe_events
 from auditor.probe import journal, orders
 from tests.dryrun.harness import finding_at, python_of, run_job, write
+from tests.estimate.harness import estimated
 
 PROBE = Path(auditor.probe.__file__).parent
 SOURCES = sorted(PROBE.rglob("*.py"))
@@ -63,6 +64,7 @@ def test_every_kind_of_line_is_written_exactly_as_the_model_has_it(tmp_path, mon
     run, _ = run_job(script, "spawn", devices=1, findings=[finding_at(script, "kept =")])
     assert run.reason.startswith("Rank 0 raised ValueError"), run.error
     run_job(write(tmp_path, EPOCHS, "epochs.py"), resume=True)
+    estimated(write(tmp_path, "import torch\ntorch.ones(4, device='cuda')", "hollow.py"))
     events = [msgspec.json.decode(line, type=probe_events.Event) for line in lines]
     assert {type(event) for event in events} == set(get_args(probe_events.Event))
     # The round trip shows a field that only one side has, at any depth.

@@ -29,7 +29,7 @@ EXTENSION = """
         ("torch.batch_norm_gather_stats(*[x] * 5, 0.1, 0.1, 1)", "unsupported", "`aten::batch_norm_gather_stats` at"),
         ("import kernels_of_mine; kernels_of_mine.fused_softmax(x)", "unsupported", "needs a real GPU"),
         (COMPILE, "unsupported", "`torch.utils.cpp_extension.load('scan')` at train.py:3 cannot be simulated"),
-        ("torch.cuda.get_device_properties(0).memory_bus_width", "unsupported", "a limit of the auditor"),
+        ("torch.cuda.get_device_properties(0).persisting_l2_cache_size", "unsupported", "a limit of the auditor"),
         ("x @ torch.ones(3, device='cuda')", "crashed", "raised RuntimeError at train.py:3"),
         ("torch.nn.functional.cross_entropy(x.long(), x[0].long())", "crashed", "not implemented for 'Long'"),
         ("x.to(3)", "crashed", "The run presented 1 GPU; `--devices` sets that."),

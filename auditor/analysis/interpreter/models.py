@@ -69,6 +69,8 @@ def opaque_output(m: Machine, model: Instance | Unknown, arguments: Arguments, *
     weights = _weights(m, model, needs_proof=needs_proof)
     output = tensors.derive(m, [weights, *arguments.values()])
     output.role = "output"
+    # The code of an unpickled model is unseen, and may detach what it returns.
+    output.needs_proof = isinstance(model, Unknown) and model.loaded is not None
     forwards.note_layer_run(m, model, weights, output, m.read(model.slots, TRAINING))
     return output
 

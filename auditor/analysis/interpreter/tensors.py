@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from auditor.analysis.choices import choose, narrow
-from auditor.analysis.conditions import ALWAYS
+from auditor.analysis.conditions import ALWAYS, NEVER, Condition
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.interpreter import placing
 from auditor.analysis.interpreter.machine import Machine
@@ -58,8 +58,13 @@ def derive(m: Machine, operands: Iterable[Value], *, tensor: bool = False) -> Un
     """The result of a differentiable operation. It is a tensor if an operand is."""
     sources = leaves(operands)
     tensor = tensor or any(is_tensor(option) for source in sources for _, option in options(source))
-    made = Unknown(role="tensor" if tensor else "", sources=sources, tracked=m.grad, made_at=m.site.location)
+    made = Unknown(role="tensor" if tensor else "", sources=sources, tracked=_recorded(m), made_at=m.site.location)
     return _following_checkpoints(made)
+
+
+def _recorded(m: Machine) -> Condition:
+    """Settled now, since a long path may be replaced by an opaque test before anyone asks."""
+    return m.grad if m.grad is ALWAYS or m.grad & m.path else NEVER
 
 
 def weights(m: Machine, *, needs_proof: bool = False) -> Unknown:
@@ -99,7 +104,7 @@ def opaque_result(m: Machine, arguments: Arguments, receiver: Value = MISSING) -
         sources += (weights(m, needs_proof=True),)
     # A criterion that a config or a caller picked is differentiable, whichever it is.
     needs_proof = not table.LOSS_FUNCTION.search(name)
-    made = Unknown(sources=sources, tracked=m.grad, needs_proof=needs_proof, made_at=m.site.location)
+    made = Unknown(sources=sources, tracked=_recorded(m), needs_proof=needs_proof, made_at=m.site.location)
     return _following_checkpoints(made)
 
 
