@@ -11,6 +11,7 @@ from auditor.dryrun.supervisor import Progress
 from auditor.fixing.changeset import plan_changes
 from auditor.model.audit import Audit
 from auditor.model.errors import UsageError
+from auditor.model.estimate import Estimate
 from auditor.model.finding import Finding
 from auditor.model.recording import Recording
 from auditor.model.run import Run
@@ -28,6 +29,7 @@ MOST_DEVICES = 4096
 _FAMILIES_THAT_SAVE_MEMORY = ("memory", "sharding")
 # It has no patch, since the right classes are often a library's. A run can find them.
 _NO_WRAP_POLICY = "fsdp-no-wrap-policy"
+_FAULTS_OF_EVALUATION = {"eval-logits-accumulated", "eval-without-no-grad"}
 
 
 def estimate(
@@ -66,12 +68,17 @@ def estimate(
     as_written = Variant(corrections=corrections)
     variants = [as_written, *(_with_fixes(as_written, audit.findings, root) if fixes else ())]
     runs: list[Run] = []
+    notes = list(found.notes)
     for count in dict.fromkeys(devices or [devices_of(found.job, found.recipe)]):
         sized = replace(request, devices=count)
         plan = make_plan(found.job, sized, root=root, cwd=Path.cwd(), environ=os.environ, recipe=found.recipe)
         for variant in variants:
             run, result = run_estimate(as_estimate(plan, variant, keeps_nodes=not devices), on_progress)
-            audit.estimates.append(result)
+            if devices and result.devices != count:
+                notes.append(f"The job used {result.devices} of the {count} GPUs that it was offered.")
+            if not any((each.devices, each.fixes) == (result.devices, result.fixes) for each in audit.estimates):
+                audit.estimates.append(result)
+            result.doubts += _unreached_faults(audit.findings, run, result)
             if variant is as_written or run.stopped_by == "interrupt":
                 runs.append(run)
             if runs[-1].outcome != "completed":
@@ -79,11 +86,18 @@ def estimate(
         if runs[-1].stopped_by == "interrupt":
             break
     audit.run = next((run for run in runs if run.outcome != "completed"), runs[0])
-    audit.run.notes += found.notes
+    audit.run.notes += dict.fromkeys(notes)
     recording = Recording(root=root, backend="estimate", outcome=audit.run.outcome, estimates=audit.estimates)
     audit.findings += observe(audit, recording, list(choose_rules(found.settings.select, found.settings.ignore)), [])
     apply_suppressions(audit, root)
     return complete(audit, root)
+
+
+def _unreached_faults(findings: list[Finding], run: Run, result: Estimate) -> list[str]:
+    if not result.peak or (run.reached and run.reached.validation):
+        return []
+    rules = sorted({finding.rule for finding in findings} & _FAULTS_OF_EVALUATION - {result.fixes})
+    return [f"`{rule}` takes its memory in validation, which was not reached. Raise `--steps`." for rule in rules]
 
 
 def _with_fixes(as_written: Variant, findings: list[Finding], root: Path) -> Iterator[Variant]:

@@ -118,6 +118,7 @@ def test_the_trainer_builds_a_pretrained_model_under_zero_3_from_its_config(tmp_
         """,
     )
     [estimate] = estimated(script, devices=[4], steps=2).estimates
+    assert estimate.doubts == []
     assert estimate.peak.by_kind["parameters"] == near(2 * LLAMA_WEIGHTS / 4)
     # The master weights and Adam's two averages.
     assert estimate.peak.by_kind["optimizer"] == near(12 * LLAMA_WEIGHTS / 4)
@@ -147,6 +148,6 @@ def test_accelerate_with_experts_and_batches_that_grow(tmp_path):
     assert (audit.run.launcher, estimate.devices) == ("accelerate", 2)
     assert estimate.peak.by_kind["optimizer"] == near(2 * estimate.peak.by_kind["parameters"])
     assert estimate.peak.by_kind["parameters"] > 900 * MIB
-    routing, batches = estimate.doubts
+    routing, batches, *_ = estimate.doubts
     assert routing.startswith(f"Expert routing at train.py:{line_of(script, 'backward')}")
     assert "2 x 64 and 2 x 128" in batches

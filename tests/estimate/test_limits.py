@@ -23,6 +23,68 @@ def test_shapes_that_depend_on_values_and_a_job_that_never_steps(tmp_path, monke
     assert "no optimizer step" in steps and "garbage_collection_threshold" in setting
 
 
+def test_what_the_first_steps_hide(tmp_path):
+    script = write(
+        tmp_path,
+        """
+        import types
+        import torch
+
+        class Critic(torch.nn.Linear):
+            def forward(self, batch):
+                return self.head(batch.rows)
+
+        critic, generator = Critic(1, 1).cuda(), torch.nn.Linear(1024, 1024).cuda()
+        critic.head = torch.nn.Linear(1024, 1024).cuda()
+        often = torch.optim.Adam(critic.parameters())
+        seldom = torch.optim.Adam(generator.parameters())
+        kept, longest = [], int(torch.ones(32, 2048).sum(1).max())
+        for step in range(100):
+            scores = critic(types.SimpleNamespace(rows=torch.ones(1024 + step, 1024).cuda()))
+            scores.sum().backward()
+            often.step()
+            kept.append(scores.detach())
+        """,
+    )
+    audit = estimated(script, devices=[2, 4], fixes=False)
+    [estimate] = audit.estimates
+    integer, batches, optimizer, rise = estimate.doubts
+    assert f"train.py:{line_of(script, 'longest')}" in integer and "1024 x 1024 and 1025 x 1024" in batches
+    assert f"train.py:{line_of(script, 'seldom')} took no step" in optimizer and "rose by 4" in rise
+    assert "The job used 1 of the 4 GPUs that it was offered." in audit.run.notes
+
+
+def test_ordinary_code_survives_zeros_and_the_lack_of_workers(tmp_path):
+    script = write(
+        tmp_path,
+        """
+        import math
+        import torch
+        from safetensors.torch import load_file, save_file
+
+        class Stream(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                yield from self.rows[torch.utils.data.get_worker_info().id :]
+
+        def open_rows(worker):
+            torch.utils.data.get_worker_info().dataset.rows = torch.ones(1024, 256)
+
+        model = torch.nn.Linear(256, 256).cuda()
+        optimizer = torch.optim.SGD(model.parameters())
+        for batch in torch.utils.data.DataLoader(Stream(), 128, num_workers=2, worker_init_fn=open_rows):
+            mean = model(batch.cuda())
+            loss = torch.distributions.Normal(mean, mean.exp()).rsample().square().mean()
+            loss.backward()
+            math.log10(1 / loss.item())
+            save_file(model.state_dict(), "last.safetensors")
+            model.load_state_dict(load_file("last.safetensors"))
+            optimizer.step()
+        """,
+    )
+    audit = estimated(script)
+    assert (audit.run.steps, audit.estimates[0].doubts) == (3, [])
+
+
 def test_a_quantised_model_is_unsupported(tmp_path):
     with_config(tmp_path, quantization_config={"quant_method": "gptq", "bits": 4})
     write(tmp_path, "from transformers import AutoModel\nAutoModel.from_pretrained('model')")

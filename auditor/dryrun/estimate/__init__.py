@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from auditor.dryrun.attempt import Attempt
-from auditor.dryrun.estimate.peaks import peak_of
+from auditor.dryrun.estimate.peaks import last_rise, peak_of
 from auditor.dryrun.estimate.planning import as_estimate, devices_of
 from auditor.dryrun.estimate.replay import Replay, answer_for, replay_fullest_gpu
 from auditor.dryrun.execution import execute_once
@@ -15,6 +15,7 @@ from auditor.model.estimate import Estimate
 from auditor.model.gpu_recording import CONTEXT_BYTES
 from auditor.model.probe_events import MemoryTraced, RankKnown
 from auditor.model.run import Run
+from auditor.model.units import MIB, format_bytes
 
 __all__ = ["as_estimate", "devices_of", "run_estimate"]
 
@@ -68,6 +69,8 @@ def _doubts(attempt: Attempt, trace: MemoryTraced) -> list[str]:
     if attempt.run.steps < 2:
         took = "one optimizer step" if attempt.run.steps else "no optimizer step"
         doubts.append(f"The job took {took}, and training reaches its peak only once the optimizer has its state.")
+    if (rise := last_rise(trace)) >= MIB:
+        doubts.append(f"Memory rose by {format_bytes(rise)} in the last step. If that goes on, the job needs more.")
     for name in AllocatorSettings.parse(trace.allocator_settings).ignored:
         doubts.append(f"The allocator's setting `{name}` is not modelled.")
     refusals = (each for journal in attempt.journals for each in process_view(journal.gpu_records, 0).refusals)

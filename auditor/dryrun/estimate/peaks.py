@@ -31,6 +31,23 @@ def peak_of(replay: Replay, reserved: list[int]) -> Peak:
     )
 
 
+def last_rise(trace: MemoryTraced) -> int:
+    """By how much the last backward pass topped the one before. The first has no optimizer state, and is left out."""
+    sizes: dict[int, int] = {}
+    totals, total = [], 0
+    for number, size in trace.changes:
+        total += size - sizes.get(number, 0)
+        sizes[number] = size
+        totals.append(total)
+    peaks: dict[int, int] = {}
+    ends = [*(start for start, _, _ in trace.phases[1:]), len(totals)]
+    for (start, step, phase), end in zip(trace.phases, ends, strict=True):
+        if phase == "backward" and step > 1:
+            peaks[step] = max([peaks.get(step, 0), *totals[start:end]])
+    ordered = list(peaks.values())
+    return ordered[-1] - ordered[-2] if len(ordered) > 1 else 0
+
+
 def _owner(trace: MemoryTraced, site: int, kind: Kind, size: int) -> Owner:
     path, line, library = trace.sites[site]
     return Owner(path=path, line=line, library=library, kind=kind, bytes=size)

@@ -35,8 +35,13 @@ def answer_for(replay: Replay, capacity: int) -> tuple[Answer, list[int]]:
     least, most = CONTEXT_BYTES
     reserved = _reserved_within(replay, capacity - least)
     if reserved is None:
-        return "does-not-fit", replay.reserved
+        return "does-not-fit", _reserved_at_least(replay, max(capacity, *replay.allocated))
     return ("fits" if _reserved_within(replay, capacity * (1 - MARGIN) - most) else "tight"), reserved
+
+
+def _reserved_at_least(replay: Replay, limit: float) -> list[int]:
+    """On about the smallest card that would do. With no limit, the cache can grow to many times the need."""
+    return _reserved_within(replay, limit) or _reserved_at_least(replay, limit * (1 + MARGIN))
 
 
 def _reserved_within(replay: Replay, limit: float) -> list[int] | None:

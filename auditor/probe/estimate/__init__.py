@@ -9,11 +9,11 @@ from .. import virtual
 from ..collecting import full_collections_postponed
 from ..imports import HEAVY_IMPORTS
 from ..state import Probe
-from . import downloads, edits, one_rank, wrap_policy
+from . import downloads, edits, loaders, one_rank, wrap_policy
 
 # Virtual CUDA wraps the first of these, and the others wrap it.
 _BENEATH = ("storages", "skipping", "collectives", "groups")
-_ABOVE = ("phases", "labels", "checkpoints")
+_ABOVE = ("phases", "labels", "checkpoints", "scalars")
 _CORRECTIONS = ("attention", "kernels", "workspaces")
 # They serve real arithmetic and real collectives.
 _NOT_NEEDED = ("half_precision", "gloo_gaps")
@@ -32,5 +32,5 @@ def install(probe: Probe) -> None:
     virtual.install_surfaces(probe, surfaces)
     for name in HEAVY_IMPORTS:
         probe.imports.around(name, full_collections_postponed)
-    for part in (one_rank, downloads, edits, wrap_policy):
+    for part in (one_rank, loaders, downloads, edits, wrap_policy):
         part.install(probe)

@@ -36,8 +36,23 @@ def install(driver: Driver) -> None:
 
 
 def _patch_safetensors(module: Any) -> None:
-    for name in ("save", "save_file"):
-        wrap(module, name, _save_small)
+    left_out: dict[str, dict[str, tuple[Any, Any]]] = {}
+
+    def save_file(
+        save: Callable[..., Any], /, tensors: dict[str, Any], filename: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        large = {name: (each.shape, each.dtype) for name, each in tensors.items() if _holds_nothing(each)}
+        left_out[os.path.abspath(filename)] = large
+        return _save_small(save, tensors, filename, *args, **kwargs)
+
+    def load_file(load: Callable[..., Any], /, filename: Any, device: Any = "cpu", **kwargs: Any) -> Any:
+        large = left_out.get(os.path.abspath(filename), {}).items()
+        hollow = {name: torch.empty(shape, dtype=dtype, device=device) for name, (shape, dtype) in large}
+        return load(filename, device, **kwargs) | hollow
+
+    wrap(module, "save", _save_small)
+    wrap(module, "save_file", save_file)
+    wrap(module, "load_file", load_file)
 
 
 def _skip_optimizer_gathering(driver: Driver, fsdp: Any) -> None:

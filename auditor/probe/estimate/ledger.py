@@ -70,13 +70,20 @@ class Ledger:
         self._doubts.setdefault(topic or text, text)
 
     def doubt_shapes(self, operator: str, *, routing: bool) -> None:
-        path, line, library = self._site()
-        where = f"{path}:{line}" if path else library
+        where = self.where()
         if routing:
             text = f"Expert routing at {where} was taken to be even. An uneven load can need more."
         else:
             text = f"The shape that `{operator}` gives at {where} depends on values, and an estimate has only zeros."
         self.doubt(text, "routing" if routing else where)
+
+    def doubt_number(self) -> None:
+        text = f"The integer at {self.where()} comes from values, and an estimate has only zeros. It may be a size."
+        self.doubt(text, "integers")
+
+    def where(self) -> str:
+        path, line, library = self._site()
+        return f"{path}:{line}" if path else library
 
     def write(self) -> None:
         self.probe.journal.write(

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ..patching import edit_arguments, wrap
+from ..patching import wrap
 from ..ranks import CLAIMED
 from ..state import Probe
 
@@ -15,9 +15,6 @@ from ..state import Probe
 def install(probe: Probe) -> None:
     probe.imports.after("torch.multiprocessing.spawn", lambda spawn: wrap(spawn, "start_processes", _be_the_first))
     probe.imports.after("torch.distributed.launcher.api", lambda api: wrap(api, "launch_agent", _become_the_script))
-    probe.imports.after(
-        "torch.utils.data.dataloader", lambda module: edit_arguments(module.DataLoader, "__init__", _load_in_place)
-    )
 
 
 def _be_the_first(start: Callable[..., Any], /, fn: Any, args: Any = (), *rest: Any, **options: Any) -> Any:
@@ -35,11 +32,3 @@ def _become_the_script(launch: object, /, config: object, entrypoint: Any, args:
 
 def _replace_process(program: str, arguments: list[str]) -> NoReturn:
     os.execvp(program, [program, *arguments])
-
-
-def _load_in_place(arguments: dict[str, Any]) -> None:
-    """A worker would copy each hollow batch into shared memory."""
-    if arguments["num_workers"]:
-        arguments.update(
-            num_workers=0, timeout=0, multiprocessing_context=None, prefetch_factor=None, persistent_workers=False
-        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,9 @@ from ..virtual.driver import Driver
 from . import labels
 from .ledger import LEDGER
 
+# Where each was built.
+_unstepped: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+
 
 class _Phases(threading.local):
     def __init__(self) -> None:
@@ -25,26 +29,32 @@ class _Phases(threading.local):
         # The input shapes of each training call, by its place since the last backward pass.
         self._shapes: dict[tuple[int, int], list[tuple[int, ...]]] = {}
         self._calls = 0
+        # A batch may be an object of the job's own, whose tensors show only further in.
+        self._awaits_tensors = False
 
     def call_module(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not self._depth and module._modules | module._parameters:
-            self._begin_forward(module, (args, kwargs))
+            self._begin_forward()
+        if self._awaits_tensors:
+            self._compare_shapes((id(module), self._calls), (args, kwargs))
         self._depth += 1
         try:
             return call(module, *args, **kwargs)
         finally:
             self._depth -= 1
 
-    def _begin_forward(self, module: Any, inputs: object) -> None:
+    def _begin_forward(self) -> None:
         if LEDGER.phase == "set-up":
             labels.label_models()
         LEDGER.enter("forward" if torch.is_grad_enabled() else "evaluation")
-        if torch.is_grad_enabled():
-            self._calls += 1
-            self._compare_shapes((id(module), self._calls), inputs)
+        self._awaits_tensors = torch.is_grad_enabled()
+        self._calls += self._awaits_tensors
 
     def _compare_shapes(self, call: tuple[int, int], inputs: object) -> None:
         shapes = [tuple(each.shape) for each in tree_leaves(inputs) if torch.is_tensor(each) and not each.is_nested]
+        self._awaits_tensors = not shapes
+        if shapes and all(0 in shape for shape in shapes):
+            LEDGER.doubt(f"The batch at {LEDGER.where()} is empty. Values, which are zeros here, may have cut it.")
         for first, now in zip(self._shapes.setdefault(call, shapes), shapes, strict=False):
             if first != now:
                 both = " and ".join(" x ".join(map(str, shape)) for shape in (first, now))
@@ -65,6 +75,7 @@ class _Phases(threading.local):
 
     def begin_step(self, optimizer: Any, *call: object) -> None:
         labels.watch_optimizer(optimizer)
+        _unstepped.pop(optimizer, None)
         self._stepping += 1
         if LEDGER.phase != "set-up":
             LEDGER.enter("optimizer")
@@ -82,6 +93,11 @@ class _Phases(threading.local):
             self.end_step()
 
 
+def _note_optimizer(build: Callable[..., None], optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
+    build(optimizer, *args, **kwargs)
+    _unstepped[optimizer] = LEDGER.where()
+
+
 def install(driver: Driver) -> None:
     probe, phases = driver.probe, _Phases()
     LEDGER.probe = probe
@@ -89,6 +105,8 @@ def install(driver: Driver) -> None:
     def send() -> None:
         labels.label_models()
         labels.label_optimizers()
+        for where in _unstepped.values() if probe.step else ():
+            LEDGER.doubt(f"The optimizer at {where} took no step, so its state is not counted. Raise `--steps`.")
         LEDGER.write()
 
     def after_step() -> None:
@@ -98,6 +116,7 @@ def install(driver: Driver) -> None:
             labels.label_optimizers()
 
     def watch_optimizers(module: Any) -> None:
+        wrap(module.Optimizer, "__init__", _note_optimizer)
         module.register_optimizer_step_pre_hook(phases.begin_step)
         module.register_optimizer_step_post_hook(phases.end_step)
 
