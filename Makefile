@@ -11,11 +11,12 @@ DEMO_SCRIPT := fixtures/demo/train.py
 DEMO_OUTPUT := build/demo
 SCHEMA_PACKAGES := @microsoft/jest-sarif@1.0.0-beta.0 @umbrelladocs/rdformat-validator@1.0.1
 
-.PHONY: help demo test test-matrix docs chromium actionlint schemas
+.PHONY: help demo test test-all test-matrix docs chromium actionlint schemas
 
 help:
 	@echo "make demo         scan a GPU script, confirm its faults on two virtual GPUs, and write its HTML audit"
 	@echo "make test         run the tests; PYTEST_ARGS='-k page' picks some"
+	@echo "make test-all     the same, with the tests marked slow, for which CI has no time"
 	@echo "make test-matrix  run the tests of virtual GPUs on CUDA builds of torch, about 6 GB each"
 	@echo "make docs         regenerate docs/rules.md"
 
@@ -33,10 +34,12 @@ demo: .venv/installed-demo
 	@echo "The demo worked. Open $(DEMO_OUTPUT)/audit.html in a browser."
 
 # The tests start the auditor hundreds of times, and Python may be set not to keep bytecode.
-test: .venv/created
+test: CHOSEN := -m "not slow"
+test test-all: .venv/created
 	@$(MAKE) --no-print-directory --jobs 4 .venv/installed-dev chromium actionlint schemas
 	@$(BIN)/python -m compileall -q auditor rules
-	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
+		$(CHOSEN) $(PYTEST_ARGS)
 
 # These environments hold the job's libraries and not the auditor.
 test-matrix: .venv/installed-dev $(MATRIX:%=.venv/matrix/%/installed)

@@ -263,6 +263,7 @@ def test_the_transformers_trainer_evaluates_and_saves_ahead_of_schedule(tmp_path
     assert not list(RULE.observe(recording, []))
 
 
+@pytest.mark.slow
 def test_accelerates_ranks_end_at_the_same_batch(tmp_path):
     source = """
     import torch
@@ -322,6 +323,7 @@ def test_a_loop_that_calls_next_is_left_whole_and_a_teacher_is_no_validation(tmp
     assert (run.outcome, run.notes, run.reached) == ("completed", [], Reach(second_epoch=False)), run.error
 
 
+@pytest.mark.slow
 def test_a_crash_that_the_cut_causes_is_not_the_jobs(tmp_path):
     source = """
     for epoch in range(2):
@@ -334,6 +336,7 @@ def test_a_crash_that_the_cut_causes_is_not_the_jobs(tmp_path):
     assert re.search("not with a whole one.*ZeroDivisionError", note_on(run, "Epochs were left whole"))
 
 
+@pytest.mark.slow
 def test_a_crash_that_waits_for_the_epochs_end_is_found_unless_epochs_are_whole(tmp_path):
     source = """
     for epoch in range(2):

@@ -22,6 +22,7 @@ def project(folder, **files):
     return Project(folder, Settings())
 
 
+@pytest.mark.slow
 def test_a_shell_script_gives_the_launcher_the_words_and_the_folder(tmp_path, monkeypatch):
     write(
         tmp_path,

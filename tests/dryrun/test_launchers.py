@@ -40,6 +40,7 @@ def taken_port():
         yield server.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_a_script_that_joins_ranks_but_starts_none_gets_torchrun(tmp_path):
     run, _ = run_job(write(tmp_path, DDP), job={"multi_process": "firm"})
     assert_trained(run, tmp_path, 2)
@@ -121,6 +122,7 @@ def test_lightning_spawn_is_ended_and_saves_nothing(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_accelerate_joins_its_ranks_and_counts_accumulated_steps(tmp_path):
     script = write(
         tmp_path,
@@ -144,6 +146,7 @@ def test_accelerate_joins_its_ranks_and_counts_accumulated_steps(tmp_path):
     assert_trained(run, tmp_path, 2)
 
 
+@pytest.mark.slow
 def test_deepspeed_counts_one_step_for_all_parameter_groups(tmp_path):
     script = write(
         tmp_path,

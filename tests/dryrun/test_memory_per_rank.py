@@ -9,7 +9,9 @@ from tests.dryrun.harness import INCIDENTS, finding_at, processes_in, run_job, w
 TWINS = INCIDENTS / "1-memory-per-rank"
 
 
-@pytest.mark.parametrize("devices", [1, 2, 4])
+@pytest.mark.parametrize(
+    "devices", [pytest.param(1, marks=pytest.mark.slow), 2, pytest.param(4, marks=pytest.mark.slow)]
+)
 def test_growth_is_confirmed_on_each_rank_and_pss_agrees_with_psutil(tmp_path, devices):
     script = write(tmp_path, TWINS / "bad" / "pipeline.py", "pipeline.py")
     finding = finding_at(script, "kept_losses.append", "DigitModel.kept_losses")
@@ -31,7 +33,7 @@ def test_growth_is_confirmed_on_each_rank_and_pss_agrees_with_psutil(tmp_path, d
     assert all("`DigitModel.kept_losses`" in each.text for each in judgement.evidence)
 
 
-@pytest.mark.parametrize("twin", ["fixed", "bounded"])
+@pytest.mark.parametrize("twin", ["fixed", pytest.param("bounded", marks=pytest.mark.slow)])
 def test_the_twins_are_clean(tmp_path, twin):
     script = write(tmp_path, TWINS / twin / "pipeline.py", "pipeline.py")
     finding = finding_at(script, "kept_losses.append", "DigitModel.kept_losses")

@@ -37,6 +37,7 @@ RESUMES = """
 """
 
 
+@pytest.mark.slow
 def test_verdicts_and_findings_come_from_both_passes_and_the_users_files_stay(tmp_path):
     project = tmp_path / "project"
     write(project, RESUMES)

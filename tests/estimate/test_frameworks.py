@@ -15,6 +15,7 @@ def near(size):
     return pytest.approx(size, rel=0.01)
 
 
+@pytest.mark.slow
 def test_incident_4_at_full_size_fits_only_with_its_fix(tmp_path):
     script = project(tmp_path, "incidents/4-checkpointing-skipped/bad") / "pipeline.py"
     before = contents_of(tmp_path)
@@ -71,6 +72,7 @@ def test_spawned_ddp_is_split_by_kind_and_line_and_saves_nothing(tmp_path):
     assert not (tmp_path / "last.pt").exists()
 
 
+@pytest.mark.slow
 def test_fabric_with_fsdp_on_one_node_and_on_two(tmp_path):
     script = write(
         tmp_path,

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from auditor.fixing.proof import differences, run_objections
 from auditor.model.audit import Audit
 from auditor.model.finding import Finding
@@ -69,6 +71,7 @@ def test_a_file_that_does_not_parse_is_not_called_clean(tmp_path):
     assert "No finding" not in done.stdout
 
 
+@pytest.mark.slow
 def test_verify_shows_before_and_after(tmp_path):
     done, source = audit_fix(tmp_path, JOB, *VERIFY)
 

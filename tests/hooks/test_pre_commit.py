@@ -3,10 +3,13 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.review.comments.fake_host import Repository
 from tests.tools import CHECKOUT
 
 
+@pytest.mark.slow
 def test_try_repo_installs_the_hook_and_it_fails_on_a_finding(clone, environment, tmp_path):
     project = Repository(tmp_path / "project", environment)
     script = CHECKOUT / "fixtures/rules/load-without-map-location/resume.py"

@@ -85,6 +85,7 @@ def test_rank_1_on_gpu_0_confirms_the_scans_finding(dry_run):
     assert done.returncode == 1
 
 
+@pytest.mark.slow
 def test_rank_1_on_its_own_gpu_only_does_not_reproduce_it(dry_run):
     done, pids = dry_run("resume.py", CORRECT)
     audit = completed(done)
@@ -93,6 +94,7 @@ def test_rank_1_on_its_own_gpu_only_does_not_reproduce_it(dry_run):
     assert grid(audit) == {pids[0]: [(0, True, 6543)], pids[1]: [(1, True, 6547)]}
 
 
+@pytest.mark.slow
 def test_a_librarys_thread_is_traced_from_inside_a_container(dry_run):
     done, pids = dry_run("library_thread.py", STRAYING, pid_offset=HOST_PID)
     audit = completed(done)

@@ -64,7 +64,10 @@ def test_every_kind_of_line_is_written_exactly_as_the_model_has_it(tmp_path, mon
     run, _ = run_job(script, "spawn", devices=1, findings=[finding_at(script, "kept =")])
     assert run.reason.startswith("Rank 0 raised ValueError"), run.error
     run_job(write(tmp_path, EPOCHS, "epochs.py"), resume=True)
+    on_the_cpu = len(lines)
     estimated(write(tmp_path, "import torch\ntorch.ones(4, device='cuda')", "hollow.py"))
+    # What virtual GPUs record has a model of its own.
+    lines[on_the_cpu:] = [line for line in lines[on_the_cpu:] if json.loads(line)["kind"] == "trace"]
     events = [msgspec.json.decode(line, type=probe_events.Event) for line in lines]
     assert {type(event) for event in events} == set(get_args(probe_events.Event))
     # The round trip shows a field that only one side has, at any depth.

@@ -59,6 +59,7 @@ def test_accelerates_launcher(tmp_path):
     [("", "fabric"), ("if fabric.world_size > 1: fabric.launch()", "lightning")],
     ids=["left to the command line", "launched by the script"],
 )
+@pytest.mark.slow
 def test_fabrics_launcher(tmp_path, monkeypatch, launch, launcher):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     script = write(
@@ -80,6 +81,7 @@ def test_fabrics_launcher(tmp_path, monkeypatch, launch, launcher):
     assert not any("devices='2'" in note for note in audit.run.notes)
 
 
+@pytest.mark.slow
 def test_lightnings_spawn_imports_the_constant_in_the_parent_too(tmp_path):
     folder = project(tmp_path, "incidents/3-extra-processes/bad-import-time", {'"ddp"': '"ddp_spawn"'})
     audit = completed(dry_run(folder / "train.py"))
@@ -89,6 +91,7 @@ def test_lightnings_spawn_imports_the_constant_in_the_parent_too(tmp_path):
     assert strays == {("launcher", None, 0), ("rank", 1, 0)}
 
 
+@pytest.mark.slow
 def test_spawn_with_the_scripts_own_gpus_and_a_worker_that_uses_one(tmp_path):
     script = write(
         tmp_path,

@@ -89,6 +89,7 @@ def test_a_harmless_line_and_a_branch_not_taken_beside_a_real_stray(tmp_path, sa
     ]
 
 
+@pytest.mark.slow
 def test_incident_2_one_fsdp_unit(tmp_path):
     script = project(tmp_path / "bad", "incidents/2-fsdp-one-unit/bad", SMALL_TRANSFORMER) / "train.py"
     finding = only_finding(bad := dry_run(script), "fsdp-no-wrap-policy", script, "FSDPStrategy()")
@@ -106,6 +107,7 @@ def test_incident_3_probing_leaves_strays_everywhere(tmp_path):
     assert sorted(strays_in(finding)) == [(0, 1, 512), (1, 0, 512)]
 
 
+@pytest.mark.slow
 def test_incident_3_the_default_device_leaves_strays_on_gpu_0_alone(tmp_path):
     script = project(tmp_path / "bad", "incidents/3-extra-processes/bad-before-selection") / "train.py"
     finding = only_finding(audit := dry_run(script), "cuda-before-set-device", script, "# expect")
@@ -127,6 +129,7 @@ def test_incident_4_before_and_after_its_fix(tmp_path, saved):
     assert any("no layer was recomputed. Now: gone." in line for line in result.differences)
 
 
+@pytest.mark.slow
 def test_incident_4_with_the_map_read_before_the_trainers_arguments(tmp_path, saved):
     small = {"meta-llama/Meta-Llama-3-8B": saved / "llama", "(256, 968)": "(256, 16)"}
     twin = partial(project, changes=small)
@@ -153,6 +156,7 @@ def test_incident_5_with_the_thread_in_an_installed_library(tmp_path, monkeypatc
     assert "`torch.cuda.Stream` in prefetch.py:15, on thread `Thread-1`" in finding.evidence[0].text
 
 
+@pytest.mark.slow
 def test_a_stray_before_and_after_its_fix(tmp_path, saved):
     script = own_loop(tmp_path, "fixed", saved)
     script.write_text(script.read_text().replace(', map_location="cpu"', ""))
