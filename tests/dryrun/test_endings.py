@@ -67,6 +67,7 @@ def test_a_death_without_a_traceback(tmp_path, source, reason, error):
     assert (run.outcome, run.reason, run.error) == ("crashed", reason, error)
 
 
+@pytest.mark.slow
 def test_the_failing_rank_is_named_and_not_its_launcher(tmp_path):
     script = write(
         tmp_path,

@@ -148,6 +148,7 @@ def test_a_rise_at_each_break_is_no_rise_per_step():
     assert Series((0, 108, 116, 224), frozenset({0, 2})).per_step == 8
 
 
+@pytest.mark.slow
 def test_lightning_validates_and_saves_ahead_of_schedule_and_resumes(tmp_path):
     source = """
     import lightning as L

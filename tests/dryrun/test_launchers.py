@@ -49,6 +49,7 @@ def test_a_script_that_joins_ranks_but_starts_none_gets_torchrun(tmp_path):
     assert run.total_pss_bytes == sum(process.pss_bytes for process in run.processes)
 
 
+@pytest.mark.slow
 def test_a_command_of_the_users_own_runs_through_the_shell(tmp_path):
     script = write(tmp_path, DDP)
     write(tmp_path, 'torchrun --nproc_per_node "$RANKS" "$@"\n', "start.sh")
@@ -57,6 +58,7 @@ def test_a_command_of_the_users_own_runs_through_the_shell(tmp_path):
     assert "`--devices` asked for 2 ranks, and the job ran 1." in run.notes
 
 
+@pytest.mark.slow
 def test_spawn_gets_the_count_and_a_free_port(tmp_path, taken_port):
     script = write(
         tmp_path,
@@ -85,6 +87,7 @@ def test_spawn_gets_the_count_and_a_free_port(tmp_path, taken_port):
     assert any("`spawn(nprocs=0)` was overridden with 2" in note for note in run.notes)
 
 
+@pytest.mark.slow
 def test_lightning_spawn_is_ended_and_saves_nothing(tmp_path):
     script = write(
         tmp_path,

@@ -33,7 +33,8 @@ def test_growth_is_confirmed_on_each_rank_and_pss_agrees_with_psutil(tmp_path, d
     assert all("`DigitModel.kept_losses`" in each.text for each in judgement.evidence)
 
 
-@pytest.mark.parametrize("twin", ["fixed", pytest.param("bounded", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("twin", ["fixed", "bounded"])
+@pytest.mark.slow
 def test_the_twins_are_clean(tmp_path, twin):
     script = write(tmp_path, TWINS / twin / "pipeline.py", "pipeline.py")
     finding = finding_at(script, "kept_losses.append", "DigitModel.kept_losses")

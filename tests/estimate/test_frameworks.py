@@ -29,6 +29,7 @@ def test_incident_4_at_full_size_fits_only_with_its_fix(tmp_path):
     assert contents_of(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_incident_2_is_also_estimated_with_a_wrap_policy(tmp_path):
     script = project(tmp_path, "incidents/2-fsdp-one-unit/bad", {"nlayers=32": "nlayers=4"}) / "train.py"
     as_written, fixed = estimated(script, steps=2).estimates

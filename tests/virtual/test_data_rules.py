@@ -1,5 +1,7 @@
 """Real runs give the rules on loaders, workers and evaluation their verdicts."""
 
+import pytest
+
 from tests.dryrun.harness import line_of, write
 from tests.virtual.harness import dry_run
 
@@ -13,6 +15,7 @@ def evidence(audit, line):
     return " ".join(each.text for finding in audit.findings if finding.line == line for each in finding.evidence)
 
 
+@pytest.mark.slow
 def test_loaders_that_ranks_and_workers_read_alike(tmp_path):
     (tmp_path / "many.txt").write_text("".join(f"{number:0300}\n" for number in range(200_000)))
     (tmp_path / "few.txt").write_text("".join(f"{number}\n" for number in range(16)))
@@ -104,6 +107,7 @@ def test_a_spawned_child_that_runs_the_script_again(tmp_path):
     assert "were forked" in forked.findings[0].evidence[0].text
 
 
+@pytest.mark.slow
 def test_the_logits_that_an_evaluation_keeps(tmp_path):
     script = write(
         tmp_path,

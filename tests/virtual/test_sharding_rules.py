@@ -1,5 +1,7 @@
 """Real runs give the sharding rules their verdicts. A fault that the scan wrongly sees is not reproduced."""
 
+import pytest
+
 from tests.dryrun.harness import line_of, write
 from tests.virtual.harness import dry_run
 
@@ -13,6 +15,7 @@ def evidence(audit, line):
     return " ".join(each.text for finding in audit.findings if finding.line == line for each in finding.evidence)
 
 
+@pytest.mark.slow
 def test_wrappers_and_reentrant_checkpoints(tmp_path):
     script = write(
         tmp_path,
@@ -86,6 +89,7 @@ def test_wrappers_and_reentrant_checkpoints(tmp_path):
     assert audit.run.outcome == "crashed" and "ready only once" in audit.run.error
 
 
+@pytest.mark.slow
 def test_zero3_loads_and_saves_and_an_idle_block(tmp_path):
     script = write(
         tmp_path,

@@ -100,6 +100,7 @@ def test_incident_2_one_fsdp_unit(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_incident_3_probing_leaves_strays_everywhere(tmp_path):
     script = project(tmp_path, "incidents/3-extra-processes/bad-find-usable", {"devices(4)": "devices(2)"}) / "train.py"
     finding = only_finding(audit := dry_run(script), "auto-select-gpus", script, "# expect")
@@ -115,6 +116,7 @@ def test_incident_3_the_default_device_leaves_strays_on_gpu_0_alone(tmp_path):
     assert_clean(dry_run(project(tmp_path / "fixed", "incidents/3-extra-processes/fixed") / "train.py"))
 
 
+@pytest.mark.slow
 def test_incident_4_before_and_after_its_fix(tmp_path, saved):
     folder = project(tmp_path, "incidents/4-checkpointing-skipped/bad")
     result, before, after = verified_fix(
@@ -141,6 +143,7 @@ def test_incident_4_with_the_map_read_before_the_trainers_arguments(tmp_path, sa
     assert_clean(dry_run(fixed / "finetune.py"))
 
 
+@pytest.mark.slow
 def test_incident_5_with_the_thread_in_the_project(tmp_path):
     folder = project(tmp_path / "bad", "incidents/5-loader-thread/bad")
     finding = only_finding(dry_run(folder / "train.py"), "thread-device", folder / "prefetch.py", "# expect")
