@@ -7,7 +7,7 @@ from auditor.analysis.events import CheckpointLoaded, CheckpointSaved, GroupStar
 from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import NONE, Text, Unknown, options, string_of, words_in
 from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name, walk
+from auditor.sources.python.walking import called_names
 
 MOST_LINES_TO_A_RESTORE = 20
 
@@ -35,8 +35,7 @@ def is_saved_from_the_cpu(timeline: Timeline, load: CheckpointLoaded) -> bool:
 
 
 def _moves_state_to_the_cpu(function: ir.FunctionDef) -> bool:
-    nodes = list(walk(function.body))
-    called = {last_name(node.callee) for node in nodes if isinstance(node, ir.Call)}
+    called = called_names(function.body)
     # FSDP's full state fits only with `offload_to_cpu`.
     return "state_dict" in called and bool({"cpu", "state_dict_type"} & called)
 
@@ -52,8 +51,7 @@ def is_published_weights(timeline: Timeline, load: CheckpointLoaded) -> bool:
     if calls and calls[0].rpartition(".")[2] == "from_pretrained":
         return True
     function = timeline.editor(load).function
-    nodes = walk(function.body) if function else ()
-    if any(isinstance(node, ir.Call) and last_name(node.callee) in _DOWNLOADS for node in nodes):
+    if function and not called_names(function.body).isdisjoint(_DOWNLOADS):
         return True
     has_a_switch = function is not None and any(one.name == "pretrained" for one in function.parameters)
     return has_a_switch and all(string_of(path) is not None for _, path in options(load.path))

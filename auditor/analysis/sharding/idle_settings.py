@@ -10,8 +10,7 @@ from auditor.analysis.model_events import CheckpointingAsked, ForwardPass
 from auditor.analysis.structure import is_pretrained_or_seen
 from auditor.analysis.timeline import Timeline
 from auditor.frameworks.sharding import ABOUT_CHECKPOINTING
-from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name, walk
+from auditor.sources.python.walking import called_names
 
 _SAVING_OPTIONS = ("partition_activations", "cpu_checkpointing", "contiguous_memory_optimization")
 
@@ -40,7 +39,7 @@ def _launch_turns_it_on(use: DeepSpeedConfigured) -> bool:
 
 def _may_checkpoint(timeline: Timeline) -> bool:
     trained = [one for one in timeline.of(ForwardPass) if timeline.graphs.is_backpropagated(one.output)]
-    called = (last_name(node.callee) for node in walk(timeline.uncalled) if isinstance(node, ir.Call))
+    called = called_names(timeline.uncalled)
     return (
         bool(timeline.of(CheckpointingAsked))
         or not trained

@@ -33,6 +33,7 @@ def peak_of(replay: Replay, reserved: list[int]) -> Peak:
 
 def last_rise(trace: MemoryTraced) -> int:
     """By how much the last backward pass topped the one before. The first has no optimizer state, and is left out."""
+    # Not the replay's totals, which move from step to step with the blocks that the allocator picks.
     sizes: dict[int, int] = {}
     totals, total = [], 0
     for number, size in trace.changes:

@@ -48,7 +48,8 @@ class _Phases(threading.local):
             labels.label_models()
         LEDGER.enter("forward" if torch.is_grad_enabled() else "evaluation")
         self._awaits_tensors = torch.is_grad_enabled()
-        self._calls += self._awaits_tensors
+        if self._awaits_tensors:
+            self._calls += 1
 
     def _compare_shapes(self, call: tuple[int, int], inputs: object) -> None:
         shapes = [tuple(each.shape) for each in tree_leaves(inputs) if torch.is_tensor(each) and not each.is_nested]

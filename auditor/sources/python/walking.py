@@ -26,6 +26,11 @@ def last_name(node: ir.Node) -> str:
     return node.name if isinstance(node, ir.Name | ir.Attribute) else ""
 
 
+def called_names(nodes: Iterable[object]) -> set[str]:
+    """The last name of each callee, in these nodes and all that are inside them."""
+    return {last_name(node.callee) for node in walk(nodes) if isinstance(node, ir.Call)}
+
+
 def is_main_guard(statement: ir.Node) -> bool:
     return isinstance(statement, ir.If) and any(
         isinstance(node, ir.Constant) and node.value == "__main__" for node in walk([statement.test])

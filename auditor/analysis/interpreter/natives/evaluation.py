@@ -21,8 +21,7 @@ from auditor.analysis.values import (
     options,
     string_of,
 )
-from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name, walk
+from auditor.sources.python.walking import called_names
 
 # TRL's other trainers have a `prediction_step` of their own, which returns little.
 _STOCK_TRAINERS = ("Trainer", "Seq2SeqTrainer", "SFTTrainer")
@@ -64,8 +63,7 @@ def _keeps_logits(m: Machine, arguments: Arguments) -> Value:
 
 def _replaces_evaluate(trainer: Instance) -> bool:
     own = method_named(trainer.cls, "evaluate")
-    calls = [last_name(node.callee) for node in walk(own.definition.body) if isinstance(node, ir.Call)] if own else []
-    return own is not None and not {"evaluate", "evaluation_loop"} & set(calls)
+    return own is not None and called_names(own.definition.body).isdisjoint(("evaluate", "evaluation_loop"))
 
 
 def _setting(m: Machine, trainer: Instance, name: str) -> Value:
