@@ -11,7 +11,7 @@ from auditor.analysis.graphs import ancestors
 from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import Instance, Unknown, Value, options
 from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name, walk
+from auditor.sources.python.walking import called_names, walk
 
 # The name of a `process` context that is a loader's worker or a pool's, and so no rank.
 WORKER = "worker"
@@ -124,8 +124,7 @@ def loop_over(read: LoaderRead) -> ir.For | None:
 def _calls_a_step(read: LoaderRead) -> bool:
     """Whether its loop calls what can only be a training step, on an object that the scan cannot see into."""
     loop = loop_over(read)
-    calls = (node for node in walk(loop.body if loop else []) if isinstance(node, ir.Call))
-    return any(last_name(call.callee) in _STEP_NAMES for call in calls)
+    return loop is not None and not called_names(loop.body).isdisjoint(_STEP_NAMES)
 
 
 def _read_before(step: Event, reads: list[LoaderRead]) -> LoaderRead | None:

@@ -39,11 +39,13 @@ def _launch_turns_it_on(use: DeepSpeedConfigured) -> bool:
 
 def _may_checkpoint(timeline: Timeline) -> bool:
     trained = [one for one in timeline.of(ForwardPass) if timeline.graphs.is_backpropagated(one.output)]
-    called = called_names(timeline.uncalled)
     return (
         bool(timeline.of(CheckpointingAsked))
         or not trained
         or not all(is_pretrained_or_seen(one.model) for one in trained)
         or any("checkpoint" in event.name.lower() for event in timeline.of(Unresolved))
-        or any(name in ("checkpoint", "checkpoint_sequential") or ABOUT_CHECKPOINTING.search(name) for name in called)
+        or any(
+            name in ("checkpoint", "checkpoint_sequential") or ABOUT_CHECKPOINTING.search(name)
+            for name in called_names(timeline.uncalled)
+        )
     )
