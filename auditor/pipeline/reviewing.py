@@ -1,6 +1,8 @@
 """`review`: from a saved audit to comments on the pull or merge request."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -44,13 +46,7 @@ def review(
         target = find_target(environment, number)
         folder = None if root is None else _folder(root)
         if target.token:
-            headers = github.headers if target.host == "GitHub" else gitlab.headers
-            with open_client(target.api_url, headers(target.token), timeout) as client:
-                host: Host
-                if target.host == "GitHub":
-                    host = github.GitHub(target, Transport(client, sleep, github.WRITE_INTERVAL), resolve=resolve)
-                else:
-                    host = gitlab.GitLab(target, Transport(client, sleep), sleep)
+            with _connected(target, resolve=resolve, timeout=timeout, sleep=sleep) as host:
                 outcome = Publisher(host, target, audit, folder, sleep).run(preview=preview)
         else:
             obstacle = "GITLAB_TOKEN is not set, and the job's own token is read-only"
@@ -61,6 +57,16 @@ def review(
     return Review(
         without_tokens(result.output, environment), [without_tokens(one, environment) for one in result.messages]
     )
+
+
+@contextmanager
+def _connected(target: Target, *, resolve: bool, timeout: float, sleep: Sleep) -> Iterator[Host]:
+    if target.host == "GitHub":
+        with open_client(target.api_url, github.headers(target.token), timeout) as client:
+            yield github.GitHub(target, Transport(client, sleep, github.WRITE_INTERVAL), resolve=resolve)
+    else:
+        with open_client(target.api_url, gitlab.headers(target.token), timeout) as client:
+            yield gitlab.GitLab(target, Transport(client, sleep), sleep)
 
 
 def _load(path: Path | str, environment: Environment) -> Audit:

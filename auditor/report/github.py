@@ -2,7 +2,7 @@
 
 from auditor.model.audit import Audit
 from auditor.model.finding import SEVERITY_ORDER, Finding
-from auditor.report.inert import inert
+from auditor.report.inert import inert, inert_in_log
 from auditor.report.plain import INCOMPLETE, lines_of, one_line, reasons_of
 from auditor.report.summary import summarise
 from auditor.report.wording import shortened
@@ -21,8 +21,7 @@ def render(audit: Audit) -> str:
     for unused in audit.unused_suppressions:
         place: dict[str, object] = {"title": "unused-suppression", "file": unused.path, "line": unused.line}
         lines.append(_command("notice", place, one_line(unused.message)))
-    # The runner also takes `##[command]` from anywhere in a line that is not a command already.
-    lines.append(one_line(f"{summary.headline}. {summary.scope}").replace("##[", "## [").rstrip())
+    lines.append(inert_in_log(one_line(f"{summary.headline}. {summary.scope}")).rstrip())
     return "".join(f"{line}\n" for line in lines)
 
 

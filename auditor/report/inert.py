@@ -23,6 +23,11 @@ def inert_output(text: str) -> str:
     return inert(re.sub(r"\r\n?", "\n", _COLOUR.sub("", text))).strip("\n")
 
 
+def inert_in_log(text: str) -> str:
+    """As `inert`, for a CI job's log. GitHub's runner takes `##[command]` from anywhere in a line."""
+    return inert(text).replace("##[", "## [")
+
+
 def _spell(match: re.Match[str]) -> str:
     code = ord(match.group())
     if 0xDC80 <= code <= 0xDCFF:

@@ -19,7 +19,7 @@ def render(texts: Iterable[RuleText]) -> str:
     rules = sorted(texts, key=lambda rule: (rule.family, rule.id))
     table = ["| Rule | Family | Raised by | Finds |", "|---|---|---|---|"]
     for rule in rules:
-        summary = " ".join(_prose(rule.summary).split()).replace("|", r"\|")
+        summary = " ".join(_escaped(rule.summary).split()).replace("|", r"\|")
         table.append(
             f"| [`{rule.id}`](#{rule.id}) | {rule.family} | {'run' if rule.run_only else 'scan'} | {summary} |"
         )
@@ -31,21 +31,22 @@ def _entry(rule: RuleText) -> list[str]:
     sections = [
         ("**Wrong:**\n\n", _fenced(rule.bad)),
         ("**Right:**\n\n", _fenced(rule.good)),
-        ("**Fix.** ", _prose(rule.fix)),
-        ("**When it is silent.** ", _prose(rule.silent)),
-        ("**In a dry run.** ", _prose(rule.confirmation)),
+        ("**Fix.** ", _escaped(rule.fix)),
+        ("**When it is silent.** ", _escaped(rule.silent)),
+        ("**In a dry run.** ", _escaped(rule.confirmation)),
         ("**Sources:**\n\n", "\n".join(f"- {_source(source)}" for source in rule.sources)),
     ]
-    opening = [f"## {rule.id}", _prose(capitalised(rule.summary)), _prose(rule.explanation)]
+    opening = [f"## {rule.id}", _escaped(capitalised(rule.summary)), _escaped(rule.explanation)]
     return opening + [label + body for label, body in sections if body]
 
 
-def _prose(text: str) -> str:
+def _escaped(text: str) -> str:
+    """A rule's own text keeps its paragraphs and its look. `markdown.inert.prose` is for text from users."""
     return "".join(f"`{part}`" if code else re.sub(r"([\\*_<\[])", r"\\\1", part) for part, code in split_code(text))
 
 
 def _source(source: str) -> str:
-    return f"<{source}>" if re.fullmatch(r"https?://[^\s<>]+", source) else _prose(source)
+    return f"<{source}>" if re.fullmatch(r"https?://[^\s<>]+", source) else _escaped(source)
 
 
 def _fenced(code: str) -> str:

@@ -4,12 +4,15 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from auditor.model.audit import Audit
 from auditor.model.finding import Finding, Related
 from auditor.report.chain import Sources
+from auditor.report.markdown.coverage import coverage_blocks
 from auditor.report.markdown.findings import bullets, described, place, sentence
 from auditor.report.markdown.inert import code, fenced, prose
-from auditor.report.summary import omissions_of, summarise
+from auditor.report.summary import summarise
 from auditor.report.wording import count, shortened
 from auditor.review.markers import SUMMARY_MARKER
 
@@ -29,7 +32,7 @@ class Entry(NamedTuple):
 
 
 def comment_text(finding: Finding, sources: Sources, suggestion: str = "") -> str:
-    text = _fitted(described(finding, sources, diff=not suggestion), LONGEST_COMMENT - len(suggestion.encode()))
+    text = _fitted(_described(finding, sources, diff=not suggestion), LONGEST_COMMENT - len(suggestion.encode()))
     return f"{text}\n\n{suggestion}" if suggestion else text
 
 
@@ -77,15 +80,17 @@ def summary_text(
         scope.append(f"{count(fixed, 'earlier finding is', 'earlier findings are')} fixed.")
     blocks = [SUMMARY_MARKER, f"### training-auditor: {headline}", " ".join(filter(None, scope))]
     blocks.append(bullets([prose(shortened(note, LONGEST_NOTE)) for note in notes]))
-    if summary.caveats:
-        blocks.append(f"**Incomplete.** {prose(' '.join(summary.caveats))}")
-        blocks.append(bullets([prose(shortened(omission.text, LONGEST_NOTE)) for omission in omissions_of(audit)]))
-    if unused:
-        lines = [f"{place(at.path, at.line)} {sentence(shortened(at.message, LONGEST_NOTE))}" for at in unused]
-        blocks += ["**Unused suppressions:**", bullets(lines)]
+    blocks += coverage_blocks(audit, unused, longest=LONGEST_NOTE)
     text = _fitted("\n\n".join(filter(None, blocks)), LONGEST_SUMMARY // 3)
     room = LONGEST_SUMMARY - len(text.encode())
     return "\n\n".join((text, *_listed(entries, sources, f"{files_url}/{audit.commit}", room)))
+
+
+def _described(finding: Finding, sources: Sources, *, diff: bool = True) -> str:
+    """The patch's title would repeat the rule's advice, and the edit itself follows."""
+    if finding.fix and finding.patch:
+        finding = replace(finding, patch=replace(finding.patch, title=""))
+    return described(finding, sources, diff=diff)
 
 
 def _listed(entries: list[Entry], sources: Sources, commit_url: str, room: int) -> list[str]:
@@ -100,7 +105,7 @@ def _listed(entries: list[Entry], sources: Sources, commit_url: str, room: int) 
     blocks = ["\n".join(lines)] if lines else []
     for number, (finding, unplaced) in enumerate(entries, 1):
         if unplaced and room > 0:
-            block = f"<details><summary>Finding {number}</summary>\n\n{described(finding, sources)}\n\n</details>"
+            block = f"<details><summary>Finding {number}</summary>\n\n{_described(finding, sources)}\n\n</details>"
             if (room := room - len(block.encode()) - 2) >= 0:
                 blocks.append(block)
     return blocks

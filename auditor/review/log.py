@@ -3,16 +3,13 @@
 from msgspec.structs import replace
 
 from auditor.model.audit import Audit
-from auditor.report.inert import inert
+from auditor.report.inert import inert_in_log as harmless
 from auditor.report.summary import caveats_of
 from auditor.report.wording import count
 from auditor.review.plan import Plan
 from auditor.review.publishing import Outcome
 
-
-def harmless(text: str) -> str:
-    """A runner takes `##[command]` from anywhere in a line."""
-    return inert(text).replace("##[", "## [")
+__all__ = ["harmless", "messages_of", "part_of_the_change", "preview_of", "quoted"]
 
 
 def quoted(text: str) -> str:

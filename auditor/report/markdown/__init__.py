@@ -6,12 +6,13 @@ from auditor.report import estimate_facts
 from auditor.report.cells import by_cell
 from auditor.report.chain import sources_of
 from auditor.report.grid import grid_of
-from auditor.report.markdown.findings import bullets, described, finding_markdown, place, sentence
+from auditor.report.markdown.coverage import coverage_blocks
+from auditor.report.markdown.findings import described, finding_markdown, sentence
 from auditor.report.markdown.inert import code, prose
 from auditor.report.patch import fixable
 from auditor.report.run_facts import progress_of
-from auditor.report.summary import omissions_of, summarise
-from auditor.report.wording import count, shortened
+from auditor.report.summary import summarise
+from auditor.report.wording import count
 
 __all__ = ["finding_markdown", "render"]
 
@@ -31,12 +32,7 @@ def render(audit: Audit) -> str:
     if audit.run:
         blocks += [sentence(f"{label}: {text}") for label, text in progress_of(audit.run)]
     blocks.append(prose(fixable(audit.findings)))
-    if summary.caveats:
-        blocks.append(f"**Incomplete.** {prose(' '.join(summary.caveats))}")
-        blocks.append(bullets([prose(shortened(omission.text, LONGEST_OMISSION)) for omission in omissions_of(audit)]))
-    if audit.unused_suppressions:
-        unused = [f"{place(at.path, at.line)} {sentence(at.message)}" for at in audit.unused_suppressions]
-        blocks += ["**Unused suppressions:**", bullets(unused)]
+    blocks += coverage_blocks(audit, audit.unused_suppressions, longest=LONGEST_OMISSION)
     blocks += _findings(audit, room=MOST_BYTES - sum(len(block.encode()) + 2 for block in blocks))
     return "\n\n".join(filter(None, blocks)) + "\n"
 

@@ -134,3 +134,13 @@ def test_the_parser_agrees_with_git(repository):
 @pytest.mark.parametrize("patch", ["Binary files differ", "@@ -1,5 +1,5 @@\n cut short"])
 def test_a_patch_that_does_not_parse_is_unknown(patch):
     assert FileDiff.parse("file", "file", patch).patch is None
+
+
+def test_a_comment_gives_its_advice_once(job, host):
+    job.open()
+    (finding,) = job.audit().findings
+    job.review()
+    (comment,) = host.inline()
+    assert finding.patch.title not in comment.body
+    assert comment.body.count("**Fix:**") == 1
+    assert "\n\n`audit fix` applies it.\n\n```suggestion" in comment.body
