@@ -18,7 +18,7 @@ help:
 	@echo "make test         run the tests; PYTEST_ARGS='-k page' picks some"
 	@echo "make test-all     the same, with the tests marked slow, for which CI has no time"
 	@echo "make test-matrix  run the tests of virtual GPUs on CUDA builds of torch, about 6 GB each"
-	@echo "make docs         regenerate docs/rules.md"
+	@echo "make docs         regenerate docs/rules.md and docs/audit.schema.json"
 
 # The job has faults, so both commands must exit with 1. A run that crashes after a finding does too, which is why
 # the audits are checked as well.
@@ -58,7 +58,8 @@ test-matrix: .venv/installed-dev $(MATRIX:%=.venv/matrix/%/installed)
 
 docs: .venv/installed-auditor
 	$(BIN)/audit rules --format markdown > .venv/rules.md
-	mv .venv/rules.md docs/rules.md
+	$(BIN)/python -m auditor.model.schema > .venv/audit.schema.json
+	mv .venv/rules.md .venv/audit.schema.json docs/
 
 # Without a browser the page tests skip, so failing to install one is not an error here.
 chromium:

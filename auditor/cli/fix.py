@@ -103,9 +103,7 @@ def fix(
         show(report)
     for failure in failures_of(result.audit):
         complain(failure)
-    status = result.audit.exit_status(load_settings(folder).fail_on or "warning")
-    unapplied = changes.fixed and result.outcome != "applied"
-    raise typer.Exit(2 if status == 2 else 3 if result.outcome == "unverifiable" else 1 if unapplied else status)
+    raise typer.Exit(result.exit_status(load_settings(folder).fail_on or "warning"))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from auditor import __version__
+from auditor.model.errors import UsageError
 from auditor.model.estimate import Estimate
 from auditor.model.finding import SEVERITY_ORDER, Finding, Related, Severity
 from auditor.model.job import Job
@@ -99,6 +100,8 @@ class Audit(Struct, kw_only=True):
         return next((cell for cell in self.notebooks.get(path, ()) if cell.first_line <= line <= cell.last_line), None)
 
     def exit_status(self, fail_on: Severity | Literal["never"] = "warning") -> int:
+        if fail_on not in (*SEVERITY_ORDER, "never"):
+            raise UsageError(f"`fail_on` takes error, warning, note or never, not `{fail_on}`")
         if any(skipped.named for skipped in self.files.skipped):
             return 2
         if self.command == "scan" and not self.files.scanned:

@@ -9,6 +9,7 @@ from auditor.fixing import proof
 from auditor.fixing.changeset import Changeset, plan_changes
 from auditor.model.audit import Audit
 from auditor.model.errors import UsageError
+from auditor.model.finding import Severity
 from auditor.pipeline.scanning import Progress, scan
 from auditor.sources.files import absolute
 from auditor.sources.project import find_root
@@ -28,9 +29,17 @@ class FixResult:
     # What the dry runs showed.
     differences: list[str] = field(default_factory=list)
 
+    def exit_status(self, fail_on: Severity | Literal["never"] = "warning") -> int:
+        status = self.audit.exit_status(fail_on)
+        if status == 2:
+            return status
+        if self.outcome == "unverifiable":
+            return 3
+        return 1 if self.changes.fixed and self.outcome != "applied" else status
+
 
 def fix(
-    paths: Iterable[Path | str] = (),
+    paths: Iterable[Path | str] | Path | str = (),
     *,
     root: Path | str | None = None,
     select: Iterable[str] = (),
@@ -42,7 +51,8 @@ def fix(
     on_progress: Progress | None = None,
 ) -> FixResult:
     """With `check` nothing is written. With `verify` the job is run before and after."""
-    named = [absolute(Path(path)) for path in paths]
+    # Taken letter by letter, `train.py` would name the whole folder with its dot.
+    named = [absolute(Path(path)) for path in ([paths] if isinstance(paths, str | Path) else paths)]
     folder = find_root(named, None if root is None else Path(root))
     rules, ignored, assumed = tuple(select), tuple(ignore), tuple(assume)
 
