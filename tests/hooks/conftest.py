@@ -1,16 +1,10 @@
 """The auditor as a repository that others install from, and a project with a change to audit."""
 
-import os
-import shutil
-
 import pytest
 
+from tests.hooks.published import bare_environment, publish
 from tests.review.comments.fake_host import Repository
-from tests.tools import CHECKOUT
 
-PUBLISHED = ("auditor", "rules", "templates", "pyproject.toml", "README.md", "action.yml", ".pre-commit-hooks.yaml")
-# What pip needs to find its index. Nothing else is inherited, least of all a CI job's addresses and tokens.
-INHERITED = ("PATH", "HOME", "LD_LIBRARY_PATH", "PIP_", "XDG_", "SSL_CERT_", "REQUESTS_CA_", "HTTPS_PROXY")
 TRAINING = """\
 import os
 
@@ -29,26 +23,12 @@ SHADOWED = ("venv", "pip", "sitecustomize", "multiprocessing", "pickle", "msgspe
 
 @pytest.fixture(scope="session")
 def environment(tmp_path_factory):
-    inherited = {name: value for name, value in os.environ.items() if name.upper().startswith(INHERITED)}
-    return inherited | {
-        "AUDIT_CACHE_DIR": str(tmp_path_factory.mktemp("cache")),
-        "GIT_CONFIG_GLOBAL": os.devnull,
-        "GIT_CONFIG_NOSYSTEM": "1",
-        "PIP_COMPILE": "false",
-    }
+    return bare_environment(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
 def clone(tmp_path_factory, environment):
-    """Made from the working tree, so that what is tested need not be committed."""
-    repository = Repository(tmp_path_factory.mktemp("clone") / "training-auditor", environment)
-    for name in PUBLISHED:
-        if (CHECKOUT / name).is_dir():
-            shutil.copytree(CHECKOUT / name, repository.folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-        else:
-            shutil.copy(CHECKOUT / name, repository.folder)
-    repository.commit({})
-    return repository.folder
+    return publish(tmp_path_factory.mktemp("clone") / "training-auditor", environment)
 
 
 @pytest.fixture(scope="session")
