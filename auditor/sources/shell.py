@@ -11,6 +11,10 @@ if TYPE_CHECKING:
 UNKNOWN = "\ufffc"
 
 _LONGEST_COMMAND = 8000
+# The grammar goes over some texts once for each word. One that it cannot finish in these passes counts as malformed.
+_MOST_PASSES = 64
+_CHUNK = 1024
+_SYNTAX_ERROR = b")"
 # Docstrings double the backslash, comments repeat their `#`, and prose leaves blanks after it.
 _CONTINUATION = re.compile(r"\\{1,2}[ \t]*\n(?:[ \t]*(?:#|>>>|\.\.\.(?= )))?")
 _PLACEHOLDER = re.compile(
@@ -56,8 +60,16 @@ def parse(source: str) -> "Node":
     """The syntax tree. Each character is made one byte, so that its offsets are those of `source`."""
     from tree_sitter import Parser
 
-    narrow = _WIDE.sub(lambda found: "_" if found[0].isalpha() else "%", source)
-    return Parser(_bash()).parse(narrow.encode()).root_node
+    narrow = _WIDE.sub(lambda found: "_" if found[0].isalpha() else "%", source).encode()
+    reads_left = _MOST_PASSES * (len(narrow) // _CHUNK + 10)
+
+    def read(offset: int, _: object) -> bytes:
+        nonlocal reads_left
+        reads_left -= 1
+        return narrow[offset : offset + _CHUNK] if reads_left >= 0 else b""
+
+    tree = Parser(_bash()).parse(read)
+    return (tree if reads_left >= 0 else Parser(_bash()).parse(_SYNTAX_ERROR)).root_node
 
 
 def _text(node: "Node", source: str) -> str:

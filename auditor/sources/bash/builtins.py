@@ -9,6 +9,7 @@ from auditor.sources.bash.text import START, Text, joined, made_up
 from auditor.sources.shell import UNKNOWN
 
 _COMPARISONS = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
+_LONGEST_TEST = 100
 
 
 def change(shell: Shell, name: str, words: list[Text], given: Text | None) -> bool:
@@ -64,6 +65,8 @@ def output(shell: Shell, name: str, words: list[Text], given: Text | None, root:
 
 def test(words: list[str]) -> bool | None:
     """The result of `[ ... ]`, if it is known."""
+    if len(words) > _LONGEST_TEST:
+        return None
     for signs, decisive in ((("||", "-o"), True), (("&&", "-a"), False)):
         if index := next((index for index, word in enumerate(words) if word in signs), 0):
             results = {test(words[:index]), test(words[index + 1 :])}

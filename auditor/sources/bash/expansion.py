@@ -1,13 +1,14 @@
 """Turns the words of a command into the strings that the shell would pass."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple
 
 from auditor.sources.bash import arithmetic
+from auditor.sources.bash.budget import WORD_COST, Budget
 from auditor.sources.bash.state import Shell
-from auditor.sources.bash.text import FORWARDED, START, Sources, Text, joined, made_up
+from auditor.sources.bash.text import FORWARDED, START, Sources, Text, joined, made_up, size_of
 from auditor.sources.shell import UNKNOWN
 from auditor.sources.slurm import slurm_variable
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from tree_sitter import Node
 
 LONGEST_VALUE = 50_000
+LONGEST_MATCHED = 1000
 
 _ESCAPE = re.compile(r"\\(?:\n|(.))", re.S)
 _ESCAPE_IN_QUOTES = re.compile(r'\\(?:\n|([$`"\\]))')
@@ -33,17 +35,19 @@ class _Part(NamedTuple):
 
 
 class Expander:
-    def __init__(self, sources: Sources, output_of: Callable[[Shell, "Node"], Text | None]) -> None:
+    def __init__(self, sources: Sources, budget: Budget, output_of: Callable[[Shell, "Node"], Text | None]) -> None:
         self._sources = sources
+        self._budget = budget
         self._output_of = output_of
 
     def words(self, shell: Shell, node: "Node") -> list[Text]:
         words: list[Text] = []
         is_open = False
-        for text, splits, begins_word in self._parts(shell, node, quoted=False):
+        for text, splits, begins_word in self._bounded(shell, node, self._parts(shell, node, quoted=False)):
             is_open &= not begins_word and not (splits and text.chars[:1].isspace())
             for piece in text.split() if splits else [text]:
                 words.append(words.pop() + piece if is_open else piece)
+                self._budget.spend(WORD_COST + len(words[-1]))
                 is_open = False
             if text or not splits:
                 is_open = not (splits and text.chars[-1].isspace())
@@ -51,12 +55,11 @@ class Expander:
 
     def value(self, shell: Shell, node: "Node") -> Text:
         """As on the right of an assignment, where nothing is split."""
-        parts = self._parts(shell, node, quoted=False)
-        value = joined(made_up(" ") + part.text if part.begins_word else part.text for part in parts)
-        return value if len(value) <= LONGEST_VALUE else self.unknown(shell, node)
+        parts = self._bounded(shell, node, self._parts(shell, node, quoted=False))
+        return joined(made_up(" ") + part.text if part.begins_word else part.text for part in parts)
 
     def here_document(self, shell: Shell, body: "Node") -> Text:
-        return joined(part.text for part in self._between(shell, body, body.start_byte, body.end_byte, quoted=True))
+        return self._inside(shell, body, body.start_byte, body.end_byte, quoted=True)
 
     def unknown(self, shell: Shell, node: "Node", variable: str | None = None) -> Text:
         return self._sources.marked(UNKNOWN, shell.written(node), variable, shell.starter is None)
@@ -75,6 +78,20 @@ class Expander:
         if any(map(self._sources.is_default, used)):
             self._sources.note_default(result)
         return result
+
+    def _bounded(self, shell: Shell, node: "Node", parts: Iterable[_Part]) -> list[_Part]:
+        """A value that has grown too long is unknown, so a script that keeps doubling one is still followed."""
+        kept, length = [], 0
+        for part in parts:
+            self._budget.spend(WORD_COST + len(part.text))
+            length += len(part.text) + part.begins_word
+            if length > LONGEST_VALUE:
+                return [_Part(self.unknown(shell, node))]
+            kept.append(part)
+        return kept
+
+    def _inside(self, shell: Shell, node: "Node", start: int, end: int, quoted: bool) -> Text:
+        return joined(part.text for part in self._bounded(shell, node, self._between(shell, node, start, end, quoted)))
 
     def _parts(self, shell: Shell, node: "Node", quoted: bool) -> Iterator[_Part]:
         if node.type in _EXPANSIONS:
@@ -103,7 +120,8 @@ class Expander:
             if child.start_byte >= start and child.end_byte <= end and child.type not in _LITERALS:
                 if child.start_byte > start:
                     yield _Part(shell.code[start : child.start_byte].without(escape))
-                yield from self._parts(shell, child, quoted)
+                with self._budget.nested():
+                    yield from self._parts(shell, child, quoted)
                 start = child.end_byte
         if end > start:
             yield _Part(shell.code[start:end].without(escape))
@@ -113,8 +131,7 @@ class Expander:
         if spelling.startswith(("$((", "$[")):
             margin = 2 if spelling.startswith("$((") else 1
             start = node.end_byte - len(spelling) + 1 + margin
-            expression = joined(part.text for part in self._between(shell, node, start, node.end_byte - margin, True))
-            return [self.calculated(shell, node, expression)]
+            return [self.calculated(shell, node, self._inside(shell, node, start, node.end_byte - margin, quoted=True))]
         if node.type == "command_substitution":
             output = self._output_of(shell, node)
             return [self.unknown(shell, node) if output is None else output]
@@ -125,6 +142,7 @@ class Expander:
     def _parameter(self, shell: Shell, node: "Node", found: re.Match[str], quoted: bool) -> list[Text] | None:
         prefix, name, index, operator = found.groups()
         values = self._variable(shell, name)
+        self._budget.spend(size_of(values or ()))
         if values is not None and name not in ("@", "*") and index not in ("@", "*"):
             position = arithmetic.evaluate(index or "0", lambda other: joined(shell.variables.get(other, [])).chars)
             if position is None or (position and not all(value.known for value in values)):
@@ -138,13 +156,15 @@ class Expander:
         if not operator or operator.endswith("?"):
             return values if values or values is None or "@" in (name, index) else [Text()]
         start = node.end_byte - len(found.string) + found.end()
-        operand = joined(part.text for part in self._between(shell, node, start, node.end_byte - 1, quoted))
+        operand = self._inside(shell, node, start, node.end_byte - 1, quoted)
         if operator[-1] in "-=+":
             return self._with_default(shell, name, values, operator, operand)
         if name == "@" and operator == ":" and values is not None and operand.chars.strip().isdecimal():
             return values if shell.arguments is None else values[max(int(operand.chars[:6]) - 1, 0) :]
-        is_simple = values and len(values) == 1 and "\\/" not in found.string
-        return _edited(values[0], operator, operand.chars) if values and is_simple else None
+        if not values or len(values) > 1 or "\\/" in found.string:
+            return None
+        self._budget.spend(WORD_COST * min(len(values[0]) + len(operand), LONGEST_MATCHED))
+        return _edited(values[0], operator, operand.chars)
 
     def _with_default(
         self, shell: Shell, name: str, values: list[Text] | None, operator: str, operand: Text
@@ -180,7 +200,7 @@ class Expander:
 
 def _edited(value: Text, operator: str, pattern: str) -> list[Text] | None:
     """`${name%pattern}` and its relatives."""
-    if not value.known or UNKNOWN in pattern or len(value) > 1000:
+    if not value.known or UNKNOWN in pattern or max(len(value), len(pattern)) > LONGEST_MATCHED:
         return None
     cuts = range(len(value) + 1)
     if operator in ("#", "##"):

@@ -11,12 +11,16 @@ from msgspec.structs import replace
 from auditor.model.finding import Location
 from auditor.model.launch import Argument, Options, Starter
 from auditor.sources import slurm
+from auditor.sources.bash.budget import PARSING_COST, WORD_COST, Budget, ExhaustedError
 from auditor.sources.bash.state import Shell
 from auditor.sources.bash.statements import Call, Walker
-from auditor.sources.bash.text import START, Sources, Text, joined, made_up
-from auditor.sources.files import absolute, is_file, read_text, relative_name
+from auditor.sources.bash.text import START, Sources, Text, joined, made_up, size_of
+from auditor.sources.decoding import decode, is_there
+from auditor.sources.files import Unreadable, absolute, read_bytes, relative_name
 from auditor.sources.kinds import kind_of
 from auditor.sources.shell import UNKNOWN
+
+MOST_OPEN_SCRIPTS = 16
 
 _PYTHON_PROGRAM = re.compile(r"python[\d.]*|torchrun|accelerate(?:-launch)?|deepspeed|fabric|lightning|.+\.py")
 _SHELLS = ("bash", "sh", "zsh", "dash")
@@ -63,7 +67,8 @@ class Reader:
         self._root = root
         self._most_bytes = most_bytes
         self._open: list[Path] = []
-        self._walker = Walker(self.sources, root.as_posix(), self._follow)
+        self._budget = Budget()
+        self._walker = Walker(self.sources, self._budget, root.as_posix(), self._follow)
 
     @property
     def limit(self) -> str | None:
@@ -76,11 +81,19 @@ class Reader:
             inherited = self._caller.environment.items()
             shell.inherited = {name: [made_up(value)] for name, value in inherited if not name.startswith("SLURM_")}
         self._open = [file]
-        self._walker.run_script(shell)
+        self._budget.begin_script()
+        try:
+            self._walker.run_script(shell)
+        except ExhaustedError as error:
+            self._walker.limit = f"{error}, so it was not followed to its end"
 
     def _follow(self, shell: Shell, call: Call) -> None:
-        if not call.words:
-            return
+        if call.words:
+            self._budget.spend(size_of(call.words) + shell.name_count)
+            with self._budget.nested():
+                self._dispatch(shell, call)
+
+    def _dispatch(self, shell: Shell, call: Call) -> None:
         name, rest = _name(call.words[0]), call.after(1)
         if name in ("source", ".") and rest.words:
             self._enter(shell, rest, sourced=True)
@@ -95,6 +108,8 @@ class Reader:
         elif kind_of(Path(name)) == "shell":
             self._enter(shell.child(), call)
         elif _PYTHON_PROGRAM.fullmatch(name) or _is_unknown_python(call.words):
+            exported = [word for variable in shell.exported for word in shell.variables.get(variable, ())]
+            self._budget.spend(sum(WORD_COST + len(word) for word in (*call.words, *exported)))
             self.runs.append(Run(call, shell.fork()))
             # A script that submits jobs takes their command after `--`.
             if (divider := next((i for i, word in enumerate(call.words) if word.chars == "--"), None)) is not None:
@@ -153,10 +168,9 @@ class Reader:
 
     def _enter(self, shell: Shell, call: Call, sourced: bool = False, submitted: Options | None = None) -> None:
         file = self._find(shell, call.words[0].chars)
-        if file is None or file in self._open or len(self._open) > 5:
+        if file is None or file in self._open or (code := self._load(file)) is None:
             return
         self.entered.add(file)
-        code = self.sources.add(relative_name(file, self._root), read_text(file, self._most_bytes))
         outer = shell.file, shell.arguments
         shell.file = file.as_posix()
         if not sourced or call.words[1:]:
@@ -171,6 +185,17 @@ class Reader:
         shell.file, shell.arguments = outer
         shell.ended = None if shell.ended == "return" else shell.ended
 
+    def _load(self, file: Path) -> Text | None:
+        shown = relative_name(file, self._root)
+        data = read_bytes(file, self._most_bytes)
+        if len(self._open) >= MOST_OPEN_SCRIPTS:
+            data = Unreadable(f"scripts start each other more than {MOST_OPEN_SCRIPTS} deep")
+        if isinstance(data, Unreadable):
+            self._walker.limit = f"the script {shown} was not read: {data.reason}"
+            return None
+        self._budget.spend(PARSING_COST * len(data))
+        return self.sources.add(shown, decode(data))
+
     def _find(self, shell: Shell, written: str) -> Path | None:
         """A script of the project. The folder that the first one is started in may be any above it."""
         path = shell.resolve(written)
@@ -178,7 +203,7 @@ class Reader:
             path = f"{START}/{path.rpartition(UNKNOWN)[2].partition('/')[2]}"
         starts = [folder for file in self._open[::-1] for folder in file.parents if folder.is_relative_to(self._root)]
         candidates = (absolute(Path(path.replace(START, os.fspath(start)))) for start in starts)
-        return next((file for file in candidates if file.is_relative_to(self._root) and is_file(file)), None)
+        return next((file for file in candidates if file.is_relative_to(self._root) and is_there(file)), None)
 
     def _directives(self, code: Text) -> Options | None:
         """`sbatch` stops reading them at the first command."""

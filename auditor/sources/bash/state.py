@@ -40,6 +40,10 @@ class Shell:
     def spelling(self, node: "Node") -> str:
         return self.code.chars[node.start_byte : node.end_byte]
 
+    @property
+    def name_count(self) -> int:
+        return len(self.variables) + len(self.exported) + len(self.functions)
+
     def fork(self) -> "Shell":
         return replace(
             self, variables=dict(self.variables), exported=set(self.exported), functions=dict(self.functions)

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from auditor.model.finding import Location
 from auditor.sources.bash import builtins
-from auditor.sources.bash.expansion import LONGEST_VALUE, Expander
+from auditor.sources.bash.budget import PARSING_COST, WORD_COST, Budget
+from auditor.sources.bash.expansion import LONGEST_MATCHED, LONGEST_VALUE, Expander
 from auditor.sources.bash.state import Shell
-from auditor.sources.bash.text import Sources, Text, joined, made_up
+from auditor.sources.bash.text import Sources, Text, joined, made_up, size_of
 from auditor.sources.shell import UNKNOWN, parse
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-MOST_COMMANDS = 5000
-DEEPEST = 60
-
+_LONGEST_ARRAY = 1000
+_CLAUSES = ("elif_clause", "else_clause")
 _READS_OPTIONS = re.compile(r"\$\{?[#1@]|\bgetopts\b")
-_ASSIGNED = re.compile(r"(\w+) *(?:\+\+|--|[-+*/]?=(?!=))|(?:\+\+|--)(\w+)")
+_ASSIGNED = re.compile(r"\b(\w++) *+(?:\+\+|--|[-+*/]?=(?!=))|(?:\+\+|--)(\w+)")
 _HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"\\]?)")
 
 
@@ -46,44 +46,39 @@ class Call(NamedTuple):
 
 
 class Walker:
-    def __init__(self, sources: Sources, root: str, on_call: Callable[[Shell, Call], None]) -> None:
+    def __init__(self, sources: Sources, budget: Budget, root: str, on_call: Callable[[Shell, Call], None]) -> None:
         self._sources = sources
+        self._budget = budget
         self._root = root
         self._on_call = on_call
-        self._expander = Expander(sources, self._output_of)
+        self._expander = Expander(sources, budget, self._output_of)
         # Why a part was not followed.
         self.limit: str | None = None
-        self._commands = 0
-        self._depth = 0
         self._printed: list[Text | None] = []
         # The command that runs the string which is being read.
         self._caller: Location | None = None
 
     def run_script(self, shell: Shell) -> None:
-        self._commands = 0
+        self._printed = []
         self.run_text(shell, shell.code)
 
     def run_text(self, shell: Shell, code: Text, caller: Location | None = None) -> None:
-        outer = shell.code, self._caller
-        shell.code, self._caller = code, caller
+        self._budget.spend(PARSING_COST * len(code))
         tree = parse(code.chars)
         if caller is None and (broken := _first_error(tree, code)) and (at := self._sources.locate(broken[:1])):
             self.limit = f"the shell syntax at {at.path}:{at.line} could not be read, so commands may have been missed"
-        self._run(shell, tree)
-        shell.code, self._caller = outer
+        outer = shell.code, self._caller
+        shell.code, self._caller = code, caller
+        try:
+            self._run(shell, tree)
+        finally:
+            shell.code, self._caller = outer
 
     def _run(self, shell: Shell, node: "Node", redirects: Sequence["Node"] = ()) -> bool | None:
         """Returns whether it succeeds, if that is known."""
-        if self._depth > DEEPEST or self._commands > MOST_COMMANDS:
-            self.limit = "the script is too long or too deeply nested, so it was not followed to its end"
-            return None
-        if shell.ended:
-            return None
-        self._depth += 1
-        try:
-            return self._dispatch(shell, node, redirects)
-        finally:
-            self._depth -= 1
+        self._budget.spend(node.end_byte - node.start_byte + shell.name_count)
+        with self._budget.nested():
+            return None if shell.ended else self._dispatch(shell, node, redirects)
 
     def _dispatch(self, shell: Shell, node: "Node", redirects: Sequence["Node"]) -> bool | None:
         children = [child for child in node.named_children if child.type != "comment"]
@@ -142,10 +137,11 @@ class Walker:
         words = []
         for node in nodes:
             is_nested = node.type in ("binary_expression", "unary_expression")
-            words += self._operands(shell, node.children) if is_nested else [self._expander.value(shell, node)]
+            with self._budget.nested():
+                words += self._operands(shell, node.children) if is_nested else [self._expander.value(shell, node)]
         return words
 
-    def _assign(self, shell: Shell, node: "Node", into: Shell | None = None) -> str:
+    def _assign(self, shell: Shell, node: "Node") -> str:
         target, value = node.child_by_field_name("name"), node.child_by_field_name("value")
         name = shell.spelling(target or node).partition("[")[0]
         if value and value.type == "array":
@@ -157,9 +153,12 @@ class Walker:
             new = [self._expander.unknown(shell, node)]
         elif any(child.type == "+=" for child in node.children):
             old = shell.variables.get(name, [])
-            old = old if len(joined(old)) <= LONGEST_VALUE else [self._expander.unknown(shell, node)]
-            new = [*old, *new][:1000] if value and value.type == "array" else [joined([*old[:1], *new])]
-        (into or shell).variables[name] = new
+            self._budget.spend(size_of(old))
+            old = old if size_of(old) <= LONGEST_VALUE else [self._expander.unknown(shell, node)]
+            new = [*old, *new] if value and value.type == "array" else [joined([*old[:1], *new])]
+        if len(new) > _LONGEST_ARRAY:
+            new[_LONGEST_ARRAY:] = [self._expander.unknown(shell, node)]
+        shell.variables[name] = new
         return name
 
     def _declare(self, shell: Shell, node: "Node") -> None:
@@ -174,7 +173,7 @@ class Walker:
                 shell.exported.add(name)
 
     def _command(self, shell: Shell, node: "Node", redirects: Sequence["Node"]) -> bool | None:
-        self._commands += 1
+        self._budget.count_command()
         spelled = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
         # The grammar takes the words after a redirection for more of its targets.
         spelled += [word for one in redirects for word in one.children_by_field_name("destination")[1:]]
@@ -252,28 +251,29 @@ class Walker:
 
     def _if(self, shell: Shell, nodes: list["Node"]) -> None:
         then = next((index for index, node in enumerate(nodes) if node.type == "then"), 0)
-        clauses = [node for node in nodes if node.type in ("elif_clause", "else_clause")]
-        body = [node for node in nodes[then:] if node not in clauses]
+        clauses = [node for node in nodes if node.type in _CLAUSES]
+        body = [node for node in nodes[then:] if node.type not in _CLAUSES]
         result = self._run_all(shell, nodes[:then]) if then else True
         ways: list[Callable[[Shell], object]] = [
             lambda one: self._run_all(one, body),
             lambda one: self._if(one, [*clauses[0].children, *clauses[1:]]) if clauses else None,
         ]
-        if result is None:
-            self._either(shell, ways, " ".join(map(shell.spelling, nodes[:then])))
-        else:
-            ways[0 if result else 1](shell)
+        with self._budget.nested():
+            if result is None:
+                self._either(shell, ways, " ".join(map(shell.spelling, nodes[:then])))
+            else:
+                ways[0 if result else 1](shell)
 
     def _case(self, shell: Shell, subject: "Node", items: list["Node"]) -> None:
         value = self._expander.value(shell, subject)
 
         def way(item: "Node") -> Callable[[Shell], object]:
-            patterns = item.children_by_field_name("value")
+            patterns = set(item.children_by_field_name("value"))
             return lambda one: self._run_all(one, [child for child in item.children if child not in patterns])
 
         def matches(item: "Node", text: str) -> bool:
-            patterns = item.children_by_field_name("value")
-            return any(fnmatchcase(text, self._expander.value(shell, pattern).chars) for pattern in patterns)
+            patterns = (self._expander.value(shell, one).chars for one in item.children_by_field_name("value"))
+            return any(len(pattern) <= LONGEST_MATCHED and fnmatchcase(text, pattern) for pattern in patterns)
 
         if not value.known:
             has_default = any(matches(item, UNKNOWN) for item in items)
@@ -299,11 +299,12 @@ class Walker:
         elif node.type == "while_statement":
             self._run_all(shell, node.children_by_field_name("condition"))
         else:
-            shell.variables.update({name: [made_up(UNKNOWN)] for name in re.findall(r"(\w+) *=", head)})
+            shell.variables.update({name: [made_up(UNKNOWN)] for name in re.findall(r"\b(\w++) *+=", head)})
         self._either(shell, [lambda one: self._run(one, body), lambda _: None])
 
     def _either(self, shell: Shell, ways: Sequence[Callable[[Shell], object]], test: str = "") -> None:
         """Runs each way on a copy. Afterwards a variable is known only if those that go on agree on it."""
+        self._budget.spend(PARSING_COST * shell.name_count * len(ways))
         forks = [shell.fork() for _ in ways]
         for way, fork in zip(ways, forks, strict=True):
             way(fork)
@@ -313,6 +314,8 @@ class Walker:
             return
         for name in {name for fork in left for name in fork.variables}:
             values = [fork.variables[name] for fork in left if name in fork.variables]
+            if len(values) < len(left) or any(value is not values[0] for value in values):
+                self._budget.spend(WORD_COST * len(left) + PARSING_COST * sum(map(size_of, values)))
             # `[ -z "$GPUS" ] && GPUS=8` gives a default.
             is_default = len(values) < len(left) and re.search(rf"\$\{{?{re.escape(name)}\b", test)
             if is_default:

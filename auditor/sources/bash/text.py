@@ -15,6 +15,8 @@ from auditor.sources.shell import UNKNOWN
 START = "\ue000"
 # Stands for the first script's own arguments.
 FORWARDED = "\ue001"
+# The origin of a character that no file holds.
+NOWHERE = -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +54,6 @@ class Text:
         return Text(chars, (self.origins[-1] if self.origins else NOWHERE,) * len(chars))
 
 
-NOWHERE = -1
-
-
 def made_up(chars: str) -> Text:
     return Text(chars, (NOWHERE,) * len(chars))
 
@@ -64,6 +63,11 @@ def joined(texts: Iterable[Text], between: str = "") -> Text:
     if between:
         parts = [part for text in parts for part in (made_up(between), text)][1:]
     return Text("".join(part.chars for part in parts), tuple(chain.from_iterable(part.origins for part in parts)))
+
+
+def size_of(texts: Iterable[Text]) -> int:
+    """Their length if they were joined by blanks."""
+    return sum(len(text.chars) + 1 for text in texts)
 
 
 class Mark(NamedTuple):
