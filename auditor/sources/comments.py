@@ -1,11 +1,12 @@
 """The `# audit: ignore[rule-id] reason` comments of any file."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 from auditor.sources.python import ir
 
-_COMMENT = re.compile(r"#\s*audit:\s*ignore(?![\w-])\s*(?:\[([^\]]*)\])?(.*?)(?=#\s*audit:|$)")
+_COMMENT = re.compile(r"#\s*audit:\s*ignore(?![\w-])\s*+(?:\[([^\]#]*)\])?(.*?)(?=#\s*audit:|$)")
 
 
 def ignored_in(comment: str) -> Iterator[tuple[list[str], str]]:
@@ -15,18 +16,16 @@ def ignored_in(comment: str) -> Iterator[tuple[list[str], str]]:
 
 def suppressions_in(lines: Sequence[str]) -> list[ir.Suppression]:
     """In a shell script or a config. A comment covers its own line or else the next, with their continuations."""
+    comments = [(number, *comment) for number, line in enumerate(lines, 1) for comment in ignored_in(line)]
+    if not comments:
+        return []
+    filled = [number for number, line in enumerate(lines, 1) if _says_something(line)]
+    ends = [0, *(number for number, line in enumerate(lines[:-1], 1) if not line.endswith("\\")), len(lines)]
     found = []
-    for number, line in enumerate(lines, 1):
-        for rules, reason in ignored_in(line):
-            first = next(
-                (index for index in range(number - 1, len(lines)) if _says_something(lines[index])), number - 1
-            )
-            last = first
-            while first and lines[first - 1].endswith("\\"):
-                first -= 1
-            while last + 1 < len(lines) and lines[last].endswith("\\"):
-                last += 1
-            found.append(ir.Suppression(number, rules, reason, first + 1, last + 1))
+    for number, rules, reason in comments:
+        following = bisect_left(filled, number)
+        end = bisect_left(ends, filled[following] if following < len(filled) else number)
+        found.append(ir.Suppression(number, rules, reason, ends[end - 1] + 1, ends[end]))
     return found
 
 

@@ -19,6 +19,9 @@ from auditor.sources.magics import as_python, script_written_by
 SUFFIX = ".ipynb"
 # Most of a notebook is its output. The limit of the settings applies to the code alone.
 _MOST_BYTES = 200_000_000
+_MOST_VALUES = 10_000_000
+_MOST_LINES = 2_000_000
+MOST_CELLS = 5_000
 _KEY = re.compile(r'"source"\s*:\s*(\[\s*)?')
 
 
@@ -50,6 +53,10 @@ def read_notebook(path: Path) -> Notebook | Unreadable:
 
 @lru_cache(maxsize=2)
 def _parse(data: bytes) -> Notebook | Unreadable:
+    if sum(map(data.count, (b",", b"[", b"{"))) > _MOST_VALUES:
+        return Unreadable(f"too large: more than {_MOST_VALUES:,} values; clear its outputs")
+    if max(map(data.count, (b"\n", b"\r", b"\\n", b"\\r"))) > _MOST_LINES:
+        return Unreadable(f"too large: more than {_MOST_LINES:,} lines; clear its outputs")
     try:
         text = unify_line_ends(data.decode("utf-8-sig"))
         document = json.loads(text)
@@ -62,6 +69,8 @@ def _parse(data: bytes) -> Notebook | Unreadable:
         language = metadata.get("kernelspec", {}).get("language") or metadata.get("language_info", {}).get("name")
         if language and not language.lower().startswith("python"):
             return Unreadable(f"a notebook in {language}, not Python")
+        if len(document["cells"]) > MOST_CELLS:
+            return Unreadable(f"too large: more than {MOST_CELLS:,} cells")
         return _laid_out(document["cells"], text)
     except (AttributeError, KeyError, TypeError):
         return Unreadable("not a notebook of format 4: its cells cannot be found")
@@ -70,9 +79,9 @@ def _parse(data: bytes) -> Notebook | Unreadable:
 def _laid_out(cells: list[dict[str, Any]], text: str) -> Notebook:
     lines: list[str] = []
     found = []
-    offset, line = 0, 1
+    offset, line, keys = 0, 1, _KEY.finditer(text)
     for number, cell in enumerate(cells, 1):
-        start = _start_of(cell.get("source"), text, offset)
+        start = (_start_of(cell["source"], text, keys) if "source" in cell else None) or offset
         offset, line = start, line + text.count("\n", offset, start)
         source = unify_line_ends("".join(cell.get("source", ""))).encode(errors="replace").decode()
         if cell["cell_type"] == "code" and source.strip():
@@ -83,12 +92,12 @@ def _laid_out(cells: list[dict[str, Any]], text: str) -> Notebook:
     return Notebook(tuple(found), tuple(lines))
 
 
-def _start_of(source: object, text: str, after: int) -> int:
+def _start_of(source: object, text: str, keys: Iterator[re.Match[str]]) -> int | None:
     """An output or the metadata may have a key of the same name, so the value is compared too."""
-    for key in _KEY.finditer(text, after):
+    for key in keys:
         try:
             if json.JSONDecoder().raw_decode(text, key.start(1) if key[1] else key.end())[0] == source:
                 return key.end()
         except ValueError:
             continue
-    return after
+    return None

@@ -7,6 +7,7 @@ from pathlib import Path
 from auditor.model.errors import UsageError
 from auditor.model.gpu_recording import ComputeMode, GpuListing, GpuState, Holder, settle_empty_rows
 from auditor.model.units import MIB
+from auditor.sources.decoding import decode
 from auditor.sources.files import describe_os_error
 from auditor.sources.nvidia_smi_csv import QUERY, parse_queries
 
@@ -40,10 +41,8 @@ def read_listing(path: Path) -> GpuListing:
         raise UsageError(f"cannot read {name}: {describe_os_error(error)}") from error
     if len(data) > LARGEST_FILE:
         raise UsageError(f"cannot read {name}: it is larger than {LARGEST_FILE // MIB} MiB")
-    # PowerShell's `>` writes UTF-16.
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     try:
-        return parse_listing(data.decode(encoding, errors="replace"))
+        return parse_listing(decode(data))
     except UsageError as error:
         raise UsageError(f"cannot use {name}: {error}") from error
 

@@ -9,6 +9,8 @@ from auditor.model.units import MIB
 
 QUERY = "nvidia-smi --query-compute-apps=gpu_uuid,pid,process_name,used_memory --format=csv"
 
+MOST_GPUS = 1024
+
 Row = dict[str, str]
 
 _COLUMNS = {
@@ -43,6 +45,8 @@ def parse_queries(lines: Sequence[str]) -> GpuListing | None:
     notes = ["The file holds several readings. This is the last."] if len(readings) > 1 or latest != rows else []
     cards = {row[key]: row for names, table in queries if "pid" not in names for row in table if key in row}
     identities = list(dict.fromkeys([*cards, *(row[key] for row in latest)]))
+    if len(identities) > MOST_GPUS:
+        raise UsageError(f"it lists more than {MOST_GPUS:,} GPUs")
     indices = [_number(cards.get(identity, {}).get("index")) for identity in identities]
     if None in indices:
         indices = [(sorted(identities) if key == "bus_id" else identities).index(each) for each in identities]

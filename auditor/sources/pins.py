@@ -1,60 +1,83 @@
 """Reads the files in which a project states its frameworks' versions. One that is malformed states nothing."""
 
 import configparser
+import fnmatch
 import json
+import os
 import re
-import tomllib
-import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from auditor.sources.files import absolute, read_text
+from auditor.sources.configs import Malformed, parse_config, plain
+from auditor.sources.decoding import decode, is_there
+from auditor.sources.files import Unreadable, absolute, read_bytes
 from auditor.sources.requirements import Constraint, constraint, from_conda, from_pip, from_poetry
+from auditor.sources.toml import parse_toml
 
-_MAX_BYTES = 32 << 20
+_LARGEST_LOCK = 32_000_000
+_LARGEST_OTHER = 2_000_000
+_MOST_PINS = 200
 _INCLUDE = re.compile(r"^[ \t]*(?:-[rc]|--requirement|--constraint)[ \t=]*(\S+)", re.M)
 _LOCKED = re.compile(r'^(name|version) = "(.*)"', re.M)
 
 Parser = Callable[[str], Iterable[Constraint | None]]
+_Pins = tuple[Constraint, ...] | Unreadable
 
 
 def pins_in(folder: Path) -> Iterator[tuple[Constraint, Path]]:
     """Each constraint with its file, the most authoritative first."""
-    seen: set[Path] = set()
-    for pattern, parse in _FILES:
-        for path in _matching(folder, pattern):
-            yield from _read(path, parse, seen)
+    return ((pin, path) for path, pins in _files_in(folder) if not isinstance(pins, Unreadable) for pin in pins)
 
 
-def _matching(folder: Path, pattern: str) -> list[Path]:
+def unread_pins(folder: Path) -> Iterator[tuple[Path, Unreadable]]:
+    """The files whose pins `pins_in` has to do without."""
+    return ((path, pins) for path, pins in _files_in(folder) if isinstance(pins, Unreadable))
+
+
+def _files_in(folder: Path) -> Iterator[tuple[Path, _Pins]]:
     try:
-        return sorted(folder.glob(pattern))
+        names = sorted(entry.name for entry in folder.iterdir())
     except OSError:
-        return []
+        return
+    seen: set[str] = set()
+    for pattern, parse in _FILES:
+        for name in fnmatch.filter(names, pattern):
+            yield from _read(folder / name, parse, seen)
 
 
-def _read(first: Path, parse: Parser, seen: set[Path]) -> Iterator[tuple[Constraint, Path]]:
-    pending = [first]
+def _read(first: Path, parse: Parser, seen: set[str]) -> Iterator[tuple[Path, _Pins]]:
+    pending = deque([first])
     while pending:
-        path = pending.pop(0)
-        if path in seen:
+        path = pending.popleft()
+        # Links to folders give one file any number of names.
+        if not is_there(path) or (real := os.path.realpath(path)) in seen:
             continue
-        seen.add(path)
-        text = read_text(path, _MAX_BYTES)
-        yield from ((found, path) for found in _parsed(parse, text))
+        seen.add(real)
+        data = read_bytes(path, _LARGEST_LOCK if path.suffix == ".lock" else _LARGEST_OTHER)
+        if isinstance(data, Unreadable):
+            yield path, data
+            continue
+        text = decode(data)
+        yield path, _parsed(parse, text)
         if parse is _requirements:
-            pending += [absolute(path.parent / name) for name in _INCLUDE.findall(text) if "\0" not in name]
+            pending += (absolute(path.parent / name) for name in dict.fromkeys(_INCLUDE.findall(text)))
 
 
 # By content, so that a process that scans twice sees an edit made in between.
 @lru_cache(maxsize=256)
-def _parsed(parse: Parser, text: str) -> tuple[Constraint, ...]:
+def _parsed(parse: Parser, text: str) -> _Pins:
+    pins: dict[Constraint, None] = {}
     try:
-        return tuple(filter(None, parse(text)))
-    except (ValueError, RecursionError, configparser.Error):
-        return ()
+        for pin in filter(None, parse(text)):
+            pins[pin] = None
+            if len(pins) > _MOST_PINS:
+                return Unreadable(f"it pins the frameworks in more than {_MOST_PINS} ways")
+    except (ValueError, RecursionError, configparser.Error) as error:
+        return Unreadable(f"its pins cannot be read: {str(error).splitlines()[0][:160]}")
+    return tuple(pins)
 
 
 def _toml_lock(text: str) -> Iterator[Constraint | None]:
@@ -72,15 +95,15 @@ def _pipfile_lock(text: str) -> Iterator[Constraint | None]:
 
 
 def _pipfile(text: str) -> Iterator[Constraint | None]:
-    return _named_entries(tomllib.loads(text), "packages", "dev-packages")
+    return _named_entries(parse_toml(text), "packages", "dev-packages")
 
 
 def _requirements(text: str) -> Iterator[Constraint | None]:
-    return map(from_pip, text.replace("\\\n", " ").split("\n"))
+    return map(from_pip, dict.fromkeys(text.replace("\\\n", " ").split("\n")))
 
 
 def _pyproject(text: str) -> Iterator[Constraint | None]:
-    document = tomllib.loads(text)
+    document = parse_toml(text)
     project, poetry = _table(document, "project"), _table(document, "tool", "poetry")
     yield from map(from_pip, _strings(project.get("dependencies")))
     yield from _named_entries(poetry, "dependencies")
@@ -99,18 +122,14 @@ def _setup_cfg(text: str) -> Iterator[Constraint | None]:
 
 
 def _environment(text: str) -> Iterator[Constraint | None]:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            entries = _table(YAML(typ="base", pure=True).load(text)).get("dependencies")
-    except (YAMLError, TypeError, AssertionError):
-        return
+    document = parse_config(text, "", "yaml")
+    if isinstance(document, Malformed):
+        raise ValueError(f"{document.reason} (at line {document.at.line})")
+    entries = _table(plain(document)).get("dependencies")
     # pip runs last, so what it installs is what is imported.
-    for entry in entries if isinstance(entries, list) else ():
-        yield from map(from_pip, _strings(_table(entry).get("pip")))
-    yield from map(from_conda, _strings(entries))
+    blocks = [_strings(_table(entry).get("pip")) for entry in entries] if isinstance(entries, list) else []
+    yield from _requirements("\n".join(dict.fromkeys(line for block in blocks for line in block)))
+    yield from map(from_conda, dict.fromkeys(_strings(entries)))
 
 
 def _named_entries(document: object, *sections: str) -> Iterator[Constraint | None]:

@@ -7,7 +7,9 @@ from auditor.sources.files import read_text, relative_name
 
 _FIRST_WITHOUT_FORK = 14
 # The oldest Python 3 that a file allows.
-_PYTHON = re.compile(r"""(?:requires-python|python_requires|\bpython)\s*[=:]+\s*["']?[>=~^ ]*3\.(\d+)|\A3\.(\d+)""")
+_PYTHON = re.compile(
+    r"""(?:requires-python|python_requires|\bpython)\s*+[=:]++\s*+["']?[>=~^ ]*+3\.(\d\d?)|\A3\.(\d\d?)"""
+)
 _SYSTEM = re.compile(r"Operating System :: (?:Microsoft :: (Windows)|(MacOS))")
 _IN_SCRIPT = {"macOS": re.compile(r"\bbackends\.mps\b"), "Windows": re.compile(r"\bfreeze_support\(")}
 _FILES = (".python-version", "pyproject.toml", "setup.py", "setup.cfg", "environment.yml", "environment.yaml")

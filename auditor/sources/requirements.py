@@ -17,9 +17,11 @@ _TRAINING_MACHINE = {
     "implementation_name": "cpython", "implementation_version": "3.12.0", "python_version": "3.12",
     "python_full_version": "3.12.0", "extra": "",
 }  # fmt: skip
+# Of a line, only its hashes make it longer.
+_LONGEST = 1000
 _NAME = re.compile(r"[\w.-]+")
 _WHEEL = re.compile(r"(?:^|/)(\w+)-(\d[^-/]*)-[^/]*\.whl(?:[#?].*)?$")
-_GIT_TAG = re.compile(r"git\+\S*/([\w-]+?)(?:\.git)?@v?(\d+(?:\.\d+)+)(?:#\S*)?$")
+_GIT_TAG = re.compile(r"git\+\S*/([\w-]{1,40}?)(?:\.git)?@v?(\d+(?:\.\d+)+)(?:#\S*)?$")
 _POETRY_CLAUSE = re.compile(r"(\^|~=?|[<>=!]=?)?\s*(\d[\w.+*]*)")
 _CONDA = re.compile(r"(?:\S+::)?([\w.-]++)\s*([<>=!~]*)\s*(\d(?:[^=\s]|(?<=[<>!~])=)*)")
 
@@ -33,7 +35,7 @@ class Constraint(NamedTuple):
 def constraint(name: str, *alternatives: str) -> Constraint | None:
     """None for another package, and for a range that is malformed or allows everything."""
     distribution = canonicalize_name(name)
-    if distribution not in DISTRIBUTIONS:
+    if distribution not in DISTRIBUTIONS or sum(map(len, alternatives)) > _LONGEST:
         return None
     try:
         ranges = tuple(SpecifierSet(re.sub(r"\+[\w.]+", "", written)) for written in alternatives)
@@ -43,7 +45,7 @@ def constraint(name: str, *alternatives: str) -> Constraint | None:
 
 
 def from_pip(line: str) -> Constraint | None:
-    written, _, marker = re.split(r"\s+(?:#|--)", line.strip())[0].partition(";")
+    written, _, marker = re.split(r"\s(?:#|--)", line.strip()[:_LONGEST])[0].rstrip().partition(";")
     name = _NAME.match(written)
     if located := _WHEEL.search(unquote(written).strip()) or _GIT_TAG.search(written.strip()):
         written = f"{located[1]}=={located[2]}"
@@ -78,7 +80,7 @@ def _poetry_clause(clause: re.Match[str]) -> str:
 
 def from_conda(entry: str) -> Constraint | None:
     """`pytorch=1.12`, `pytorch::pytorch==1.12.1=py3.9_0`, `pytorch >=1.8,<2`."""
-    if not (found := _CONDA.match(entry.strip())):
+    if not (found := _CONDA.match(entry.strip()[:_LONGEST])):
         return None
     name, operator, versions = found.groups()
     if operator not in ("", "="):

@@ -11,6 +11,7 @@ from auditor.model.audit import SCHEMA, Audit
 from auditor.model.errors import UsageError
 from auditor.model.finding import Edit, Finding, Location, Related
 from auditor.model.units import MIB, format_bytes
+from auditor.sources.decoding import as_utf8
 
 LARGEST_FILE = 64 * MIB
 LARGEST_NUMBER = 2**63 - 1
@@ -43,6 +44,7 @@ def load_audit(path: Path | str, *, outside_root: bool = False) -> Audit:
     """
     data = _read(Path(path))
     try:
+        data = as_utf8(data)
         schema = msgspec.json.decode(data, type=_Version).schema
         if schema != SCHEMA:
             advice = ": upgrade training-auditor" if schema > SCHEMA else ""
@@ -66,7 +68,7 @@ def _read(path: Path) -> bytes:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from error
     if len(data) > LARGEST_FILE:
         raise UsageError(f"{path} is larger than {format_bytes(LARGEST_FILE)}, the limit for a saved audit")
-    return data.removeprefix(b"\xef\xbb\xbf")
+    return data
 
 
 def _faults(audit: Audit) -> Iterator[str]:

@@ -3,14 +3,15 @@
 import difflib
 import os
 import re
-import tomllib
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
 from auditor.model.errors import UsageError
+from auditor.sources.decoding import as_utf8
 from auditor.sources.files import DEFAULT_MAX_FILE_BYTES, Unreadable, read_bytes
+from auditor.sources.toml import parse_toml
 
 FailOn = Literal["error", "warning", "note", "never"]
 
@@ -51,11 +52,9 @@ def _read_toml(path: Path) -> dict[str, Any]:
     if isinstance(data, Unreadable):
         raise UsageError(f"cannot read the settings in {path}: {data.reason}")
     try:
-        return tomllib.loads(data.decode("utf-8-sig"))
+        return parse_toml(as_utf8(data).decode())
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not valid TOML: it is not UTF-8 text") from None
-    except RecursionError:
-        raise UsageError(f"{path} is not valid TOML: it is nested too deeply") from None
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
 

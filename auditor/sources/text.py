@@ -1,12 +1,16 @@
 """Source text as Python itself would decode and number it."""
 
-import io
 import re
 import tokenize
 from pathlib import Path
 
 from auditor.sources import notebooks
+from auditor.sources.decoding import decode
+from auditor.sources.files import Unreadable, read_bytes
 
+# Far above the default of `max_file_bytes`, which a project may raise.
+_MOST_BYTES = 100_000_000
+_DECLARED_WITHIN = 10_000
 # `str.splitlines` also splits on form feeds and U+2028, which Python does not count as line ends.
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
@@ -21,12 +25,11 @@ def read_lines(path: Path) -> list[str]:
     if path.suffix == notebooks.SUFFIX:
         notebook = notebooks.read_notebook(path)
         return list(notebook.lines) if isinstance(notebook, notebooks.Notebook) else []
-    try:
-        data = path.read_bytes() if path.is_file() else b""
-    except OSError:
+    data = read_bytes(path, _MOST_BYTES)
+    if isinstance(data, Unreadable):
         return []
     try:
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
-        return split_lines(data.decode(encoding, errors="replace"))
-    except (SyntaxError, LookupError):
-        return split_lines(data.decode(errors="replace"))
+        declared, _ = tokenize.detect_encoding(iter(data[:_DECLARED_WITHIN].splitlines(keepends=True)).__next__)
+        return split_lines(decode(data) if declared == "utf-8" else data.decode(declared, errors="replace"))
+    except (SyntaxError, LookupError, UnicodeError):
+        return split_lines(decode(data))

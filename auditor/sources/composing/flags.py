@@ -8,9 +8,12 @@ from auditor.sources import configs
 from auditor.sources.composing import trees
 from auditor.sources.composing.overrides import parse_value
 from auditor.sources.configs import Mapping, Node, Scalar
+from auditor.sources.configs.tree import MAX_DEPTH
 
 COMMAND = "subcommand"
 CLASS, ARGUMENTS = "class_path", "init_args"
+# Values are set one by one, at a cost that grows with their square. A larger block is data, and is merged whole.
+_LARGEST_BLOCK = 2_000
 
 Reader = Callable[[Scalar], Node | None]
 
@@ -35,6 +38,8 @@ def parse_flags(words: Sequence[Argument], commands: Collection[str], read: Read
 
 def add_file(tree: Node, content: Node | None, command: str | None, commands: Collection[str], read: Reader) -> Node:
     """A file may hold a section for each command."""
+    if isinstance(content, Mapping) and len(content.entries) > _LARGEST_BLOCK:
+        return trees.merge(tree, content)
     settings = trees.children(content) if isinstance(content, Mapping) else {}
     command = command or next((name for name in commands if name in settings), None)
     for key, value in (settings | trees.children(settings.get(command))).items():
@@ -49,6 +54,8 @@ def _included(value: Node, read: Reader) -> Node:
 
 
 def _set(tree: Node, keys: trees.Keys, value: Node) -> Node:
+    if len(keys) > MAX_DEPTH or trees.size(value, _LARGEST_BLOCK) > _LARGEST_BLOCK:
+        return trees.update(tree, keys, value)
     if str(keys[-1]).endswith("+"):
         keys = (*keys[:-1], str(keys[-1])[:-1])
         old = trees.select(tree, keys)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from auditor.sources.composing.hydra import Document, package_header
 from auditor.sources.configs import Node
-from auditor.sources.files import absolute, is_file, read_text
+from auditor.sources.decoding import is_there
+from auditor.sources.files import absolute, read_text
 
 
 @dataclass
@@ -23,7 +24,7 @@ class ConfigFolders:
 
     def load(self, path: str) -> Document | None:
         if path not in self._documents:
-            file = next(filter(is_file, self._inside(f"{path}.yaml")), None)
+            file = next(filter(is_there, self._inside(f"{path}.yaml")), None)
             content = self.read(file) if file else None
             found = Document(content, package_header(read_text(file))) if file and content else None
             self._documents[path] = found or self.stored.get(path)

@@ -12,8 +12,10 @@ from auditor.model.finding import Location
 from auditor.sources.composing import overrides, trees
 from auditor.sources.composing.overrides import Override
 from auditor.sources.configs import Mapping, Node, Scalar, Sequence
+from auditor.sources.configs.yaml_reader import MAX_NODES
 
 MOST_DOCUMENTS = 400
+DEEPEST_DEFAULTS = 32
 # After any other line, even a comment, Hydra no longer looks for it.
 _HEADER = re.compile(r"\s*#[ \t]*@package[ \t]+(\S+)")
 
@@ -39,6 +41,8 @@ class Composition:
     choices: dict[str, tuple[str, str | None]]
     # The configs that were asked for and not found.
     absent: list[str]
+    # Why some that are there were left out too.
+    limit: str | None = None
 
 
 def package_header(text: str) -> str | None:
@@ -57,7 +61,7 @@ def compose(source: Source, name: str | None, given: Iterable[Override] = ()) ->
     for package, content in composer.visit(_Default("", (name,) if name else (), is_group=False), ()):
         tree = trees.merge(tree, trees.nested(trees.keys_of(package), content))
     tree = trees.update(overrides.apply(tree, plain), ("hydra",), None)
-    return Composition(trees.resolve(tree), composer.choices, composer.absent)
+    return Composition(trees.resolve(tree), composer.choices, composer.absent, composer.limit)
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,9 @@ class _Composer:
     appended: list[_Default] = field(default_factory=list)
     choices: dict[str, tuple[str, str | None]] = field(default_factory=dict)
     absent: list[str] = field(default_factory=list)
+    limit: str | None = None
     visited: int = 0
+    values: int = 0
 
     def choose(self, override: Override) -> None:
         key = override.key if override.package is None else f"{override.key}@{override.package}"
@@ -126,13 +132,24 @@ class _Composer:
         parts: _Parts = []
         for name in reversed(default.names):
             path = _joined("/", default.group_path, re.sub(r"\.ya?ml$", "", name))
-            self.visited += 1
-            document = None if path in above or self.visited > MOST_DOCUMENTS else self.source.load(path)
-            if document:
+            if document := self._load(path, above):
                 parts[:0] = self._expand(default, name, document, (*above, path))
             elif not (default.optional or name == trees.MANDATORY or path.startswith("hydra/")):
                 self.absent.append(path)
         return parts
+
+    def _load(self, path: str, above: tuple[str, ...]) -> Document | None:
+        self.visited += 1
+        if self.visited > MOST_DOCUMENTS:
+            self.limit = f"Hydra's defaults lists name more than {MOST_DOCUMENTS} configs"
+        elif len(above) > DEEPEST_DEFAULTS:
+            self.limit = f"Hydra's defaults lists are nested more than {DEEPEST_DEFAULTS} deep"
+        elif path not in above and (document := self.source.load(path)):
+            self.values += trees.size(document.content, MAX_NODES - self.values)
+            if self.values <= MAX_NODES:
+                return document
+            self.limit = f"Hydra's configs come to more than {MAX_NODES:,} values"
+        return None
 
     def _expand(self, default: _Default, name: str, document: Document, above: tuple[str, ...]) -> _Parts:
         package = default.final_package(document.package, name)

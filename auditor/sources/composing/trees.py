@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from auditor.model.finding import Location
 from auditor.sources.configs import Entry, Mapping, Node, Plain, Scalar, Sequence
+from auditor.sources.configs.tree import MAX_DEPTH
 
 Keys = tuple[Plain, ...]
 
@@ -25,7 +26,8 @@ def is_known(node: Scalar) -> bool:
 
 
 def keys_of(dotted: str) -> Keys:
-    return tuple(re.findall(r"[^.\[\]]+", dotted))
+    """Cut off below the depth that a file may have."""
+    return tuple(re.findall(r"[^.\[\]]+", dotted)[:MAX_DEPTH])
 
 
 def children(node: Node | None) -> dict[Plain, Node]:
@@ -39,6 +41,16 @@ def leaves(node: Node, keys: Keys = ()) -> Iterator[tuple[Keys, Scalar]]:
         yield keys, node
     for key, child in children(node).items():
         yield from leaves(child, (*keys, key))
+
+
+def size(node: Node, most: int) -> int:
+    """How many nodes it has. Aliases can make that vast, so counting stops once it is past `most`."""
+    count, pending = 1, [node]
+    while pending and count <= most:
+        inner = children(pending.pop()).values()
+        count += len(inner)
+        pending += (child for child in inner if not isinstance(child, Scalar))
+    return count
 
 
 def select(node: Node | None, keys: Iterable[Plain]) -> Node | None:
@@ -105,15 +117,22 @@ def reference_in(node: Node, keys: Keys) -> Keys | None:
 def resolve(root: Node) -> Node:
     """Fills in references to other keys. Resolvers such as `${oc.env:HOME}`, and cycles, stay as they are written."""
     budget = _MOST_RESOLVED
+    # By identity, since a hash would walk the tree. Holding the node keeps its identity from being reused.
+    indexed: dict[int, tuple[Node | None, dict[Plain, Node]]] = {}
+
+    def child(node: Node | None, key: Plain) -> Node | None:
+        if id(node) not in indexed:
+            indexed[id(node)] = node, children(node)
+        return indexed[id(node)][1].get(key)
 
     def find(keys: Keys, pending: tuple[Keys, ...]) -> Node | None:
-        if keys in pending or len(pending) > _DEEPEST_REFERENCES:
+        if keys in pending or len(pending) > _DEEPEST_REFERENCES or budget < 0:
             return None
         node: Node | None = root
         for depth, key in enumerate(keys):
             if isinstance(node, Scalar):
                 node = visit(node, keys[:depth], (*pending, keys))
-            node = children(node).get(key)
+            node = child(node, key)
         return node and visit(node, keys, (*pending, keys))
 
     def visit(node: Node, keys: Keys, pending: tuple[Keys, ...]) -> Node:
@@ -126,14 +145,16 @@ def resolve(root: Node) -> Node:
             return Mapping(tuple(Entry(e.key, visit(e.value, (*keys, key), pending)) for key, e in entries), node.at)
         if isinstance(node, Sequence):
             return Sequence(tuple(visit(item, (*keys, key), pending) for key, item in children(node).items()), node.at)
-        if not isinstance(node.value, str) or "${" not in node.value:
+        if not isinstance(node.value, str) or len(node.value) > _LONGEST_TEXT or "${" not in node.value:
             return node
         if (target := reference_in(node, keys)) is not None:
             return find(target, pending) or node
 
         def text_of(reference: re.Match[str]) -> str:
             found = find(_target(reference[1], keys), pending)
-            return str(found.value) if isinstance(found, Scalar) and is_known(found) else reference[0]
+            return (
+                str(found.value)[: _LONGEST_TEXT + 1] if isinstance(found, Scalar) and is_known(found) else reference[0]
+            )
 
         text = _REFERENCE.sub(text_of, node.value)
         if text == node.value or len(text) > _LONGEST_TEXT:

@@ -11,8 +11,8 @@ from auditor.sources.configs.tree import Malformed, Scalar, mappings
 # `${SIZE}`, `{{ size }}`, `<size>`, or a bare name in capitals.
 _JSON_PLACEHOLDER = re.compile(r"\{\{|\{%|:\s*(\$[\w({]|<\w|[%@]\w|\{\w+\}|_*[A-Z][A-Z_0-9]{2,}\s*,?$)", re.MULTILINE)
 _YAML_PLACEHOLDER = re.compile(r"\{[{%]|:\s+[%@]\w")
-_STRING = r'("(?:[^"\\\n]|\\.)*")'
-_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|#[^\n]*|/\*.*?\*/", re.DOTALL)
+_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|#[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
 
 

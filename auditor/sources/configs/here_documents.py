@@ -1,16 +1,15 @@
 """JSON that a shell script writes from a here-document."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
 
 from auditor.sources.configs.json_reader import parse_json
 from auditor.sources.configs.tree import Mapping, Node, Scalar, Sequence
 
-_HERE_DOCUMENT = re.compile(
-    r"^[^#\n]*<<-?[ \t]*['\"]?(?P<end>\w+)['\"]?[^\n]*\n(?P<body>\s*\{.*?)\n[ \t]*(?P=end)$", re.MULTILINE | re.DOTALL
-)
-_EXPANSION = re.compile(r"\$(?:\w+|\{[^{}\n]*\}|\(\([^\n]*\)\)|\([^()\n]*\))|`[^`\n]*`")
+_OPENING = re.compile(r"[^#]*<<-?[ \t]*['\"]?(\w+)")
+_EXPANSION = re.compile(r"\$(?:\w+|\{[^{}\n]*\}|\(\([^\n]{0,200}\)\)|\([^()\n]*\))|`[^`\n]*`")
 EXPANDED = "!shell"
 
 
@@ -29,8 +28,25 @@ def json_here_documents(script: str, name: str) -> Iterator[Mapping]:
     def is_expanded(scalar: Scalar) -> bool:
         return bool(_EXPANSION.search(lines[scalar.at.line - 1][scalar.at.column - 1 : scalar.at.end_column - 1]))
 
-    for found in _HERE_DOCUMENT.finditer(script):
-        body = _EXPANSION.sub(lambda expansion: "1" * len(expansion[0]), found["body"])
-        tree = parse_json("\n" * script.count("\n", 0, found.start("body")) + body, name, lenient=True)
+    for first_line, body in _bodies_in_braces(lines):
+        filled = _EXPANSION.sub(lambda expansion: "1" * len(expansion[0]), body)
+        tree = parse_json(filled, name, lenient=True, first_line=first_line)
         if isinstance(tree, Mapping) and isinstance(marked := mark(tree), Mapping):
             yield marked
+
+
+def _bodies_in_braces(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Each with the number of its first line. One inside another counts, since a script may write a script."""
+    indices: dict[str, list[int]] = {}
+    for index, line in enumerate(lines):
+        indices.setdefault(line.lstrip(" \t"), []).append(index)
+    covered = 0
+    for index, line in enumerate(lines):
+        if index < covered or not (opening := _OPENING.match(line)):
+            continue
+        ends = indices.get(opening[1], [])
+        following = bisect_right(ends, index)
+        first = next((number for number in range(index + 1, len(lines)) if lines[number].strip()), index)
+        if following < len(ends) and lines[first].lstrip().startswith("{"):
+            covered = ends[following]
+            yield index + 2, "\n".join(lines[index + 1 : covered])

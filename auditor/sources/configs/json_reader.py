@@ -11,18 +11,30 @@ import hjson
 from hjson import decoder
 
 from auditor.model.finding import Location
-from auditor.sources.configs.tree import MAX_DEPTH, Entry, Malformed, Mapping, Node, Scalar, Sequence
+from auditor.sources.configs.tree import (
+    MAX_DEPTH,
+    MOST_DIGITS,
+    TOO_DEEP,
+    Entry,
+    Malformed,
+    Mapping,
+    Node,
+    Plain,
+    Scalar,
+    Sequence,
+    printable,
+)
 
 _STRICT = json.JSONDecoder()
 _LENIENT = hjson.HjsonDecoder()
-_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+_LARGEST_NUMBER = 10**MOST_DIGITS
 
 
-def parse_json(text: str, name: str, *, lenient: bool = False) -> Node | Malformed:
+def parse_json(text: str, name: str, *, lenient: bool = False, first_line: int = 1) -> Node | Malformed:
     """`name` is the path that locations carry."""
     if lenient:
         text = text.removeprefix("\ufeff")
-    walker = _Walker(text, name, lenient)
+    walker = _Walker(text, name, lenient, first_line)
     try:
         (hjson if lenient else json).loads(text)
         return walker.document()
@@ -30,18 +42,18 @@ def parse_json(text: str, name: str, *, lenient: bool = False) -> Node | Malform
         reason = error.msg.replace(" %r", "").removesuffix(" at").removesuffix(" starting")
         return Malformed(reason[0].lower() + reason[1:], walker.character(error.pos))
     except RecursionError:
-        return Malformed(_TOO_DEEP, walker.character(0), refused=True)
+        return Malformed(TOO_DEEP, walker.character(0), refused=True)
     except IndexError:
         return Malformed("it ends in the middle of a comment or a string", walker.character(len(text)))
     except (ValueError, OverflowError):
-        return Malformed("a number in it is too large", walker.character(0))
+        return Malformed("a number in it is too large", walker.character(0), refused=True)
 
 
 class _Walker:
     """Goes through a text that is known to be valid."""
 
-    def __init__(self, text: str, name: str, lenient: bool) -> None:
-        self.text, self.name, self.lenient = text, name, lenient
+    def __init__(self, text: str, name: str, lenient: bool, first_line: int) -> None:
+        self.text, self.name, self.lenient, self.first_line = text, name, lenient, first_line
         self.line_starts = [0, *(found.end() for found in re.finditer("\n", text))]
 
     def span(self, start: int, end: int) -> Location:
@@ -53,7 +65,7 @@ class _Walker:
 
     def _position(self, offset: int) -> tuple[int, int]:
         line = bisect_right(self.line_starts, offset)
-        return line, offset - self.line_starts[line - 1] + 1
+        return self.first_line + line - 1, offset - self.line_starts[line - 1] + 1
 
     def _skip(self, offset: int, punctuation: str = "") -> int:
         found, offset = decoder.getNext(self.text, offset)
@@ -73,14 +85,20 @@ class _Walker:
         if self.text[start] == "[":
             return self._sequence(start, depth)
         value, end = _LENIENT.scan_once(self.text, start) if self.lenient else _STRICT.raw_decode(self.text, start)
-        return Scalar(value, self.span(start, start + len(self.text[start:end].rstrip()))), end
+        if isinstance(value, int) and abs(value) >= _LARGEST_NUMBER:
+            raise OverflowError
+        return self._scalar(value, start, end), end
+
+    def _scalar(self, value: Plain, start: int, end: int) -> Scalar:
+        at = self.span(start, start + len(self.text[start:end].rstrip()))
+        return Scalar(printable(value) if isinstance(value, str) else value, at)
 
     def _mapping(self, start: int, offset: int, depth: int) -> tuple[Node, int]:
         entries = []
         offset = self._skip(offset)
         while offset < len(self.text) and self.text[offset] != "}":
             name, end = decoder.scanKeyName(self.text, offset)
-            key = Scalar(name, self.span(offset, offset + len(self.text[offset:end].rstrip())))
+            key = self._scalar(name, offset, end)
             value, end = self._value(self._skip(end, ":"), depth + 1)
             entries.append(Entry(key, value))
             offset = self._skip(end, ",")

@@ -12,6 +12,9 @@ Plain: TypeAlias = bool | int | float | str | None
 
 # Real configs nest less than a dozen levels, and everything that walks a tree recurses.
 MAX_DEPTH = 64
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+# Python refuses to print a much longer one.
+MOST_DIGITS = 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +79,13 @@ class Malformed:
     at: Location
     # The text may be valid, but is more than we are willing to expand.
     refused: bool = False
+    # What it says to a person, if only the way it was saved is at fault.
+    meant: Node | None = None
+
+
+def printable(text: str) -> str:
+    """An escape can spell half of a surrogate pair, which no report could hold."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def plain(node: Node) -> object:

@@ -6,7 +6,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from auditor.model.finding import Location
-from auditor.sources.configs.tree import MAX_DEPTH, Entry, Malformed, Mapping, Node, Plain, Scalar, Sequence
+from auditor.sources.configs.tree import (
+    MAX_DEPTH,
+    MOST_DIGITS,
+    TOO_DEEP,
+    Entry,
+    Malformed,
+    Mapping,
+    Node,
+    Plain,
+    Scalar,
+    Sequence,
+    printable,
+)
 
 # Counted with every alias expanded, as whoever walks the tree will meet them.
 MAX_NODES = 200_000
@@ -47,6 +59,8 @@ def yaml_scalar(text: str) -> Plain:
     """The value of a word without quotes."""
     if text in _WORDS:
         return _WORDS[text]
+    if len(text) > MOST_DIGITS:
+        return text
     try:
         if found := _INTEGER.fullmatch(text):
             return int(text.replace("_", ""), 8 if found["octal"] else 0)
@@ -92,7 +106,7 @@ class _Composer:
         if self.nodes > MAX_NODES:
             reason = f"it expands to more than {MAX_NODES:,} values"
         elif depth > MAX_DEPTH:
-            reason = f"it is nested more than {MAX_DEPTH} levels deep"
+            reason = TOO_DEEP
         else:
             return
         raise _RejectedError(Malformed(reason, self._span(event), refused=True))
@@ -100,6 +114,9 @@ class _Composer:
     def _node(self, event: Any, depth: int) -> Node:
         if _kind(event) == "Alias":
             return self._alias(event, depth)
+        if event.anchor in self.anchors:
+            # The standard allows it, and PyYAML does not.
+            raise _RejectedError(Malformed(f"found duplicate anchor {event.anchor!r}", self._span(event)))
         nodes_before, deepest_before = self.nodes, self.deepest
         self.deepest = depth
         self._count(event, 1, depth)
@@ -108,7 +125,8 @@ class _Composer:
         node: Node
         if _kind(event) == "Scalar":
             is_text = tag == f"{_STANDARD_TAG}str" or (event.style and (custom or not tag))
-            node = Scalar(event.value if is_text else yaml_scalar(event.value), self._span(event), custom)
+            text = printable(event.value)
+            node = Scalar(text if is_text else yaml_scalar(text), self._span(event), custom)
         else:
             if event.anchor:
                 self.anchors[event.anchor] = (Scalar(None, self._span(event)), MAX_NODES + 1, 0)  # it may hold itself
