@@ -29,11 +29,10 @@ NOT_RUN = {
     r"python docs/rules.md": "tests/rules/test_fixtures.py scans each rule's wrong and right example.",
     r"python docs/commands.md: state = torch.load": "It is a fragment that shows where a comment goes.",
     r"python docs/architecture.md: @stands_for": "It is a stub, which only the scan's interpreter runs.",
-    r"output docs/hangs.md: error\[rank-hang\]": "It shows no command. tests/dryrun/test_hangs.py makes jobs hang.",
 }
 
 # These pages start further real jobs, for which CI has no time. `make test-all` runs them.
-SLOW_PAGES = ("docs/dry-run.md", "docs/epochs.md", "docs/estimate.md", "docs/virtual-gpus.md")
+SLOW_PAGES = ("docs/dry-run.md", "docs/epochs.md", "docs/estimate.md", "docs/hangs.md", "docs/virtual-gpus.md")
 
 # The sample has faults, so a command that reports on it exits with 1. The first pattern that fits overrides that.
 STATUSES = {

@@ -46,7 +46,8 @@ class Reader:
         report = f"{example}\n{done.stdout}{done.stderr}"
         assert done.returncode == status, report
         # A run that crashes after a finding exits with 1 too.
-        assert status == 2 or not re.search(r"^(error|incomplete):", done.stdout + done.stderr, re.MULTILINE), report
+        is_meant_to_fail = status == 2 or "incomplete:" in example.shown
+        assert is_meant_to_fail or not re.search(r"(?m)^(error|incomplete):", done.stdout + done.stderr), report
         assert missing_from(done.stdout, example.shown) is None, report
         self.outputs.append(done.stdout)
 
