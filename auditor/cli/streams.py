@@ -1,11 +1,13 @@
 """Standard output and standard error, whatever they are connected to."""
 
 import io
+import locale
 import os
 import shutil
 import sys
 from typing import TextIO
 
+from auditor.cli import utf8_mode
 from auditor.model.errors import UsageError
 from auditor.report.inert import inert
 
@@ -14,13 +16,16 @@ NARROWEST = 40
 
 
 def prepare_streams() -> None:
-    """Make printing safe when a stream was closed, or its encoding lacks a character."""
+    """Makes file names and printing safe in any locale, and when a stream was closed. It may restart the process."""
+    utf8_mode.restart_if_needed()
+    # The terminal still expects the locale's encoding.
+    encoding = locale.getencoding() if utf8_mode.was_restarted() and not os.environ.get("PYTHONIOENCODING") else None
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream is None:
             setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: PTH123, SIM115
         elif isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def is_terminal(stream: TextIO) -> bool:
