@@ -39,11 +39,19 @@ class Notebook:
         lines = [""] * len(self.lines)
         for cell in cells:
             lines[cell.first_line - 1 : cell.last_line] = as_python(self.text_of(cell))
-        # The mark says that the text is UTF-8, whatever a comment in it declares.
-        return "\n".join(lines).encode("utf-8-sig", errors="replace")
+        return _encoded(lines)
+
+    def alone(self, cell: Cell) -> bytes:
+        """Without the blank lines that would put it in its place."""
+        return _encoded(as_python(self.text_of(cell)))
 
     def scripts_written(self) -> Iterator[tuple[Cell, str]]:
         return ((cell, name) for cell in self.cells if (name := script_written_by(self.text_of(cell))))
+
+
+def _encoded(lines: list[str]) -> bytes:
+    # The mark says that the text is UTF-8, whatever a comment in it declares.
+    return "\n".join(lines).encode("utf-8-sig", errors="replace")
 
 
 def read_notebook(path: Path) -> Notebook | Unreadable:

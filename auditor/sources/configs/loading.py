@@ -16,6 +16,9 @@ from auditor.sources.files import Unreadable, read_bytes, unify_line_ends
 Syntax = Literal["json", "hjson", "yaml"]
 
 BYTE_ORDER_MARK = "it starts with a byte order mark; save it as UTF-8 without one"
+SEVERAL_DOCUMENTS = "expected a single document, but found another"
+# Stands for an encoding that is not known, or one whose errors the reader ignores.
+LENIENT = "lenient"
 _LINE_AFTER_ITS_INDENT = re.compile(r"\S[^\n]*")
 
 
@@ -57,11 +60,13 @@ def parse_config(text: str, name: str, syntax: Syntax) -> Node | Malformed:
         second = documents[1].at
         at = Location(name, second.line, second.column, second.line, second.column + 1)
         first = next((document for document in documents if isinstance(document, Mapping)), None)
-        return Malformed("expected a single document, but found another", at, meant=first)
+        return Malformed(SEVERAL_DOCUMENTS, at, meant=first)
     return documents[0] if documents else Scalar(None, Location(name))
 
 
 def _decoded(data: bytes, encoding: str | None, name: str) -> str | Malformed:
+    if encoding == LENIENT:
+        return decode(data)
     saved_as, line = encoding_of(data), 1
     is_wide = not saved_as.startswith("utf-8")
     try:
