@@ -75,7 +75,7 @@ def _decoded(data: bytes, encoding: str | None, name: str) -> str | Malformed:
         if not is_wide or "\0" not in text:
             return unify_line_ends(text)
     except UnicodeDecodeError as error:
-        line += data.count(b"\n", 0, error.start)
+        line += 0 if is_wide else data.count(b"\n", 0, error.start)
     except (LookupError, ValueError):
         return decode(data)  # the reader's codec is unknown here, which is not the file's fault
     wanted = (encoding or "utf-8").upper().removesuffix("-SIG")
