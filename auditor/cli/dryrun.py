@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from auditor.cli.default_page import DefaultPage
 from auditor.cli.options import RootOption
 from auditor.cli.output import FailOnOption, FormatOption, OutputOption
 from auditor.cli.progress import live_progress
@@ -61,6 +62,7 @@ def dryrun(
     from auditor.pipeline import dry_running
 
     cap = ram_cap(max_ram)
+    page = DefaultPage()
     script = dry_running.choose_script(script, command=command, root=root)
     with live_progress(script.name) as on_progress:
         audit = dry_running.dryrun(
@@ -82,4 +84,6 @@ def dryrun(
             on_progress=on_progress,
             follow_launch=not context.meta[HAS_DIVIDER],
         )
-    deliver_with_page(audit, script, root=root, format=format, output=output, html=html, fail_on=fail_on)
+    deliver_with_page(
+        audit, script, root=root, format=format, output=output, html=html, fail_on=fail_on, default_page=page
+    )

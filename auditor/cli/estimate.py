@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from auditor.cli.default_page import DefaultPage
 from auditor.cli.options import RootOption, split_commas
 from auditor.cli.output import FailOnOption, FormatOption, OutputOption
 from auditor.cli.progress import live_progress
@@ -58,6 +59,7 @@ def estimate(
     from auditor.pipeline import dry_running, estimating
 
     counts, cap = [_count(text) for text in split_commas(devices)], ram_cap(max_ram)
+    page = DefaultPage()
     script = dry_running.choose_script(script, root=root)
     with live_progress(script.name) as on_progress:
         audit = estimating.estimate(
@@ -76,7 +78,9 @@ def estimate(
             on_progress=on_progress,
             follow_launch=not context.meta[HAS_DIVIDER],
         )
-    deliver_with_page(audit, script, root=root, format=format, output=output, html=html, fail_on=fail_on)
+    deliver_with_page(
+        audit, script, root=root, format=format, output=output, html=html, fail_on=fail_on, default_page=page
+    )
 
 
 def _count(text: str) -> int:

@@ -1,14 +1,12 @@
-"""What the commands that run a job share: their options, and where their HTML audit goes."""
+"""What the commands that run a job share: their options, and the delivery of an audit with its page."""
 
-import itertools
-import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperCommand
 
+from auditor.cli.default_page import DefaultPage
 from auditor.cli.options import one_of
 from auditor.cli.output import deliver
 from auditor.model.audit import Audit
@@ -17,7 +15,6 @@ from auditor.model.units import parse_size
 
 SCRIPT_ARGUMENTS = "script_arguments"
 HAS_DIVIDER = "has_divider"
-_OUR_MARK = b'<meta name="generator" content="training-auditor'
 
 DevicesOption = Annotated[
     int | None, typer.Option("--devices", metavar="N", help="The number of ranks, in place of the script's own.")
@@ -90,14 +87,16 @@ def deliver_with_page(
     output: Path | None,
     html: Path | None,
     fail_on: str | None,
+    default_page: DefaultPage | None = None,
 ) -> NoReturn:
     from auditor.sources.project import find_root
     from auditor.sources.settings import load_settings
 
-    if html is None and format != "html":
-        html = _default_html(output)
     fail_on = fail_on or load_settings(find_root([script], root)).fail_on
-    deliver(audit, format=format, output=output, html=html, fail_on=fail_on)
+    if html is not None or format == "html":
+        deliver(audit, format=format, output=output, html=html, fail_on=fail_on)
+    with (default_page or DefaultPage()).claimed(output) as page:
+        deliver(audit, format=format, output=output, html=page, fail_on=fail_on)
 
 
 def ram_cap(text: str | None) -> int | None:
@@ -107,18 +106,3 @@ def ram_cap(text: str | None) -> int | None:
     if size is None:
         raise UsageError(f"`--max-ram` takes a size with a unit, such as 8GiB or 500MB, not `{text}`")
     return size
-
-
-def _default_html(output: Path | None) -> Path:
-    """`audit.html`, or the next name that neither `--output` nor someone else's file has taken."""
-    names = (Path("audit.html" if number == 1 else f"audit-{number}.html") for number in itertools.count(1))
-    taken = output and output.absolute()
-    return next(name for name in names if name.absolute() != taken and (not os.path.lexists(name) or _is_ours(name)))
-
-
-def _is_ours(path: Path) -> bool:
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return _OUR_MARK in file.read(1024)
-    return False

@@ -1,11 +1,11 @@
 """One start of the job, and how far its journals say that it came."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from auditor.dryrun.journals import Journal, Journals
+from auditor.dryrun.scratch import Scratch
 from auditor.model.probe_events import Checkpointed, MemoryMeasured, Reached, Saved
 from auditor.model.recording import RankRecording, Recording
 from auditor.model.run import Reach, Run
@@ -16,7 +16,8 @@ class Attempt:
     run: Run
     recording: Recording
     journals: Journals
-    scratch: Path
+    scratch: Scratch
+    lacked_room: bool = False
 
     @property
     def interrupted(self) -> bool:

@@ -9,9 +9,10 @@ from pathlib import Path
 import auditor.probe
 from auditor.dryrun.plan import Plan
 from auditor.model.errors import UsageError
-from auditor.sources.files import is_file, relative_name
+from auditor.probe.file_names import native
+from auditor.probe.ranks import LOOPBACK
+from auditor.sources.files import is_file
 
-LOOPBACK = "127.0.0.1"
 PROBE_BOOT = Path(auditor.probe.__file__).parent / "boot"
 _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*\w+=|^\s*(cd|exec|source|\.)\s")
 
@@ -22,11 +23,12 @@ def command_for(plan: Plan, port: int, scratch: Path) -> list[str]:
         if _NEEDS_SHELL.search(text):
             return ["sh", "-c", f"{text.rstrip()} {shlex.join(arguments)}".rstrip()]
         return [*words_of(text), *arguments]
-    script = relative_name(plan.root / plan.job.path, plan.cwd)
+    path = plan.root / native(plan.job.path)
+    script = os.path.relpath(path, plan.cwd)
     script = f"./{script}" if script.startswith("-") else script
     module = plan.recipe.module if plan.recipe else None
     target = [script] if module is None else ["--module" if plan.launcher == "deepspeed" else "-m", module]
-    if module is None and os.path.realpath(plan.root / plan.job.path) in plan.variant.files:
+    if module is None and os.path.realpath(path) in plan.variant.files:
         target.insert(0, str(PROBE_BOOT / "run_edited_script.py"))
     if plan.backend == "estimate" and plan.launcher != "accelerate":
         # The one rank needs no launcher, only what that would have passed it.

@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from auditor.dryrun.commands import LOOPBACK, PROBE_BOOT
+from auditor.dryrun.commands import PROBE_BOOT
 from auditor.dryrun.plan import Plan
+from auditor.probe.ranks import LOOPBACK
 from auditor.probe.virtual.mask import PREFIX as VIRTUAL_MASK_PREFIX
 
 TRACKERS_OFF = {

@@ -1,37 +1,38 @@
 """Carries out a plan, from private scratch folders to a run and its recordings."""
 
-import shutil
-import socket
 import sys
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from auditor.dryrun.attempt import Attempt, reach_of, steps_of, with_breaks
 from auditor.dryrun.caveats import caveats, changes
-from auditor.dryrun.commands import LOOPBACK, command_for
+from auditor.dryrun.commands import command_for
 from auditor.dryrun.environment import environment_for, writable_folders
 from auditor.dryrun.host_memory import default_cap
+from auditor.dryrun.interrupts import catching_interrupts
 from auditor.dryrun.journals import Journals
 from auditor.dryrun.nvml import GpuSampler
 from auditor.dryrun.orders import Course, write_orders
 from auditor.dryrun.outcome import conclude
 from auditor.dryrun.passes import Passes, combine
 from auditor.dryrun.plan import Plan
+from auditor.dryrun.ports import reserved_port
 from auditor.dryrun.releases import find_releases
 from auditor.dryrun.resuming import second_pass
 from auditor.dryrun.running import RunningJob
+from auditor.dryrun.scratch import Scratch
 from auditor.dryrun.shortening import first_pass
 from auditor.dryrun.summary import Family, processes_of, rank_recordings, sightings_of
-from auditor.dryrun.supervisor import Limits, Progress, Supervisor, catching_interrupts
+from auditor.dryrun.supervisor import Limits, Progress, Supervisor
 from auditor.dryrun.virtual import virtual_recording
 from auditor.model.errors import UsageError
 from auditor.model.finding import Location
 from auditor.model.probe_events import MemoryMeasured, Note, PackageLoaded, Spawning, Started
 from auditor.model.recording import Recording
 from auditor.model.run import Run
+from auditor.probe.file_names import portable
 from auditor.probe.overlay import Overlay
 
 
@@ -56,7 +57,11 @@ def execute_passes(
         start_in = partial(_attempt, watch=list(watch), signals=signals, on_progress=on_progress)
 
         def start(plan: Plan, course: Course) -> Attempt:
-            return start_in(plan, course, folders.enter_context(_scratch_folder()))
+            attempt = start_in(plan, course, folders.enter_context(Scratch()))
+            # Only a second pass reads these files, and the next start may need their room.
+            if attempt.lacked_room or not plan.request.resume:
+                attempt.scratch.remove()
+            return attempt
 
         first, second = first_pass(plan, start), None
         if plan.request.resume:
@@ -67,11 +72,11 @@ def execute_passes(
 def execute_once(plan: Plan, on_progress: Callable[[Progress], None] | None = None) -> Attempt:
     """One start of the job, with whole epochs, on the files of the plan's variant."""
     _check_platform()
-    with catching_interrupts() as signals, _scratch_folder() as scratch:
-        (scratch / "shadow").mkdir()
-        shadow = Overlay(str(scratch / "shadow"), writable=())
-        for path, content in plan.variant.files.items():
-            Path(shadow.for_writing(path, keep_content=False)).write_bytes(content)
+    with catching_interrupts() as signals, Scratch() as scratch:
+        with scratch.preparing():
+            shadow = Overlay(str(scratch.shadow), writable=())
+            for path, content in plan.variant.files.items():
+                Path(shadow.for_writing(path, keep_content=False)).write_bytes(content)
         return _attempt(plan, Course(), scratch, watch=[], signals=signals, on_progress=on_progress)
 
 
@@ -80,16 +85,10 @@ def _check_platform() -> None:
         raise UsageError("a dry run needs Linux; on Windows, use WSL2")
 
 
-@contextmanager
-def _scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="audit-", ignore_cleanup_errors=True) as name:
-        yield Path(name).resolve()
-
-
 def _attempt(
     plan: Plan,
     course: Course,
-    scratch: Path,
+    scratch: Scratch,
     *,
     watch: Sequence[Location],
     signals: list[int],
@@ -99,23 +98,12 @@ def _attempt(
     request = plan.request
     limits = Limits(request.steps, request.timeout, request.max_ram or default_cap())
     gpus = GpuSampler(plan.gpus) if plan.gpus else None
-    shutil.rmtree(scratch / "journals", ignore_errors=True)
-    for folder in ("journals", "shadow"):
-        (scratch / folder).mkdir(exist_ok=True)
-    port = _free_port()
-    command = command_for(plan, port, scratch)
-    writable = writable_folders(plan, scratch)
-    orders = write_orders(plan, course, watch, port, scratch, writable)
-    environment = environment_for(plan, port, scratch, orders)
-    journals = Journals(scratch / "journals", one_rank=plan.backend == "estimate")
-    with RunningJob(
-        command, cwd=plan.cwd, environment=environment, scratch=scratch, writable=writable, gpus=bool(plan.gpus)
-    ) as job:
-        supervisor = Supervisor(job, journals, limits, gpus)
+    journals = Journals(scratch.journals, one_rank=plan.backend == "estimate")
+    with reserved_port() as port, _start_job(plan, course, scratch, watch, port) as job:
+        supervisor = Supervisor(job, journals, scratch, limits, gpus)
         ending = supervisor.watch(signals, on_progress)
         # Before the job is ended, since what the kill causes is not the job's doing.
-        wrote_files = any((scratch / "shadow").iterdir())
-        conclusion = conclude(ending, plan, limits, job, journals, wrote_files=wrote_files, hang=supervisor.hang)
+        conclusion = conclude(ending, plan, supervisor)
         seconds = supervisor.seconds
 
     alone = plan.launcher in ("plain", "lightning", "command") and not journals.all(Spawning)
@@ -142,7 +130,7 @@ def _attempt(
         total_pss_bytes=supervisor.memory.total_bytes,
         processes=list(processes_of(family, recording)),
         gpus=recording.gpu.gpus if recording.gpu else [],
-        command=[word.encode(errors="replace").decode() for word in command],
+        command=[portable(word).encode(errors="replace").decode() for word in job.command],
         script=plan.job.path or None,
         launcher=plan.launcher,
         devices=len(family.ranks) if recording.completed and family.ranks else plan.devices,
@@ -158,10 +146,21 @@ def _attempt(
     from_job = [*(note.text for note in journals.all(Note)), *(recording.gpu.notes if recording.gpu else ())]
     notes = [*plan.notes, *from_job, *changes(course, journals), *caveats(plan, run, recording, journals)]
     run.notes = list(dict.fromkeys(notes))
-    return Attempt(run, recording, journals, scratch)
+    return Attempt(run, recording, journals, scratch, conclusion.lacked_room)
 
 
-def _free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind((LOOPBACK, 0))
-        return int(listener.getsockname()[1])
+def _start_job(plan: Plan, course: Course, scratch: Scratch, watch: Sequence[Location], port: int) -> RunningJob:
+    writable = writable_folders(plan, scratch.path)
+    with scratch.preparing():
+        scratch.begin_journals()
+        command = command_for(plan, port, scratch.path)
+        orders = write_orders(plan, course, watch, port, scratch, writable)
+        environment = environment_for(plan, port, scratch.path, orders)
+    return RunningJob(
+        command,
+        cwd=plan.cwd,
+        environment=environment,
+        lifeline=scratch.lifeline,
+        writable=writable,
+        gpus=bool(plan.gpus),
+    )

@@ -8,7 +8,7 @@ standard output. The job's output goes to standard error.
 import json
 import os
 import select
-import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -19,6 +19,7 @@ from typing import Any
 import psutil
 
 from auditor.dryrun import landlock
+from auditor.probe.file_names import native
 
 _ADOPT_ORPHANS = 36
 _POLL_SECONDS = 0.05
@@ -30,6 +31,9 @@ _PATIENCE_SECONDS = 20
 
 
 def main() -> None:
+    # A scheduler signals every process at once. A handler, unlike `SIG_IGN`, is not handed down to the job.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
     orders = json.loads(sys.stdin.buffer.readline())
     if sys.platform == "linux":
         with suppress(OSError):
@@ -48,17 +52,14 @@ def main() -> None:
     finally:
         end_all(lambda: [*known, *psutil.Process().children(recursive=True)])
         _reap(job)
-        # The auditor says when it is leaving on purpose, and then reads the folder before it removes it.
-        if not os.read(sys.stdin.fileno(), 1):
-            shutil.rmtree(orders["scratch"], ignore_errors=True)
 
 
 def _start(orders: dict[str, Any]) -> "subprocess.Popen[bytes]":
     def launch(restrict: Callable[[], None] | None) -> "subprocess.Popen[bytes]":
         job = subprocess.Popen(
-            orders["command"],
-            cwd=orders["cwd"],
-            env=orders["environment"],
+            list(map(native, orders["command"])),
+            cwd=native(orders["cwd"]),
+            env={native(name): native(value) for name, value in orders["environment"].items()},
             stdin=subprocess.DEVNULL,
             stdout=sys.stderr,
             preexec_fn=restrict,
@@ -70,16 +71,19 @@ def _start(orders: dict[str, Any]) -> "subprocess.Popen[bytes]":
 
     if orders["landlock"] and landlock.version():
         with suppress(subprocess.SubprocessError):
-            return launch(lambda: landlock.restrict_writes(orders["writable"], gpus=orders["gpus"]))
+            return launch(lambda: landlock.restrict_writes(map(native, orders["writable"]), gpus=orders["gpus"]))
     return launch(None)
 
 
 def _reap(job: "subprocess.Popen[bytes]") -> None:
+    """In one report, so that the job's end is never known before that of the orphans that it left."""
+    statuses = {}
     with suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == job.pid:
-                job.returncode = os.waitstatus_to_exitcode(ended[1])
-                _report(status=job.returncode)
+            statuses[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+    job.returncode = statuses.get(job.pid, job.returncode)
+    if statuses:
+        _report(ended=list(statuses.items()), time=time.time())
 
 
 def _report(**fields: object) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from auditor.model.errors import UsageError
+from auditor.probe.file_names import native
 from auditor.sources.files import describe_os_error, is_file
 
 OLDEST = (3, 10)
@@ -33,7 +34,8 @@ try:
     torch = torch_version()
 except Exception:
     torch = None
-print(json.dumps([sys.version_info[:3], torch, sys.executable]))
+path = os.fsencode(sys.executable).decode("utf-8", "surrogateescape") if sys.version_info[0] > 2 else ""
+print(json.dumps([sys.version_info[:3], torch, path]))
 """
 
 
@@ -86,4 +88,4 @@ def _examine(executable: str, environ: Mapping[str, str]) -> Interpreter:
         raise UsageError(f"{executable} does not answer as a Python interpreter does") from None
     if tuple(numbers) < OLDEST:
         raise UsageError(f"{executable} is Python {version}, and a dry run needs 3.10 or later")
-    return Interpreter(own_path, version, torch_version)
+    return Interpreter(native(own_path), version, torch_version)

@@ -10,10 +10,12 @@ import msgspec
 from packaging.version import InvalidVersion
 
 from auditor.dryrun.plan import Plan
+from auditor.dryrun.scratch import Scratch
 from auditor.frameworks.cuda_calls import cuda_calls
 from auditor.model.finding import Location
 from auditor.model.growth import FEWEST_STEPS
 from auditor.model.probe_events import Orders
+from auditor.probe.file_names import portable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +29,7 @@ class Course:
 
 
 def write_orders(
-    plan: Plan, course: Course, watch: Iterable[Location], port: int, scratch: Path, writable: list[Path]
+    plan: Plan, course: Course, watch: Iterable[Location], port: int, scratch: Scratch, writable: list[Path]
 ) -> Path:
     lines: defaultdict[str, set[int]] = defaultdict(set)
     for at in watch:
@@ -37,15 +39,15 @@ def write_orders(
     except InvalidVersion:
         calls = {}
     orders = Orders(
-        root=str(plan.root),
+        root=portable(plan.root),
         backend=plan.backend,
         steps=plan.request.steps,
         devices=plan.devices if plan.forces_devices else None,
         spawns_ranks=plan.job.launcher == "spawn" or plan.launcher in ("lightning", "command"),
         port=port,
-        journals=str(scratch / "journals"),
-        shadow=str(scratch / "shadow"),
-        writable=[str(folder) for folder in writable],
+        journals=portable(scratch.journals),
+        shadow=portable(scratch.shadow),
+        writable=list(map(portable, writable)),
         watch={path: sorted(numbers) for path, numbers in lines.items()},
         cuda_calls=[asdict(call) for call in calls.values()],
         card=asdict(plan.card) if plan.card else None,
@@ -54,9 +56,9 @@ def write_orders(
         nodes=plan.nodes,
         corrections=plan.variant.corrections,
         wraps_blocks=plan.variant.wraps_blocks,
-        edited=list(plan.variant.files),
+        edited=list(map(portable, plan.variant.files)),
         **asdict(course),
     )
-    path = scratch / "orders.json"
+    path = scratch.path / "orders.json"
     path.write_text(json.dumps(msgspec.structs.asdict(orders)), encoding="utf-8")
     return path

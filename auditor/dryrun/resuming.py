@@ -10,9 +10,11 @@ from pathlib import Path
 from auditor.dryrun.attempt import Attempt
 from auditor.dryrun.orders import Course
 from auditor.dryrun.plan import Plan
+from auditor.dryrun.scratch import Scratch
 from auditor.dryrun.shortening import FirstPass
 from auditor.model.probe_events import Loaded, MemoryMeasured, Saved
 from auditor.model.run import Resumption
+from auditor.probe.file_names import native, portable
 
 _LOG = re.compile(r"\.(log|csv|jsonl|lock)$|tfevents")
 # A file's time comes from a coarser clock than an event's.
@@ -20,7 +22,7 @@ _CLOCK_TICK_SECONDS = 0.02
 
 
 def second_pass(
-    plan: Plan, first: FirstPass, arguments: Sequence[str], start: Callable[[Plan, Course, Path], Attempt]
+    plan: Plan, first: FirstPass, arguments: Sequence[str], start: Callable[[Plan, Course, Scratch], Attempt]
 ) -> tuple[Resumption, Attempt | None]:
     """`arguments` follow the script's own. Epochs stay whole, since a resumed job may have only one left."""
     source = first.short or first.main
@@ -38,9 +40,9 @@ def second_pass(
 def _saved_files(plan: Plan, source: Attempt) -> Iterator[tuple[str, list[int]]]:
     """What was written once training had begun, by any means, in the project or beside a checkpoint. Logs aside."""
     steps = source.journals.all(MemoryMeasured)
-    checkpoints = {Path(event.path) for event in source.journals.all(Saved)}
+    checkpoints = {Path(native(event.path)) for event in source.journals.all(Saved)}
     folders = {plan.root.resolve(), plan.cwd.resolve(), *(path.parent for path in checkpoints)}
-    shadow = source.scratch / "shadow" / "files"
+    shadow = source.scratch.shadow / "files"
     copies = {Path("/", path.relative_to(shadow)): path for path in _files_in(shadow)}
     unguarded = [
         *checkpoints,
@@ -54,7 +56,7 @@ def _saved_files(plan: Plan, source: Attempt) -> Iterator[tuple[str, list[int]]]
         is_new = bool(steps) and status.st_ctime >= steps[0].time - _CLOCK_TICK_SECONDS
         is_state = name in checkpoints or (not folders.isdisjoint(name.parents) and not _LOG.search(name.name))
         if is_new and is_state and stat.S_ISREG(status.st_mode):
-            yield str(name), [status.st_ino, status.st_mtime_ns]
+            yield portable(name), [status.st_ino, status.st_mtime_ns]
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -62,5 +64,5 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 
 def _name_of(path: str, plan: Plan) -> str:
-    name = path.removeprefix(f"{plan.root.resolve()}/")
+    name = path.removeprefix(f"{portable(plan.root.resolve())}/")
     return name.encode(errors="replace").decode()

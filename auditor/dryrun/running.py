@@ -2,24 +2,34 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import psutil
 
 import auditor
 from auditor.dryrun.guardian import end_all, is_alive
 from auditor.model.errors import UsageError
+from auditor.probe.file_names import portable
 
 KEPT_OUTPUT_BYTES = 16_384
+_SHOWN_LINES = 30
+_LONGEST_LINE = 1000
 # Isolated from the current folder and the environment, either of which may shadow a module. It is told
 # where its two packages are, so it does not wait for the `.pth` files of `site`.
 _BOOTSTRAP = "import sys; sys.path += sys.argv[1:]; from auditor.dryrun.guardian import main; main()"
+
+
+class Exit(NamedTuple):
+    # Negative for a signal.
+    status: int
+    time: float
 
 
 class RunningJob:
@@ -31,18 +41,23 @@ class RunningJob:
         *,
         cwd: Path,
         environment: Mapping[str, str],
-        scratch: Path,
+        lifeline: int,
         writable: Sequence[Path],
         landlock: bool = True,
         gpus: bool = True,
     ) -> None:
-        """Without `gpus`, Landlock also keeps the job from opening the NVIDIA driver."""
+        """`lifeline` is a descriptor that the guardian keeps open until the job is gone.
+
+        Without `gpus`, Landlock also keeps the job from opening the NVIDIA driver.
+        """
+        self.command = command
         libraries = [str(Path(package.__file__ or "").parent.parent) for package in (auditor, psutil)]
         self._guardian = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, *libraries],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
+            pass_fds=[lifeline],
             # Ctrl-C is the auditor's to handle.
             start_new_session=True,
         )
@@ -50,14 +65,15 @@ class RunningJob:
         self._output = b""
         # The first process's exit status, negative for a signal.
         self.status: int | None = None
+        # By PID: the failures of the first process, and of those that outlived their parents.
+        self.failed: dict[int, Exit] = {}
         self._readers = [threading.Thread(target=self._keep_output, daemon=True)]
         self._readers[0].start()
         orders = {
-            "command": list(command),
-            "cwd": str(cwd),
-            "environment": dict(environment),
-            "scratch": str(scratch),
-            "writable": [str(folder) for folder in writable],
+            "command": list(map(portable, command)),
+            "cwd": portable(cwd),
+            "environment": {portable(name): portable(value) for name, value in environment.items()},
+            "writable": list(map(portable, writable)),
             "landlock": landlock,
             "gpus": gpus,
         }
@@ -71,7 +87,7 @@ class RunningJob:
             raise UsageError(f"cannot start `{command[0]}`: {answer.get('failure', '').lower() or self.output}")
         self.pid: int = answer["pid"]
         self.landlocked: bool = answer["landlock"]
-        self._readers.append(threading.Thread(target=self._await_status, daemon=True))
+        self._readers.append(threading.Thread(target=self._follow_exits, daemon=True))
         self._readers[1].start()
 
     def __enter__(self) -> Self:
@@ -84,6 +100,13 @@ class RunningJob:
     def output(self) -> str:
         """The end of what the job has printed."""
         return self._output.decode(errors="replace")
+
+    @property
+    def last_lines(self) -> str | None:
+        """As much of it as a report shows. A progress bar ends its lines with a carriage return."""
+        lines = re.split(r"\r\n?|\n", self.output.rstrip())[-_SHOWN_LINES:]
+        half = _LONGEST_LINE // 2
+        return "\n".join(f"{s[:half]} ... {s[-half:]}" if len(s) > _LONGEST_LINE else s for s in lines) or None
 
     def processes(self) -> list[psutil.Process]:
         if self._guardian.poll() is None:
@@ -111,8 +134,13 @@ class RunningJob:
             while block := os.read(stream.fileno(), 1 << 16):
                 self._output = (self._output + block)[-KEPT_OUTPUT_BYTES:]
 
-    def _await_status(self) -> None:
+    def _follow_exits(self) -> None:
         assert self._guardian.stdout
         with self._guardian.stdout as stream:
-            line = stream.readline()
-        self.status = json.loads(line)["status"] if line else self._guardian.wait() or 1
+            for report in map(json.loads, stream):
+                statuses = dict(report["ended"])
+                # Replaced and not updated, since another thread reads it.
+                self.failed = self.failed | {pid: Exit(code, report["time"]) for pid, code in statuses.items() if code}
+                self.status = statuses.get(self.pid, self.status)
+        if self.status is None:
+            self.status = self._guardian.wait() or 1

@@ -1,7 +1,5 @@
 """Runs the job with its first epoch cut short, and starts it again wherever the cut may have changed the result."""
 
-import errno
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -45,7 +43,7 @@ def first_pass(plan: Plan, start: Start) -> FirstPass:
         return FirstPass(whole)
     course = Course(epoch_steps=request.steps // 2, validation_batches=VALIDATION_BATCHES)
     cut = start(plan, course)
-    if _has_failed(cut) and _cuts(cut, "validation"):
+    if _has_failed(cut) and _cuts(cut, "validation") and not cut.lacked_room:
         again = start(_briefly(plan, cut), replace(course, validation_batches=None))
         if again.interrupted:
             return FirstPass(cut)
@@ -58,7 +56,7 @@ def first_pass(plan: Plan, start: Start) -> FirstPass:
         cut = again
     if not _cuts(cut, "epoch") or cut.interrupted or cut.recording.lacked_cuda:
         return FirstPass(cut)
-    if _has_failed(cut) and os.strerror(errno.ENOSPC) in (cut.run.error or ""):
+    if cut.lacked_room:
         return _whole(plan, start, cut, "the temporary folder has no room for what the job saves")
     if _has_failed(cut):
         return _check_failure(plan, start, cut)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from auditor.dryrun.commands import script_in
 from auditor.dryrun.execution import execute_passes
+from auditor.dryrun.interrupts import catching_interrupts
 from auditor.dryrun.plan import DEFAULT_STEPS, DEFAULT_TIMEOUT, Request, make_plan
 from auditor.dryrun.supervisor import Progress
 from auditor.model.audit import Audit
@@ -74,11 +75,13 @@ def dryrun(
     plan_of = partial(make_plan, root=root, cwd=Path.cwd(), environ=os.environ, recipe=found.recipe)
     plan = plan_of(job, request)
     audit.command = "dryrun"
-    passes = execute_passes(plan, lines_to_watch(audit.findings), on_progress, resume_arguments=resume_arguments)
-    if passes.lacked_cuda and backend == "auto":
-        # The scan took it for a CPU job, and the run knows better.
-        plan = plan_of(replace(job, uses_cuda=True), request)
-        passes = execute_passes(plan, lines_to_watch(audit.findings), on_progress, resume_arguments=resume_arguments)
+    watch = list(lines_to_watch(audit.findings))
+    with catching_interrupts():
+        passes = execute_passes(plan, watch, on_progress, resume_arguments=resume_arguments)
+        if passes.lacked_cuda and backend == "auto":
+            # The scan took it for a CPU job, and the run knows better.
+            plan = plan_of(replace(job, uses_cuda=True), request)
+            passes = execute_passes(plan, watch, on_progress, resume_arguments=resume_arguments)
     audit.run = passes.run
     audit.run.notes += found.notes
     judge(audit, passes.recording, choose_rules(settings.select, settings.ignore), passes.others)

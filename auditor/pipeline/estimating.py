@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from auditor.dryrun.estimate import as_estimate, devices_of, run_estimate
+from auditor.dryrun.interrupts import catching_interrupts
 from auditor.dryrun.plan import DEFAULT_TIMEOUT, Request, Variant, make_plan
 from auditor.dryrun.supervisor import Progress
 from auditor.fixing.changeset import plan_changes
@@ -69,22 +70,23 @@ def estimate(
     variants = [as_written, *(_with_fixes(as_written, audit.findings, root) if fixes else ())]
     runs: list[Run] = []
     notes = list(found.notes)
-    for count in dict.fromkeys(devices or [devices_of(found.job, found.recipe)]):
-        sized = replace(request, devices=count)
-        plan = make_plan(found.job, sized, root=root, cwd=Path.cwd(), environ=os.environ, recipe=found.recipe)
-        for variant in variants:
-            run, result = run_estimate(as_estimate(plan, variant, keeps_nodes=not devices), on_progress)
-            if devices and result.devices != count:
-                notes.append(f"The job used {result.devices} of the {count} GPUs that it was offered.")
-            if not any((each.devices, each.fixes) == (result.devices, result.fixes) for each in audit.estimates):
-                audit.estimates.append(result)
-            result.doubts += _unreached_faults(audit.findings, run, result)
-            if variant is as_written or run.stopped_by == "interrupt":
-                runs.append(run)
-            if runs[-1].outcome != "completed":
+    with catching_interrupts():
+        for count in dict.fromkeys(devices or [devices_of(found.job, found.recipe)]):
+            sized = replace(request, devices=count)
+            plan = make_plan(found.job, sized, root=root, cwd=Path.cwd(), environ=os.environ, recipe=found.recipe)
+            for variant in variants:
+                run, result = run_estimate(as_estimate(plan, variant, keeps_nodes=not devices), on_progress)
+                if devices and result.devices != count:
+                    notes.append(f"The job used {result.devices} of the {count} GPUs that it was offered.")
+                if not any((each.devices, each.fixes) == (result.devices, result.fixes) for each in audit.estimates):
+                    audit.estimates.append(result)
+                result.doubts += _unreached_faults(audit.findings, run, result)
+                if variant is as_written or run.stopped_by == "interrupt":
+                    runs.append(run)
+                if runs[-1].outcome != "completed":
+                    break
+            if runs[-1].stopped_by == "interrupt":
                 break
-        if runs[-1].stopped_by == "interrupt":
-            break
     audit.run = next((run for run in runs if run.outcome != "completed"), runs[0])
     audit.run.notes += dict.fromkeys(notes)
     recording = Recording(root=root, backend="estimate", outcome=audit.run.outcome, estimates=audit.estimates)

@@ -15,6 +15,9 @@ from .frames import frames_above
 from .patching import wrap
 from .state import Probe
 
+# From this report on, the process records every exit that it gets to see.
+JOINED = "GroupJoined"
+
 
 class Departures:
     def __init__(self, probe: Probe, c10d: Any) -> None:
@@ -41,6 +44,7 @@ class Departures:
 
     def joined(self) -> None:
         self._rank_pid = os.getpid()
+        self._probe.saw(JOINED, [])
         if threading.current_thread() is threading.main_thread():
             *_, self._outermost = frames_above(sys._getframe())
 

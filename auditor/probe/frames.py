@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from .file_names import portable
+
 PROBE_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _INSTALLED = {"site-packages", "dist-packages"}
 
@@ -34,7 +36,7 @@ class ProjectFiles:
         self._paths: dict[str, str | None] = {}
 
     def path_of(self, filename: str) -> str | None:
-        """Relative to the root, or None if the file is not the project's."""
+        """Relative to the root and as a report spells it, or None if the file is not the project's."""
         try:
             return self._paths[filename]
         except KeyError:
@@ -50,7 +52,7 @@ class ProjectFiles:
             for root in self._roots:
                 if absolute.startswith(root):
                     parts = absolute[len(root) :].split(os.sep)
-                    return None if _INSTALLED.intersection(parts) else "/".join(parts)
+                    return None if _INSTALLED.intersection(parts) else portable("/".join(parts))
         return None
 
     def stack(self) -> list[dict[str, Any]]:

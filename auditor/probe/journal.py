@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import threading
@@ -9,10 +10,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from os import open as unredirected_open
+from os import unlink as unredirected_unlink
 
 from .frames import ProjectFiles
 
 FORMAT = 1
+# An empty file among the journals. Removing it says that a line was lost, and takes no room.
+NOTHING_LOST = "nothing-lost"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Journal:
@@ -23,14 +28,22 @@ class Journal:
 
     def write(self, kind: str, **fields: object) -> None:
         line = json.dumps({"kind": kind, "time": time.time(), **fields}) + "\n"
+        try:
+            is_lost = self._append(line.encode()) < len(line)
+        except OSError as error:
+            is_lost = error.errno in _NO_ROOM
+        if is_lost:
+            with suppress(OSError):
+                unredirected_unlink(os.path.join(self._folder, NOTHING_LOST))
+
+    def _append(self, line: bytes) -> int:
         # Opened each time, so that a fork or a job that closes every descriptor needs no care.
-        with suppress(OSError):
-            path = os.path.join(self._folder, f"{os.getpid()}.jsonl")
-            descriptor = unredirected_open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-            try:
-                os.write(descriptor, line.encode())
-            finally:
-                os.close(descriptor)
+        path = os.path.join(self._folder, f"{os.getpid()}.jsonl")
+        descriptor = unredirected_open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            return os.write(descriptor, line)
+        finally:
+            os.close(descriptor)
 
     def write_with_stack(self, kind: str, **fields: object) -> None:
         self.write(kind, thread=threading.current_thread().name, stack=self._files.stack(), **fields)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from .file_names import portable
 from .patching import wrap
 from .state import Probe
 
@@ -76,7 +77,7 @@ class Milestones:
             # Pickling a tensor saves it to a buffer, which has no name.
             path = target if isinstance(target, (str, os.PathLike)) else getattr(target, "name", None)
             if self._probe.step and isinstance(path, (str, os.PathLike)):
-                self._probe.journal.write("saved", path=os.path.realpath(os.fsdecode(path)))
+                self._probe.journal.write("saved", path=portable(os.path.realpath(os.fsdecode(path))))
         return result
 
 
@@ -104,7 +105,7 @@ class _Reader:
     def _read(self, path: Any) -> None:
         status = os.stat(path)
         if found := self._unread.pop((status.st_ino, status.st_mtime_ns), None):
-            self._probe.journal.write("loaded", path=found)
+            self._probe.journal.write("loaded", path=portable(found))
 
 
 def watch(probe: Probe) -> Milestones:

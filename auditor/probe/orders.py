@@ -6,6 +6,8 @@ import json
 import os
 from typing import Any
 
+from .file_names import native
+
 VARIABLE = "AUDIT_PROBE"
 
 
@@ -36,3 +38,6 @@ class Orders:
     def __init__(self) -> None:
         with open(os.environ[VARIABLE], encoding="utf-8") as file:
             vars(self).update(json.load(file))
+        self.root, self.journals, self.shadow = map(native, (self.root, self.journals, self.shadow))
+        self.writable, self.edited = list(map(native, self.writable)), list(map(native, self.edited))
+        self.saved = {native(path): identity for path, identity in self.saved.items()}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import signal
 import sys
 import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
 from .frames import frames_above
 from .patching import wrap
@@ -69,13 +71,13 @@ class _LastStep:
         self.postponed = False
         if probe.step >= probe.orders.steps:
             probe.journal.write("step", step=probe.step)
-            _wait_to_be_killed()
+            _wait_to_be_killed(probe)
 
 
 LAST_STEP = _LastStep()
 
 
-def _wait_to_be_killed() -> NoReturn:
+def _wait_to_be_killed(probe: Probe) -> None:
     """The supervisor measures the whole tree while it stands still.
 
     Exiting would run the script's `finally` blocks, and a launcher would take it for a failure of the rank.
@@ -83,8 +85,10 @@ def _wait_to_be_killed() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
-    while True:
-        time.sleep(60)
+    while os.path.isdir(probe.orders.journals):
+        time.sleep(1)
+    # The auditor and its guardian have both been killed, so nobody else will do it.
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def install(probe: Probe) -> None:

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from .collective_sites import C10D, blocks_around, main_thread_frames, site_of
+from .file_names import native
 from .state import Probe
 
 SAMPLE_SECONDS = 0.3
@@ -50,7 +51,8 @@ class StallWatch:
             site: dict[str, Any] | None = site_of(frames, self._probe.files) if stalled else None
             finished = self._probe.step >= self._probe.orders.steps
             stack = site["stack"] if site and finished else []
-            blocks = [blocks_around(os.path.join(self._probe.orders.root, at["path"]), at["line"]) for at in stack]
+            root = self._probe.orders.root
+            blocks = [blocks_around(os.path.join(root, native(at["path"])), at["line"]) for at in stack]
             self._probe.journal.write("stall", site=site, waiting=waiting, blocks=blocks)
 
 

@@ -6,15 +6,13 @@ import os
 import shutil
 import signal
 import subprocess
-import sysconfig
 import termios
-from pathlib import Path
 
 import pytest
 
+from tests.dryrun.faults import AUDIT
 from tests.dryrun.harness import INCIDENTS, PATIENCE, processes_in, wait_until, write
 
-AUDIT = Path(sysconfig.get_path("scripts"), "audit")
 # To the scan it is a training script. When it runs, it is over before it has loaded torch.
 QUICK = """
     import sys

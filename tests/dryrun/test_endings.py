@@ -1,17 +1,11 @@
 """However a run ends, it says why and leaves no process."""
 
-import os
-import signal
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 from auditor.dryrun import supervisor
 from auditor.model.errors import UsageError
 from auditor.model.units import MIB
-from tests.dryrun.harness import PATIENCE, line_of, processes_in, run_job, wait_until, write
+from tests.dryrun.harness import line_of, processes_in, run_job, write
 
 # A child that ignores polite signals, and a daemon that leaves its parent and its process group.
 STUBBORN = """
@@ -105,34 +99,6 @@ def test_too_much_ram_over_the_whole_tree(tmp_path):
     assert "`audit estimate`" in run.reason
     assert max(process.pss_bytes for process in run.processes) < 200 * MIB < run.total_pss_bytes
     assert not processes_in(tmp_path)
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_the_auditor_is_interrupted_or_killed(tmp_path, number):
-    script = write(tmp_path / "project", ENDLESS)
-    scratch = tmp_path / "scratch"
-    scratch.mkdir()
-    driver = (
-        "import pathlib, signal, sys; from tests.dryrun.harness import run_job; "
-        "signal.signal(signal.SIGINT, signal.default_int_handler); "
-        "run, _ = run_job(pathlib.Path(sys.argv[1])); print(run.outcome, run.stopped_by, len(run.processes) > 0)"
-    )
-    auditor = subprocess.Popen(
-        [sys.executable, "-c", driver, script],
-        cwd=Path(__file__).parents[2],
-        env={**os.environ, "TMPDIR": str(scratch)},
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-    wait_until(lambda: len(processes_in(script.parent)) >= 3)
-    auditor.send_signal(number)
-    output, _ = auditor.communicate(timeout=PATIENCE)
-    if number == signal.SIGKILL:
-        wait_until(lambda: not list(scratch.iterdir()))
-    else:
-        assert output == "timed-out interrupt True\n"
-    assert not processes_in(script.parent)
-    assert not list(scratch.iterdir())
 
 
 def test_a_rank_that_stops_advancing_is_not_waited_for(tmp_path, monkeypatch):

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..frames import frames_above
+from ..file_names import portable
 from ..overlay import Overlay
 from ..patching import wrap
 from ..state import Probe
+from ._watched import watched_lines
 
 _MOST_PATHS = 200
 
 
 def install(probe: Probe) -> None:
-    watched = probe.orders.watch
     reported: set[tuple[str, str, int]] = set()
 
     def report(path: str) -> None:
-        for frame in frames_above(sys._getframe()):
-            file = probe.files.path_of(frame.f_code.co_filename)
-            if file and frame.f_lineno in watched.get(file, ()) and (path, file, frame.f_lineno) not in reported:
-                reported.add((path, file, frame.f_lineno))
-                inside = path.startswith(os.path.join(probe.orders.root, ""))
-                probe.saw("FileChanged", path=os.path.relpath(path, probe.orders.root) if inside else path)
+        for line in watched_lines(probe):
+            if (path, *line) not in reported:
+                reported.add((path, *line))
+                probe.saw("FileChanged", path=portable(path.removeprefix(os.path.join(probe.orders.root, ""))))
 
     def change(original: Callable[..., Any], overlay: Overlay, /, *paths: str, **options: Any) -> Any:
         if len(reported) < _MOST_PATHS:
@@ -34,5 +31,5 @@ def install(probe: Probe) -> None:
         return original(overlay, *paths, **options)
 
     # Every change that the job makes passes through the overlay, those of native writers included.
-    for name in ("for_writing", "remove", "move") if watched else ():
+    for name in ("for_writing", "remove", "move") if probe.orders.watch else ():
         wrap(Overlay, name, change)
