@@ -49,19 +49,22 @@ class Expressions:
 
     def lower(self, node: cst.BaseExpression) -> ir.Expr:
         span = self._spans.of(node)
+        # Most nodes are of these kinds, and a class pattern is slow on libcst's abstract classes.
+        if type(node) is cst.Name:
+            name = node.value
+            return ir.Constant(span, _KEYWORD_CONSTANTS[name]) if name in _KEYWORD_CONSTANTS else ir.Name(span, name)
+        if type(node) is cst.Attribute:
+            return ir.Attribute(span, self.lower(node.value), node.attr.value)
+        if type(node) is cst.Call:
+            return ir.Call(span, self.lower(node.func), [self._argument(argument) for argument in node.args])
+        if type(node) is cst.SimpleString:
+            return literals.string(span, node.value)
+        if type(node) is cst.Integer:
+            return literals.integer(span, node.value)
+        return self._rarer(node, span)
+
+    def _rarer(self, node: cst.BaseExpression, span: ir.Span) -> ir.Expr:
         match node:
-            case cst.Name(value=name):
-                return (
-                    ir.Constant(span, _KEYWORD_CONSTANTS[name]) if name in _KEYWORD_CONSTANTS else ir.Name(span, name)
-                )
-            case cst.Attribute():
-                return ir.Attribute(span, self.lower(node.value), node.attr.value)
-            case cst.Call():
-                return ir.Call(span, self.lower(node.func), [self._argument(argument) for argument in node.args])
-            case cst.SimpleString():
-                return literals.string(span, node.value)
-            case cst.Integer():
-                return literals.integer(span, node.value)
             case cst.Float():
                 return literals.real(span, node.value)
             case cst.Subscript():
@@ -141,7 +144,7 @@ class Expressions:
         return ir.Unary(span, operator, operand)
 
     def _elements(self, elements: Sequence[cst.BaseElement]) -> list[ir.Expr]:
-        return [self.lower(item if isinstance(item, cst.StarredElement) else item.value) for item in elements]
+        return [self.lower(item if type(item) is cst.StarredElement else item.value) for item in elements]
 
     def _index(self, elements: Sequence[cst.SubscriptElement]) -> ir.Expr:
         items = [self._index_item(element) for element in elements]

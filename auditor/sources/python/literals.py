@@ -27,6 +27,9 @@ def real(span: ir.Span, written: str) -> ir.Constant | ir.Opaque:
 
 def string(span: ir.Span, written: str) -> ir.Constant | ir.Opaque:
     """A whole string literal, with its prefix and quotes."""
+    if written[0] in "'\"" and "\\" not in written:
+        quotes = 3 if written[:3] in ('"""', "'''") else 1
+        return ir.Constant(span, written[quotes:-quotes])
     try:
         return _text(span, _evaluate(written))
     except (SyntaxError, ValueError):
@@ -46,8 +49,6 @@ def _unescape(match: re.Match[str]) -> str:
 
 
 def _evaluate(literal: str) -> object:
-    if "\\" not in literal:
-        return ast.literal_eval(literal)
     with warnings.catch_warnings(action="ignore"):  # unknown escapes such as "\d"
         return ast.literal_eval(literal)
 

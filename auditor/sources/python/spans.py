@@ -23,13 +23,19 @@ class TooDeepError(Exception):
 
 
 class _Recorder(CodegenState):
-    """Notes the tokens at which each node starts and ends. It is its own context manager, which saves an object."""
+    """Notes the tokens at which each node starts and ends. It is its own context manager, which saves an object.
+
+    Nodes go by their `id`, since libcst hashes them in Python.
+    """
 
     def __init__(self, module: cst.Module) -> None:
         super().__init__(default_indent=module.default_indent, default_newline=module.default_newline)
-        self.ranges: dict[cst.CSTNode, tuple[int, int]] = {}
+        self.add_token = self.tokens.append  # type: ignore[method-assign, assignment]
+        self.ranges: dict[int, tuple[int, int]] = {}
+        self.nodes: list[cst.CSTNode] = []
+        self.comments: list[cst.Comment] = []
         # The first token of each block and comment.
-        self.marks: dict[cst.CSTNode, int] = {}
+        self.marks: dict[int, int] = {}
         self._open: list[tuple[cst.CSTNode, int, cst.CSTNode | None, cst.CSTNode | None]] = []
         self._depth = 0
 
@@ -38,7 +44,9 @@ class _Recorder(CodegenState):
         if self._depth > MAX_DEPTH:
             raise TooDeepError
         if type(node) in _MARKED:
-            self.marks[node] = len(self.tokens)
+            self.marks[id(node)] = len(self.tokens)
+            if type(node) is cst.Comment:
+                self.comments.append(node)
 
     def after_codegen(self, node: cst.CSTNode) -> None:
         self._depth -= 1
@@ -55,11 +63,12 @@ class _Recorder(CodegenState):
     def __exit__(self, error_type: object, error: object, traceback: object) -> None:
         node, start, start_node, end_node = self._open.pop()
         end = len(self.tokens)
-        if start_node in self.ranges:
-            start = self.ranges[start_node][0]
-        if end_node in self.ranges:
-            end = self.ranges[end_node][1]
-        self.ranges[node] = (start, end)
+        if start_node is not None and id(start_node) in self.ranges:
+            start = self.ranges[id(start_node)][0]
+        if end_node is not None and id(end_node) in self.ranges:
+            end = self.ranges[id(end_node)][1]
+        self.ranges[id(node)] = (start, end)
+        self.nodes.append(node)
 
 
 class Spans:
@@ -69,6 +78,7 @@ class Spans:
         recorder = _Recorder(module)
         module._codegen(recorder)
         self._tokens, self._ranges, self._marks = recorder.tokens, recorder.ranges, recorder.marks
+        self._nodes, self._comments = recorder.nodes, recorder.comments
         self._offsets = [0, *accumulate(map(len, self._tokens))]
         printed = "".join(self._tokens)
         self._realignment: tuple[list[int], list[int]] | None = None
@@ -81,14 +91,14 @@ class Spans:
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", source))]
 
     def nodes(self) -> Iterator[cst.CSTNode]:
-        return iter(self._ranges)
+        return iter(self._nodes)
 
     def of(self, node: cst.CSTNode) -> Span:
         """A node without the parentheses around it."""
-        return self._span(*self._ranges[node])
+        return self._span(*self._ranges[id(node)])
 
     def with_own_parentheses(self, node: cst.Tuple | cst.GeneratorExp) -> Span:
-        start, end = self._ranges[node]
+        start, end = self._ranges[id(node)]
         if node.lpar:
             start, end = start - 1, self._tokens.index(")", end) + 1
             while self._tokens[start] != "(":
@@ -98,16 +108,16 @@ class Spans:
     def header(self, node: cst.CSTNode) -> Span:
         """A compound statement or clause from its keyword to its colon."""
         if isinstance(node, cst.Match):
-            end = self._tokens.index(":", self._ranges[node.subject][1]) + 1
+            end = self._tokens.index(":", self._ranges[id(node.subject)][1]) + 1
         else:
-            end = self._marks[node.body]  # type: ignore[attr-defined]
-        return self._span(self._ranges[node][0], end)
+            end = self._marks[id(node.body)]  # type: ignore[attr-defined]
+        return self._span(self._ranges[id(node)][0], end)
 
     def comments(self) -> Iterator[tuple[int, str]]:
         """The line and text of each comment."""
-        for node, index in self._marks.items():
-            if isinstance(node, cst.Comment):
-                yield self._span(index, index + 1)[0], node.value
+        for node in self._comments:
+            index = self._marks[id(node)]
+            yield self._span(index, index + 1)[0], node.value
 
     def _span(self, first_token: int, end_token: int) -> Span:
         start, end = self._offsets[first_token], self._offsets[end_token]
@@ -116,7 +126,8 @@ class Spans:
             start = in_source[min(bisect_left(in_printed, start), len(in_source) - 1)]
             end = max(start, in_source[bisect_left(in_printed, end) - 1] + 1)
         starts = self._line_starts
-        line, end_line = bisect_right(starts, start), bisect_right(starts, end)
+        line = bisect_right(starts, start)
+        end_line = line if line < len(starts) and start <= end < starts[line] else bisect_right(starts, end)
         return (line, start - starts[line - 1] + 1, end_line, end - starts[end_line - 1] + 1)
 
 

@@ -1,21 +1,25 @@
 """Searches lowered code without running it."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from msgspec.structs import astuple
 
 from auditor.sources.python import ir
 
+# A test of the exact type is several times faster than `isinstance` on a struct.
+_NODES = frozenset(ir.Node.__subclasses__())
+
 
 def walk(nodes: Iterable[object]) -> Iterator[ir.Node]:
     """These nodes and all that are inside them."""
-    pending = list(nodes)
+    pending: list[Any] = list(nodes)
     while pending:
         item = pending.pop()
-        if isinstance(item, ir.Node):
+        if type(item) in _NODES:
             yield item
             pending += astuple(item)[1:]
-        elif isinstance(item, list):
+        elif type(item) is list:
             pending += item
 
 
