@@ -21,6 +21,7 @@ from auditor.model.launch import Argument, Launch
 from auditor.sources import configs
 from auditor.sources.configs.dialects import has_placeholders
 from auditor.sources.configs.here_documents import json_here_documents
+from auditor.sources.configs.loading import SEVERAL_DOCUMENTS
 from auditor.sources.files import read_text
 
 _DEEPSPEED = re.compile(rf"""(^|[\s{{,"'])({"|".join(DEEPSPEED_MARKS)})["']?\s*:""")
@@ -102,20 +103,30 @@ def read_alone(m: Machine, file: Path) -> bool:
     text, syntax, name = read_text(file), configs.syntax_of(file), m.project.relative(file)
     if not _looks_like_a_config(text, syntax):
         return False
-    tree = _load_for_any_reader(m, file, syntax)
-    if isinstance(tree, configs.Mapping):
-        _judge_alone(m, tree, syntax)
+    documents = _stream_in(file, name) if syntax == "yaml" else []
+    m.other_files.update([name] if documents else [])
+    for tree in documents if documents else (_load_for_any_reader(m, file, syntax),):
+        if isinstance(tree, configs.Mapping):
+            _judge_alone(m, tree, syntax)
     return name in m.other_files
 
 
+def _stream_in(file: Path, name: str) -> list[configs.Node]:
+    """The documents of a file that has several. With no known reader, that is no fault."""
+    content = configs.read_config(file, name, "yaml")
+    if not isinstance(content, configs.Malformed) or content.reason != SEVERAL_DOCUMENTS:
+        return []
+    documents = configs.parse_yaml(read_text(file), name)
+    return [] if isinstance(documents, configs.Malformed) else list(documents)
+
+
 def _load_for_any_reader(m: Machine, file: Path, syntax: configs.Syntax) -> configs.Node | None:
-    """A template and a stream of documents are passed over. What only DeepSpeed can parse is read as it would."""
+    """A template is passed over. What only DeepSpeed can parse is read as it would."""
     text, name = read_text(file), m.project.relative(file)
     content = configs.read_config(file, name, syntax)
-    if isinstance(content, configs.Malformed) and not content.refused:
-        is_stream = syntax == "yaml" and not isinstance(configs.parse_yaml(text, name), configs.Malformed)
-        if is_stream or "template" in file.name.lower() or has_placeholders(text, syntax):
-            return None
+    is_broken = isinstance(content, configs.Malformed) and not content.refused and content.meant is None
+    if is_broken and ("template" in file.name.lower() or has_placeholders(text, syntax)):
+        return None
     tree = config_files.load(m, file, syntax, "")
     lenient = configs.read_config(file, name, "hjson") if tree is None and syntax == "json" else None
     return lenient if isinstance(lenient, configs.Mapping) else tree

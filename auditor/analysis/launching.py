@@ -15,6 +15,7 @@ from auditor.analysis.launch_values import TestedInputs, value_in
 from auditor.analysis.values import Const, Unknown
 from auditor.model.finding import Location
 from auditor.model.launch import Argument, Launch
+from auditor.sources.bash.saved_form import why_bash_would_fail
 from auditor.sources.files import read_text
 from auditor.sources.launchers import exports
 from auditor.sources.launches import NAMES_A_LAUNCHER, is_documented, read_shell_script
@@ -86,6 +87,8 @@ def read_alone(m: Machine, file: Path) -> bool:
     is_relevant = any(script or launch.launcher != "plain" for script, launch in reading.launches)
     if reading.limit and (is_relevant or NAMES_A_LAUNCHER.search(read_text(file))):
         m.limits[reading.limit] = None
+    if is_relevant and (flaw := why_bash_would_fail(file)):
+        m.limits[flaw] = None
     return is_relevant or bool(m.limits)
 
 

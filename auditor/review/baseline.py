@@ -1,6 +1,7 @@
 """The baseline file: the findings that a project has accepted."""
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import msgspec
 
 from auditor.model.errors import UsageError
 from auditor.review.sightings import Sighting
+from auditor.sources.decoding import as_utf8
 from auditor.sources.files import Unreadable, read_bytes
 
 DEFAULT_NAME = "audit-baseline.json"
@@ -27,12 +29,12 @@ class _Document(_Header):
 def read_baseline(path: Path) -> list[Sighting]:
     data = read_bytes(path, _MAX_BYTES)
     if isinstance(data, Unreadable):
-        hint = "" if path.exists() else "; `audit scan --write-baseline` makes one"
+        hint = "" if os.path.lexists(path) else "; `audit scan --write-baseline` makes one"
         raise UsageError(f"cannot read the baseline {path}: {data.reason}{hint}")
-    if b"\n<<<<<<< " in data:
-        raise UsageError(f"the baseline {path} has a merge conflict; keep the lines of both sides")
-    data = data.removeprefix(b"\xef\xbb\xbf")
     try:
+        data = as_utf8(data)
+        if b"\n<<<<<<< " in data:
+            raise UsageError(f"the baseline {path} has a merge conflict; keep the lines of both sides")
         version = msgspec.json.decode(data, type=_Header).baseline
         if version != VERSION:
             raise UsageError(f"the baseline {path} has format version {version}, and this release reads {VERSION}")

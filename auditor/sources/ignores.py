@@ -11,6 +11,8 @@ from auditor.sources.files import is_file, read_text
 _FOREIGN_FOLDERS = frozenset({"site-packages", "dist-packages", "node_modules", "__pycache__", "__pypackages__"})
 # Environments are known by their content, since `env` is also a usual name for a package of simulators.
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta/history")
+_MOST_WILDCARDS = 4
+_MOST_PATTERNS = 5000
 _TEST_NAME = re.compile(r"(test_.*|.*_test|conftest)\.py")
 _TEST_RUNNER = re.compile(r"^(import|from) (pytest|unittest)\b", re.MULTILINE)
 
@@ -45,7 +47,7 @@ class Ignores:
     def entering(self, folder: Path) -> "Ignores":
         lines = read_text(folder / ".git/info/exclude").split("\n") + read_text(folder / ".gitignore").split("\n")
         # Git passes over a pattern that it cannot parse.
-        patterns = [line for line in lines if line and _is_valid(line)]
+        patterns = [line for line in lines[:_MOST_PATTERNS] if line and _is_valid(line)]
         return Ignores(self._excluded, (_Patterns(folder, patterns), *self._ignored)) if patterns else self
 
     def overruled_for(self, folder: Path) -> "Ignores":
@@ -87,6 +89,9 @@ class _Patterns:
 
 
 def _is_valid(pattern: str) -> bool:
+    # Matching takes time exponential in the wildcards.
+    if pattern.count("**") > _MOST_WILDCARDS or any(part.count("*") > _MOST_WILDCARDS for part in pattern.split("/")):
+        return False
     try:
         GitIgnoreSpec.from_lines([pattern])
     except (ValueError, re.error):

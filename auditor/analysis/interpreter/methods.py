@@ -5,7 +5,7 @@ import re
 from auditor.analysis.choices import boolean, may_be_missing, or_else
 from auditor.analysis.interpreter import containers, device_maps, operators
 from auditor.analysis.interpreter.machine import Machine
-from auditor.analysis.interpreter.open_files import opened
+from auditor.analysis.interpreter.open_files import encoding_given, opened
 from auditor.analysis.interpreter.predicates import passes
 from auditor.analysis.values import (
     MISSING,
@@ -50,11 +50,11 @@ def call_text_method(m: Machine, receiver: Value, name: str, arguments: Argument
         )
     if name == "format" and known is not None:
         return operators.fill(re.split(r"\{[^{}]*\}", known), list(arguments.values()))
-    if name == "joinpath" and isinstance(receiver, Const | Text):
+    if name == "joinpath" and isinstance(receiver, (Const, Text)):
         return operators.text([receiver, Const("/"), *arguments.positional])
-    is_path = isinstance(receiver, Const | Text) or (isinstance(receiver, Unknown) and receiver.input)
+    is_path = isinstance(receiver, (Const, Text)) or (isinstance(receiver, Unknown) and receiver.input)
     if name in ("open", "read_text") and is_path:
-        return opened(receiver)
+        return opened(receiver, encoding_given(arguments, *((0, 2) if name == "open" else (None, 0))))
     if name in _FOLDED and known is not None and not arguments.keywords and arguments.rest is None:
         return _folded(m, known, name, arguments.positional)
     return None

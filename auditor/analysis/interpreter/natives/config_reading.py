@@ -8,7 +8,7 @@ from auditor.analysis.interpreter import configured, containers, spelling, tenso
 from auditor.analysis.interpreter.configured import Configured, Flavour
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import Native, native
-from auditor.analysis.interpreter.open_files import opened, path_of
+from auditor.analysis.interpreter.open_files import encoding_given, encoding_of, opened, path_of
 from auditor.analysis.interpreter.variants import Variant
 from auditor.analysis.launch_values import value_in
 from auditor.analysis.values import (
@@ -27,9 +27,14 @@ from auditor.sources.composing import trees
 from auditor.sources.configs import Mapping, Node, Syntax
 
 
-@native("builtins.open", "io.open", "codecs.open")
+@native("builtins.open", "io.open")
 def _open(m: Machine, arguments: Arguments) -> Value:
-    return _dated(m, opened(arguments.get(0, "file")))
+    return _dated(m, opened(arguments.get(0, "file"), encoding_given(arguments, 1, 3)))
+
+
+@native("codecs.open")
+def _open_with_codec(m: Machine, arguments: Arguments) -> Value:
+    return _dated(m, opened(arguments.get(0, "filename"), encoding_given(arguments, 1, 2)))
 
 
 def _dated(m: Machine, value: Value) -> Value:
@@ -43,13 +48,13 @@ def read(m: Machine, source: Value, syntax: Syntax, reader: str, flavour: Flavou
     """The config in the file that `source` names by default, and in those that launch commands name instead."""
     loaded: dict[Path, Node | None] = {}
 
-    def tree_of(path: Value, launch: Launch | None) -> tuple[str, Node | None]:
+    def tree_of(path: Value, launch: Launch | None, encoding: str | None) -> tuple[str, Node | None]:
         name = text_in(path, launch)
         file = config_files.locate(m, string_of(name) or "", launch) if name else None
         if name is None or file is None:
             return "", None
         if file not in loaded:
-            tree = config_files.load(m, file, syntax, reader, name.at)
+            tree = config_files.load(m, file, syntax, reader, name.at, encoding=encoding)
             # A list at the top is data.
             loaded[file] = tree if isinstance(tree, Mapping) else None
             if flavour == "omegaconf" and isinstance(tree, Mapping):
@@ -60,14 +65,14 @@ def read(m: Machine, source: Value, syntax: Syntax, reader: str, flavour: Flavou
         path = path_of(file) or file
         if path is file and flavour != "omegaconf":
             return Unknown(input=Input("config"))  # the text itself
-        return m.each(path, from_path)
+        return m.each(path, lambda one: from_path(one, encoding_of(file)))
 
-    def from_path(path: Value) -> Value:
+    def from_path(path: Value, encoding: str | None) -> Value:
         if isinstance(path, Unknown) and not path.input and getattr(path.owner, "input", None):
             path = path.owner or path  # one of the files that a flag lists
-        others = [(tree_of(path, launch), launch) for launch in m.launches]
+        others = [(tree_of(path, launch, encoding), launch) for launch in m.launches]
         named = [Variant(tree, f"with the config `{shown}`", launch=launch) for (shown, tree), launch in others]
-        return variants.as_value(m, tree_of(path, None)[1], named, flavour)
+        return variants.as_value(m, tree_of(path, None, encoding)[1], named, flavour)
 
     return _dated(m, m.each(source, one))
 

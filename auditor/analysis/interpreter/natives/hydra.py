@@ -170,7 +170,10 @@ def _composed(m: Machine, folders: list[Path], name: str | None, words: list[Arg
     source = _source(m, folders)
     if name is None or source.load(_without_suffix(name)) is None:
         return None
-    return compose(source, name, overrides.parse_overrides(words))
+    composed = compose(source, name, overrides.parse_overrides(words))
+    if composed.limit:
+        m.limits[f"{composed.limit}, so some were left out"] = None
+    return composed
 
 
 def _as_value(m: Machine, usual: Composition | None, found: list[Variant]) -> Value:
