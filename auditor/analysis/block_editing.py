@@ -1,5 +1,7 @@
 """The loops, functions and `with` blocks around a place, and edits that put one under a context manager."""
 
+from bisect import bisect_right
+
 from auditor.model.finding import Edit, Location
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
@@ -10,7 +12,10 @@ _BLOCKS = (ir.FunctionDef, ir.With, ir.For, ir.While)
 def blocks_around(node: ir.Node, module: ir.Module) -> list[ir.Node]:
     """The functions, `with` blocks and loops that hold the node, innermost first."""
     own = Location("", *node.span)
-    earlier = (block for block in walk(module.body) if isinstance(block, _BLOCKS) and block.span <= node.span)
+    # It is in the last statement that starts before it, or in a decorator of the next.
+    following = bisect_right(module.body, node.span[:2], key=lambda statement: statement.span[:2])
+    statements = module.body[max(0, following - 1) : following + 1]
+    earlier = (block for block in walk(statements) if isinstance(block, _BLOCKS) and block.span <= node.span)
     around = [block for block in earlier if _extent(block).contains(own)]
     return sorted(around, key=lambda block: block.span[:2], reverse=True)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from auditor.analysis.conditions import ALWAYS, Condition, any_of, new_condition
+from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of, new_condition
 from auditor.analysis.events import CheckpointLoaded
 from auditor.analysis.structure import is_model
 from auditor.analysis.values import FALSE, MISSING, TRUE, Choice, Const, Role, Text, Unknown, Value, is_tensor, options
@@ -10,13 +10,19 @@ from auditor.analysis.values import FALSE, MISSING, TRUE, Choice, Const, Role, T
 # Beyond these, options are merged into an unknown and conditions are replaced by opaque tests.
 MOST_OPTIONS = 8
 LARGEST_CONDITION = 40
+# The only kinds of value that `narrow` can change.
+NARROWED = (Choice, Unknown)
 
 
 def when_equal(value: Value, *wanted: Value) -> Condition:
-    return any_of(when for when, option in options(value) if option in wanted)
+    if not isinstance(value, Choice):
+        return ALWAYS if value in wanted else NEVER
+    return any_of([when for when, option in value.options if option in wanted])
 
 
 def boolean(condition: Condition) -> Value:
+    if condition is ALWAYS or condition is NEVER:
+        return TRUE if condition is ALWAYS else FALSE
     return choose([(condition, TRUE), (~condition, FALSE)])
 
 
@@ -24,22 +30,30 @@ def choose(alternatives: Iterable[tuple[Condition, Value]]) -> Value:
     """Joins values whose conditions exclude each other."""
     grouped: dict[Value, Condition] = {}
     for outer, value in alternatives:
-        for inner, option in options(value):
-            if when := outer & inner:
-                grouped[option] = grouped[option] | when if option in grouped else when
-    if len(grouped) > 1:
-        _merge(grouped, [option for option in grouped if is_tensor(option)])
+        if isinstance(value, Choice):
+            for inner, option in value.options:
+                if when := outer & inner:
+                    earlier = grouped.get(option)
+                    grouped[option] = when if earlier is None else earlier | when
+        elif outer:
+            earlier = grouped.get(value)
+            grouped[value] = outer if earlier is None else earlier | outer
+    if len(grouped) < 2:
+        return next(iter(grouped)) if grouped else Unknown()
+    _merge(grouped, list(filter(is_tensor, grouped)))
     if len(grouped) > 3:
         _merge(grouped, [option for option in grouped if _is_featureless(option)][1:])
     if len(grouped) > MOST_OPTIONS:
-        _merge(grouped, [option for option in grouped if isinstance(option, Unknown | Text)][1:])
+        _merge(grouped, [option for option in grouped if isinstance(option, (Unknown, Text))][1:])
     if len(grouped) > MOST_OPTIONS:
         _merge(grouped, [option for option in grouped if option is not MISSING][MOST_OPTIONS - 2 :])
-    if len(grouped) > 1 and any(when.exceeds(LARGEST_CONDITION) for when in grouped.values()):
-        _shrink_conditions(grouped)
-    if len(grouped) > 1:
-        return Choice(tuple((when, option) for option, when in grouped.items()))
-    return next(iter(grouped)) if grouped else Unknown()
+    if len(grouped) == 1:
+        return next(iter(grouped))
+    for when in grouped.values():
+        if when.size > LARGEST_CONDITION and when.exceeds(LARGEST_CONDITION):
+            _shrink_conditions(grouped)
+            break
+    return Choice(tuple(zip(grouped.values(), grouped, strict=True)))
 
 
 def _is_featureless(value: Value) -> bool:
@@ -102,10 +116,10 @@ def narrow(value: Value, path: Condition) -> Value:
         # A join blurs large conditions, and the training loop's `loss` would then show through the evaluation's.
         latest = value.latest if isinstance(value, Unknown) else None
         return narrow(latest[1], path) if latest and path.implies(latest[0]) else value
-    possible = tuple(option for option in value.options if option[0] & path)
+    possible = [option for option in value.options if option[0] & path]
     if len(possible) == len(value.options):
         return value
-    return Choice(possible) if len(possible) > 1 else possible[0][1] if possible else Unknown()
+    return Choice(tuple(possible)) if len(possible) > 1 else possible[0][1] if possible else Unknown()
 
 
 def or_else(value: Value, fallback: Value) -> Value:
@@ -116,4 +130,8 @@ def or_else(value: Value, fallback: Value) -> Value:
 
 
 def may_be_missing(value: Value) -> bool:
-    return value is MISSING or (isinstance(value, Choice) and any(option is MISSING for _, option in value.options))
+    if isinstance(value, Choice):
+        for _, option in value.options:
+            if option is MISSING:
+                return True
+    return value is MISSING

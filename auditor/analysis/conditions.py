@@ -11,6 +11,10 @@ from itertools import count
 
 _serials = count(1)
 _deadline = float("inf")
+_HEAVIEST = 1 << 20
+
+# A clock that advances with every atom and node made, and whenever it is read.
+work_done = _serials.__next__
 
 
 class OutOfBudget(Exception):
@@ -23,18 +27,13 @@ def allow_work(amount: float) -> None:
     _deadline = work_done() + amount
 
 
-def work_done() -> int:
-    """A clock that advances with every atom and node made, and whenever it is read."""
-    return next(_serials)
-
-
 class Atom:
     """One test. An atom with clauses is about a free input; without, about something that the scan cannot know."""
 
     __slots__ = ("blurred", "clauses", "default", "nodes", "offered", "order", "unlikely")
 
     def __init__(self, clauses: tuple[str, str] | None, default: bool | None, unlikely: bool = False) -> None:
-        self.order = next(_serials)
+        self.order = work_done()
         # What to say when it is false, and when it is true. An empty clause goes without saying.
         self.clauses = clauses
         self.default = default
@@ -50,7 +49,10 @@ class Atom:
 class Condition:
     """True in a boolean context if it can hold."""
 
-    __slots__ = ("atom", "conjunctions", "high", "low", "negation", "order", "restrictions", "stand_in", "weight")
+    __slots__ = (
+        "at_least", "atom", "conjunctions", "high", "low", "negation", "order", "restrictions", "size", "stand_in",
+        "weight",
+    )  # fmt: skip
 
     def __init__(self, atom: Atom, low: Condition | None = None, high: Condition | None = None) -> None:
         self.atom = atom
@@ -58,30 +60,56 @@ class Condition:
         self.low = self if low is None else low
         self.high = self if high is None else high
         self.negation: Condition | None = None
-        self.conjunctions: dict[Condition, Condition] = {}
+        self.conjunctions: dict[Condition, Condition] | None = None
         self.restrictions: dict[tuple[Condition, Condition], Condition] | None = None
         self.stand_in: Condition | None = None
         # Its size if no node were shared.
-        self.weight: int = 0 if low is None or high is None else min(1 + low.weight + high.weight, 1 << 20)
-
-    def __bool__(self) -> bool:
-        return self is not NEVER
+        if low is None or high is None:
+            weight = size = 0
+        else:
+            weight, size = 1 + low.weight + high.weight, 1 + low.size + high.size
+        self.weight: int = weight if weight < _HEAVIEST else _HEAVIEST
+        # What counting its nodes has shown so far: there are at most `size`, and at least `at_least`.
+        self.size: int = size if size < _HEAVIEST else _HEAVIEST
+        self.at_least = 0
 
     def __and__(self, other: Condition) -> Condition:
-        return _both(self, other)
+        if self is other or other is ALWAYS:
+            return self
+        if self is ALWAYS:
+            return other
+        if self is NEVER or other is NEVER or self.negation is other:
+            return NEVER
+        if self.order < other.order:
+            self, other = other, self
+        known = self.conjunctions
+        if known is None:
+            known = self.conjunctions = {}
+        elif other in known:
+            return known[other]
+        if self.order == other.order:
+            result = _node(self.atom, _both(self.low, other.low), _both(self.high, other.high))
+        else:
+            result = _node(self.atom, _both(self.low, other), _both(self.high, other))
+        known[other] = result
+        return result
 
     def __or__(self, other: Condition) -> Condition:
         return _negated(_both(_negated(self), _negated(other)))
 
     def __invert__(self) -> Condition:
-        return _negated(self)
+        negation = self.negation
+        if negation is None:
+            negation = self.negation = _node(self.atom, _negated(self.low), _negated(self.high))
+            negation.negation = self
+        return negation
 
     def implies(self, other: Condition) -> bool:
         return _both(self, _negated(other)) is NEVER
 
     def given(self, known: Condition) -> Condition:
         """A condition that is the same wherever `known` holds, and usually much smaller."""
-        return _restricted(self, known) if known else self
+        return self if known is ALWAYS or known is NEVER else _restricted(self, known)
 
     def possibly(self) -> Condition:
         """The inputs and scenarios for which some outcome of the opaque tests makes it hold."""
@@ -107,14 +135,18 @@ class Condition:
         return project(self)
 
     def exceeds(self, size: int) -> bool:
-        if self.weight <= size:
-            return False
-        seen, pending = {ALWAYS, NEVER}, [self]
-        while pending and len(seen) - 2 <= size:
-            if (node := pending.pop()) not in seen:
+        if self.size <= size or self.at_least > size:
+            return self.size > size
+        seen, pending, counted = {ALWAYS, NEVER}, [self], 0
+        for node in pending:
+            if node not in seen:
+                if (counted := counted + 1) > size:
+                    self.at_least = counted
+                    return True
                 seen.add(node)
                 pending += (node.low, node.high)
-        return len(seen) - 2 > size
+        self.size = self.at_least = counted
+        return False
 
     def within(self, size: int) -> Condition:
         """Itself, or if it is larger, one opaque test that keeps only what it says about the scenario."""
@@ -167,13 +199,26 @@ class Condition:
         return list(dict.fromkeys(clause for clause in reversed(said) if clause))
 
 
+class _Never(Condition):
+    """Only this one has a method for its truth, which makes a test of any other cost no call."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return False
+
+
+# As plain functions, the operators recurse without growing the C stack.
+_both, _negated = Condition.__and__, Condition.__invert__
+
+
 def _clause(atom: Atom, value: bool) -> str:
     return atom.clauses[value] if atom.clauses and value != atom.default else ""
 
 
 _TERMINAL = Atom(None, None)
 ALWAYS = Condition(_TERMINAL)
-NEVER = Condition(_TERMINAL)
+NEVER: Condition = _Never(_TERMINAL)
 ALWAYS.negation, NEVER.negation = NEVER, ALWAYS
 
 
@@ -201,36 +246,10 @@ def _node(atom: Atom, low: Condition, high: Condition) -> Condition:
         return low
     node = atom.nodes.get((low, high))
     if node is None:
-        if next(_serials) > _deadline:
+        if work_done() > _deadline:
             raise OutOfBudget
         node = atom.nodes[low, high] = Condition(atom, low, high)
     return node
-
-
-def _negated(node: Condition) -> Condition:
-    if node.negation is None:
-        node.negation = _node(node.atom, _negated(node.low), _negated(node.high))
-        node.negation.negation = node
-    return node.negation
-
-
-def _both(left: Condition, right: Condition) -> Condition:
-    if left is right or right is ALWAYS:
-        return left
-    if left is ALWAYS:
-        return right
-    if left is NEVER or right is NEVER or left.negation is right:
-        return NEVER
-    if left.order < right.order:
-        left, right = right, left
-    result = left.conjunctions.get(right)
-    if result is None:
-        if left.order == right.order:
-            result = _node(left.atom, _both(left.low, right.low), _both(left.high, right.high))
-        else:
-            result = _node(left.atom, _both(left.low, right), _both(left.high, right))
-        left.conjunctions[right] = result
-    return result
 
 
 def _restricted(node: Condition, known: Condition) -> Condition:
@@ -277,4 +296,15 @@ def _stand_in(condition: Condition) -> Condition:
 # The scenarios: a launcher has set RANK, LOCAL_RANK and WORLD_SIZE; the process is first on its node; first of all.
 LAUNCHED = new_condition(("", ""))
 LOCAL_RANK_ZERO = new_condition(("", ""))
-RANK_ZERO = LOCAL_RANK_ZERO & new_condition(("", ""))
+_FIRST_NODE = new_condition(("", ""))
+RANK_ZERO = LOCAL_RANK_ZERO & _FIRST_NODE
+
+
+def _make_every_scenario() -> None:
+    """Jobs share these nodes. If the first to need one made it, a job's clock would depend on those before it."""
+    made = [NEVER, ALWAYS]
+    for atom in (LAUNCHED.atom, LOCAL_RANK_ZERO.atom, _FIRST_NODE.atom):
+        made = [_node(atom, low, high) for low in made for high in made]
+
+
+_make_every_scenario()

@@ -7,7 +7,9 @@ from auditor.sources.python.walking import is_main_guard, last_name
 
 _NEVER_JOBS = frozenset({"__init__.py", "setup.py", "conftest.py", "conf.py"})
 # Modules make calls like these too, to set themselves up.
-_HOUSEKEEPING = ("register", "filterwarnings", "simplefilter", "basicConfig", "setLevel", "append", "insert", "add")
+_HOUSEKEEPING = (
+    "register", "warn", "filterwarnings", "simplefilter", "basicConfig", "setLevel", "append", "insert", "add",
+)  # fmt: skip
 
 
 def has_main_guard(module: ir.Module) -> bool:

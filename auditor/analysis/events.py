@@ -65,7 +65,10 @@ class Context:
             context = context.parent
 
     def nearest(self, *kinds: ContextKind) -> Context | None:
-        return next((context for context in self.outwards() if context.kind in kinds), None)
+        context: Context | None = self
+        while context and context.kind not in kinds:
+            context = context.parent
+        return context
 
 
 class Moment(NamedTuple):

@@ -8,6 +8,7 @@ from pathlib import Path
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import MISSING, Class, Decorated, External, Function, Module, Value
 from auditor.model.finding import Location
+from auditor.sources.files import is_folder
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 
@@ -118,7 +119,7 @@ class Executed:
         return callee.name if isinstance(callee, External) else f".{last_name(call.callee)}"
 
     def _body(self, path: Path) -> list[ir.Stmt]:
-        module = None if path.is_dir() else self._m.store.load(path)
+        module = None if is_folder(path) else self._m.store.load(path)
         return module.body if isinstance(module, ir.Module) else []
 
 

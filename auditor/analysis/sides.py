@@ -1,6 +1,7 @@
 """What a condition says about the first rank and about the others."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Literal
 
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, RANK_ZERO, Condition
@@ -21,7 +22,12 @@ def on_others(condition: Condition) -> Condition:
 
 
 def tells_ranks_apart(condition: Condition) -> bool:
-    return any(on_first(scenario) is not on_others(scenario) for scenario in _scenarios(condition))
+    return any(map(_differs_by_rank, _scenarios(condition)))
+
+
+@cache
+def _differs_by_rank(scenario: Condition) -> bool:
+    return on_first(scenario) is not on_others(scenario)
 
 
 def is_one_sided(condition: Condition) -> bool:

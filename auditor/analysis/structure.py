@@ -58,7 +58,7 @@ def parts_of(model: Value) -> list[Instance | Unknown]:
         if isinstance(value, Container) and value not in seen:
             seen.add(value)
             pending += _flattened(value.contents())
-        elif isinstance(value, Instance | Unknown) and value not in found and _may_be_module(value, value in roots):
+        elif isinstance(value, (Instance, Unknown)) and value not in found and _may_be_module(value, value in roots):
             found[value] = None
             if isinstance(value, Instance):
                 pending += _flattened(iter(value.slots.values.values()))
@@ -126,7 +126,10 @@ def _may_be_module(value: Instance | Unknown, is_root: bool) -> bool:
 
 
 def _inherits(instance: Instance, name: str) -> bool:
-    return any(name in cls.slots.values for cls in instance.cls.lineage)
+    for cls in instance.cls.lineage:  # noqa: SIM110 (a generator would double its cost)
+        if name in cls.slots.values:
+            return True
+    return False
 
 
 def _flattened(values: Iterator[Value]) -> list[Value]:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Value:
+    """Those that compare by content are never changed. They are not frozen, which would make each 3 times as dear."""
+
     __slots__ = ()
 
 
@@ -37,13 +39,13 @@ class Slots:
     age: int = field(default_factory=work_done)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Const(Value):
     value: bool | int | float | str | None
     at: Location | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Missing(Value):
     """No such attribute, key or argument."""
 
@@ -51,14 +53,14 @@ class Missing(Value):
 NONE, TRUE, FALSE, MISSING = Const(None), Const(True), Const(False), Missing()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Choice(Value):
     """One of several values, each under its own condition. The conditions exclude each other."""
 
     options: Options
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Input:
     """A flag, environment variable or config value. Its default is a hint, never a constant."""
 
@@ -114,7 +116,7 @@ class RankRead:
     local_rank_name: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Rank(Value):
     """The process's own number, or its text."""
 
@@ -122,42 +124,42 @@ class Rank(Value):
     trail: tuple[RankRead, ...] = field(default=(), compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Count(Value):
     """A number that is at least 2."""
 
     of: Literal["ranks", "gpus"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class DefaultIndex(Value):
     """What `current_device()` returned before the device was selected: 0, on every rank."""
 
     read: Event
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Marker(Value):
     """Ties an object to the event that changed it."""
 
     event: Event
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Text(Value):
     """A string or path with parts that are not constant."""
 
     parts: tuple[Value, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Slice(Value):
     lower: Value
     upper: Value
     step: Value
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Device(Value):
     kind: str
     index: Value | None = None
@@ -165,7 +167,7 @@ class Device(Value):
     at: Location | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class External(Value):
     """Something outside the project, by its dotted name."""
 
@@ -219,7 +221,7 @@ class Module(Value):
     started: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Imported(Value):
     """A name from a module that is run only if the name is used."""
 
@@ -246,7 +248,7 @@ class Function(Value):
     slots: Slots = field(default_factory=Slots)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Decorated(Value):
     """A function under a decorator that changes how the language treats it."""
 
@@ -262,13 +264,13 @@ class PendingContext(Value):
     arguments: Arguments
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Bound(Value):
     function: Value
     receiver: Value
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Method(Value):
     """A method of a value whose class is not interpreted: a list, a string, a tensor."""
 
@@ -300,7 +302,7 @@ class Instance(Value):
     made_in: Context
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Super(Value):
     after: Class
     receiver: Value

@@ -1,6 +1,7 @@
 """Library calls that hide a collective. They are known by name, so the receiver's class need not be seen."""
 
 import re
+from functools import cache
 from typing import Literal, NamedTuple
 
 # What must be true of the job for a call to need every rank.
@@ -116,5 +117,6 @@ _FUNCTIONS = [
 NARROWING_KEYWORDS = ("group", "process_group", "no_dist", "use_local_synchronization")
 
 
+@cache
 def disguised_function(name: str) -> Disguise | None:
     return next((disguise for pattern, disguise in _FUNCTIONS if pattern.fullmatch(name)), None)

@@ -1,6 +1,7 @@
 """The names under which launchers, frameworks and projects expose a process's rank."""
 
 import re
+from functools import cache
 from typing import Literal
 
 RankScope = Literal["local", "global"]
@@ -58,6 +59,7 @@ RANK_DECORATORS: dict[str, RankScope] = {
 }
 
 
+@cache
 def rank_scope(name: str) -> RankScope | None:
     """Which rank a value of this name holds, when nothing else is known about it."""
     return _RANKS.get(name.lower().lstrip("_").removeprefix("get_"))
@@ -70,6 +72,7 @@ _RANK_WORDS = re.compile(
 )
 
 
+@cache
 def hints_at_rank(name: str) -> bool:
     """Whether something of this name may tell one rank from another. It is enough to stay silent, not to report."""
     return bool(_RANK_WORDS.search(name))

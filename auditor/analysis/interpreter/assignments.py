@@ -36,14 +36,15 @@ def run_delete(m: Machine, node: ir.Delete) -> None:
         if isinstance(target, ir.Subscript):
             key = expressions.evaluate(m, target.index)
             containers.delete_item(m, expressions.evaluate(m, target.value), key)
-        elif isinstance(target, ir.Name | ir.Attribute):
+        elif isinstance(target, (ir.Name, ir.Attribute)):
             assign(m, target, NONE)
 
 
 def assign(m: Machine, target: ir.Expr, value: Value) -> None:
+    if type(target) is ir.Name:
+        bind(m, target.name, value)
+        return
     match target:
-        case ir.Name():
-            bind(m, target.name, value)
         case ir.Attribute(name="data") if is_tensor(value):
             # What is written through `.data` brings no graph to the tensor.
             attributes.put(m, expressions.evaluate(m, target.value), target.name, tensors.fresh(m))

@@ -65,7 +65,7 @@ def put(m: Machine, owner: Value, name: str, value: Value) -> None:
             decisions.note_stop_flag(m, one, name, value)
         if isinstance(one, Unknown) and one.role == "parameter" and name == "requires_grad":
             models.set_trainable(m, one, value)
-        elif isinstance(one, Instance | Unknown | Class | Function | Module):
+        elif isinstance(one, (Instance, Unknown, Class, Function, Module)):
             assignments.christen(value, one.slots, name)
             m.write(one.slots, name, value)
         elif isinstance(one, configured.Configured):

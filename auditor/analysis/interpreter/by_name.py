@@ -61,7 +61,7 @@ def locate(m: Machine, path: Value) -> Value:
 
 def member_names(m: Machine, owner: Value, name: Value) -> Value:
     """The members that `getattr(owner, name)` can mean."""
-    if isinstance(name, Const) or not isinstance(owner, Module | External | Class | Instance):
+    if isinstance(name, Const) or not isinstance(owner, (Module, External, Class, Instance)):
         return name
     # Of so many, only those that the project asks for are followed, so the others need not be imported.
     if isinstance(owner, Module) and len(lazy_packages.promised_by(m, owner)) <= spelling.MOST_NAMES:

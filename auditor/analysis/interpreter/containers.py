@@ -30,6 +30,7 @@ from auditor.model.finding import Location
 # The entry for all keys that the scan cannot tell apart.
 ANY_KEY = "<any>"
 MOST_ITEMS = 64
+_MODULES = External("sys.modules")
 
 
 def new(m: Machine, kind: Literal["list", "tuple", "set", "dict"], at: Location | None = None) -> Container:
@@ -103,13 +104,13 @@ def get_item(m: Machine, whole: Value, key: Value) -> Value:
         return calls.call(m, method, Arguments([key]))
     if isinstance(key, Const) and isinstance(key.value, int) and (fields := _fields(m, whole)):
         return _item(m, fields, key)
-    if isinstance(whole, Unknown | Instance) and isinstance(key, Const):
+    if isinstance(whole, (Unknown, Instance)) and isinstance(key, Const):
         return unknowns.member(m, whole, key.value)
-    if whole == External("sys.modules"):
+    if whole == _MODULES:
         return by_name.import_module(m, key)
     if isinstance(whole, External) and isinstance(key, Const):
         return External(f"{whole.name}.{key.value}")  # a member of an enum
-    return whole if isinstance(whole, External | Class) else tensors.part(whole)
+    return whole if isinstance(whole, (External, Class)) else tensors.part(whole)
 
 
 def lookup(m: Machine, mapping: Container, key: Value, default: Value) -> Value:
@@ -128,13 +129,13 @@ def lookup(m: Machine, mapping: Container, key: Value, default: Value) -> Value:
 
 def set_item(m: Machine, whole: Value, key: Value, value: Value) -> None:
     def store(one: Value) -> Value:
-        if one == environment.ENVIRON:
-            environment.write(m, key, value)
-        elif isinstance(one, Container):
+        if isinstance(one, Container):
             _store(m, one, key, value)
+        elif one == environment.ENVIRON:
+            environment.write(m, key, value)
         elif isinstance(one, Instance) and (method := attributes.defined(m, one, "__setitem__")):
             calls.call(m, method, Arguments([key, value]))
-        elif isinstance(one, Unknown | Instance) and isinstance(key, Const):
+        elif isinstance(one, (Unknown, Instance)) and isinstance(key, Const):
             m.write(one.slots, key.value, value)
         return NONE
 
@@ -282,7 +283,7 @@ def _filled(m: Machine, mapping: Container, key: Value, value: Value) -> Value:
         return choose((when, option) for when, option in options(value) if option is not MISSING)
     made = calls.call(m, mapping.factory, Arguments())
     value = or_else(value, made)
-    if isinstance(made, Container | Instance):
+    if isinstance(made, (Container, Instance)):
         m.backdate(made, mapping)
         mapping.entries.values[_hashable(key)] = value
         mapping.exact &= _hashable(key) != ANY_KEY
@@ -295,7 +296,7 @@ def _entry_for_unknown_key(m: Machine, mapping: Container, key: Value, default: 
     }
     if not entries:
         return default if mapping.exact else Unknown()
-    names = [name for name in entries if isinstance(name, str | int) and name != ANY_KEY]
+    names = [name for name in entries if isinstance(name, (str, int)) and name != ANY_KEY]
     if spelling.is_chosen(key) and len(names) == len(entries):
         # An option picks from a table. Of a long table only the rows that the project asks for are followed.
         picks = [
@@ -334,4 +335,4 @@ def _adopt(parent: Container, value: Value) -> None:
 
 
 def _hashable(key: Value) -> Hashable:
-    return key.value if isinstance(key, Const) else key if isinstance(key, External | Class) else ANY_KEY
+    return key.value if isinstance(key, Const) else key if isinstance(key, (External, Class)) else ANY_KEY

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from auditor.analysis.conditions import LAUNCHED, NEVER, Condition, any_of
+from auditor.analysis.conditions import ALWAYS, LAUNCHED, NEVER, Condition, any_of
 from auditor.analysis.events import Context
 from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
@@ -24,6 +24,7 @@ STOP_FLAGS = frozenset({"should_stop", "should_training_stop", "should_epoch_sto
 _EMPTINESS_TESTS = (("bool", None), ("==", 0), (">", 0), ("<", 1))
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|\boom\b|_oom|oom_", re.IGNORECASE)
 _BROAD_ERRORS = ("RuntimeError", "Exception", "BaseException", "FloatingPointError", "ValueError")
+_NOTHING = nullcontext()
 _JUMPS = {ir.Break: "break", ir.Continue: "continue", ir.Return: "return"}
 
 
@@ -34,13 +35,14 @@ class _Hints:
     by_node: dict[int, bool] = field(default_factory=dict)
 
 
-@contextmanager
-def deciding(m: Machine, node: ir.If, test: Condition) -> Iterator[None]:
+def deciding(m: Machine, node: ir.If, test: Condition) -> AbstractContextManager[None]:
     """Around both sides of an `if`."""
     event = _decided(m, node.test, test)
-    if event is None:
-        yield
-        return
+    return _NOTHING if event is None else _following(m, node, test, event)
+
+
+@contextmanager
+def _following(m: Machine, node: ir.If, test: Condition, event: Decided) -> Iterator[None]:
     before, returns = _exits(m), len(m.frame.returns)
     yield
     event.end = len(m.events)
@@ -117,6 +119,8 @@ def _reads_a_message(m: Machine, test: Condition) -> bool:
 
 
 def _cause_of(m: Machine, test: Condition) -> tuple[Cause | None, Origin]:
+    if test is ALWAYS or test is NEVER:
+        return None, origins.SHARED
     tested = m.state(origins.Origins).tested
     found: dict[Cause, Origin] = {}
     for atom in origins.atoms_of(test):
@@ -200,9 +204,9 @@ def _first_jump(body: list[ir.Stmt], keyword: str, wanted: ir.Node | None = None
     for statement in body:
         if _JUMPS.get(type(statement)) == keyword and (wanted is None or wanted is statement):
             return statement
-        if isinstance(statement, ir.FunctionDef | ir.ClassDef):
+        if isinstance(statement, (ir.FunctionDef, ir.ClassDef)):
             continue
-        inner = [] if isinstance(statement, ir.For | ir.While) and keyword != "return" else _blocks(statement)
+        inner = [] if isinstance(statement, (ir.For, ir.While)) and keyword != "return" else _blocks(statement)
         if found := next(filter(None, (_first_jump(block, keyword, wanted) for block in inner)), None):
             return found
     return None

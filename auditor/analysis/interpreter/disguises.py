@@ -54,13 +54,18 @@ def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: 
     elif receiver and is_model(receiver) and name in (*_GATHERS_WEIGHTS, "forward", "generate", "save_pretrained"):
         if not (name == "save_pretrained" and "state_dict" in arguments.keywords):
             _note_use_of_model(m, when, receiver, name)
-    elif any(isinstance(event, CollectiveCalled) for event in m.events[since:]):
+    elif len(m.events) > since and any(isinstance(event, CollectiveCalled) for event in m.events[since:]):
         return
-    elif all(arguments.keywords.get(word, NONE) in (NONE, FALSE) for word in table.NARROWING_KEYWORDS):
+    elif not _is_narrowed(arguments):
         if isinstance(callee, External) and arguments.keywords.get("enabled", TRUE) == TRUE:
             _emit(m, when, f"`{name}`", table.disguised_function(callee.name))
         elif receiver:
             _note_method(m, when, receiver, name, arguments)
+
+
+def _is_narrowed(arguments: Arguments) -> bool:
+    given = arguments.keywords
+    return bool(given) and any(given.get(word, NONE) not in (NONE, FALSE) for word in table.NARROWING_KEYWORDS)
 
 
 def note_attribute(m: Machine, owner: Value, name: object) -> None:
@@ -70,6 +75,8 @@ def note_attribute(m: Machine, owner: Value, name: object) -> None:
 
 def note_result(callee: Value, arguments: Arguments, result: Value) -> None:
     """Marks a wrapper or a metric that is told to keep to its own rank, whether by its caller or by its subclass."""
+    if not arguments.keywords:
+        return
     if arguments.keywords.get("broadcast_buffers", TRUE) != TRUE and isinstance(result, Instance):
         result.slots.values[KEEPS_BUFFERS] = TRUE
     own_rules = {"process_group", "dist_sync_fn", "distributed_available_fn"} & arguments.keywords.keys()
@@ -98,8 +105,9 @@ def share_objects(m: Machine, objects: Value) -> None:
 
 
 def _is_metric(value: Value) -> bool:
-    lineage = value.cls.lineage if isinstance(value, Instance) else ()
-    return any(cls.name in ("Metric", "MetricCollection") and not cls.in_project for cls in lineage)
+    return isinstance(value, Instance) and any(
+        cls.name in ("Metric", "MetricCollection") and not cls.in_project for cls in value.cls.lineage
+    )
 
 
 def _is_kept_apart(metric: Instance) -> bool:
@@ -196,4 +204,4 @@ def _documented_sharding(m: Machine) -> Location | None:
 
 
 def _mentions_of_sharding(code: Iterable[ir.Node]) -> Iterator[ir.Node]:
-    return (node for node in walk(code) if isinstance(node, ir.Name | ir.Attribute) and _SHARDING.search(node.name))
+    return (node for node in walk(code) if isinstance(node, (ir.Name, ir.Attribute)) and _SHARDING.search(node.name))

@@ -45,14 +45,14 @@ from auditor.sources.python import ir
 
 def evaluate(m: Machine, node: ir.Expr) -> Value:
     value = _HANDLERS[type(node)](m, node)
-    return rank_trails.extend(m, value, node) if isinstance(value, (Rank, Choice)) else value
+    return rank_trails.extend(m, value, node) if type(value) is Choice or type(value) is Rank else value
 
 
 def test(m: Machine, node: ir.Expr) -> Condition:
     """When the expression is true."""
-    if isinstance(node, ir.Unary) and node.operator == "not":
+    if type(node) is ir.Unary and node.operator == "not":
         return ~test(m, node.operand)
-    if isinstance(node, ir.Boolean):
+    if type(node) is ir.Boolean:
         left = test(m, node.left)
         entry, goes_on = m.path, left if node.operator == "and" else ~left
         m.path = entry & goes_on
@@ -68,18 +68,19 @@ def _locate(m: Machine, node: ir.Node) -> Location | None:
 
 
 def _constant(m: Machine, node: ir.Constant) -> Value:
-    return Const(node.value, _locate(m, node) if isinstance(node.value, str) else None)
+    return Const(node.value, _locate(m, node) if type(node.value) is str else None)
 
 
 def _call(m: Machine, node: ir.Call) -> Value:
     callee = evaluate(m, node.callee)
-    arguments = Arguments()
+    arguments, spreads = Arguments(), False
     for argument in node.arguments:
         value = evaluate(m, argument.value)
         if argument.star == "*":
             containers.spread(m, value, arguments)
         elif argument.star == "**":
             containers.spread_keywords(m, value, arguments)
+            spreads = True
         elif argument.keyword:
             arguments.keywords[argument.keyword] = value
         elif arguments.rest is None:
@@ -88,10 +89,9 @@ def _call(m: Machine, node: ir.Call) -> Value:
         return Unknown()
     site, shown = m.site, m.frame.scope.module.shown
     if shown:
-        spreads = any(argument.star == "**" for argument in node.arguments)
         m.site = configured.site_with(Site(shown, node), arguments) if spreads else Site(shown, node)
     result = watching.call(m, node, callee, arguments) if shown else calls.call(m, callee, arguments)
-    if isinstance(node.callee, ir.Attribute) and tensors.changes_in_place(node.callee.name) and is_tensor(result):
+    if type(node.callee) is ir.Attribute and tensors.changes_in_place(node.callee.name) and is_tensor(result):
         m.operand = arguments.get(0)
         changed = node.callee.value
         # `x.mul_(a).add_(b)` changes `x` twice.
@@ -142,7 +142,7 @@ def _conditional(m: Machine, node: ir.Conditional) -> Value:
 def _collection(m: Machine, node: ir.Collection) -> Value:
     made = containers.new(m, node.kind, _locate(m, node))
     for item in node.items:
-        if isinstance(item, ir.Starred):
+        if type(item) is ir.Starred:
             containers.extend(m, made, evaluate(m, item.value))
         else:
             containers.append(m, made, evaluate(m, item))
@@ -175,6 +175,8 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
         clause = node.clauses[index]
 
         def body(item: Value) -> None:
+            m.statements += 1  # or nested clauses would multiply unseen
+            m.check_budget()
             assignments.assign(m, clause.target, item)
             wanted = ALWAYS
             for condition in clause.conditions:

@@ -62,6 +62,8 @@ def is_opaque(m: Machine, callee: Value) -> bool:
 def declared_in_settings(m: Machine, function_name: str) -> Value | None:
     """The result of one of the user's own rank guards or device selectors."""
     settings = m.project.settings
+    if not (settings.device_selectors or settings.rank_guards):
+        return None
     if any(function_name == name.rpartition(".")[2] for name in settings.device_selectors):
         cuda.select(m, f"`{function_name}`")
         return Unknown()

@@ -39,7 +39,7 @@ def _as_record(m: Machine, value: Value) -> Value:
 def _aliased(m: Machine, value: Value, depth: int = 3) -> Value:
     """A container that this pass made keeps its identity, and gets aliases for what it holds."""
     for _, one in options(value):
-        if isinstance(one, Container | Instance) and depth:
+        if isinstance(one, (Container, Instance)) and depth:
             slots = one.entries if isinstance(one, Container) else one.slots
             if slots.age > m.loops[-1].context.age and not is_model(one):
                 slots.values.update({key: _aliased(m, held, depth - 1) for key, held in slots.values.items()})
@@ -101,10 +101,10 @@ def _counts(m: Machine, name: str, loop: Context) -> bool:
             return True
         case ir.For(target=ir.Collection(items=[ir.Name() as counter, _]), iterable=iterable) if counter.name == name:
             return any(isinstance(part, ir.Name) and part.name == "enumerate" for part in walk([iterable]))
-    inside = list(walk(node.body)) if isinstance(node, ir.For | ir.While) else []
+    inside = list(walk(node.body)) if isinstance(node, (ir.For, ir.While)) else []
     if any(isinstance(one, ir.Assign) and name in map(last_name, one.targets) for one in inside):
         return False
-    inside += walk([m.frame.scope.definition]) if not isinstance(node, ir.For | ir.While) else ()
+    inside += walk([m.frame.scope.definition]) if not isinstance(node, (ir.For, ir.While)) else ()
     return name == _FRAMEWORK_COUNTER or any(
         isinstance(one, ir.AugmentedAssign) and one.operator == "+" and last_name(one.target) == name for one in inside
     )

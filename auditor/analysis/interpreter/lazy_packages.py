@@ -73,4 +73,4 @@ def provide(m: Machine, module: Module, name: str) -> bool:
 
 
 def _mentions(nodes: list[ir.Expr] | list[ir.Stmt], name: str) -> bool:
-    return any(isinstance(node, ir.Name | ir.Attribute) and node.name == name for node in walk(nodes))
+    return any(isinstance(node, (ir.Name, ir.Attribute)) and node.name == name for node in walk(nodes))

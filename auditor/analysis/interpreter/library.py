@@ -20,7 +20,7 @@ def import_alone(m: Machine) -> None:
     mentions = [
         node
         for node in walk(lowered.body if isinstance(lowered, ir.Module) else [])
-        if isinstance(node, ir.Name | ir.Attribute) and node.name in DISTRIBUTED_NAMES
+        if isinstance(node, (ir.Name, ir.Attribute)) and node.name in DISTRIBUTED_NAMES
     ]
     if mentions:
         first = min(mentions, key=lambda node: node.span)

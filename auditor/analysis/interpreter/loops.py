@@ -134,7 +134,7 @@ def _widen(m: Machine, loop: Loop) -> bool:
 
 
 def _is_number(value: Value) -> bool:
-    return isinstance(value, Const) and isinstance(value.value, int | float) and not isinstance(value.value, bool)
+    return isinstance(value, Const) and isinstance(value.value, (int, float)) and not isinstance(value.value, bool)
 
 
 def _note_carried(m: Machine, loop: Loop, slots: Slots, key: Hashable, change: Change) -> None:

@@ -7,12 +7,14 @@ runs, a write holds only under the path on which it was made, and a read drops w
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar
 
-from auditor.analysis.choices import choose, narrow
+from msgspec import Struct
+
+from auditor.analysis.choices import NARROWED, choose, narrow
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, OutOfBudget, allow_work
 from auditor.analysis.events import Assigned, Context, ContextKind, Emptied, Event, Moment, Site, Stored
 from auditor.analysis.imports import Importer
@@ -93,6 +95,19 @@ class Profile:
     active: int = 0
 
 
+class _Inside(Struct):
+    m: Machine
+    context: Context
+    outer: Context
+
+    def __enter__(self) -> Context:
+        self.m.context = self.context
+        return self.context
+
+    def __exit__(self, *error: object) -> None:
+        self.m.context = self.outer
+
+
 class Machine:
     def __init__(
         self, project: Project, store: ModuleStore, script: Path, versions: Mapping[str, Resolved], *, library: bool
@@ -124,7 +139,8 @@ class Machine:
         self.environment = Slots()
 
         self.modules: dict[Path, Module] = {}
-        self.stubs: dict[str, list[tuple[Callable[[str], object], Value]]] = {}
+        # For each stub program: a pattern of names, the text that they all end in, and what describes them.
+        self.stubs: dict[str, list[tuple[str, str, Value]]] = {}
         self.described: dict[str, Value | None] = {}
         self.shared: dict[Hashable, Unknown] = {}
         self.functions: dict[int, Function] = {}
@@ -146,13 +162,14 @@ class Machine:
         self.launches: Sequence[Launch] = ()
         # The configs and shell scripts that were read for this job, as they are shown.
         self.other_files: set[str] = set()
-        self._states: dict[type, object] = {}
+        self._states: dict[type, Any] = {}
 
     def state(self, kind: type[S]) -> S:
         """The job's one object of this class, in which a family of natives keeps what it must remember."""
         if kind not in self._states:
             self._states[kind] = kind()
-        return cast(S, self._states[kind])
+        state: S = self._states[kind]
+        return state
 
     def refill_budget(self) -> None:
         self.statements = 0
@@ -173,23 +190,19 @@ class Machine:
     def emit(self, event: E) -> E:
         if event.guard:
             self.events.append(event)
-            subject = event.container.holder if isinstance(event, Stored | Emptied) else ""
+            subject = event.container.holder if isinstance(event, (Stored, Emptied)) else ""
             self.kinds_of_event.add((type(event), id(self.site.node), subject))
         return event
 
-    @contextmanager
-    def inside(self, kind: ContextKind, name: str = "") -> Iterator[Context]:
-        outer = self.context
-        self.context = Context(kind, self.site, outer, name, len(self.events))
-        try:
-            yield self.context
-        finally:
-            self.context = outer
+    def inside(self, kind: ContextKind, name: str = "") -> AbstractContextManager[Context]:
+        return _Inside(self, Context(kind, self.site, self.context, name, len(self.events)), self.context)
 
     def simplify(self, test: Condition) -> Condition:
         """A test, as it stands on the current path."""
-        if not self.path & test or self.path.implies(test):
-            return ALWAYS if self.path & test else NEVER
+        if not self.path & test:
+            return NEVER
+        if test is ALWAYS or self.path.implies(test):
+            return ALWAYS
         return (test.given(self.path) if test.weight > 2 else test).within(LARGEST_TEST)
 
     def on_path(self, new: Condition, old: Condition) -> Condition:
@@ -206,8 +219,12 @@ class Machine:
         self.path |= entry & ~condition
 
     def only_if(self, condition: Condition, action: Callable[[], Value]) -> Value:
-        with self.assuming(condition) as possible:
-            return action() if possible else Unknown()
+        entry = self.path
+        condition = self.simplify(condition)
+        self.path = entry & condition
+        result = action() if self.path else Unknown()
+        self.path |= entry & ~condition
+        return result
 
     def each(self, value: Value, action: Callable[[Value], Value]) -> Value:
         """Applies `action` to every option of `value`, each on its own part of the path."""
@@ -229,7 +246,8 @@ class Machine:
         return choose(results)
 
     def read(self, slots: Slots, key: Hashable) -> Value:
-        return narrow(slots.values.get(key, MISSING), self.path)
+        value = slots.values.get(key, MISSING)
+        return narrow(value, self.path) if type(value) in NARROWED else value
 
     def write(
         self, slots: Slots, key: Hashable, value: Value, *, variable: bool = False, joined: Value | None = None

@@ -90,7 +90,7 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
         if truth(m, arguments.get(2, "assign")):
             tensors.note_used_in_place([arguments.get(0, "state_dict")])
         return Unknown()
-    if not isinstance(owner, Unknown | Instance):
+    if not isinstance(owner, (Unknown, Instance)):
         return None
     if name in MODEL_METHODS and isinstance(owner, Unknown) and not owner.role:
         owner.role = "model"

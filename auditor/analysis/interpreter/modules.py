@@ -3,14 +3,14 @@
 import builtins
 from pathlib import Path
 
-from auditor.analysis.choices import narrow
+from auditor.analysis.choices import NARROWED, narrow
 from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.imports import package_folder, submodule, top_package
 from auditor.analysis.interpreter import attributes, by_name, lazy_packages, placing, statements
 from auditor.analysis.interpreter.machine import Frame, Machine
-from auditor.analysis.values import MISSING, Const, External, Imported, Module, Scope, Unknown, Value
+from auditor.analysis.values import MISSING, Choice, Const, External, Imported, Module, Scope, Unknown, Value
 from auditor.frameworks.libraries import FRAMEWORK_OF, is_never_vendored
-from auditor.sources.files import Unreadable
+from auditor.sources.files import Unreadable, is_folder
 from auditor.sources.python import ir
 
 
@@ -19,7 +19,7 @@ def run_module(m: Machine, module: Module) -> None:
     if module.started:
         return
     module.started = True
-    if module.path.is_dir():
+    if is_folder(module.path):
         return
     lowered = m.store.load(module.path)
     if isinstance(lowered, Unreadable):
@@ -90,7 +90,10 @@ def lookup(m: Machine, name: str) -> Value:
     scope: Scope | None = m.frame.scope
     while scope:
         if name in scope.slots.values and (scope is m.frame.scope or not scope.is_class):
-            return _resolved(m, narrow(scope.slots.values[name], m.path))
+            value = scope.slots.values[name]
+            if type(value) in NARROWED:
+                value = narrow(value, m.path)
+            return _resolved(m, value) if m.library else value
         scope = scope.parent
     module = m.frame.scope.module
     if lazy_packages.provide(m, module, name):
@@ -125,6 +128,8 @@ def _resolved(m: Machine, value: Value) -> Value:
         return value
     if m.depth > 200:  # two modules import one name from each other
         return Unknown()
+    if not isinstance(value, (Imported, Choice)):
+        return value
     m.depth += 1
     try:
         return m.each(value, lambda one: member(m, one.module, one.name) if isinstance(one, Imported) else one)

@@ -7,6 +7,7 @@ from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.sharding.options import JobCode, OptionOffered
 from auditor.analysis.values import Unknown
 from auditor.frameworks.sharding import CHECKPOINTING_OPTION, VAGUE_CHECKPOINTING_OPTION
+from auditor.sources.files import is_file
 from auditor.sources.python import ir
 from auditor.sources.text import read_lines
 
@@ -21,7 +22,7 @@ def note(m: Machine, value: Unknown) -> Unknown:
 
 def _code(m: Machine, name: str) -> JobCode:
     ran = [module for module in (m.main, *m.modules.values()) if module.started and module.shown]
-    lowered = {module.shown: m.store.load(module.path) for module in ran if module.path.is_file()}
+    lowered = {module.shown: m.store.load(module.path) for module in ran if is_file(module.path)}
     entered = [
         (function.scope.module.shown, function.definition)
         for key, function in m.functions.items()

@@ -106,7 +106,7 @@ def text(parts: list[Value]) -> Value:
             joined.append(Const(str(part.value), part.at) if isinstance(part, Const) else part)
     if len(joined) > 1:
         return Text(tuple(joined[:MOST_TEXT_PARTS]))
-    if joined and isinstance(joined[0], Const | Rank | Choice):
+    if joined and isinstance(joined[0], (Const, Rank, Choice)):
         return joined[0]
     return Text(tuple(joined)) if joined else Const("")
 

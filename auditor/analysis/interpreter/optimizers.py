@@ -41,6 +41,6 @@ def _models_behind(parameters: Value, depth: int = 8) -> Iterator[tuple[Value, E
             yield one.owner, taken.event
         elif is_model(one):
             yield one, None
-        elif isinstance(one, Container | Unknown):
+        elif isinstance(one, (Container, Unknown)):
             for held in one.contents() if isinstance(one, Container) else one.sources:
                 yield from _models_behind(held, depth - 1 if isinstance(one, Container) else depth // 2)

@@ -7,6 +7,7 @@ at a collective, after which the ranks agree.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal
 
 from auditor.analysis.conditions import Atom, Condition, work_done
@@ -50,6 +51,7 @@ def note(
     return result
 
 
+@cache
 def keeps_of(name: str) -> Keeps:
     return "size" if name in SIZES else "nothing" if _LAYOUT.fullmatch(name) else "content"
 

@@ -93,7 +93,7 @@ def return_to_unknown_caller(m: Machine, result: Value) -> None:
             option = m.read(option.entries, "")
         elif not isinstance(option, Text):
             continue
-        if any(isinstance(one, Rank | Text) for _, one in options(option)):
+        if any(isinstance(one, (Rank, Text)) for _, one in options(option)):
             m.emit(DeviceNamed(m.now(when), cuda.as_device(m, option), only_built=True))
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 from auditor.analysis.choices import LARGEST_CONDITION, when_equal
@@ -21,6 +22,7 @@ from auditor.analysis.launch_values import TestedInputs
 from auditor.analysis.values import (
     MISSING,
     NONE,
+    Choice,
     Const,
     Container,
     Count,
@@ -71,7 +73,9 @@ def truth(m: Machine, value: Value) -> Condition:
 
 
 def passes(m: Machine, value: Value, test: Test) -> Condition:
-    return _any(when & _passes(m, option, test) for when, option in options(value))
+    if not isinstance(value, Choice):
+        return _passes(m, value, test).within(2 * LARGEST_CONDITION)
+    return _any(when & _passes(m, option, test) for when, option in value.options)
 
 
 def compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
@@ -212,22 +216,33 @@ def _related(m: Machine, value: Unknown, test: Test) -> Condition:
         m.state(TestedInputs).values[value] = None
     fresh = new_condition(*_describe(value.input, test)) if value.input else new_condition()
     m.state(origins.Origins).tested[fresh.atom] = (value, test, work_done())
-    earlier = list(value.tests)[:MOST_RELATED_TESTS]
-    outcomes: dict[tuple[bool, ...], set[bool]] = {}
-    for sample in _samples([*earlier, test]) if earlier else ():
-        outcomes.setdefault(tuple(_outcome(old, sample) for old in earlier), set()).add(_outcome(test, sample))
+    earlier = tuple(value.tests)[:MOST_RELATED_TESTS]
     result = fresh
-    for signature, possible in outcomes.items():
-        if len(possible) == 1:
-            region = ALWAYS
-            for old, passed in zip(earlier, signature, strict=True):
-                region &= value.tests[old] if passed else ~value.tests[old]
-            result = result | region if True in possible else result & ~region
+    for signature, outcome in _settled_by(earlier, test) if earlier else ():
+        region = ALWAYS
+        for old, passed in zip(earlier, signature, strict=True):
+            region &= value.tests[old] if passed else ~value.tests[old]
+        result = result | region if outcome else result & ~region
     value.tests[test] = result
     return result
 
 
-def _samples(tests: list[Test]) -> list[object]:
+def _settled_by(earlier: tuple[Test, ...], test: Test) -> list[tuple[tuple[bool, ...], bool]]:
+    """The outcomes of the earlier tests that leave this one a single outcome, each with that outcome."""
+    # `1` and `1.0` are equal keys, but have other numbers near them.
+    return _settled((*earlier, test), tuple(isinstance(constant, int) for _, constant in (*earlier, test)))
+
+
+@lru_cache(maxsize=4096)
+def _settled(tests: tuple[Test, ...], are_whole: tuple[bool, ...]) -> list[tuple[tuple[bool, ...], bool]]:
+    outcomes: dict[tuple[bool, ...], set[bool]] = {}
+    for sample in _samples(tests):
+        *signature, last = [_outcome(test, sample) for test in tests]
+        outcomes.setdefault(tuple(signature), set()).add(last)
+    return [(signature, True in possible) for signature, possible in outcomes.items() if len(possible) == 1]
+
+
+def _samples(tests: tuple[Test, ...]) -> list[object]:
     texts = [constant for _, constant in tests if isinstance(constant, str)]
     numbers = [number for test in tests for number in _numbers_near(test)]
     decorated = [form for text in texts for form in (text, f"{text}\0", f"\0{text}", f"\0{text}\0")]
@@ -237,7 +252,7 @@ def _samples(tests: list[Test]) -> list[object]:
 def _numbers_near(test: Test) -> tuple[float, ...]:
     constant = test[1]
     step = 1 if isinstance(constant, int) else 1e-9
-    return (constant - step, constant, constant + step) if isinstance(constant, int | float) else ()
+    return (constant - step, constant, constant + step) if isinstance(constant, (int, float)) else ()
 
 
 def _outcome(test: Test, sample: object) -> bool:

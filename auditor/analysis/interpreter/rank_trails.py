@@ -10,7 +10,7 @@ KEPT_AT_EACH_END = 5
 
 
 def extend(m: Machine, value: Rank | Choice, node: ir.Expr) -> Value:
-    if not m.frame.scope.module.shown or not any(_is_global(one) for _, one in options(value)):
+    if not m.frame.scope.module.shown or not _holds_the_global_rank(value):
         return value
     read = RankRead(m.frame.scope.module.shown, node, m.site.node, m.frame.scope.definition, _local_rank_name(m))
     if isinstance(value, Rank):
@@ -18,8 +18,8 @@ def extend(m: Machine, value: Rank | Choice, node: ir.Expr) -> Value:
     return Choice(tuple((when, _extended(one, read)) for when, one in value.options))
 
 
-def _is_global(value: Value) -> bool:
-    return isinstance(value, Rank) and value == GLOBAL
+def _holds_the_global_rank(value: Value) -> bool:
+    return GLOBAL in [one for _, one in options(value) if type(one) is Rank]
 
 
 def _extended(value: Value, read: RankRead) -> Value:
@@ -31,5 +31,5 @@ def _extended(value: Value, read: RankRead) -> Value:
 
 def _local_rank_name(m: Machine) -> str | None:
     slots = m.frame.scope.slots
-    held = (name for name, value in slots.values.items() if isinstance(value, Rank | Choice))
+    held = (name for name, value in slots.values.items() if isinstance(value, (Rank, Choice)))
     return next((str(name) for name in held if m.read(slots, name) == LOCAL), None)

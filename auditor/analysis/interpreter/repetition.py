@@ -70,7 +70,7 @@ def _is_one_step(m: Machine, function: Function, instance: Instance, seen: set[i
         return False
     seen.add(id(function.definition))
     nodes = list(walk(function.definition.body))
-    looped = {id(inner) for node in nodes if isinstance(node, ir.For | ir.While) for inner in walk(node.body)}
+    looped = {id(inner) for node in nodes if isinstance(node, (ir.For, ir.While)) for inner in walk(node.body)}
     for call in (node for node in nodes if isinstance(node, ir.Call) and id(node) not in looped):
         callee: Value | None = None
         match call.callee:

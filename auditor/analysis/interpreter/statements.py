@@ -1,6 +1,6 @@
 """Runs statements."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -31,10 +31,10 @@ def run_outermost(m: Machine, body: list[ir.Stmt]) -> None:
     """The body of a module or function."""
     for statement in body:
         m.frame.floor = m.path
-        run(m, [statement])
+        run(m, (statement,))
 
 
-def run(m: Machine, body: list[ir.Stmt]) -> None:
+def run(m: Machine, body: Sequence[ir.Stmt]) -> None:
     shown = m.frame.scope.module.shown
     for statement in body:
         if m.path is NEVER:
@@ -135,7 +135,7 @@ def _run_try(m: Machine, node: ir.Try) -> None:
     """The body either runs whole or fails before its first effect."""
     entry = m.path
     handlers = [handler for handler in node.handlers if not (handler.body and isinstance(handler.body[-1], ir.Raise))]
-    optional_import = any(isinstance(statement, ir.Import | ir.ImportFrom) for statement in node.body)
+    optional_import = any(isinstance(statement, (ir.Import, ir.ImportFrom)) for statement in node.body)
     fails = NEVER if not handlers else new_condition() if optional_import else unlikely_condition()
     m.path, caught = entry & ~fails, entry & fails
     run(m, node.body)

@@ -5,6 +5,7 @@ matches within one part of a dotted name and `**` any number of parts. `fx` hold
 """
 
 import re
+from functools import cache
 
 from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.interpreter import attributes, modules
@@ -33,15 +34,19 @@ def resolve(m: Machine, value: Value) -> Value:
 
 
 def register(m: Machine, glob: str, definition: Value) -> None:
-    pattern = glob.replace(".", r"\.").replace("**\\.", "\0").replace("*", "[^.]*").replace("\0", r"(?:.*\.)?")
-    m.stubs[m.frame.scope.module.name].append((re.compile(pattern).fullmatch, definition))
+    m.stubs[m.frame.scope.module.name].append((glob, glob.rpartition("*")[2].lstrip("."), definition))
+
+
+@cache
+def _compiled(glob: str) -> re.Pattern[str]:
+    return re.compile(glob.replace(".", r"\.").replace("**\\.", "\0").replace("*", "[^.]*").replace("\0", r"(?:.*\.)?"))
 
 
 def _search(m: Machine, name: str) -> Value | None:
     for stub in STUBS.get(name.partition(".")[0], ()):
         _load(m, stub)
-        for matches, definition in m.stubs[stub]:
-            if matches(name):
+        for glob, ending, definition in m.stubs[stub]:
+            if name.endswith(ending) and _compiled(glob).fullmatch(name):
                 return _named(m, definition, name.rpartition(".")[2])
     return None
 

@@ -55,7 +55,7 @@ def instantiate(m: Machine, config: Value, given: Arguments, depth: int = config
             if target is MISSING:
                 return _mapped(m, node, inner) if node.exact else tensors.opaque_result(m, given)
             own = _narrowed(m, arguments, (lambda value: value) if reserved["_recursive_"] == FALSE else inner)
-            callee = by_name.locate(m, target) if isinstance(target, Const | Unknown) else target
+            callee = by_name.locate(m, target) if isinstance(target, (Const, Unknown)) else target
             partial = truth(m, reserved["_partial_"])
             later = m.only_if(partial, lambda: calls.call(m, _PARTIAL, own.prepend(callee)))
             return choose([(partial, later), (~partial, m.only_if(~partial, lambda: call_with(m, callee, own)))])

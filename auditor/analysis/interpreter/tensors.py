@@ -35,7 +35,7 @@ def leaves(values: Iterable[Value], depth: int = 3) -> tuple[Value, ...]:
     """What these values hold now that a graph or a rank could come from."""
     found: list[Value] = []
     for value in values:
-        if isinstance(value, Unknown | Rank):
+        if isinstance(value, (Unknown, Rank)):
             found.append(value)
         elif isinstance(value, Container) and depth:
             found += leaves(value.contents(), depth - 1)
@@ -44,7 +44,7 @@ def leaves(values: Iterable[Value], depth: int = 3) -> tuple[Value, ...]:
         elif isinstance(value, Choice):
             if any(isinstance(option, Container) for _, option in value.options):
                 found += leaves((option for _, option in value.options), depth)
-            elif any(isinstance(option, Unknown | Rank) for _, option in value.options):
+            elif any(isinstance(option, (Unknown, Rank)) for _, option in value.options):
                 found.append(value)
     return tuple(found[-MOST_SOURCES:])
 
@@ -140,13 +140,10 @@ def share_change(m: Machine, before: Value, after: Value) -> None:
     while frame:
         places = [frame.scope.slots, *([frame.receiver.slots] if isinstance(frame.receiver, Instance) else ())]
         for slots in places:
-            for key in [key for key, held in slots.values.items() if _is_now(m, held, before)]:
+            unknowns = [(key, held) for key, held in slots.values.items() if type(held) is Unknown]
+            for key in [key for key, held in unknowns if before in (held, narrow(held, m.path))]:
                 m.write(slots, key, after)
         frame = frame.caller
-
-
-def _is_now(m: Machine, held: Value, tensor: Value) -> bool:
-    return isinstance(held, Unknown) and tensor in (held, narrow(held, m.path))
 
 
 class _Joins(dict[Value, tuple[Value, ...]]):

@@ -1,6 +1,8 @@
 """Watches the calls that the project's own code makes, for what they mean to the other ranks."""
 
 import re
+from functools import cache
+from typing import Literal
 
 from auditor.analysis.conditions import work_done
 from auditor.analysis.events import CollectiveCalled
@@ -9,12 +11,26 @@ from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.model_events import CheckpointingAsked
 from auditor.analysis.rank_events import Origin
 from auditor.analysis.structure import is_model
-from auditor.analysis.values import Arguments, Bound, External, Function, Method, Unknown, Value, is_tensor, options
+from auditor.analysis.values import (
+    Arguments,
+    Bound,
+    Choice,
+    Container,
+    External,
+    Function,
+    Method,
+    Unknown,
+    Value,
+    is_tensor,
+    options,
+)
 from auditor.frameworks import tensors as table
 from auditor.frameworks.libraries import is_understood
 from auditor.frameworks.sharding import ABOUT_CHECKPOINTING
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
+
+_Result = Literal["agreed", "shared", "checkpoint", "clock", "personal", "output", "computed", "other"]
 
 _CLOCKS = re.compile(r"time\.(time|monotonic|perf_counter)(_ns)?|datetime\..*(now|today)|timeit\..*")
 _PERSONAL = re.compile(r"os\.getpid|(uuid|tempfile|secrets|random|numpy\.random|socket|io)\..*|builtins\.open")
@@ -48,13 +64,13 @@ def call(m: Machine, node: ir.Call, callee: Value, arguments: Arguments) -> Valu
             writes.note_call(m, when, one, name, arguments)
         elif _TURNS_CHECKPOINTING_ON.fullmatch(name):
             m.emit(CheckpointingAsked(m.now(when), one.receiver if isinstance(one, Bound) else arguments.get(0)))
-    shared = any(
+    if not isinstance(result, (Unknown, Choice, Container)):
+        return result
+    shared = len(m.events) > events_before and any(
         isinstance(event, CollectiveCalled) and event.operation != "barrier" for event in m.events[events_before:]
     )
-    # `model(**batch)` passes the batch, although the scan does not know its keys.
-    spread = [each.value.name for each in node.arguments if each.star == "**" and isinstance(each.value, ir.Name)]
-    if spread and arguments.more_keywords:
-        arguments = Arguments([*arguments.positional, *(modules.lookup(m, one) for one in spread)], arguments.keywords)
+    if arguments.more_keywords:
+        arguments = _with_spread_mappings(m, node, arguments)
     # The items of a library's list, such as the counter of `enumerate`, have their own histories.
     for made in origins.parts([result], 3 if shared or name == "range" else 0):
         if made.slots.age < began:
@@ -63,11 +79,18 @@ def call(m: Machine, node: ir.Call, callee: Value, arguments: Arguments) -> Valu
             origins.agree(m, [made])
         elif isinstance(callee, Unknown) and callee.owner is None and isinstance(node.callee, ir.Attribute):
             origins.note(m, made, (), adds=Origin(personal=True))  # a method of the rank, or of something lost
-        elif isinstance(callee, External | Unknown | Method):
+        elif isinstance(callee, (External, Unknown, Method)):
             _note_result(m, made, callee, name, arguments)
         elif any(is_model(one) for _, one in options(callee)):
             _note_training_output(m, made, arguments)
     return result
+
+
+def _with_spread_mappings(m: Machine, node: ir.Call, arguments: Arguments) -> Arguments:
+    """`model(**batch)` passes the batch, although the scan does not know its keys."""
+    names = [each.value.name for each in node.arguments if each.star == "**" and isinstance(each.value, ir.Name)]
+    mappings = [modules.lookup(m, name) for name in names]
+    return Arguments([*arguments.positional, *mappings], arguments.keywords) if names else arguments
 
 
 def _is_the_projects(callee: Value) -> bool:
@@ -84,28 +107,47 @@ def _note_result(
     receiver = callee.owner if isinstance(callee, Unknown) else callee.receiver if isinstance(callee, Method) else None
     operands = (*([receiver] if receiver else []), *arguments.values())
     dotted = callee.name if isinstance(callee, External) else ""
-    is_arithmetic = dotted.rpartition(".")[0] in table.FUNCTION_MODULES or (receiver and is_tensor(receiver))
+    is_arithmetic = dotted.rpartition(".")[0] in table.FUNCTION_MODULES or bool(receiver and is_tensor(receiver))
+    match _kind_of_result(name, dotted, is_arithmetic):
+        case "agreed":
+            origins.agree(m, [made, *arguments.values()])
+        case "shared":
+            origins.note(m, made, ())
+        case "checkpoint":
+            origins.note(m, made, (arguments.get(0, "f"),), "nothing")  # the same on whichever device it is put
+        case "clock":
+            origins.note(m, made, (), adds=Origin(clock=True))
+        case "personal":
+            origins.note(m, made, (), adds=Origin(personal=True))
+        case "output":
+            _note_training_output(m, made, arguments)
+        case "computed":
+            data = tuple(operand for operand in operands if operand is not arguments.keywords.get("device"))
+            origins.note(m, made, data, origins.keeps_of(name))
+        case "other":
+            origins.note(m, made, operands, "nothing")
+
+
+@cache
+def _kind_of_result(name: str, dotted: str, is_arithmetic: bool) -> _Result:
     if _AGREES.search(name) and not is_arithmetic:
-        origins.agree(m, [made, *arguments.values()])
-    elif name in _TIME_STAMPS:
-        origins.note(m, made, ())  # ranks start within the same second, as a rule
-    elif _READS_SETTINGS.fullmatch(dotted):
-        origins.note(m, made, ())
-    elif dotted == "torch.load":
-        origins.note(m, made, (arguments.get(0, "f"),), "nothing")  # the same on whichever device it is put
-    elif _CLOCKS.fullmatch(dotted):
-        origins.note(m, made, (), adds=Origin(clock=True))
-    elif _PERSONAL.fullmatch(dotted) or (dotted and not is_understood(dotted.partition(".")[0])):
-        origins.note(m, made, (), adds=Origin(personal=True))
-    elif _BLANKS.fullmatch(name):
-        origins.note(m, made, ())
-    elif _RUNS_A_MODEL.search(name) and not (dotted or is_arithmetic):
-        _note_training_output(m, made, arguments)
-    elif is_arithmetic or dotted.partition(".")[0] in _CALCULATORS or name in _READERS or _COMPUTES.search(name):
-        data = tuple(operand for operand in operands if operand is not arguments.keywords.get("device"))
-        origins.note(m, made, data, origins.keeps_of(name))
-    else:
-        origins.note(m, made, operands, "nothing")
+        return "agreed"
+    # Ranks start within the same second, as a rule.
+    if name in _TIME_STAMPS or _READS_SETTINGS.fullmatch(dotted):
+        return "shared"
+    if dotted == "torch.load":
+        return "checkpoint"
+    if _CLOCKS.fullmatch(dotted):
+        return "clock"
+    if _PERSONAL.fullmatch(dotted) or (dotted and not is_understood(dotted.partition(".")[0])):
+        return "personal"
+    if _BLANKS.fullmatch(name):
+        return "shared"
+    if _RUNS_A_MODEL.search(name) and not (dotted or is_arithmetic):
+        return "output"
+    if is_arithmetic or dotted.partition(".")[0] in _CALCULATORS or name in _READERS or _COMPUTES.search(name):
+        return "computed"
+    return "other"
 
 
 def _note_training_output(m: Machine, made: Unknown, arguments: Arguments) -> None:

@@ -28,12 +28,12 @@ def wrap(m: Machine, event: Wrapped) -> None:
     elif event.kind != "fully_shard":
         return
     for _, module in options(event.module):
-        if isinstance(module, Instance | Unknown):
+        if isinstance(module, (Instance, Unknown)):
             m.write(module.slots, WRAPPED if event.wrapper else WRAPS, marker)
 
 
 def wraps_of(m: Machine, model: Value, key: str = WRAPS) -> Iterator[tuple[Condition, Wrapped]]:
-    for when, marker in options(m.read(model.slots, key)) if isinstance(model, Instance | Unknown) else ():
+    for when, marker in options(m.read(model.slots, key)) if isinstance(model, (Instance, Unknown)) else ():
         if isinstance(marker, Marker) and isinstance(marker.event, Wrapped):
             yield when, marker.event
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.interpreter import origins
@@ -54,13 +55,18 @@ class _Managers:
         self.taking_turns: set[int] = set()
 
 
+@cache
+def _is_for_taking_turns(name: str) -> bool:
+    return bool(_TAKES_TURNS.search(name))
+
+
 def note_manager(m: Machine, node: ir.Call, name: str) -> None:
-    if _TAKES_TURNS.search(name):
+    if _is_for_taking_turns(name):
         m.state(_Managers).taking_turns.add(id(node))
 
 
 def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: Arguments) -> None:
-    found = _writer(callee, name, arguments)
+    found = _writer(callee, name, arguments) if _may_write(callee, name) else None
     if found is None:
         return
     writer, target, what = found
@@ -95,6 +101,12 @@ def _left_blank_by_other_ranks(m: Machine, path: Value) -> Iterator[tuple[Condit
         filled = [when for when, option in options(part) if string_of(option) != ""]
         if blank and filled and all(ranks_in(when & m.in_group) == "first" for when in filled):
             yield blank & OTHER_RANK, Text((*parts[:index], *parts[index + 1 :]))
+
+
+def _may_write(callee: Value, name: str) -> bool:
+    if isinstance(callee, External) and (callee.name in table.OPENERS or callee.name in table.FUNCTIONS):
+        return True
+    return name == "open" or name in table.OPENER_NAMES or name in table.METHODS or name in table.PATH_METHODS
 
 
 def _writer(callee: Value, name: str, arguments: Arguments) -> tuple[Writer, Value, str] | None:
@@ -206,7 +218,7 @@ def _takes_turns(m: Machine, *, forgives_errors: bool) -> bool:
     if forgives_errors and any(last_name(part) in _RACE_ERRORS for part in walk(each.exception for each in handlers)):
         return True
     return any(
-        id(block.manager) in m.state(_Managers).taking_turns or _TAKES_TURNS.search(last_name(block.manager))
+        id(block.manager) in m.state(_Managers).taking_turns or _is_for_taking_turns(last_name(block.manager))
         for block in blocks_on_the_way(m)
         if isinstance(block, ir.With)
     )

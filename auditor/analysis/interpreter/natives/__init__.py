@@ -22,11 +22,11 @@ def native(*names: str) -> Callable[[Native], Native]:
 
 
 def find(name: str) -> Native | None:
-    _import_families()
+    import_families()
     return _registry.get(name)
 
 
 @cache
-def _import_families() -> None:
+def import_families() -> None:
     for family in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{family.name}")

@@ -63,7 +63,7 @@ def _as_device(m: Machine, value: Value) -> Value:
         return _from_text(m, value)
     if isinstance(value, Const):
         return Device("cuda", value) if type(value.value) is int and value.value >= 0 else value
-    if isinstance(value, Rank | DefaultIndex) or (isinstance(value, Unknown) and _is_a_rank(value)):
+    if isinstance(value, (Rank, DefaultIndex)) or (isinstance(value, Unknown) and _is_a_rank(value)):
         return Device("cuda", value)
     if isinstance(value, Unknown) and value.input and value.input.default:
         default = as_device(m, value.input.default)

@@ -82,7 +82,7 @@ def _settings_of_dataset(loader: Instance) -> list[Value]:
     """A script may give a data set its device or transform after the loader is built."""
     datasets = instances_in(loader.slots.values.get("dataset", NONE))
     held = [value for dataset in datasets for value in dataset.slots.values.values()]
-    return [one for value in held for _, one in options(value) if isinstance(one, Const | Device | Instance | Function)]
+    return [one for value in held for _, one in options(value) if isinstance(one, (Const, Device, Instance, Function))]
 
 
 def count_workers(m: Machine, count: Value) -> Workers:

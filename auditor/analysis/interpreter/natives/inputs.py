@@ -32,7 +32,7 @@ def free_input(m: Machine, label: str, name: str, default: Value) -> Value:
         alone = default if isinstance(default, Const) else Unknown()
         return choose([(LAUNCHED, Rank("local")), (~LAUNCHED, alone)])
     # A default that is an object, or comes from the launcher, is more than a hint.
-    if any(isinstance(option, Instance | Rank | Count) for _, option in options(default)):
+    if any(isinstance(option, (Instance, Rank, Count)) for _, option in options(default)):
         return default
     return offered_options.note(m, Unknown(name, input=Input(label, None if default is MISSING else default)))
 

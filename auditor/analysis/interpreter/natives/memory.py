@@ -42,7 +42,7 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
         forwards.note_maybe_frozen(m, owner)
     if name == "requires_grad_" and or_else(arguments.get(0, "requires_grad"), TRUE) == TRUE:
         _thaw_the_whole(m, owner)
-    if name not in HOOK_METHODS or not isinstance(owner, Instance | Unknown):
+    if name not in HOOK_METHODS or not isinstance(owner, (Instance, Unknown)):
         return None
     loops = list(m.loops)
     repeating = tuple(loop.context for loop in loops if loop.repeating)
@@ -62,7 +62,7 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
 def _thaw_the_whole(m: Machine, part: Value) -> None:
     """One trainable part gives a graph to the output of a model whose layers the scan does not see."""
     for whole in list(owners_of(part))[1:]:
-        if isinstance(whole, Unknown | Instance) and models.FROZEN in whole.slots.values:
+        if isinstance(whole, (Unknown, Instance)) and models.FROZEN in whole.slots.values:
             m.write(whole.slots, models.FROZEN, FALSE)
 
 

@@ -58,7 +58,7 @@ def _converter(convert: type[int] | type[float]) -> Native:
                 return Unknown()
         # What the scan knows nothing of may be a loss, which `float` cuts from its graph.
         is_plain = isinstance(value, Unknown) and not value.sources and (convert is int or value.input is not None)
-        keeps = isinstance(value, Rank | Count | DefaultIndex) or is_plain
+        keeps = isinstance(value, (Rank, Count, DefaultIndex)) or is_plain
         return Const(0) if value is MISSING else value if keeps and not is_tensor(value) else Unknown()
 
     return lambda m, arguments: m.each(arguments.get(0), one)
@@ -155,7 +155,7 @@ def _is_a(m: Machine, value: Value, kind: Value) -> Condition:
         return ALWAYS
     elif isinstance(value, Unknown) and value.role == "tensor" and (name or isinstance(cls, Class)):
         return certain(name == "Tensor")
-    elif isinstance(value, Const | Container | Text | Device | Rank) and (name or isinstance(cls, Class)):
+    elif isinstance(value, (Const, Container, Text, Device, Rank)) and (name or isinstance(cls, Class)):
         return certain(name in _type_names(value))
     elif is_model(value) and name == "Module":
         return ALWAYS
@@ -167,7 +167,7 @@ _BUILTIN_TYPES = ("list", "tuple", "dict", "set", "Tensor")
 
 def _type_names(value: Const | Container | Text | Device | Rank) -> tuple[str, ...]:
     if isinstance(value, Const):
-        number = ("Number", "Real") if isinstance(value.value, int | float) else ()
+        number = ("Number", "Real") if isinstance(value.value, (int, float)) else ()
         return (*(cls.__name__ for cls in type(value.value).__mro__), *number)
     if isinstance(value, configured.Configured) and value.type_names:
         return value.type_names
@@ -180,7 +180,7 @@ def _type_names(value: Const | Container | Text | Device | Rank) -> tuple[str, .
 def _has(m: Machine, owner: Value, name: str) -> Condition:
     if name in ("item", "detach", "tolist", "cpu") and may_have_graph(owner):
         return ALWAYS
-    if isinstance(owner, Instance | Unknown):
+    if isinstance(owner, (Instance, Unknown)):
         present = ~when_equal(m.read(owner.slots, name), MISSING)
         if isinstance(owner, Instance):
             present |= ~when_equal(attributes.in_class(m, owner.cls.lineage, name), MISSING)
@@ -193,7 +193,7 @@ def _has(m: Machine, owner: Value, name: str) -> Condition:
         return configured.has(m, owner, name)
     if isinstance(owner, Container):
         return certain(hasattr({"list": list, "tuple": tuple, "set": set, "dict": dict}[owner.kind], name))
-    return ALWAYS if isinstance(owner, External | Module) else truth(m, m.symbol((owner, "has", name)))
+    return ALWAYS if isinstance(owner, (External, Module)) else truth(m, m.symbol((owner, "has", name)))
 
 
 @native("builtins.hasattr")
@@ -228,7 +228,7 @@ def _setattr(m: Machine, arguments: Arguments) -> Value:
     owner, name = arguments.get(0), string_of(arguments.get(1))
     if name is not None:
         attributes.put(m, owner, name, arguments.get(2))
-    elif isinstance(owner, Instance | Class | Module) and not is_model(owner):
+    elif isinstance(owner, (Instance, Class, Module)) and not is_model(owner):
         inputs.loosen(m, owner)
     return NONE
 
@@ -236,7 +236,7 @@ def _setattr(m: Machine, arguments: Arguments) -> Value:
 @native("builtins.vars", "dataclasses.asdict")
 def _vars(m: Machine, arguments: Arguments) -> Value:
     return m.each(
-        arguments.get(0), lambda one: attributes.get(m, one, "__dict__") if isinstance(one, Instance | Module) else one
+        arguments.get(0), lambda one: attributes.get(m, one, "__dict__") if isinstance(one, (Instance, Module)) else one
     )
 
 
@@ -301,8 +301,8 @@ def _field(m: Machine, arguments: Arguments) -> Value:
 @native("builtins.callable")
 def _callable(m: Machine, arguments: Arguments) -> Value:
     def one(value: Value) -> Value:
-        plain = isinstance(value, Const | Container | Text | Device)
-        return Const(not plain) if plain or isinstance(value, Function | Class) else Unknown()
+        plain = isinstance(value, (Const, Container, Text, Device))
+        return Const(not plain) if plain or isinstance(value, (Function, Class)) else Unknown()
 
     return m.each(arguments.get(0), one)
 

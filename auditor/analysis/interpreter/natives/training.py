@@ -59,7 +59,7 @@ def _run_model(m: Machine, arguments: Arguments) -> Value:
     """(model, *inputs)"""
     rest = arguments.skip(1)
     return m.each(
-        arguments.get(0), lambda one: models.run(m, one, rest) if isinstance(one, Instance | Unknown) else one
+        arguments.get(0), lambda one: models.run(m, one, rest) if isinstance(one, (Instance, Unknown)) else one
     )
 
 

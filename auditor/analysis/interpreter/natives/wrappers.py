@@ -75,7 +75,7 @@ def _was_touched(m: Machine, arguments: Arguments) -> Value:
     """(owner, *path): whether the job has read or written that chain of attributes."""
     found = [arguments.get(0)]
     for name in map(string_of, arguments.positional[1:]):
-        owners = [one for value in found for _, one in options(value) if isinstance(one, Instance | Unknown)]
+        owners = [one for value in found for _, one in options(value) if isinstance(one, (Instance, Unknown))]
         found = [owner.slots.values[name] for owner in owners if name in owner.slots.values]
     return Const(bool(found))
 
