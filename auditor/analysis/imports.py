@@ -1,11 +1,10 @@
 """Finds the project's file for an import."""
 
-import os
-from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
 from auditor.frameworks.libraries import is_never_vendored
+from auditor.sources.files import names_in
 
 
 class Importer:
@@ -14,7 +13,7 @@ class Importer:
     def __init__(self, root: Path, script: Path) -> None:
         self._root = root
         above = [folder for folder in script.parents if folder.is_relative_to(root)] or [script.parent]
-        outside_package = next((folder for folder in above if "__init__.py" not in _listing(folder)), root.parent)
+        outside_package = next((folder for folder in above if "__init__.py" not in names_in(folder)), root.parent)
         self._folders = list(dict.fromkeys([script.parent, outside_package, root, root / "src", *above]))
         self._outside_package = outside_package
 
@@ -33,7 +32,7 @@ class Importer:
             if found is None or (found == importing and found.name != "__init__.py"):
                 continue
             if found.suffix == ".py":
-                if folder in self._folders or "__init__.py" not in _listing(folder):
+                if folder in self._folders or "__init__.py" not in names_in(folder):
                     return found if found.is_relative_to(self._root) or folder in self._folders[:1] else None
             elif any(submodule(found, part) for part in rest):
                 bare_folders.append(found)
@@ -49,12 +48,12 @@ class Importer:
 
 def submodule(folder: Path, name: str) -> Path | None:
     """A package's `__init__.py`, a module's file, or the folder of a namespace package."""
-    names = _listing(folder)
-    if name in names and "__init__.py" in _listing(folder / name):
+    names = names_in(folder)
+    if name in names and "__init__.py" in names_in(folder / name):
         return folder / name / "__init__.py"
     if f"{name}.py" in names:
         return folder / f"{name}.py"
-    return folder / name if name in names and _listing(folder / name) else None
+    return folder / name if name in names and names_in(folder / name) else None
 
 
 def package_folder(path: Path) -> Path | None:
@@ -64,23 +63,11 @@ def package_folder(path: Path) -> Path | None:
 
 def modules_in(folder: Path) -> dict[str, Path]:
     """The modules and packages directly in a folder, by name."""
-    names = sorted({name.removesuffix(".py") for name in _listing(folder)} - {"__init__", "__main__"})
+    names = sorted({name.removesuffix(".py") for name in names_in(folder)} - {"__init__", "__main__"})
     found = {name: submodule(folder, name) for name in names if name.isidentifier()}
     return {name: path for name, path in found.items() if path and path.suffix == ".py"}
 
 
 def top_package(file: Path) -> Path | None:
     """The folder of the outermost package that holds the file."""
-    return next(reversed(list(takewhile(lambda folder: "__init__.py" in _listing(folder), file.parents))), None)
-
-
-def forget_listings() -> None:
-    _listing.cache_clear()
-
-
-@lru_cache(maxsize=4096)
-def _listing(folder: Path) -> frozenset[str]:
-    try:
-        return frozenset(os.listdir(folder))  # noqa: PTH208
-    except OSError:
-        return frozenset()
+    return next(reversed(list(takewhile(lambda folder: "__init__.py" in names_in(folder), file.parents))), None)

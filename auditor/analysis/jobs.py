@@ -12,7 +12,7 @@ from auditor.analysis import configuring, launching
 from auditor.analysis.conditions import ALWAYS, OutOfBudget, allow_work, any_of
 from auditor.analysis.editing import Editor
 from auditor.analysis.events import MultiProcess, Site, Unresolved
-from auditor.analysis.interpreter import library, modules
+from auditor.analysis.interpreter import library, modules, natives
 from auditor.analysis.interpreter.machine import WORK_BUDGET, Machine
 from auditor.analysis.summary import summarise
 from auditor.analysis.timeline import Timeline
@@ -27,9 +27,13 @@ from auditor.sources.text import read_lines
 from auditor.sources.versions import Resolved
 
 RECURSION_LIMIT = 30_000
+# How many objects may be left uncollected: about 100 MiB.
+MOST_OBJECTS = 700_000
 
 # A function's file, and the line and column of its name.
 FunctionKey = tuple[str, int, int]
+# The lines and columns of the names of one file's functions.
+Entered = list[tuple[int, int]]
 
 
 @dataclass
@@ -40,6 +44,14 @@ class Reach:
     functions: set[FunctionKey] = field(default_factory=set)
     # The configs that were read, and the files that hold the job's launch commands.
     others: set[str] = field(default_factory=set)
+
+    def by_file(self) -> dict[str, Entered]:
+        """For each file that was run, its functions that were entered."""
+        entered: dict[str, Entered] = {file: [] for file in self.files}
+        for file, line, column in sorted(self.functions):
+            if file in entered:
+                entered[file].append((line, column))
+        return entered
 
     def covers(self, shown: str, module: ir.Module) -> bool:
         definitions = (node for node in walk(module.body) if isinstance(node, ir.FunctionDef))
@@ -69,16 +81,18 @@ def analyse_job(
 
 
 def analyse_library(
-    project: Project, store: ModuleStore, file: Path, versions: Mapping[str, Resolved], reached: Reach
+    project: Project, store: ModuleStore, file: Path, versions: Mapping[str, Resolved], entered: Entered | None
 ) -> Analysis:
+    """`entered` is None if no job has imported the file."""
     m = Machine(project, store, file, versions, library=True)
     m.modules[file] = m.main
     modules.set_name(m.main, m.main.name)
     _within_budget(m, lambda: library.import_alone(m))
-    if m.main.shown in reached.files:
+    if entered is not None:
         # A job has judged the top level, knowing more.
         m.events[:] = [event for event in m.events if isinstance(event, MultiProcess)]
-    for run in library.roots(m, lambda node: (m.main.shown, *node.span[:2]) in reached.functions):
+    reached = set(entered or ())
+    for run in library.roots(m, lambda node: node.span[:2] in reached):
         _within_budget(m, run)
     return _conclude(m, ())
 
@@ -96,21 +110,36 @@ def analyse_alone(
 
 @contextmanager
 def room_to_analyse() -> Iterator[None]:
-    """The interpreter nests several Python calls for each of the job's, and a condition one for each test.
-
-    Almost all that it makes lives until the job is done, so collecting garbage earlier would only take time.
-    """
-    limit, collecting = sys.getrecursionlimit(), gc.isenabled()
-    gc.disable()
+    """The interpreter nests several Python calls for each of the job's, and a condition one for each test."""
+    limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
     try:
         yield
     finally:
         sys.setrecursionlimit(limit)
         allow_work(float("inf"))
+
+
+@contextmanager
+def collecting_afterwards() -> Iterator[None]:
+    """Almost all that an analysis makes lives until it is done, so collecting garbage earlier would only take time.
+
+    A program that has turned the collector off is spared the garbage of earlier analyses only when that is much.
+    """
+    collecting = gc.isenabled()
+    gc.disable()
+    if gc.get_count()[0] > MOST_OBJECTS:
         gc.collect(0)
+    try:
+        yield
+    finally:
         if collecting:
             gc.enable()
+
+
+def load_the_interpreter() -> None:
+    """Its parts are imported when first needed, which each forked process would otherwise do again."""
+    natives.import_families()
 
 
 def refill_budget() -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, NoReturn, cast
 
 import typer
 
+from auditor import report
 from auditor.cli.options import one_of, result_file
 from auditor.cli.streams import complain, show, tell, wants_colour, width_of
 from auditor.model.audit import Audit
@@ -15,17 +16,7 @@ from auditor.model.finding import SEVERITY_ORDER, Severity
 from auditor.report.summary import failures_of
 from auditor.sources.writing import write_atomically
 
-# Each module has `render(audit) -> str`, and is imported only when its format is asked for.
-FORMATS = {
-    "text": "auditor.report.text",
-    "json": "auditor.report.json",
-    "html": "auditor.report.html",
-    "markdown": "auditor.report.markdown",
-    "sarif": "auditor.report.sarif",
-    "github": "auditor.report.github",
-    "gitlab": "auditor.report.gitlab",
-    "rdjson": "auditor.report.rdjson",
-}
+FORMATS = {name: f"auditor.report.{name}" for name in report.FORMATS}
 THRESHOLDS = (*SEVERITY_ORDER, "never")
 
 FormatOption = Annotated[str, one_of("--format", FORMATS, "The format of the result.")]

@@ -1,4 +1,4 @@
-"""One line on a terminal that says how far a long scan or a dry run has come."""
+"""Says how far a long scan or a dry run has come."""
 
 import shutil
 import sys
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from auditor.cli.streams import is_terminal
+from auditor.cli.streams import is_terminal, tell
 from auditor.model.units import format_bytes
 from auditor.report.inert import inert_line
 from auditor.report.wording import count
@@ -17,24 +17,23 @@ if TYPE_CHECKING:
 
 QUIET_SECONDS = 0.5
 REDRAW_SECONDS = 0.1
+LOG_SECONDS = 30
 _ERASE_LINE = "\r\x1b[K"
 
 
 @contextmanager
-def scan_progress() -> Iterator[Callable[[str, int, int], None] | None]:
-    """A callback for (stage, done, total), or None when standard error is not a terminal."""
-    if not is_terminal(sys.stderr):
-        yield None
-        return
-    due = time.monotonic() + QUIET_SECONDS
+def scan_progress() -> Iterator[Callable[[str, int, int], None]]:
+    """A callback for (stage, done, total). A log gets a whole line now and then."""
+    on_terminal = is_terminal(sys.stderr)
+    due = time.monotonic() + (QUIET_SECONDS if on_terminal else LOG_SECONDS)
     drawn = False
 
     def update(stage: str, done: int, total: int) -> None:
         nonlocal due, drawn
         if time.monotonic() < due:
             return
-        due, drawn = time.monotonic() + REDRAW_SECONDS, True
-        _draw(f"{inert_line(stage)} {done:,}/{total:,}")
+        due, drawn = time.monotonic() + (REDRAW_SECONDS if on_terminal else LOG_SECONDS), on_terminal
+        (_draw if on_terminal else tell)(f"{inert_line(stage)} {done:,}/{total:,}")
 
     try:
         yield update

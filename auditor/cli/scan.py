@@ -1,5 +1,6 @@
 """`audit scan`."""
 
+import gc
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -51,6 +52,7 @@ def scan(
 
     --select, --ignore and --assume can be repeated, and take comma-separated lists.
     """
+    gc.disable()  # what a scan makes is needed to its end, or goes with the process that made it
     from auditor.pipeline.last_scan import remember
     from auditor.pipeline.scanning import scan as scan_paths
     from auditor.review.baseline import DEFAULT_NAME

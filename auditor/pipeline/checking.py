@@ -1,98 +1,108 @@
-"""Analyses one job or one library file and runs the rules on it. Many run at once, each in a forked process."""
+"""Analyses jobs and library files and runs the rules on them: from the cache, here, or in forked processes."""
 
-import multiprocessing
+import contextlib
 import os
-import signal
-import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
-from auditor.analysis.jobs import (
-    Analysis,
-    Reach,
-    analyse_alone,
-    analyse_job,
-    analyse_library,
-    refill_budget,
-    room_to_analyse,
-)
-from auditor.model.finding import Finding
-from auditor.model.job import Job, Launch
+from auditor.analysis import jobs as analysing
+from auditor.analysis.jobs import Analysis, Reach
+from auditor.model.job import Launch
+from auditor.pipeline.forking import Ask, Died, Pool
+from auditor.pipeline.results import Checked, Results
 from auditor.rule.definition import Rule
+from auditor.sources import consulting
+from auditor.sources.pins import pins_in
 from auditor.sources.project import Project
 from auditor.sources.python.store import ModuleStore
 from auditor.sources.versions import resolve_versions
 
-FEWEST_TO_SHARE = 4
+# For fewer, a process of their own would cost more than it saves.
+FEWEST_TO_FORK = 4
 
 
-@dataclass(eq=False)
-class Checked:
+class _Task(NamedTuple):
     path: Path
-    job: Job | None = None
-    findings: list[Finding] = field(default_factory=list)
-    reach: Reach = field(default_factory=Reach)
-    unreadable: dict[str, str] = field(default_factory=dict)
-    gaps: list[str] = field(default_factory=list)
-    # Why the analysis broke, if it did.
-    failure: str | None = None
+    # The arguments of the analysis, after the project, the store and the path.
+    given: tuple[object, ...]
 
 
-@dataclass(frozen=True)
 class Checker:
-    project: Project
-    store: ModuleStore
-    rules: Sequence[Rule]
-    assume: Sequence[str]
-    workers: int
+    """Its methods give one result for each path, in the order in which they are ready."""
+
+    def __init__(
+        self,
+        project: Project,
+        store: ModuleStore,
+        rules: Sequence[Rule],
+        assume: Sequence[str],
+        workers: int,
+        cache_dir: Path | None = None,
+    ) -> None:
+        self.project, self.store, self.rules, self.workers = project, store, rules, workers
+        self.results = Results(project, cache_dir, rules)
+        # What ended it may be in a file that a later stage reads.
+        self._lost_a_worker = False
+        pins = cache(lambda folder: list(pins_in(folder)))
+        self._versions = partial(resolve_versions, project.root, assume=assume, pins_of=pins)
 
     def jobs(self, scripts: Sequence[Path], launches: Mapping[Path, Sequence[Launch]]) -> Iterator[Checked]:
-        def analyse(script: Path) -> Analysis:
-            versions = resolve_versions(self.project.root, script, self.assume)
-            return analyse_job(self.project, self.store, script, versions, launches.get(script, ()))
-
-        return self._each(scripts, analyse)
+        tasks = [_Task(script, (self._versions(script), launches.get(script, ()))) for script in scripts]
+        return self._each(analysing.analyse_job, tasks)
 
     def libraries(self, files: Sequence[Path], reached: Reach) -> Iterator[Checked]:
-        def analyse(file: Path) -> Analysis:
-            versions = resolve_versions(self.project.root, file, self.assume)
-            return analyse_library(self.project, self.store, file, versions, reached)
-
-        return self._each(files, analyse)
+        by_file = reached.by_file()
+        tasks = [_Task(file, (self._versions(file), by_file.get(self.project.relative(file)))) for file in files]
+        return self._each(analysing.analyse_library, tasks)
 
     def alone(self, files: Sequence[Path]) -> Iterator[Checked]:
         """Shell scripts and configs. One that has nothing to do with training reaches no file."""
+        return self._each(analysing.analyse_alone, [_Task(file, (self._versions(file),)) for file in files])
 
-        def analyse(file: Path) -> Analysis | None:
-            versions = resolve_versions(self.project.root, file, self.assume)
-            return analyse_alone(self.project, self.store, file, versions)
+    def _each(self, analyse: Callable[..., Analysis | None], tasks: list[_Task]) -> Iterator[Checked]:
+        role, left = analyse.__name__, {}
+        for task in tasks:
+            if kept := self.results.get(Checked, role, *task):
+                yield kept
+            else:
+                left[task.path] = task
+        for task, outcome in self._forked(analyse, list(left.values())):
+            del left[task.path]
+            if isinstance(outcome, Died):
+                self._lost_a_worker = True
+                yield Checked(task.path, failure=outcome.reason)
+            else:
+                self.results.put(role, *task, *outcome)
+                yield outcome[0]
+        for task in left.values():
+            with analysing.collecting_afterwards():
+                checked, answers = self._check(analyse, task)
+            self.results.put(role, *task, checked, answers)
+            yield checked
 
-        return self._each(files, analyse)
+    def _forked(
+        self, analyse: Callable[..., Analysis | None], tasks: list[_Task]
+    ) -> Iterator[tuple[_Task, tuple[Checked, consulting.Answers] | Died]]:
+        def check_in_child(task: _Task, ask: Ask) -> tuple[Checked, consulting.Answers]:
+            self.store.parser = ask
+            return self._check(analyse, task)
 
-    def _each(self, paths: Sequence[Path], analyse: Callable[[Path], Analysis | None]) -> Iterator[Checked]:
-        """In the order of `paths`."""
-        done = 0
-        if self.workers > 1 and len(paths) >= FEWEST_TO_SHARE and "fork" in multiprocessing.get_all_start_methods():
+        if not hasattr(os, "fork") or len(tasks) < (1 if self._lost_a_worker else FEWEST_TO_FORK):
+            return iter(())
+        analysing.load_the_interpreter()
+        # The largest go first, so that the workers end together.
+        tasks = sorted(tasks, key=lambda task: -_size(task.path))
+        return Pool(tasks, check_in_child, self.store.parse_for_children, self.workers).results()
+
+    def _check(self, analyse: Callable[..., Analysis | None], task: _Task) -> tuple[Checked, consulting.Answers]:
+        with analysing.room_to_analyse(), consulting.recording() as answers:
             try:
-                for checked in _in_parallel(lambda path: self._check(path, analyse), paths, self.workers):
-                    done += 1
-                    yield checked
-            except (BrokenProcessPool, OSError):
-                pass  # what is left is done here
-        yield from (self._check(path, analyse) for path in paths[done:])
-
-    def _check(self, path: Path, analyse: Callable[[Path], Analysis | None]) -> Checked:
-        with room_to_analyse():
-            try:
-                # No variable holds the analysis, so that it is garbage when the block ends.
-                return self._run_rules(path, analyse(path))
+                return self._run_rules(task.path, analyse(self.project, self.store, task.path, *task.given)), answers
             except Exception as error:
-                return Checked(path, failure=f"internal error in the analysis: {_describe(error)}")
+                return Checked(task.path, failure=f"internal error in the analysis: {_report(error)}"), answers
 
     def _run_rules(self, path: Path, analysis: Analysis | None) -> Checked:
         if analysis is None:
@@ -101,43 +111,22 @@ class Checker:
         checked = Checked(path, analysis.job, [], analysis.reach, analysis.unreadable)
         checked.gaps += [f"In {shown}, {limit}." for limit in analysis.job.limits]
         for rule in self.rules:
-            refill_budget()  # one rule's hard question must not fail all that follow it
+            analysing.refill_budget()  # one rule's hard question must not fail all that follow it
             try:
                 checked.findings += map(rule.finding, rule.check(analysis.timeline) if rule.check else ())
             except Exception as error:
-                checked.gaps.append(f"The rule `{rule.id}` failed on {shown}: {_describe(error)}.")
+                checked.gaps.append(f"The rule `{rule.id}` failed on {shown}: {_report(error)}.")
         return checked
 
 
-def _describe(error: Exception) -> str:
+def _report(error: Exception) -> str:
+    """Describes it, and keeps the result out of the cache, since the next try may fare better."""
+    consulting.note(("error",), consulting.UNSETTLED)
     last = traceback.extract_tb(error.__traceback__, limit=-1)[0]
     return f"{error!r} at {Path(last.filename).name}:{last.lineno}"
 
 
-_task: Callable[[Path], Checked]
-
-
-def _in_parallel(task: Callable[[Path], Checked], paths: Sequence[Path], workers: int) -> Iterator[Checked]:
-    """A forked worker inherits `task`, with the files that are already lowered."""
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _adopt, (task,))
-    try:
-        yield from pool.map(_run_task, paths, chunksize=max(1, len(paths) // (16 * workers)))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _adopt(task: Callable[[Path], Checked]) -> None:
-    global _task
-    _task = task
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    threading.Thread(target=_leave_with_parent, args=(os.getppid(),), daemon=True).start()
-
-
-def _leave_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(1)
-
-
-def _run_task(path: Path) -> Checked:
-    return _task(path)
+def _size(path: Path) -> int:
+    with contextlib.suppress(OSError):
+        return path.stat().st_size
+    return 0

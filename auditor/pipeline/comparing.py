@@ -1,6 +1,5 @@
 """Reduces an audit to what is new against a baseline, a merge base or both."""
 
-import dataclasses
 import os
 import tempfile
 from collections import Counter
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from auditor.model.audit import Audit
 from auditor.model.errors import UsageError
 from auditor.model.finding import SEVERITY_ORDER, Related
+from auditor.pipeline.checking import Checker
 from auditor.pipeline.fingerprints import Sites, first_free, names_for
 from auditor.pipeline.seniority import Seniority
 from auditor.pipeline.suppression import apply_suppressions, unused_suppressions
@@ -114,7 +114,8 @@ class Comparison:
         paths = self._paths_in_base(tree, files)
         if not paths:
             return []
-        checker = dataclasses.replace(self._survey.checker, project=project, assume=(*settings.assume, *assume))
+        today = self._survey.checker
+        checker = Checker(project, today.store, today.rules, (*settings.assume, *assume), today.workers)
         progress = self._survey.on_progress
         survey = Survey(checker, paths, lambda stage, done, total: progress(f"{stage} (merge base)", done, total))
         base = survey.run()

@@ -18,7 +18,8 @@ from auditor.model.errors import UsageError
 from auditor.pipeline.assembly import complete
 from auditor.pipeline.last_scan import last_scanned
 from auditor.pipeline.launch_choice import scan_for_a_run
-from auditor.pipeline.scanning import apply_suppressions, scan
+from auditor.pipeline.scanning import scan
+from auditor.pipeline.suppression import apply_suppressions
 from auditor.pipeline.verdicts import judge, lines_to_watch
 from auditor.rule.registry import choose_rules
 from auditor.sources.files import absolute, is_folder, relative_name

@@ -19,7 +19,7 @@ from auditor.model.run import Run
 from auditor.pipeline.assembly import complete
 from auditor.pipeline.dry_running import choose_script
 from auditor.pipeline.launch_choice import scan_for_a_run
-from auditor.pipeline.scanning import apply_suppressions
+from auditor.pipeline.suppression import apply_suppressions
 from auditor.pipeline.verdicts import observe
 from auditor.rule.registry import all_rules, choose_rules
 

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from auditor.model.audit import Audit
-from auditor.sources.python.store import default_cache_dir
+from auditor.sources.cache import default_cache_dir
 
 
 def remember(audit: Audit, root: Path, cwd: Path) -> None:

@@ -6,25 +6,19 @@ from pathlib import Path
 
 from auditor.model.audit import Audit, Scope
 from auditor.model.errors import UsageError
-from auditor.pipeline.assembly import complete, embed
-from auditor.pipeline.checking import Checker
-from auditor.pipeline.comparing import Comparison
-from auditor.pipeline.suppression import apply_suppressions, unused_suppressions
-from auditor.pipeline.surveying import MOST_CALLERS, Progress, Survey
-from auditor.review.baseline import read_baseline, render_baseline
-from auditor.review.changes import merge_base
-from auditor.rule.registry import choose_rules
 from auditor.sources.files import absolute, relative_name
 from auditor.sources.project import Project, find_root
 from auditor.sources.python.store import ModuleStore, default_cache_dir
 from auditor.sources.settings import load_settings
-from auditor.sources.versions import parse_assumptions
 
-__all__ = ["MOST_CALLERS", "Progress", "apply_suppressions", "scan"]
+# Called with a stage's name, the items done and their total.
+Progress = Callable[[str, int, int], None]
+
+MOST_WORKERS = 8
 
 
 def scan(
-    paths: Iterable[Path | str] = (),
+    paths: Iterable[Path | str] | Path | str = (),
     *,
     root: Path | str | None = None,
     select: Iterable[str] = (),
@@ -48,22 +42,34 @@ def scan(
         raise UsageError("a baseline holds every finding, so `--write-baseline` cannot be combined with `--diff`")
     if save_baseline and baseline is None:
         raise UsageError("`save_baseline` needs `baseline`, the file whose entries it updates")
-    named = [absolute(Path(path)) for path in paths]
+    named = [absolute(Path(path)) for path in ([paths] if isinstance(paths, str | Path) else paths)]
     folder = find_root(named, None if root is None else Path(root))
     settings = load_settings(folder)
     project = Project(folder, settings)
-    rules = choose_rules(tuple(select) or settings.select, (*settings.ignore, *ignore))
-    assume = tuple(assume)
-    assumed = (*settings.assume, *assume)
-    parse_assumptions(assumed)
-    base = None if diff is None else merge_base(folder, diff)
-    is_first = save_baseline is not None and not os.path.lexists(baseline or "")
-    accepted = [] if baseline is None or is_first else read_baseline(Path(baseline))
-    workers = jobs or min(os.cpu_count() or 1, 8)
-    with ModuleStore(
-        default_cache_dir() if cache else None, max_file_bytes=settings.max_file_bytes, workers=workers
-    ) as store:
-        checker = Checker(project, store, rules, assumed, workers)
+    workers = jobs or min(_usable_cores(), MOST_WORKERS)
+    cache_dir = default_cache_dir() if cache else None
+    with ModuleStore(cache_dir, max_file_bytes=settings.max_file_bytes, workers=workers) as store:
+        store.expect(project.python_files(named))
+        # These take as long to import as the parser takes to start, so both happen at once.
+        from auditor.pipeline.assembly import complete, embed
+        from auditor.pipeline.checking import Checker
+        from auditor.pipeline.comparing import Comparison
+        from auditor.pipeline.suppression import apply_suppressions, unused_suppressions
+        from auditor.pipeline.surveying import Survey
+        from auditor.review.baseline import read_baseline, render_baseline
+        from auditor.review.changes import merge_base
+        from auditor.rule.registry import choose_rules
+        from auditor.sources.versions import parse_assumptions
+
+        rules = choose_rules(tuple(select) or settings.select, (*settings.ignore, *ignore))
+        assume = tuple(assume)
+        assumed = (*settings.assume, *assume)
+        parse_assumptions(assumed)
+        base = None if diff is None else merge_base(folder, diff)
+        is_first = save_baseline is not None and not os.path.lexists(baseline or "")
+        accepted = [] if baseline is None or is_first else read_baseline(Path(baseline))
+        checker = Checker(project, store, rules, assumed, workers, cache_dir)
+        checker.results.prune()
         survey = Survey(checker, named, on_progress or (lambda stage, done, total: None))
         audit = survey.run()
         audit.scope = Scope(
@@ -89,3 +95,8 @@ def scan(
             comparison.with_commit(base, f"the merge base with {diff}", assume, suppress=suppress)
         comparison.keep_new()
     return embed(audit, folder)
+
+
+def _usable_cores() -> int:
+    """A container or a cluster's job may have only some of the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,25 +1,25 @@
 """Analyses the named paths of one tree, and knows for which files that analysis is the whole truth."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from auditor.analysis.entry_points import has_main_guard, is_entry_point
-from auditor.analysis.imports import forget_listings
 from auditor.analysis.jobs import Reach
 from auditor.model.audit import Audit, Files, Skipped
 from auditor.model.finding import CONFIDENCE_ORDER, SEVERITY_ORDER, Finding
-from auditor.pipeline.checking import Checked, Checker
-from auditor.sources.files import Unreadable, read_bytes
+from auditor.pipeline.checking import Checker
+from auditor.pipeline.results import Checked
+from auditor.pipeline.scanning import Progress
+from auditor.sources.files import DEFAULT_MAX_FILE_BYTES, Unreadable, forget_names, is_file, read_bytes
 from auditor.sources.kinds import is_document, kind_of
 from auditor.sources.launches import find_launches
 from auditor.sources.mentions import scripts_started_by, scripts_that_may_use
+from auditor.sources.pins import unread_pins
 from auditor.sources.python import ir
-
-# Called with a stage's name, the items done and their total.
-Progress = Callable[[str, int, int], None]
 
 MOST_CALLERS = 12
 
@@ -39,7 +39,7 @@ class Survey:
         self._in_doubt: set[str] = set()
 
     def run(self) -> Audit:
-        forget_listings()
+        forget_names()
         relative = self._project.relative
         files = self._project.files_to_scan(self.named)
         others = [file for file in files if kind_of(file) in ("shell", "config")]
@@ -56,6 +56,8 @@ class Survey:
         unreadable |= {path: why for checked in (*own, *alone) for path, why in checked.unreadable.items()}
         unreadable |= {relative(one.path): one.failure for one in (*libraries, *own, *alone) if one.failure}
         unreadable |= {relative(folder): why for folder, why in self._project.unlisted}
+        folders = {folder for job in own for folder in job.path.parents if folder.is_relative_to(self._project.root)}
+        unreadable |= {relative(file): why.reason for folder in folders for file, why in unread_pins(folder)}
         asked_for = set(map(relative, self.named))
         skipped = [Skipped(path, reason, path in asked_for) for path, reason in sorted(unreadable.items())]
 
@@ -111,8 +113,8 @@ class Survey:
 
     def _run_jobs(self, modules: dict[Path, ir.Module], stage: str, most: int | None = None) -> list[Checked]:
         scripts = [file for file, module in modules.items() if is_entry_point(file, module)][:most]
-        launches = find_launches(self._project, scripts, plain=True)
-        results = list(self._counted(stage, self.checker.jobs(scripts, launches), len(scripts)))
+        launches = find_launches(self._project, scripts, plain=True, remember=self.checker.results.reading)
+        results = self._gather(stage, self.checker.jobs(scripts, launches), scripts)
         imported = {
             file for checked in results for file in checked.reach.files - {self._project.relative(checked.path)}
         }
@@ -145,27 +147,39 @@ class Survey:
         for checked in jobs:
             reached.files |= checked.reach.files
             reached.functions |= checked.reach.functions
-        rest = [file for file, module in modules.items() if not reached.covers(self._project.relative(file), module)]
-        return list(self._counted("Analysing the rest", self.checker.libraries(rest, reached), len(rest)))
+        failed = {checked.path for checked in jobs if checked.failure}
+        rest = [
+            file
+            for file, module in modules.items()
+            if file not in failed and not reached.covers(self._project.relative(file), module)
+        ]
+        return self._gather("Analysing the rest", self.checker.libraries(rest, reached), rest)
 
     def _run_alone(self, files: list[Path], jobs: list[Checked], unreadable: dict[str, str]) -> list[Checked]:
         """Most JSON and YAML in a project is data, so such a file is passed over in silence unless it was named."""
         relative = self._project.relative
         used = {file for checked in jobs for file in checked.reach.others}
-        for file in set(files).intersection(self.named):
-            if isinstance(why := read_bytes(file, self._project.settings.max_file_bytes), Unreadable):
+        for file in files:
+            may_be_data = kind_of(file) == "config" and file not in self.named
+            if may_be_data and is_file(file) and os.access(file, os.R_OK):
+                continue
+            most = self._project.settings.max_file_bytes if kind_of(file) == "shell" else DEFAULT_MAX_FILE_BYTES
+            if isinstance(why := read_bytes(file, most), Unreadable):
                 unreadable[relative(file)] = why.reason
         # A shell script may hold more commands than those of the jobs.
         rest = [file for file in files if kind_of(file) == "shell" or relative(file) not in used]
-        results = list(self._counted("Reading configs and launch scripts", self.checker.alone(rest), len(rest)))
+        results = self._gather("Reading configs and launch scripts", self.checker.alone(rest), rest)
         used.update(file for checked in results for file in checked.reach.files | checked.reach.others)
         self.others = [file for file in files if relative(file) in used or file in self.named]
         return results
 
-    def _counted(self, stage: str, results: Iterator[Checked], total: int) -> Iterator[Checked]:
-        for done, checked in enumerate(results, 1):
-            self.on_progress(stage, done, total)
-            yield checked
+    def _gather(self, stage: str, results: Iterator[Checked], paths: list[Path]) -> list[Checked]:
+        """In the order of `paths`, whichever was ready first."""
+        by_path = {}
+        for checked in results:
+            by_path[checked.path] = checked
+            self.on_progress(stage, len(by_path), len(paths))
+        return [by_path[path] for path in paths]
 
 
 def _counts_as_scanned(path: str) -> bool:

@@ -1,10 +1,9 @@
 """Text in the forms that editors and shells save it in."""
 
 import json
-import os
 from pathlib import Path
 
-from auditor.sources.files import is_folder, unify_line_ends
+from auditor.sources.files import exists, is_folder, unify_line_ends
 
 
 def encoding_of(data: bytes) -> str:
@@ -25,4 +24,4 @@ def as_utf8(data: bytes) -> bytes:
 
 def is_there(path: Path) -> bool:
     """Whether a name stands for something to read. A pipe or a broken link does, so that reading it says why not."""
-    return os.path.lexists(path) and not is_folder(path)
+    return exists(path) and not is_folder(path)

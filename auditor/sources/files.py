@@ -1,12 +1,16 @@
 """Reads files that may turn out to be anything: a pipe, a folder, a gigabyte of data."""
 
+import json
 import operator
 import os
 import stat
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
 from msgspec import Struct
+
+from auditor.sources.consulting import digest, note
 
 DEFAULT_MAX_FILE_BYTES = 1_000_000
 
@@ -19,6 +23,12 @@ class Unreadable(Struct, frozen=True):
 
 def read_bytes(path: Path, limit: int = DEFAULT_MAX_FILE_BYTES) -> bytes | Unreadable:
     """The content of a regular file of at most `limit` bytes."""
+    content = _read(path, limit)
+    note(("content", str(path), str(limit)), content.reason if isinstance(content, Unreadable) else content)
+    return content
+
+
+def _read(path: Path, limit: int) -> bytes | Unreadable:
     try:
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):
@@ -31,6 +41,8 @@ def read_bytes(path: Path, limit: int = DEFAULT_MAX_FILE_BYTES) -> bytes | Unrea
         return path.read_bytes()
     except OSError as error:
         return Unreadable(describe_os_error(error))
+    except ValueError:
+        return Unreadable("no file can have this name")
 
 
 def read_text(path: Path, limit: int = DEFAULT_MAX_FILE_BYTES) -> str:
@@ -39,8 +51,7 @@ def read_text(path: Path, limit: int = DEFAULT_MAX_FILE_BYTES) -> str:
     if isinstance(data, Unreadable):
         return ""
     # PowerShell's `pip freeze > requirements.txt` writes UTF-16.
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    return unify_line_ends(data.decode(encoding, errors="replace"))
+    return unify_line_ends(data.decode(json.detect_encoding(data), errors="replace"))
 
 
 def unify_line_ends(text: str) -> str:
@@ -58,6 +69,9 @@ def absolute(path: Path) -> Path:
 
 def relative_name(path: Path, root: Path) -> str:
     """The name of `path` in reports. One outside the root starts with `..`."""
+    before, _, inside = str(path).partition(f"{root}/")
+    if not before and inside.isascii() and ".." not in inside:
+        return inside
     try:
         name = os.path.relpath(path, root)
     except ValueError:  # on another drive
@@ -68,11 +82,43 @@ def relative_name(path: Path, root: Path) -> str:
 
 def is_file(path: Path) -> bool:
     """`Path.is_file` raises on a name that is too long and inside a folder that may not be entered."""
-    return os.path.isfile(path)  # noqa: PTH113
+    answer = os.path.isfile(path)  # noqa: PTH113
+    note(("is file", str(path)), str(answer))
+    return answer
+
+
+def exists(path: Path) -> bool:
+    """A broken link does."""
+    answer = os.path.lexists(path)
+    note(("exists", str(path)), str(answer))
+    return answer
 
 
 def is_folder(path: Path) -> bool:
-    return os.path.isdir(path)  # noqa: PTH112
+    answer = os.path.isdir(path)  # noqa: PTH112
+    note(("is folder", str(path)), str(answer))
+    return answer
+
+
+def names_in(folder: Path) -> frozenset[str]:
+    """What a folder holds that may be imported. It is read once, until `forget_names`."""
+    names, answer = _names_in(str(folder))
+    note(("names", str(folder)), answer)
+    return names
+
+
+def forget_names() -> None:
+    _names_in.cache_clear()
+
+
+@lru_cache(maxsize=16_384)
+def _names_in(folder: str) -> tuple[frozenset[str], str]:
+    try:
+        listed = os.listdir(folder)  # noqa: PTH208
+    except (OSError, ValueError):
+        listed = []
+    names = sorted(name for name in listed if name.endswith(".py") or ("." not in name and name != "__pycache__"))
+    return frozenset(names), digest(os.fsencode("/".join(names)))
 
 
 def folders_apart(first: Path, second: Path) -> int:

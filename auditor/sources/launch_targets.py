@@ -29,7 +29,8 @@ class ScriptFinder:
     @cached_property
     def _by_name(self) -> defaultdict[str, list[Path]]:
         by_name: defaultdict[str, list[Path]] = defaultdict(list)
-        for file in {*(file for file in self._project.all_files() if file.name.endswith(".py")), *self._scripts}:
+        listed = [file for file in self._project.all_files() if file.name.endswith(".py")]
+        for file in dict.fromkeys([*listed, *self._scripts]):
             by_name[file.name].append(file)
         return by_name
 

@@ -1,7 +1,8 @@
 """Finds the commands in a project that start its scripts."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from auditor.model.launch import Launch
 from auditor.sources.bash.reader import Caller, Reader
 from auditor.sources.bash.text import Text
+from auditor.sources.consulting import UNSETTLED, digest, note
 from auditor.sources.files import absolute, read_text
 from auditor.sources.kinds import DOCUMENT_SUFFIXES, kind_of
 from auditor.sources.launch_commands import mentions, read_code
@@ -39,6 +41,10 @@ class Reading(NamedTuple):
     limit: str | None
 
 
+# Given a file, what its reading depends on, and the way to read it, gives an earlier reading or a new one.
+Remember = Callable[[Path, object, Callable[[], Reading]], Reading]
+
+
 def is_shell_script(file: Path) -> bool:
     return kind_of(file) == "shell"
 
@@ -48,7 +54,9 @@ def is_documented(launch: Launch) -> bool:
     return Path(launch.origin).suffix.lower() in (*_DOCUMENT_SUFFIXES, ".py")
 
 
-def find_launches(project: Project, scripts: Iterable[Path], *, plain: bool = False) -> dict[Path, list[Launch]]:
+def find_launches(
+    project: Project, scripts: Iterable[Path], *, plain: bool = False, remember: Remember | None = None
+) -> dict[Path, list[Launch]]:
     """The launches of each script, in the order of their locations. Every script is a key.
 
     Without `plain`, a command that only runs Python once is left out, and so is one with a placeholder for its script.
@@ -58,7 +66,11 @@ def find_launches(project: Project, scripts: Iterable[Path], *, plain: bool = Fa
     if not launches:
         return {}
     finder = ScriptFinder(project, launches)
-    readings = {file: _read(project, finder, file, text) for file, text in _texts_about(project, list(launches))}
+    wanted = digest(ascii(list(map(str, launches))).encode())
+    readings = {}
+    for file, text in _texts_about(project, list(launches)):
+        read = partial(_read, project, finder, file, text)
+        readings[file] = remember(file, (wanted, text), read) if remember else read()
     # What another shell script starts is known better from there.
     entered = {inner for file, reading in readings.items() if is_shell_script(file) for inner in reading.entered}
     seen_from_outside = {
@@ -150,6 +162,14 @@ def _name(script: Path) -> str:
 
 
 def _read(project: Project, finder: ScriptFinder, file: Path, text: str, caller: Caller | None = None) -> Reading:
+    try:
+        return _read_commands(project, finder, file, text, caller)
+    except Exception as error:  # the launches of all jobs are found together, and one file must not cost them all
+        note(("error",), UNSETTLED)
+        return Reading([], set(), f"an internal error ended the reading of its commands: {error!r}")
+
+
+def _read_commands(project: Project, finder: ScriptFinder, file: Path, text: str, caller: Caller | None) -> Reading:
     reader = Reader(project.root, project.settings.max_file_bytes, caller)
     shown = project.relative(file)
     content = reader.sources.add(shown, text)

@@ -1,18 +1,23 @@
 """The root of a project, and the files in it."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
 from auditor.model.errors import UsageError
+from auditor.sources.consulting import digest, note, recording
 from auditor.sources.files import absolute, describe_os_error, is_folder, relative_name
 from auditor.sources.ignores import Ignores, is_foreign, is_unit_test
 from auditor.sources.importers import ImportIndex
 from auditor.sources.kinds import kind_of
+from auditor.sources.searching import Mention, mention_in
 from auditor.sources.settings import Settings
 
 _ROOT_MARKS = (".git", "pyproject.toml")
+_parts = attrgetter("parts")
 
 
 def find_root(paths: Sequence[Path], root: Path | None = None) -> Path:
@@ -43,6 +48,7 @@ class Project:
         # Folders that `python_files` could not read, and why. The rest of the root is only context, so it adds none.
         self.unlisted: list[tuple[Path, str]] = []
         self._excluded = Ignores.excluding(self.root, settings.exclude)
+        self._mentions: dict[tuple[str, Path], Mention | None] = {}
         self._listings: dict[Path, tuple[list[Path], list[tuple[Path, str]]]] = {}
 
     @property
@@ -67,10 +73,11 @@ class Project:
             files, unlisted = self._listing(path)
             found.update(filter(is_wanted, files))
             self.unlisted += [entry for entry in unlisted if entry not in self.unlisted]
-        return sorted(found)
+        return sorted(found, key=_parts)
 
     def all_files(self) -> list[Path]:
         """Every file of the root that is not left out, of any kind, sorted."""
+        note(("all files",), self._digest_of_all_files)
         return self._listing(self.root)[0]
 
     def relative(self, path: Path) -> str:
@@ -79,7 +86,31 @@ class Project:
     def importers(self, files: Iterable[Path], limit: int = 200) -> list[Path]:
         """Other files of the root that may import these, directly or not, nearest first. Nothing is parsed."""
         wanted = [absolute(file) for file in files]
-        return self._imports.importers(wanted, limit)
+        with recording():
+            found = self._imports.importers(wanted, limit)
+        note(("importers", str(limit), *map(str, wanted)), _joined(found))
+        return found
+
+    def first_mention(self, pattern: str, place: Path) -> Mention | None:
+        """Outside comments, in the Python files that are in `place`, a package or a file, or beside it."""
+        if (pattern, place) not in self._mentions:
+            with recording():
+                files = [file for file in self._python_files_in(place.parent) if _is_in_or_beside(file, place)]
+                found = (mention_in(file, pattern) for file in files)
+                self._mentions[pattern, place] = next(filter(None, found), None)
+        note(("mention", pattern, str(place)), ascii(self._mentions[pattern, place]))
+        return self._mentions[pattern, place]
+
+    def _python_files_in(self, folder: Path) -> list[Path]:
+        files = self.all_files()
+        start = end = bisect_left(files, folder.parts, key=_parts)
+        while end < len(files) and files[end].parts[: len(folder.parts)] == folder.parts:
+            end += 1
+        return [file for file in files[start:end] if file.suffix == ".py"]
+
+    @cached_property
+    def _digest_of_all_files(self) -> str:
+        return digest(_joined(self._listing(self.root)[0]))
 
     @cached_property
     def _imports(self) -> ImportIndex:
@@ -88,7 +119,8 @@ class Project:
     def _listing(self, folder: Path) -> tuple[list[Path], list[tuple[Path, str]]]:
         if folder not in self._listings:
             unlisted: list[tuple[Path, str]] = []
-            self._listings[folder] = sorted(self._walk(folder, unlisted)), sorted(unlisted)
+            with recording():
+                self._listings[folder] = sorted(self._walk(folder, unlisted), key=_parts), sorted(unlisted)
         return self._listings[folder]
 
     def _walk(self, start: Path, unlisted: list[tuple[Path, str]]) -> Iterator[Path]:
@@ -122,6 +154,14 @@ class Project:
             if above.is_relative_to(self.root):
                 ignores = ignores.entering(above)
         return ignores.overruled_for(folder)
+
+
+def _is_in_or_beside(file: Path, place: Path) -> bool:
+    return len(file.parts) == len(place.parts) or file.parts[: len(place.parts)] == place.parts
+
+
+def _joined(files: list[Path]) -> bytes:
+    return os.fsencode("\0".join(map(str, files)))
 
 
 def _is_visible_file(entry: os.DirEntry[str]) -> bool:

@@ -1,6 +1,6 @@
 """Which version of each framework a script is analysed against. What is installed plays no part."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
@@ -25,14 +25,16 @@ class Resolved(Struct, frozen=True):
     source: str = ""
 
 
-def resolve_versions(root: Path, script: Path, assume: Iterable[str] = ()) -> dict[str, Resolved]:
+def resolve_versions(
+    root: Path, script: Path, assume: Iterable[str] = (), pins_of: Callable[[Path], Iterable[Pin]] = pins_in
+) -> dict[str, Resolved]:
     """A version for each of FRAMEWORKS: assumed, else from the nearest folder that pins it, else the newest known."""
     root, script = absolute(root), absolute(root / script)
     resolved = parse_assumptions(assume)
     for folder in [folder for folder in script.parents if folder.is_relative_to(root)] or [script.parent, root]:
-        pins = list(pins_in(folder))
+        pins = list(pins_of(folder))
         for framework in FRAMEWORKS:
-            if framework not in resolved and (pinned := _settle(framework, _pins_of(framework, pins, script))):
+            if framework not in resolved and (pinned := _settle(framework, _pins_for(framework, pins, script))):
                 resolved[framework] = Resolved(pinned[0], "pinned", relative_name(pinned[1], root))
     return {framework: resolved.get(framework, Resolved(NEWEST[framework], "newest")) for framework in FRAMEWORKS}
 
@@ -55,7 +57,7 @@ def parse_assumptions(assume: Iterable[str]) -> dict[str, Resolved]:
     return assumed
 
 
-def _pins_of(framework: str, pins: list[Pin], script: Path) -> list[Pin]:
+def _pins_for(framework: str, pins: list[Pin], script: Path) -> list[Pin]:
     own = [pin for pin in pins if DISTRIBUTIONS[pin[0].distribution] == framework]
     # `lightning` depends on any `pytorch-lightning`, so a lock often holds both at different versions.
     if framework == "lightning" and len({constraint.distribution for constraint, _ in own}) > 1:

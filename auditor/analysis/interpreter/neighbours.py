@@ -1,9 +1,6 @@
 """Searches the text of the files around a script or a library file, for what the interpreter never gets to run."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 from auditor.analysis.conditions import LAUNCHED
@@ -11,15 +8,15 @@ from auditor.analysis.device_events import NoSelectionNearby, RanksNearby
 from auditor.analysis.entry_points import has_main_guard
 from auditor.analysis.events import Site
 from auditor.analysis.interpreter.machine import Machine
-from auditor.sources.files import is_file, read_text
-from auditor.sources.project import Project
+from auditor.sources.files import is_file
 from auditor.sources.python import ir
+from auditor.sources.searching import mention_in
 
-_SEVERAL_RANKS = re.compile(
+_SEVERAL_RANKS = (
     r"\b(init_process_group|init_distributed|DistributedDataParallel|all_reduce|Accelerator)(?=\()"
     r"|\b(local_rank|LOCAL_RANK|ddp_find_unused_parameters)\b"
 )
-_SELECTS = re.compile(
+_SELECTS = (
     r"\b(set_device\w*|device_index|Accelerator|PartialState|Fabric|init_device_mesh|cuda\.device|CUDA_VISIBLE_DEVICES"
     r"|TrainingArguments|deepspeed|lightning|pytorch_lightning)\b"
 )
@@ -36,15 +33,18 @@ def look_around(m: Machine) -> None:
     if search.done:
         return
     search.done = True
-    files = tuple(_neighbours(m.project, m.main.path))
+    place = _top_package(m) or m.main.path
     # What a script leaves uncalled is its own, not a library for its neighbours.
-    callers = (m.main.path,) if m.library and _is_a_script(m) else files
+    if m.library and _is_a_script(m):
+        found = mention_in(m.main.path, _SEVERAL_RANKS)
+    else:
+        found = m.project.first_mention(_SEVERAL_RANKS, place)
     moment = m.now()._replace(guard=LAUNCHED)
-    if found := _first_match(callers, _SEVERAL_RANKS):
-        there = moment._replace(site=Site(m.project.relative(found[0]), ir.Opaque(found[1])))
+    if found:
+        there = moment._replace(site=Site(m.project.relative(found.file), ir.Opaque(found.span)))
         reason = "the code around this file is written for several ranks"
         m.emit(RanksNearby(there, reason, "bare", "torchrun", circumstantial=True))
-    if m.library and not _first_match(files, _SELECTS):
+    if m.library and not m.project.first_mention(_SELECTS, place):
         m.emit(NoSelectionNearby(moment))
 
 
@@ -53,33 +53,6 @@ def _is_a_script(m: Machine) -> bool:
     return isinstance(module, ir.Module) and has_main_guard(module) and not m.project.importers([m.main.path], 1)
 
 
-def _neighbours(project: Project, file: Path) -> Iterator[Path]:
-    """Its top-level package, and the scripts beside that."""
-    packages = [folder for folder in file.parents if folder.is_relative_to(project.root)]
-    top = next((folder for folder in reversed(packages) if is_file(folder / "__init__.py")), None)
-    beside, inside = (top or file).parent.parts, (top or file).parts
-    for other in project.all_files():
-        if other.suffix == ".py" and (other.parts[:-1] == beside or other.parts[: len(inside)] == inside):
-            yield other
-
-
-def _first_match(files: tuple[Path, ...], pattern: re.Pattern[str]) -> tuple[Path, ir.Span] | None:
-    for file in files:
-        try:
-            changed = file.stat().st_mtime_ns
-        except OSError:
-            continue
-        if span := _match_in(file, changed, pattern):
-            return file, span
-    return None
-
-
-@lru_cache(maxsize=16_384)
-def _match_in(file: Path, changed: int, pattern: re.Pattern[str]) -> ir.Span | None:
-    text = read_text(file)
-    for sign in pattern.finditer(text):
-        before = text[text.rfind("\n", 0, sign.start()) + 1 : sign.start()]
-        if "#" not in before and ">>>" not in before:
-            line, column = text.count("\n", 0, sign.start()) + 1, len(before) + 1
-            return line, column, line, column + len(sign[0])
-    return None
+def _top_package(m: Machine) -> Path | None:
+    packages = [folder for folder in m.main.path.parents if folder.is_relative_to(m.project.root)]
+    return next((folder for folder in reversed(packages) if is_file(folder / "__init__.py")), None)

@@ -1,30 +1,29 @@
 """Gives the lowered form of any Python file or notebook, from memory, the cache or a worker process."""
 
+import contextlib
 import os
 import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Self
 
 import msgspec
-import platformdirs
 
-from auditor.sources import notebooks
+from auditor.sources import consulting, notebooks
+from auditor.sources.cache import Shelf, default_cache_dir, version_of
 from auditor.sources.files import DEFAULT_MAX_FILE_BYTES, Unreadable, read_bytes
 from auditor.sources.python import ir, protocol
-from auditor.sources.python.cache import LoweringCache
 from auditor.sources.python.worker import Worker
 
 __all__ = ["ModuleStore", "Unreadable", "default_cache_dir"]
 
+# The content of a file in; its encoded result out, or why the parser gave none.
+Parser = Callable[[bytes], bytes | Unreadable]
 
-def default_cache_dir() -> Path:
-    if override := os.environ.get("AUDIT_CACHE_DIR"):
-        return Path(override).expanduser()
-    return platformdirs.user_cache_path("training-auditor", appauthor=False)
+_PACKAGE = Path(__file__).parent
+_LOWERING_CODE = (_PACKAGE, _PACKAGE.parent / "files.py", _PACKAGE.parent / "comments.py")
 
 
 class ModuleStore:
@@ -33,11 +32,14 @@ class ModuleStore:
     def __init__(
         self, cache_dir: Path | None, *, max_file_bytes: int = DEFAULT_MAX_FILE_BYTES, workers: int = 1
     ) -> None:
-        self._cache = LoweringCache(cache_dir) if cache_dir else None
+        self._shelf = Shelf(cache_dir, "lowered") if cache_dir else None
         self._max_file_bytes = max_file_bytes
-        self._modules: dict[Path, ir.Module | Unreadable] = {}
+        self._modules: dict[Path, tuple[ir.Module | Unreadable, consulting.Answers]] = {}
         # For each notebook, the number of each cell whose Python was not read, and why.
         self.cells_left_out: dict[Path, list[tuple[int, str]]] = {}
+        # A forked child puts its parent's `parse_for_children` here, so that no file is parsed twice.
+        self.parser: Parser = self._parse
+        self._parsed_for_children: dict[str, bytes | Unreadable] = {}
         self._workers = [Worker() for _ in range(max(1, workers))]
         self._reset_sharing()
         _stores.add(self)
@@ -49,33 +51,75 @@ class ModuleStore:
         self.close()
 
     def close(self) -> None:
+        self.stop_workers()
+        if self._shelf:
+            self._shelf.prune()
+
+    def stop_workers(self) -> None:
+        """They start again when they are needed."""
         for worker in self._workers:
             worker.stop()
 
+    def expect(self, paths: Iterable[Path]) -> None:
+        """Starts a parser if one of these needs it. It takes a while to be ready, and the caller has other work."""
+        sources = (read_bytes(path, self._max_file_bytes) for path in paths if path.suffix == ".py")
+        if any(isinstance(source, bytes) and not (self._shelf and _key(source) in self._shelf) for source in sources):
+            with contextlib.suppress(OSError):  # the file that needs it will report that
+                self._workers[-1].start()
+
     def load(self, path: Path) -> ir.Module | Unreadable:
-        if path in self._modules:
-            return self._modules[path]
-        return self._modules.setdefault(path, self._read(path))
+        if path not in self._modules:
+            with consulting.recording() as answers:
+                self._modules.setdefault(path, (self._read(path), answers))
+        module, answers = self._modules[path]
+        consulting.repeat(answers)
+        return module
 
     def preload(self, paths: Iterable[Path], on_progress: Callable[[int, int], None] | None = None) -> None:
         """Loads many files at once. `on_progress(done, total)` is called in this thread after each."""
         distinct = list(dict.fromkeys(paths))
+        waiting: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
+        ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+        stopped = threading.Event()
+
+        def load_until_done() -> None:
+            while (path := waiting.get()) and not stopped.is_set():
+                try:
+                    self.load(path)
+                    ended.put(None)
+                except BaseException as error:
+                    ended.put(error)
+
         # The threads only wait for workers, and none outlives this call, so the caller may fork afterwards.
-        with ThreadPoolExecutor(len(self._workers)) as threads:
-            try:
-                for done, future in enumerate(as_completed([threads.submit(self.load, path) for path in distinct]), 1):
-                    future.result()
-                    if on_progress:
-                        on_progress(done, len(distinct))
-            except BaseException:
-                finished = dict(self._modules)
-                threads.shutdown(wait=False, cancel_futures=True)
-                for worker in self._workers:
-                    worker.interrupt()
-                threads.shutdown()
-                # The files that were interrupted are not at fault.
-                self._modules = finished
-                raise
+        threads = [threading.Thread(target=load_until_done) for _ in self._workers[: len(distinct)]]
+        for item in (*distinct, *(None for _ in threads)):
+            waiting.put(item)
+        for thread in threads:
+            thread.start()
+        try:
+            for done in range(1, len(distinct) + 1):
+                if error := ended.get():
+                    raise error
+                if on_progress:
+                    on_progress(done, len(distinct))
+        except BaseException:
+            finished = dict(self._modules)
+            stopped.set()
+            for worker in self._workers:
+                worker.interrupt()
+            for thread in threads:
+                thread.join()
+            # The files that were interrupted are not at fault.
+            self._modules = finished
+            raise
+        for thread in threads:
+            thread.join()
+
+    def parse_for_children(self, source: bytes) -> bytes | Unreadable:
+        key = _key(source)
+        if key not in self._parsed_for_children:
+            self._parsed_for_children[key] = self._parse(source)
+        return self._parsed_for_children[key]
 
     def _read(self, path: Path) -> ir.Module | Unreadable:
         if path.suffix == notebooks.SUFFIX:
@@ -93,7 +137,7 @@ class ModuleStore:
         left_out = {cell: f"it writes the script {name}" for cell, name in notebook.scripts_written()}
         whole = self._lower(notebook.python(notebook.cells))
         if isinstance(whole, Unreadable):
-            broken = [cell for cell in notebook.cells if isinstance(self._lower(notebook.python((cell,))), Unreadable)]
+            broken = [cell for cell in notebook.cells if isinstance(self._lower(notebook.alone(cell)), Unreadable)]
             if len(broken) < len(notebook.cells):
                 left_out |= dict.fromkeys(broken, "it is not valid Python")
                 whole = self._lower(notebook.python(tuple(cell for cell in notebook.cells if cell not in broken)))
@@ -101,22 +145,24 @@ class ModuleStore:
         return whole
 
     def _lower(self, source: bytes) -> ir.Module | Unreadable:
-        if self._cache and (cached := self._cache.get(source)):
-            try:
+        if self._shelf and (cached := self._shelf.get(_key(source))):
+            with contextlib.suppress(msgspec.DecodeError):
                 return self._decode(cached)
-            except msgspec.DecodeError:
-                pass
+        encoded = self.parser(source)
+        # A death may be the machine's fault, so nothing that rests on it is cached.
+        if isinstance(encoded, Unreadable):
+            consulting.note(("parser",), consulting.UNSETTLED)
+            return encoded
+        if self._shelf:
+            self._shelf.put(_key(source), encoded)
+        return self._decode(encoded)
+
+    def _parse(self, source: bytes) -> bytes | Unreadable:
         worker = self._idle.get()
         try:
-            encoded = worker.lower(source)
+            return worker.lower(source)
         finally:
             self._idle.put(worker)
-        # A death may be the machine's fault, so it is not cached.
-        if isinstance(encoded, Unreadable):
-            return encoded
-        if self._cache:
-            self._cache.put(source, encoded)
-        return self._decode(encoded)
 
     def _decode(self, encoded: bytes) -> ir.Module | Unreadable:
         with self._decoding:  # it may move the recursion limit, which all threads share
@@ -133,6 +179,10 @@ class ModuleStore:
         for worker in self._workers:
             worker.disown()
         self._reset_sharing()
+
+
+def _key(source: bytes) -> str:
+    return consulting.digest(version_of(*_LOWERING_CODE).encode() + source)
 
 
 _stores: weakref.WeakSet[ModuleStore] = weakref.WeakSet()

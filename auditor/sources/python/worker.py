@@ -36,32 +36,38 @@ class Worker:
         self._cpu_seconds = cpu_seconds
         self._memory_bytes = memory_bytes
         self._process: subprocess.Popen[bytes] | None = None
+        self._ready = False
 
     def lower(self, data: bytes) -> bytes | Unreadable:
         """The encoded result for a file's content, or why there is none."""
         if self._process and self._process.poll() is not None:
             self.stop()
-        ready = self._process is not None
         try:
-            process = self._process = self._process or self._start()
+            process = self.start()
         except OSError as error:
             return Unreadable(f"the parser could not be started: {describe_os_error(error)}")
         assert process.stdin and process.stdout
         try:
-            ready = ready or protocol.receive(process.stdout) == protocol.READY
+            self._ready = self._ready or protocol.receive(process.stdout) == protocol.READY
             protocol.send(process.stdin, data)
             return protocol.receive(process.stdout)
         except (EOFError, OSError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(timeout=10)
             self.stop()
-            if not ready:
+            if not self._ready:
                 return Unreadable(f"the parser could not be started; check that {sys.executable} can import libcst")
             return Unreadable(self._cause_of_death(process.returncode))
         except BaseException:
             # The reply that is still on its way would be taken for the next file's.
             self.stop()
             raise
+
+    def start(self) -> subprocess.Popen[bytes]:
+        """Without waiting for it to be ready."""
+        if self._process is None:
+            self._process, self._ready = self._spawn(), False
+        return self._process
 
     def interrupt(self) -> None:
         """Makes a `lower` that is running in another thread return now."""
@@ -82,7 +88,7 @@ class Worker:
             process.stdout.close()
             process.poll()  # in a forked child, this tells Popen that there is nothing to wait for
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _spawn(self) -> subprocess.Popen[bytes]:
         arguments = [auditor.__file__, str(self._cpu_seconds), str(self._memory_bytes), *_library_folders()]
         return subprocess.Popen(
             [sys.executable, "-I", "-c", _BOOTSTRAP, *arguments],

@@ -41,7 +41,7 @@ def test_the_cache_goes_by_content_and_needs_no_worker(cached, tree):
     ids=["cut", "changed", "foreign"],
 )
 def test_a_damaged_entry_is_replaced(cached, damage):
-    [entry] = (cached / "cache").rglob("*.json")
+    [entry] = (cached / "cache").rglob("*.entry")
     sound = entry.read_bytes()
     assert damage(sound) != sound
     entry.write_bytes(damage(sound))
@@ -69,7 +69,7 @@ def test_a_crash_among_many_files_costs_one_and_is_not_cached(tree):
         assert isinstance(store.load(root / "crash.py"), Unreadable)
         assert [value_in(store, root / f"{n}.py") for n in range(5)] == list(range(5))
     assert progress == [(done, 6) for done in range(1, 7)]
-    assert len(list((root / "cache").rglob("*.json"))) == 5
+    assert len(list((root / "cache").rglob("*.entry"))) == 5
 
 
 def test_a_worker_imports_nothing_of_the_audited_project(tree, monkeypatch):

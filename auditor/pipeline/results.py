@@ -1,0 +1,119 @@
+"""Keeps the result of each job's analysis for as long as all that it learned from the disk still holds."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+import auditor
+from auditor.analysis.jobs import Reach
+from auditor.model.finding import Finding
+from auditor.model.job import Job
+from auditor.rule.definition import Rule
+from auditor.sources import consulting
+from auditor.sources.cache import Shelf, version_of
+from auditor.sources.files import exists, is_file, is_folder, names_in, read_bytes
+from auditor.sources.launches import Reading
+from auditor.sources.project import Project
+
+Result = TypeVar("Result")
+
+_ASK_AGAIN: dict[str, Callable[..., object]] = {
+    "content": lambda project, path, limit: read_bytes(Path(path), int(limit)),
+    "exists": lambda project, path: exists(Path(path)),
+    "is file": lambda project, path: is_file(Path(path)),
+    "is folder": lambda project, path: is_folder(Path(path)),
+    "names": lambda project, path: names_in(Path(path)),
+    "all files": lambda project: project.all_files(),
+    "importers": lambda project, limit, *files: project.importers(map(Path, files), int(limit)),
+    "mention": lambda project, pattern, path: project.first_mention(pattern, Path(path)),
+}
+
+
+class Checked(Struct, eq=False):
+    """What the analysis of one file, and the rules, came to."""
+
+    path: Path
+    job: Job | None = None
+    findings: list[Finding] = []
+    reach: Reach = field(default_factory=Reach)
+    unreadable: dict[str, str] = {}
+    gaps: list[str] = []
+    # Why the analysis broke, if it did.
+    failure: str | None = None
+
+
+class _Entry(Struct, array_like=True):
+    given: str
+    answers: list[tuple[consulting.Question, str]]
+    result: msgspec.Raw
+
+
+class Results:
+    """For one scan of one project. Each file has one entry for each role, which the next result replaces."""
+
+    def __init__(self, project: Project, cache_dir: Path | None, rules: Sequence[Rule]) -> None:
+        self._project = project
+        self._shelf = Shelf(cache_dir, "results") if cache_dir else None
+        self._answers_now: consulting.Answers = {}
+        code = version_of(Path(auditor.__file__).parent, *_packs_of(rules)) if cache_dir else ""
+        self._common = (code, [rule.id for rule in rules], project.settings)
+
+    def get(self, kind: type[Result], role: str, path: Path, given: object) -> Result | None:
+        """`given` is all that the analysis is told beforehand. Its `repr` must say all of it."""
+        stored = self._shelf.get(self._slot(role, path)) if self._shelf else None
+        with contextlib.suppress(msgspec.MsgspecError):
+            entry = msgspec.json.decode(stored, type=_Entry) if stored else None
+            if entry and entry.given == self._digest(given) and all(self._holds(*one) for one in entry.answers):
+                return msgspec.json.decode(entry.result, type=kind, dec_hook=lambda _, text: Path(text))
+        return None
+
+    def put(self, role: str, path: Path, given: object, result: object, answers: consulting.Answers) -> None:
+        # Asking again also leaves the costly answers in this process, for those that are forked from it later.
+        asked = [item for item in answers.items() if self._shelf or item[0][0] in ("importers", "mention")]
+        if all(self._holds(*one) for one in asked) and self._shelf:
+            with contextlib.suppress(UnicodeError, msgspec.MsgspecError):  # a name that is not UTF-8
+                encoded = msgspec.Raw(msgspec.json.encode(result, enc_hook=os.fspath))
+                self._shelf.put(
+                    self._slot(role, path), msgspec.json.encode(_Entry(self._digest(given), asked, encoded))
+                )
+
+    def reading(self, file: Path, given: object, read: Callable[[], Reading]) -> Reading:
+        """Of a file's launch commands."""
+        if kept := self.get(Reading, "launches", file, given):
+            return kept
+        with consulting.recording() as answers:
+            self._project.all_files()  # the search for each command's script has them from an earlier file
+            reading = read()
+        self.put("launches", file, given, reading, answers)
+        return reading
+
+    def prune(self) -> None:
+        if self._shelf:
+            self._shelf.prune()
+
+    def _holds(self, question: consulting.Question, answer: str) -> bool:
+        if answer == consulting.UNSETTLED:
+            return False
+        if question not in self._answers_now:
+            with consulting.recording() as answers:
+                _ASK_AGAIN[question[0]](self._project, *question[1:])
+            self._answers_now[question] = answers[question]
+        return self._answers_now[question] == answer
+
+    def _slot(self, role: str, path: Path) -> str:
+        return consulting.digest(ascii((role, str(self._project.root), str(path))).encode())
+
+    def _digest(self, given: object) -> str:
+        return consulting.digest(ascii((self._common, given)).encode())
+
+
+def _packs_of(rules: Sequence[Rule]) -> list[Path]:
+    packages = {getattr(rule.check, "__module__", "").partition(".")[0] for rule in rules if rule.check}
+    files = [Path(file) for name in packages if (file := getattr(sys.modules.get(name), "__file__", None))]
+    return sorted(file.parent if file.name == "__init__.py" else file for file in files)
