@@ -6,8 +6,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from auditor.dryrun.attempt import Attempt, reach_of, steps_of, with_breaks
-from auditor.dryrun.caveats import caveats, changes
+from auditor.dryrun.attempt import Attempt
 from auditor.dryrun.commands import command_for
 from auditor.dryrun.environment import environment_for, writable_folders
 from auditor.dryrun.host_memory import default_cap
@@ -19,20 +18,16 @@ from auditor.dryrun.outcome import conclude
 from auditor.dryrun.passes import Passes, combine
 from auditor.dryrun.plan import Plan
 from auditor.dryrun.ports import reserved_port
-from auditor.dryrun.releases import find_releases
+from auditor.dryrun.results import results_of
 from auditor.dryrun.resuming import second_pass
 from auditor.dryrun.running import RunningJob
 from auditor.dryrun.scratch import Scratch
 from auditor.dryrun.shortening import first_pass
-from auditor.dryrun.summary import Family, processes_of, rank_recordings, sightings_of
 from auditor.dryrun.supervisor import Limits, Progress, Supervisor
-from auditor.dryrun.virtual import virtual_recording
 from auditor.model.errors import UsageError
 from auditor.model.finding import Location
-from auditor.model.probe_events import MemoryMeasured, Note, PackageLoaded, Spawning, Started
 from auditor.model.recording import Recording
 from auditor.model.run import Run
-from auditor.probe.file_names import portable
 from auditor.probe.overlay import Overlay
 
 
@@ -104,49 +99,7 @@ def _attempt(
         ending = supervisor.watch(signals, on_progress)
         # Before the job is ended, since what the kill causes is not the job's doing.
         conclusion = conclude(ending, plan, supervisor)
-        seconds = supervisor.seconds
-
-    alone = plan.launcher in ("plain", "lightning", "command") and not journals.all(Spawning)
-    family = Family(journals, supervisor.memory.members, alone=alone)
-    gpu_records = {journal.pid: journal.gpu_records for journal in journals}
-    recording = Recording(
-        root=plan.root,
-        backend=plan.backend,
-        outcome=conclusion.outcome,
-        by_rank={rank: with_breaks(seen, journals) for rank, seen in rank_recordings(family).items()},
-        gpu=gpus.finish(family.ranks, gpu_records) if gpus else virtual_recording(plan, family),
-        hang=supervisor.hang,
-        lacked_cuda=conclusion.lacked_cuda,
-        seen=sightings_of(family),
-    )
-    imported = {path for event in journals.all(MemoryMeasured) for path in event.project_files}
-    recording.released_at = find_releases(recording, imported)
-    starts = journals.all(Started)
-    layers = {"redirection": bool(starts) and all(start.redirected for start in starts), "landlock": job.landlocked}
-    run = Run(
-        backend=plan.backend,
-        outcome=conclusion.outcome,
-        steps=min(filter(None, map(steps_of, journals)), default=0),
-        total_pss_bytes=supervisor.memory.total_bytes,
-        processes=list(processes_of(family, recording)),
-        gpus=recording.gpu.gpus if recording.gpu else [],
-        command=[portable(word).encode(errors="replace").decode() for word in job.command],
-        script=plan.job.path or None,
-        launcher=plan.launcher,
-        devices=len(family.ranks) if recording.completed and family.ranks else plan.devices,
-        requested_steps=request.steps,
-        seconds=round(seconds, 1),
-        reason=conclusion.reason,
-        stopped_by=ending if ending in ("timeout", "interrupt", "ram-cap") else None,
-        error=conclusion.error,
-        protection=[layer for layer, held in layers.items() if held],
-        versions={"python": plan.interpreter.version} | {p.name: p.version for p in journals.all(PackageLoaded)},
-        reached=reach_of(journals),
-    )
-    from_job = [*(note.text for note in journals.all(Note)), *(recording.gpu.notes if recording.gpu else ())]
-    notes = [*plan.notes, *from_job, *changes(course, journals), *caveats(plan, run, recording, journals)]
-    run.notes = list(dict.fromkeys(notes))
-    return Attempt(run, recording, journals, scratch, conclusion.lacked_room)
+    return results_of(plan, course, supervisor, ending, conclusion)
 
 
 def _start_job(plan: Plan, course: Course, scratch: Scratch, watch: Sequence[Location], port: int) -> RunningJob:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from auditor.probe.file_names import portable, printable
+
 # Reading PSS walks a process's page tables. It gets at most this share of the time.
 _SAMPLING_SHARE = 0.02
 _SHORTEST_INTERVAL = 0.25
@@ -71,7 +73,7 @@ def _measure(processes: Sequence[psutil.Process]) -> list[Member]:
     members = []
     for process in processes:
         with suppress(psutil.Error):
-            command = shlex.join(process.cmdline()).encode(errors="replace").decode()
+            command = printable(shlex.join(map(portable, process.cmdline())))
             members.append(Member(process.pid, process.ppid(), command, _pss(process)))
     return members
 

@@ -10,6 +10,7 @@ import msgspec
 
 from auditor.model.gpu_recording import RankIdentity
 from auditor.model.probe_events import GPU_KIND_PREFIX, Event, PackageLoaded, RankKnown, Spawning, Started, StepEnded
+from auditor.probe.file_names import printable
 
 E = TypeVar("E", bound=Event)
 
@@ -75,8 +76,7 @@ class Journals:
         try:
             record = json.loads(line)
             if b"\\udc" in line:
-                # Bytes of a file name that are not UTF-8 cannot go into an audit.
-                record = json.loads(json.dumps(record, ensure_ascii=False).encode(errors="replace"))
+                record = json.loads(printable(json.dumps(record, ensure_ascii=False)))
             if record["kind"].startswith(GPU_KIND_PREFIX):
                 journal.gpu_records.append(record)
                 return

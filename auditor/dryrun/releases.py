@@ -11,7 +11,7 @@ from auditor.model.growth import growing_holders
 from auditor.model.recording import Holder, Recording, SourceLine
 from auditor.sources.python import ir
 from auditor.sources.python.store import ModuleStore, default_cache_dir
-from auditor.sources.python.walking import SHRINKING_METHODS
+from auditor.sources.python.walking import SHRINKING_METHODS, walk
 
 _SHRINKING_FUNCTIONS = {"heappop", "heappushpop", "heapreplace", "setattr", "delattr"}
 _CUTTING = {"detach", "detach_", "item"}
@@ -41,7 +41,7 @@ def find_releases(recording: Recording, paths: Iterable[str]) -> dict[tuple[str,
     with ModuleStore(default_cache_dir()) as store:
         for path in sorted(paths):
             if isinstance(module := store.load(recording.root / path), ir.Module):
-                nodes += _walk(module.body, path)
+                nodes += _placed_nodes(module.body, path)
     found = {key: next(_releases(holder, nodes), None) for key, holder in growing.items()}
     return {key: at for key, at in found.items() if at}
 
@@ -86,14 +86,13 @@ def _shrinks(node: ir.Node, holder: Holder) -> bool:
             return any(_refers_to(target, holder) for target in targets)
         case ir.Assign(targets=[ir.Subscript(value=owner, index=index)]):
             # A slice is replaced, or a ring buffer wraps round.
-            wraps = any(isinstance(p.node, ir.Binary) and p.node.operator == "%" for p in _walk([index], ""))
+            wraps = any(isinstance(part, ir.Binary) and part.operator == "%" for part in walk([index]))
             return _refers_to(owner, holder) and (isinstance(index, ir.Slice) or wraps)
         case ir.If(test=ir.Compare(operators=["<" | "<="]), body=body):
             # `if count < capacity` guards the append.
-            inside = (placed.node for placed in _walk(body, ""))
             return any(
                 isinstance(one, ir.Attribute) and one.name == "append" and _refers_to(one.value, holder)
-                for one in inside
+                for one in walk(body)
             )
         case ir.Compare(left=left, operands=operands):
             # `if len(buffer) < capacity` guards the append, or starts a trim.
@@ -126,7 +125,7 @@ def _replaces(target: ir.Node, value: ir.Node, holder: Holder) -> bool:
     if isinstance(target, ir.Subscript):
         # Assigning to a key adds an entry, unless what it assigns is empty.
         return isinstance(value, ir.Collection) and not value.items
-    parts = [placed.node for placed in _walk([value], "")]
+    parts = list(walk([value]))
     if not any(_refers_to(part, holder) for part in parts):
         return True
     cut = any(isinstance(p, ir.Attribute) and p.name in _CUTTING and _refers_to(p.value, holder) for p in parts)
@@ -172,7 +171,8 @@ def _runs_repeatedly(function: str, nodes: list[_Placed]) -> bool:
     return False
 
 
-def _walk(nodes: Iterable[ir.Node], path: str) -> Iterator[_Placed]:
+def _placed_nodes(nodes: Iterable[ir.Node], path: str) -> Iterator[_Placed]:
+    """In the order of the source, so that the first release is the one that is named."""
     pending = [_Placed(node, path, "", False) for node in nodes][::-1]
     while pending:
         placed = pending.pop()

@@ -14,7 +14,7 @@ from auditor.dryrun.scratch import Scratch
 from auditor.dryrun.shortening import FirstPass
 from auditor.model.probe_events import Loaded, MemoryMeasured, Saved
 from auditor.model.run import Resumption
-from auditor.probe.file_names import native, portable
+from auditor.probe.file_names import native, portable, printable
 
 _LOG = re.compile(r"\.(log|csv|jsonl|lock)$|tfevents")
 # A file's time comes from a coarser clock than an event's.
@@ -64,5 +64,4 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 
 def _name_of(path: str, plan: Plan) -> str:
-    name = path.removeprefix(f"{portable(plan.root.resolve())}/")
-    return name.encode(errors="replace").decode()
+    return printable(path.removeprefix(f"{portable(plan.root.resolve())}/"))

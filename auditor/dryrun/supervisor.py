@@ -52,8 +52,10 @@ class Supervisor:
         self.journals = journals
         self.scratch = scratch
         self.limits = limits
-        self._gpus = gpus
+        self.gpus = gpus
         self._started = time.monotonic()
+        # As of the latest look at the job.
+        self.seconds = 0.0
         self._first_seen: dict[object, float] = {}
         self._gpus_due = 0.0
         self._hangs = HangWatch(journals, limits.steps)
@@ -62,12 +64,9 @@ class Supervisor:
         self.hang: Hang | None = None
         self.deaths: list[Death] = []
 
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self._started
-
     def watch(self, signals: list[int], on_progress: Callable[[Progress], None] | None) -> Ending:
         while True:
+            self.seconds = time.monotonic() - self._started
             # In this order, the journals are complete for every process that is seen to have ended.
             status = self.job.status
             processes = self.job.processes()
@@ -78,8 +77,8 @@ class Supervisor:
                 self.memory.settle(self.job.processes())
             elif self.memory.exceeds(self.limits.memory_bytes, processes):
                 ending = ending or "ram-cap"
-            if self._gpus and pids and (ending or self.seconds >= self._gpus_due):
-                self._gpus.sample(pids)
+            if self.gpus and pids and (ending or self.seconds >= self._gpus_due):
+                self.gpus.sample(pids)
                 self._gpus_due = self.seconds + GPU_SAMPLE_SECONDS
             if on_progress:
                 on_progress(self._progress())

@@ -7,7 +7,8 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from .patching import wrap
+from .operators import is_in_backward
+from .patching import wrap_if_present
 from .state import Probe
 
 _SWITCHES = ("gradient_checkpointing_enable", "activation_checkpointing_enable")
@@ -66,7 +67,7 @@ class _Watcher:
     def _before_forward(self, module: Any, args: object) -> None:
         torch = sys.modules["torch"]
         for model, position, is_layer in self._parts.get(module, ()) if isinstance(module, Hashable) else ():
-            if torch._C._current_graph_task_id() != -1:
+            if is_in_backward(torch):
                 model.recomputed.add(position)
             elif is_layer and torch.is_grad_enabled():
                 model.ran.add(position)
@@ -99,8 +100,7 @@ def install(probe: Probe) -> None:
 
     def patch(modeling: Any) -> None:
         for name in _SWITCHES:
-            if hasattr(modeling.PreTrainedModel, name):
-                wrap(modeling.PreTrainedModel, name, watcher.switch_on)
+            wrap_if_present(modeling.PreTrainedModel, name, watcher.switch_on)
 
     probe.imports.after("transformers.modeling_utils", patch)
     probe.after_step["read gradient checkpointing"] = watcher.report

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .frames import Line
+from .imports import HEAVY_IMPORTS
+from .state import Probe
 from .storages import Origin, StorageLedger
 
 _NEVER = 2**31 - 1
@@ -16,8 +18,13 @@ _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _FROZEN_AT_START = gc.get_freeze_count()
 
 
+def install(probe: Probe) -> None:
+    for name in HEAVY_IMPORTS:
+        probe.imports.around(name, _full_collections_postponed)
+
+
 @contextmanager
-def full_collections_postponed() -> Iterator[None]:
+def _full_collections_postponed() -> Iterator[None]:
     """For a library's import, nearly all of whose objects stay. Each is examined once, so that young garbage goes."""
     usual = gc.get_threshold()
     # A first threshold of 0 turns the collector off.

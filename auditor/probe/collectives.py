@@ -13,7 +13,7 @@ from typing import Any
 from .collective_departures import Departures
 from .collective_operators import Meaning, bytes_in, meaning_of
 from .collective_sites import C10D, main_thread_frames, site_of, visible_frames
-from .operators import Arguments, Keywords, Runner
+from .operators import Arguments, Keywords, Runner, is_in_backward
 from .patching import wrap
 from .state import Probe
 from .waits import StallWatch
@@ -102,7 +102,7 @@ class _Recorder:
         functional: bool = False,
         follows_unseen: bool = False,
     ) -> None:
-        in_backward = self._c10d.torch._C._current_graph_task_id() != -1
+        in_backward = is_in_backward(self._c10d.torch)
         on_main_thread = threading.get_ident() == threading.main_thread().ident
         frames = visible_frames(sys._getframe())
         own_calls = list(takewhile(lambda frame: frame.f_code.co_filename.endswith(C10D), frames))

@@ -8,8 +8,7 @@ from typing import Any
 
 from .patching import wrap
 from .state import Probe
-
-MASK = "CUDA_VISIBLE_DEVICES"
+from .virtual.mask import MASK
 
 
 def install(probe: Probe) -> None:

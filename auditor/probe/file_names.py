@@ -17,3 +17,8 @@ def portable(name: str | os.PathLike[str]) -> str:
 def native(name: str) -> str:
     """The name by which this process reaches the same bytes."""
     return os.fsdecode(name.encode("utf-8", "surrogateescape"))
+
+
+def printable(text: str) -> str:
+    """With a question mark for each byte that is not UTF-8, which an audit cannot hold."""
+    return text.encode(errors="replace").decode()

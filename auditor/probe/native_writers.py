@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
-from .patching import wrap
+from .patching import wrap_if_present
 from .state import Probe
 
 Use = Literal["read", "write", "update"]
@@ -41,10 +41,7 @@ def install(probe: Probe, to_read: Callable[..., Any], to_write: Callable[..., A
 
     def patch(name: str, module: Any) -> None:
         for function, position, keyword, use in CALLS[name]:
-            class_name, _, attribute = function.rpartition(".")
-            owner = getattr(module, class_name, None) if class_name else module
-            if hasattr(owner, attribute):
-                wrap(owner, attribute, partial(redirect, position, keyword, use))
+            wrap_if_present(module, function, partial(redirect, position, keyword, use))
 
     for name in CALLS:
         probe.imports.after(name, partial(patch, name))

@@ -101,5 +101,9 @@ class Operators:
         run(thread)
 
 
+def is_in_backward(torch: Any) -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
 def _wraps(kind: type) -> bool:
     return hasattr(kind, "__tensor_flatten__")

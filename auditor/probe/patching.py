@@ -1,9 +1,9 @@
-"""Replaces a function of the job's libraries, keeping its name and signature."""
+"""Replaces functions of the job's libraries, keeping their names."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
+from functools import reduce, wraps
 from typing import Any
 
 
@@ -16,6 +16,32 @@ def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
         return replacement(original, *args, **kwargs)
 
     setattr(owner, name, wrapper)
+
+
+def wrap_if_present(module: Any, path: str, replacement: Callable[..., Any]) -> None:
+    """As `wrap`, for a dotted path that only some releases of the module have."""
+    *parents, name = path.split(".")
+    owner = reduce(lambda found, part: getattr(found, part, None), parents, module)
+    if hasattr(owner, name):
+        wrap(owner, name, replacement)
+
+
+def provide(owner: Any, **functions: Callable[..., Any]) -> None:
+    """Each name gets a function of its own, since Dynamo refuses to load if two of torch's names share one."""
+    for name, function in functions.items():
+        setattr(owner, name, _named(name, function))
+
+
+def provide_inert(owner: Any, names: str) -> None:
+    provide(owner, **dict.fromkeys(names.split(), lambda *args, **kwargs: None))
+
+
+def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    stand_in.__name__ = stand_in.__qualname__ = name
+    return stand_in
 
 
 def edit_arguments(owner: Any, name: str, edit: Callable[[dict[str, Any]], None]) -> None:

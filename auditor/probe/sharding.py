@@ -1,14 +1,10 @@
-"""Records the units into which FSDP splits each model, as soon as it is wrapped: the first step may not fit.
-
-Also which of an optimizer's parameters the wrap took out of the model.
-"""
+"""Records the units into which FSDP splits each model, as soon as it is wrapped: the first step may not fit."""
 
 from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from .patching import wrap
@@ -27,34 +23,9 @@ class _Watcher:
         self._numbers = itertools.count()
         # For each wrapped module: the number of its unit, its parameters and their bytes.
         self._units: weakref.WeakKeyDictionary[Any, tuple[int, int, int]] = weakref.WeakKeyDictionary()
-        # The parameters that FSDP took out of their models, by identity, and where each optimizer was built.
-        self._replaced: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._unstepped: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
-
-    def build_optimizer(self, init: Callable[..., None], optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
-        init(optimizer, *args, **kwargs)
-        with self._probe.journal.attempt("watch an optimizer"):
-            self._unstepped[optimizer] = self._probe.files.project_stack()
-
-    def before_step(self, optimizer: Any, args: object, kwargs: object) -> None:
-        with self._probe.journal.attempt("compare an optimizer's parameters with the model's"):
-            if self._units and (stack := self._unstepped.pop(optimizer, None)):
-                held = [id(weight) for group in optimizer.param_groups for weight in group["params"]]
-                counts = {"parameters": len(held), "replaced": sum(key in self._replaced for key in held)}
-                self._probe.saw("FirstStep", stack, optimizer=type(optimizer).__name__, **counts)
-
-    @contextmanager
-    def _noting_replaced(self, target: Any) -> Iterator[None]:
-        """Holds no parameter itself, so that the old ones are freed as early as in a real run."""
-        modules = [one for one in (target if isinstance(target, list) else [target]) if hasattr(one, "parameters")]
-        before = weakref.WeakValueDictionary({id(one): one for module in modules for one in module.parameters()})
-        yield
-        kept = {id(one) for module in modules for one in module.parameters()}
-        self._replaced.update({key: weight for key, weight in before.items() if key not in kept})
 
     def construct(self, init: Callable[..., None], wrapper: Any, /, *args: Any, **kwargs: Any) -> None:
-        with self._noting_replaced(args[0] if args else kwargs.get("module")):
-            init(wrapper, *args, **kwargs)
+        init(wrapper, *args, **kwargs)
         with self._probe.journal.attempt("read FSDP's units"):
             handles = getattr(wrapper, "_handles", None) or filter(None, [getattr(wrapper, "_handle", None)])
             flats = [handle.flat_param for handle in handles]
@@ -64,8 +35,7 @@ class _Watcher:
 
     def fully_shard(self, shard: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         target: Any = args[0] if args else kwargs.get("module")
-        with self._noting_replaced(target):
-            result = shard(*args, **kwargs)
+        result = shard(*args, **kwargs)
         with self._probe.journal.attempt("read FSDP's units"):
             modules = list(target) if isinstance(target, list) else [target]
             inner = [m for module in modules for m in module.modules() if m in self._units]
@@ -95,21 +65,20 @@ class _Watcher:
 
 def install(probe: Probe) -> None:
     watcher = _Watcher(probe)
+    wrap_sharding_calls(probe, watcher.construct, watcher.fully_shard)
+
+
+def wrap_sharding_calls(probe: Probe, construct: Callable[..., None], fully_shard: Callable[..., Any]) -> None:
+    """Wraps the constructor of `FullyShardedDataParallel`, and `fully_shard`."""
     probe.imports.after(
         "torch.distributed.fsdp.fully_sharded_data_parallel",
-        lambda module: wrap(module.FullyShardedDataParallel, "__init__", watcher.construct),
+        lambda module: wrap(module.FullyShardedDataParallel, "__init__", construct),
     )
 
     def patch_fully_shard(module: Any) -> None:
         # Later releases keep the old module, as an alias of the new one.
         if module.fully_shard.__module__ == module.__name__:
-            wrap(module, "fully_shard", watcher.fully_shard)
+            wrap(module, "fully_shard", fully_shard)
 
     for name in _FULLY_SHARD_MODULES:
         probe.imports.after(name, patch_fully_shard)
-
-    def patch_optimizer(module: Any) -> None:
-        wrap(module.Optimizer, "__init__", watcher.build_optimizer)
-        module.register_optimizer_step_pre_hook(watcher.before_step)
-
-    probe.imports.after("torch.optim.optimizer", patch_optimizer)

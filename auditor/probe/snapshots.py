@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from .collecting import LiveStorages, bytes_by_line, full_collections_postponed
+from .collecting import LiveStorages, bytes_by_line
 from .frames import as_source_line
 from .holders import find_holders
-from .imports import HEAVY_IMPORTS
 from .state import Probe
 from .storages import Origin, StorageLedger, track_storages
 
@@ -20,8 +19,6 @@ def install(probe: Probe) -> None:
         probe.after_step["measure memory"] = lambda: _snapshot(probe, torch, ledger, storages.after_step(probe.step))
 
     probe.imports.after("torch", start)
-    for name in HEAVY_IMPORTS:
-        probe.imports.around(name, full_collections_postponed)
 
 
 def _snapshot(probe: Probe, torch: Any, ledger: StorageLedger, live: list[tuple[Origin, int]]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from . import (
     checkpointing,
+    collecting,
     collectives,
     compiling,
     cpu_only,
@@ -32,10 +33,10 @@ from .orders import Orders
 from .state import Probe
 
 PARTS = (
-    trackers, cpu_only, virtual, crashes, ranks, device_count, steps, epochs, snapshots, collectives, sharding,
-    checkpointing, compiling, watchers, lines,
+    trackers, cpu_only, virtual, crashes, ranks, device_count, steps, epochs, snapshots, collecting, collectives,
+    sharding, checkpointing, compiling, watchers, lines,
 )  # fmt: skip
-ESTIMATE_PARTS = (trackers, estimate, crashes, ranks, device_count, steps, epochs, compiling)
+ESTIMATE_PARTS = (trackers, estimate, collecting, crashes, ranks, device_count, steps, epochs, compiling)
 FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "deepspeed", "transformers", "accelerate", "peft")
 
 

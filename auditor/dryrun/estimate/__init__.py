@@ -9,7 +9,7 @@ from auditor.dryrun.estimate.replay import Replay, answer_for, replay_fullest_gp
 from auditor.dryrun.execution import execute_once
 from auditor.dryrun.plan import Plan
 from auditor.dryrun.supervisor import Progress
-from auditor.dryrun.virtual.records import process_view
+from auditor.dryrun.virtual.troubles import troubles_in
 from auditor.frameworks.caching_allocator import AllocatorSettings
 from auditor.model.estimate import Estimate
 from auditor.model.gpu_recording import CONTEXT_BYTES
@@ -46,7 +46,7 @@ def run_estimate(plan: Plan, on_progress: Callable[[Progress], None] | None = No
 
 def _obstacle(attempt: Attempt, trace: MemoryTraced | None) -> str | None:
     """Why a job that ran to its end still gives no figure."""
-    if broken := [problem for journal in attempt.journals for problem in process_view(journal.gpu_records, 0).broken]:
+    if broken := troubles_in(attempt.journals).broken:
         return f"The estimate does not work with these versions of the job's libraries: {broken[0]}."
     if trace is None and attempt.run.steps:
         return "The job's allocations could not be read."
@@ -73,5 +73,5 @@ def _doubts(attempt: Attempt, trace: MemoryTraced) -> list[str]:
         doubts.append(f"Memory rose by {format_bytes(rise)} in the last step. If that goes on, the job needs more.")
     for name in AllocatorSettings.parse(trace.allocator_settings).ignored:
         doubts.append(f"The allocator's setting `{name}` is not modelled.")
-    refusals = (each for journal in attempt.journals for each in process_view(journal.gpu_records, 0).refusals)
+    refusals = troubles_in(attempt.journals).refusals
     return [*doubts, *dict.fromkeys(f"{each.sentence}. The job went on without it." for each in refusals)]

@@ -3,8 +3,9 @@
 import re
 
 from auditor.dryrun.journals import Journals
-from auditor.dryrun.virtual.records import process_view
+from auditor.dryrun.virtual.troubles import troubles_in
 from auditor.model.probe_events import Failed
+from auditor.probe.virtual.driver import refusal_of
 
 # Packages whose work is done by native CUDA code.
 _NATIVE_PACKAGES = (
@@ -40,12 +41,12 @@ def beyond_simulation(failure: Failed | None, clue: str, journals: Journals, *, 
     """Why the run is `unsupported`, as a sentence. None if the failure is the job's own."""
     trace = failure.traceback if failure else clue
     where = f" at {failure.at}" if failure and failure.at else ""
-    views = [process_view(journal.gpu_records, 0) for journal in journals]
-    for refusal in (refusal for view in views for refusal in view.refusals):
-        if f"`{refusal.call}` cannot be simulated" in trace:
+    troubles = troubles_in(journals)
+    for refusal in troubles.refusals:
+        if refusal_of(refusal.call) in trace:
             return f"{refusal.sentence}."
-    if broken := [problem for view in views for problem in view.broken]:
-        return f"The simulation does not work with these versions of the job's libraries: {broken[0]}."
+    if troubles.broken:
+        return f"The simulation does not work with these versions of the job's libraries: {troubles.broken[0]}."
     if kernel := _NO_CPU_KERNEL.search(clue):
         return f"`{kernel[1] or kernel[2]}`{where} cannot be simulated: it has no kernel for the CPU."
     if native := _IN_NATIVE_PACKAGE.search(trace):
@@ -55,8 +56,8 @@ def beyond_simulation(failure: Failed | None, clue: str, journals: Journals, *, 
         frames = _FRAME.findall(trace)
         call = f"`{frames[-1][2].strip()[:100] or frames[-1][1]}`" if frames else "A call"
         return f"{call}{where} cannot be simulated: it needs a real GPU."
-    if faults := [fault for view in views for fault in view.faults if failure and fault == failure.message]:
-        return f"The simulation failed{where}, which is a limit of the auditor: {faults[0]}"
+    if failure and failure.message in troubles.faults:
+        return f"The simulation failed{where}, which is a limit of the auditor: {failure.message}"
     return None
 
 

@@ -6,7 +6,8 @@ from auditor.dryrun.nvml.ownership import RankFootprint, is_stray, own_devices
 from auditor.dryrun.plan import Plan
 from auditor.dryrun.summary import Family
 from auditor.dryrun.virtual.records import ProcessView, process_view
-from auditor.model.gpu_recording import Context, GpuRecording, RankIdentity, RankPlacement
+from auditor.dryrun.virtual.troubles import Troubles, troubles_in
+from auditor.model.gpu_recording import Context, GpuRecording, RankPlacement
 from auditor.model.run import Gpu
 
 
@@ -15,7 +16,7 @@ def virtual_recording(plan: Plan, family: Family) -> GpuRecording | None:
     if plan.card is None:
         return None
     views = {journal.pid: process_view(journal.gpu_records, plan.devices) for journal in family.journals}
-    placements = _placements(family.ranks, views)
+    placements = _placements(family, views)
     contexts = [context for pid in sorted(views) for context in _contexts(pid, views[pid], placements, family)]
     seen = {gpu for pid in placements for gpu in views[pid].visible} | {context.device for context in contexts}
     about = f"The GPUs were simulated, each as {plan.card.name}. Their tensors count as host memory."
@@ -23,12 +24,14 @@ def virtual_recording(plan: Plan, family: Family) -> GpuRecording | None:
         gpus=[Gpu(index=index, name=plan.card.name, total_bytes=plan.card.total_bytes) for index in sorted(seen)],
         placements=list(placements.values()),
         contexts=contexts,
-        notes=[about, *_notes(views)] if plan.backend == "virtual" else [],
+        notes=[about, *_notes(troubles_in(family.journals))] if plan.backend == "virtual" else [],
         simulated=True,
     )
 
 
-def _placements(ranks: Mapping[int, RankIdentity], views: Mapping[int, ProcessView]) -> dict[int, RankPlacement]:
+def _placements(family: Family, views: Mapping[int, ProcessView]) -> dict[int, RankPlacement]:
+    ranks = family.ranks
+    broken = {journal.pid for journal in family.journals if troubles_in([journal]).broken}
     pids = sorted(ranks, key=lambda pid: ranks[pid].rank)
     footprints = [RankFootprint(views[p].peaks, ranks[p].gpu_among(views[p].visible), views[p].selected) for p in pids]
     return {
@@ -38,7 +41,7 @@ def _placements(ranks: Mapping[int, RankIdentity], views: Mapping[int, ProcessVi
             own_device=own,
             default_device=_first(views[pid]),
             selected_device=views[pid].selected if views[pid].selected is not None else _first(views[pid]),
-            unwatched="part of the simulation could not be set up" if views[pid].broken else None,
+            unwatched="part of the simulation could not be set up" if pid in broken else None,
         )
         for pid, own in zip(pids, own_devices(footprints), strict=True)
     }
@@ -80,7 +83,6 @@ def _overlaps_ranks(pid: int, opened_at: float, family: Family) -> bool:
     return outlasts_start and opened_at < max(times)
 
 
-def _notes(views: Mapping[int, ProcessView]) -> Iterator[str]:
-    for view in views.values():
-        yield from (f"Part of the simulation could not be set up: {problem}." for problem in view.broken)
-        yield from (f"{refusal.sentence}." for refusal in view.refusals)
+def _notes(troubles: Troubles) -> Iterator[str]:
+    yield from (f"Part of the simulation could not be set up: {problem}." for problem in troubles.broken)
+    yield from (f"{refusal.sentence}." for refusal in troubles.refusals)

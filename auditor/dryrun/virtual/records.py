@@ -10,18 +10,6 @@ from auditor.dryrun.nvml.probe_records import Record, stack_of
 from auditor.model.gpu_recording import Opening
 
 
-@dataclass(frozen=True)
-class Refusal:
-    call: str
-    why: str
-    # The project's innermost line.
-    at: str | None
-
-    @property
-    def sentence(self) -> str:
-        return f"`{self.call}`{f' at {self.at}' if self.at else ''} cannot be simulated: {self.why}"
-
-
 @dataclass
 class ProcessView:
     visible: list[int]
@@ -31,10 +19,6 @@ class ProcessView:
     uses: dict[int, list[Opening]] = field(default_factory=dict)
     peaks: dict[int, int] = field(default_factory=dict)
     opened_at: dict[int, float] = field(default_factory=dict)
-    refusals: list[Refusal] = field(default_factory=list)
-    broken: list[str] = field(default_factory=list)
-    # The messages of uncaught errors that the simulation's own code raised without meaning to.
-    faults: list[str] = field(default_factory=list)
 
 
 def process_view(records: Sequence[Record], gpus: int) -> ProcessView:
@@ -52,13 +36,6 @@ def process_view(records: Sequence[Record], gpus: int) -> ProcessView:
                 view.opened_at.setdefault(record["gpu"], record["time"])
             case "cuda-peak" if record["gpu"] in view.peaks:
                 view.peaks[record["gpu"]] = record["bytes"]
-            case "cuda-refused":
-                lines = [f"{frame['path']}:{frame['line']}" for frame in record["stack"] if frame["user"]]
-                view.refusals.append(Refusal(record["call"], record["why"], lines[-1] if lines else None))
-            case "cuda-broken":
-                view.broken.append(f"`{record['surface']}` raised {record['error']}")
-            case "cuda-fault":
-                view.faults.append(record["message"])
     view.uses = {gpu: _one_for_each_place(uses) for gpu, uses in view.uses.items()}
     return view
 

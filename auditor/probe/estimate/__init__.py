@@ -6,8 +6,6 @@ A surface has an `install(driver)`, as those of `virtual` do, and runs once torc
 from __future__ import annotations
 
 from .. import virtual
-from ..collecting import full_collections_postponed
-from ..imports import HEAVY_IMPORTS
 from ..state import Probe
 from . import downloads, edits, loaders, one_rank, wrap_policy
 
@@ -20,8 +18,6 @@ _NOT_NEEDED = ("half_precision", "gloo_gaps")
 
 
 def install(probe: Probe) -> None:
-    if probe.orders.backend != "estimate":
-        return
     above = (*_ABOVE, *(_CORRECTIONS if probe.orders.corrections else ()))
     surfaces = {
         **{f"{__name__}.{name}": "torch" for name in _BENEATH},
@@ -30,7 +26,5 @@ def install(probe: Probe) -> None:
         f"{__name__}.pretrained": "transformers.modeling_utils",
     }
     virtual.install_surfaces(probe, surfaces)
-    for name in HEAVY_IMPORTS:
-        probe.imports.around(name, full_collections_postponed)
     for part in (one_rank, loaders, downloads, edits, wrap_policy):
         part.install(probe)

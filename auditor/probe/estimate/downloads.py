@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from ..patching import wrap
 from ..state import Probe
+from ..virtual.driver import refuse
 
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx")
 
@@ -23,12 +25,9 @@ def install(probe: Probe) -> None:
 def _fetch_file(probe: Probe, fetch: Callable[..., Any], /, repo_id: str, filename: str, **options: Any) -> Any:
     if options.get("repo_type") not in (None, "model") or not filename.endswith(_WEIGHTS):
         return fetch(repo_id, filename, **options)
-    try:
+    with suppress(FileNotFoundError):
         return fetch(repo_id, filename, **{**options, "local_files_only": True, "force_download": False})
-    except FileNotFoundError:
-        call, why = f"hf_hub_download({filename!r})", "an estimate downloads no weights"
-        probe.journal.write_with_stack("cuda-refused", call=call, why=why)
-        raise RuntimeError(f"`{call}` cannot be simulated: {why}") from None
+    return refuse(probe.journal, f"hf_hub_download({filename!r})", "an estimate downloads no weights")
 
 
 def _fetch_folder(fetch: Callable[..., Any], /, repo_id: str, **options: Any) -> Any:

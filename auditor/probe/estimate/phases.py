@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ..patching import wrap
-from ..virtual.devices import provide
+from ..patching import provide, wrap
 from ..virtual.driver import Driver
 from . import labels
 from .ledger import LEDGER

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..operators import Arguments, Keywords, Runner
+from ..operators import Arguments, Keywords, Runner, is_in_backward
 from ..virtual.driver import Driver
 from ..virtual.marks import first_block
 from ..virtual.meters import Block
@@ -35,7 +35,7 @@ def install(driver: Driver) -> None:
     def add_workspace(proceed: Runner, operator: Any, args: Arguments, kwargs: Keywords) -> Any:
         result = proceed(operator, args, kwargs)
         if operator in _PRODUCTS and (beside := first_block(args)):
-            thread = 0 if torch._C._current_graph_task_id() != -1 else threading.get_ident()
+            thread = 0 if is_in_backward(torch) else threading.get_ident()
             if (key := (beside.index, thread, stream_number(beside.index))) not in kept:
                 kept[key] = _taken(beside, _cublas_bytes(driver.card["capability"]))
         elif operator in _ATTENTION_BACKWARD and (beside := first_block(args)):

@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from ..patching import wrap
-from .devices import provide
+from ..patching import provide, wrap
 from .driver import Driver
 from .marks import CPU, cuda_device, scoped
 

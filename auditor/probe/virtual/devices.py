@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..patching import wrap
+from ..patching import provide, provide_inert, wrap
 from .driver import Driver
 from .mask import uuid_of
 
@@ -88,24 +88,6 @@ def install(driver: Driver) -> None:
     torch.cuda._CudaDeviceProperties = _Properties
     torch.version.cuda = torch.version.cuda or _CUDA_VERSION
     wrap(threading.Thread, "start", lambda start, thread: _note_start(driver, start, thread))
-
-
-def provide(owner: Any, **functions: Callable[..., Any]) -> None:
-    """Each name gets a function of its own, since Dynamo refuses to load if two of torch's names share one."""
-    for name, function in functions.items():
-        setattr(owner, name, _named(name, function))
-
-
-def provide_inert(owner: Any, names: str) -> None:
-    provide(owner, **dict.fromkeys(names.split(), lambda *args, **kwargs: None))
-
-
-def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    def stand_in(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
-
-    stand_in.__name__ = stand_in.__qualname__ = name
-    return stand_in
 
 
 def _properties(driver: Driver, index: int) -> _Properties:

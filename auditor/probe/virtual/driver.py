@@ -10,9 +10,21 @@ from collections import defaultdict
 from typing import Any, NoReturn
 
 from ..frames import frames_above
+from ..journal import Journal
 from ..state import Probe
 from .mask import visible_gpus
 from .meters import Meter, Use
+
+
+def refuse(journal: Journal, call: str, why: str) -> NoReturn:
+    """The job may catch this and carry on. If it does not, the run is `unsupported`."""
+    journal.write_with_stack("cuda-refused", call=call, why=why)
+    raise RuntimeError(f"{refusal_of(call)}: {why}")
+
+
+def refusal_of(call: str) -> str:
+    """How that error begins. A library may raise its own in its place, and keep only these words."""
+    return f"`{call}` cannot be simulated"
 
 
 class _PerThread(threading.local):
@@ -120,9 +132,7 @@ class Driver:
         return self.meters[self.visible[self.checked(index)]]
 
     def refuse(self, call: str, why: str) -> NoReturn:
-        """The job may catch this and carry on. If it does not, the run is `unsupported`."""
-        self.probe.journal.write_with_stack("cuda-refused", call=call, why=why)
-        raise RuntimeError(f"`{call}` cannot be simulated: {why}")
+        refuse(self.probe.journal, call, why)
 
     def would_fail(self, what: str) -> None:
         """For mistakes that the simulation lets pass, since stopping the job on a wrong guess would cost more."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..operators import Arguments, Keywords, Runner
+from ..operators import Arguments, Keywords, Runner, is_in_backward
 from .driver import Driver
 from .marks import CPU, Target, first_block, is_cuda, mark, scoped, storages_of, tensors_in, thread
 from .meters import Block
@@ -95,7 +95,7 @@ def _index_of(storage: Any) -> int | None:
 
 def _handle_mix(driver: Driver, facts: _Facts, tensors: list[Any], source: Block) -> None:
     # Backward only repeats what the forward pass did.
-    if torch._C._current_graph_task_id() != -1:
+    if is_in_backward(torch):
         return
     # A mix that torch's own code has made, as in `ctc_loss`, is not the job's.
     passed = [storage for tensor in tensors_in(thread.beside) for storage in storages_of(tensor)]

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 import torch
 
+from ..patching import provide
 from .classes import divert
-from .devices import provide
 from .driver import Driver
 from .marks import as_device, cuda_device, is_cuda
 

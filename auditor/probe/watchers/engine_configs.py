@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from functools import reduce
 from types import TracebackType
 from typing import Any
 
-from ..patching import wrap
+from ..patching import wrap, wrap_if_present
 from ..state import Probe
 
 _LONGEST_MESSAGE = 2000
@@ -48,10 +47,7 @@ def install(probe: Probe) -> None:
 
     def watch(module: Any) -> None:
         for name in _VALIDATORS[module.__name__]:
-            *owners, function = name.split(".")
-            owner = reduce(lambda found, part: getattr(found, part, None), owners, module)
-            if hasattr(owner, function):
-                wrap(owner, function, validate)
+            wrap_if_present(module, name, validate)
 
     previous = sys.excepthook
 

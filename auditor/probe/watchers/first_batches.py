@@ -17,6 +17,7 @@ from ..state import Probe
 _MOST_LOADERS = 16
 _MOST_ITEMS = 8
 _MOST_NUMBERS = 1024
+_DEEPEST = 4
 
 
 class _Watcher:
@@ -77,7 +78,7 @@ def _drawn_by(loader: Any) -> int | None:
 
 def _digest(value: object, *, of_attributes: bool = False) -> str | None:
     """None if it has no numbers or text that can be read without running the job's code."""
-    parts = list(islice(_parts(value, 4, of_attributes), 8 * _MOST_ITEMS))
+    parts = list(islice(_parts(value, 0, of_attributes), 8 * _MOST_ITEMS))
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16] if parts else None
 
 
@@ -93,18 +94,18 @@ def _parts(value: Any, depth: int, of_attributes: bool) -> Iterator[object]:
         yield value[:_MOST_NUMBERS]
     elif isinstance(value, (int, float)):
         # A data set's own numbers are its settings, which equal shards share.
-        if not (of_attributes and depth == 3):
+        if not (of_attributes and depth == 1):
             yield value
-    elif depth:
+    elif depth < _DEEPEST:
         if isinstance(value, (list, tuple)):
             held: Any = value
         elif isinstance(value, dict):
             held = dict.values(value)
         else:
-            held = instance_dict(value).values() if depth == 4 or isinstance(value, Mapping) else ()
+            held = instance_dict(value).values() if depth == 0 or isinstance(value, Mapping) else ()
             held = [each for each in held if not (of_attributes and isinstance(each, str))]
-        for each in islice(held, 4 * _MOST_ITEMS if depth == 4 else _MOST_ITEMS):
-            yield from _parts(each, depth - 1, of_attributes)
+        for each in islice(held, 4 * _MOST_ITEMS if depth == 0 else _MOST_ITEMS):
+            yield from _parts(each, depth + 1, of_attributes)
 
 
 def install(probe: Probe) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from ..patching import wrap
+from ..patching import wrap, wrap_if_present
 from ..state import Probe
 from ._watched import watched_lines
 
@@ -52,8 +52,7 @@ def install(probe: Probe) -> None:
             wrap(torch.nn.Module, name, watcher.register)
         # On `Parameter`, since torch looks `Tensor`'s own methods up by identity.
         for name in ("register_hook", "register_post_accumulate_grad_hook"):
-            if hasattr(torch.nn.Parameter, name):
-                wrap(torch.nn.Parameter, name, watcher.register)
+            wrap_if_present(torch.nn.Parameter, name, watcher.register)
 
     if probe.orders.watch:
         watcher = _Watcher(probe)

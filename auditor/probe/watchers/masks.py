@@ -9,8 +9,9 @@ from typing import Any
 
 from ..patching import wrap
 from ..state import Probe
+from ..virtual.driver import Driver
+from ..virtual.mask import MASK
 
-MASK = "CUDA_VISIBLE_DEVICES"
 _MOST_ASSIGNMENTS = 32
 
 
@@ -38,8 +39,6 @@ def install(probe: Probe) -> None:
 
     wrap(os, "putenv", note_assignment)
     if started is not None:
-        from ..virtual.driver import Driver
-
         wrap(Driver, "start", note_start)
 
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..patching import wrap
+from ..patching import wrap, wrap_if_present
 from ..state import Probe
 
 # Reading the stack for every layer of every step would cost too much.
@@ -64,8 +64,7 @@ def install(probe: Probe) -> None:
 
     def patch_deepspeed(module: Any) -> None:
         for name in ("checkpoint", "non_reentrant_checkpoint"):
-            if hasattr(module, name):
-                wrap(module, name, watcher.count)
+            wrap_if_present(module, name, watcher.count)
 
     probe.imports.after("torch.utils.checkpoint", patch_torch)
     probe.imports.after("deepspeed.runtime.activation_checkpointing.checkpointing", patch_deepspeed)

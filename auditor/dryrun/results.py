@@ -1,0 +1,66 @@
+"""Makes a run and a recording out of one start of a job, once it has been ended."""
+
+from auditor.dryrun.attempt import Attempt, reach_of, steps_of, with_breaks
+from auditor.dryrun.caveats import caveats, changes
+from auditor.dryrun.orders import Course
+from auditor.dryrun.outcome import Conclusion
+from auditor.dryrun.plan import Plan
+from auditor.dryrun.releases import find_releases
+from auditor.dryrun.summary import Family, processes_of, rank_recordings, sightings_of
+from auditor.dryrun.supervisor import Ending, Supervisor
+from auditor.dryrun.virtual import virtual_recording
+from auditor.model.probe_events import MemoryMeasured, Note, PackageLoaded, Spawning, Started
+from auditor.model.recording import Recording
+from auditor.model.run import Run
+from auditor.probe.file_names import portable, printable
+
+
+def results_of(plan: Plan, course: Course, supervisor: Supervisor, ending: Ending, conclusion: Conclusion) -> Attempt:
+    job, journals = supervisor.job, supervisor.journals
+    alone = plan.launcher in ("plain", "lightning", "command") and not journals.all(Spawning)
+    family = Family(journals, supervisor.memory.members, alone=alone)
+    recording = _recording_of(plan, supervisor, family, conclusion)
+    starts = journals.all(Started)
+    layers = {"redirection": bool(starts) and all(start.redirected for start in starts), "landlock": job.landlocked}
+    run = Run(
+        backend=plan.backend,
+        outcome=conclusion.outcome,
+        steps=min(filter(None, map(steps_of, journals)), default=0),
+        total_pss_bytes=supervisor.memory.total_bytes,
+        processes=list(processes_of(family, recording)),
+        gpus=recording.gpu.gpus if recording.gpu else [],
+        command=[printable(portable(word)) for word in job.command],
+        script=plan.job.path or None,
+        launcher=plan.launcher,
+        devices=len(family.ranks) if recording.completed and family.ranks else plan.devices,
+        requested_steps=plan.request.steps,
+        seconds=round(supervisor.seconds, 1),
+        reason=conclusion.reason,
+        stopped_by=ending if ending in ("timeout", "interrupt", "ram-cap") else None,
+        error=conclusion.error,
+        protection=[layer for layer, held in layers.items() if held],
+        versions={"python": plan.interpreter.version} | {p.name: p.version for p in journals.all(PackageLoaded)},
+        reached=reach_of(journals),
+    )
+    from_job = [*(note.text for note in journals.all(Note)), *(recording.gpu.notes if recording.gpu else ())]
+    notes = [*plan.notes, *from_job, *changes(course, journals), *caveats(plan, run, recording, journals)]
+    run.notes = list(dict.fromkeys(notes))
+    return Attempt(run, recording, journals, supervisor.scratch, conclusion.lacked_room)
+
+
+def _recording_of(plan: Plan, supervisor: Supervisor, family: Family, conclusion: Conclusion) -> Recording:
+    journals, gpus = supervisor.journals, supervisor.gpus
+    gpu_records = {journal.pid: journal.gpu_records for journal in journals}
+    recording = Recording(
+        root=plan.root,
+        backend=plan.backend,
+        outcome=conclusion.outcome,
+        by_rank={rank: with_breaks(seen, journals) for rank, seen in rank_recordings(family).items()},
+        gpu=gpus.finish(family.ranks, gpu_records) if gpus else virtual_recording(plan, family),
+        hang=supervisor.hang,
+        lacked_cuda=conclusion.lacked_cuda,
+        seen=sightings_of(family),
+    )
+    imported = {path for event in journals.all(MemoryMeasured) for path in event.project_files}
+    recording.released_at = find_releases(recording, imported)
+    return recording
