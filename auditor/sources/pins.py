@@ -42,18 +42,18 @@ def _files_in(folder: Path) -> Iterator[tuple[Path, _Pins]]:
         names = sorted(entry.name for entry in folder.iterdir())
     except OSError:
         return
-    seen: set[str] = set()
+    seen: set[tuple[str, str]] = set()
     for pattern, parse in _FILES:
         for name in fnmatch.filter(names, pattern):
             yield from _read(folder / name, parse, seen)
 
 
-def _read(first: Path, parse: Parser, seen: set[str]) -> Iterator[tuple[Path, _Pins]]:
+def _read(first: Path, parse: Parser, seen: set[tuple[str, str]]) -> Iterator[tuple[Path, _Pins]]:
     pending = deque([first])
     while pending:
         path = pending.popleft()
         # Links to folders give one file any number of names.
-        if not is_there(path) or (real := os.path.realpath(path)) in seen:
+        if not is_there(path) or (real := (os.path.realpath(path.parent), path.name)) in seen:
             continue
         seen.add(real)
         data = read_bytes(path, _LARGEST_LOCK if path.suffix == ".lock" else _LARGEST_OTHER)

@@ -73,8 +73,8 @@ def index_of(m: Machine) -> Index:
     for event in m.events[index.events_seen :]:
         if isinstance(event, ConfigFileRead) and event.path not in index.files:
             index.files.add(event.path)
-            if isinstance(event.content, configs.Mapping):
-                _add_mapping(index, event.content, None)
+            if isinstance(tree := configs.as_meant(event.content), configs.Mapping):
+                _add_mapping(index, tree, None)
     index.events_seen = len(m.events)
     return index
 

@@ -34,8 +34,8 @@ def repeated_keys(timeline: Timeline) -> Iterator[Repeat]:
         is_same = first.value == second.value and first.value is not Opaque.UNKNOWN
         yield Repeat(literal, first.name, first.at, second.at, is_same)
     for read in {(event.path, event.reader): event for event in timeline.of(ConfigFileRead)}.values():
-        if not isinstance(read.content, configs.Malformed):
-            for mapping in configs.mappings(read.content):
+        if tree := configs.as_meant(read.content):
+            for mapping in configs.mappings(tree):
                 yield from _in_mapping(read, mapping) if len(mapping.entries) <= MOST_SETTINGS else ()
 
 

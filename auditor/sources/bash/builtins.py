@@ -4,7 +4,7 @@ import posixpath
 import re
 
 from auditor.sources.bash import arithmetic
-from auditor.sources.bash.state import Shell
+from auditor.sources.bash.state import LONGEST_ARRAY, Shell
 from auditor.sources.bash.text import START, Text, joined, made_up
 from auditor.sources.shell import UNKNOWN
 
@@ -24,7 +24,7 @@ def change(shell: Shell, name: str, words: list[Text], given: Text | None) -> bo
     elif name == "shift" and shell.arguments is not None:
         shell.arguments = shell.arguments[int(words[0].chars[:6]) if words and words[0].chars.isdecimal() else 1 :]
     elif name == "set" and words and words[0].chars == "--":
-        shell.arguments = words[1:]
+        shell.arguments = words[1:] if len(words) <= LONGEST_ARRAY else None
     elif name in ("read", "mapfile", "readarray"):
         reads_all = given is not None and len(words) > 2 and (words[-3].chars[-1:], words[-2].chars) == ("d", "")
         for word in operands:

@@ -2,18 +2,18 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from auditor.model.finding import Location
-from auditor.model.launch import Argument, Options, Starter
-from auditor.sources import slurm
+from auditor.model.launch import Options, Starter
+from auditor.sources.bash import programs
 from auditor.sources.bash.budget import PARSING_COST, WORD_COST, Budget, ExhaustedError
+from auditor.sources.bash.calls import Call
+from auditor.sources.bash.programs import program_name
+from auditor.sources.bash.schedulers import directives, mpi_options, slurm_options
 from auditor.sources.bash.state import Shell
-from auditor.sources.bash.statements import Call, Walker
+from auditor.sources.bash.statements import Walker
 from auditor.sources.bash.text import START, Sources, Text, joined, made_up, size_of
 from auditor.sources.decoding import decode, is_there
 from auditor.sources.files import Unreadable, absolute, read_bytes, relative_name
@@ -22,25 +22,7 @@ from auditor.sources.shell import UNKNOWN
 
 MOST_OPEN_SCRIPTS = 16
 
-_PYTHON_PROGRAM = re.compile(r"python[\d.]*|torchrun|accelerate(?:-launch)?|deepspeed|fabric|lightning|.+\.py")
-_SHELLS = ("bash", "sh", "zsh", "dash")
-_MPI = ("mpirun", "mpiexec", "mpiexec.hydra", "horovodrun", "aprun", "ibrun")
-# They run the rest of their command once, on the same machine.
-_TRANSPARENT = frozenset({
-    "env", "exec", "time", "nohup", "timeout", "command", "sudo", "nice", "stdbuf", "setsid", "numactl", "taskset",
-    "uv", "poetry", "pixi", "pipenv", "pdm", "conda", "mamba", "micromamba", "nsys",
-})  # fmt: skip
-# They run none of their arguments.
-_INERT = frozenset({
-    "echo", "printf", "pip", "pip3", "grep", "pkill", "pgrep", "killall", "which", "type", "cp", "mv", "rm", "ls", "ln",
-    "cat", "chmod", "sed", "awk", "git", "wget", "curl", "module", "ml", "apt", "apt-get", "pytest", "ruff", "black",
-    "flake8", "mypy", "isort", "pylint", "touch", "vim", "vi", "nano", "scp", "rsync", "tar", "diff", "tee", "mkdir",
-})  # fmt: skip
-_CONTAINER = re.compile(r"singularity|apptainer|shifter|enroot")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-_DIRECTIVE = re.compile(r"^#SBATCH[ \t]+([^#\n]*)", re.M)
-_FIRST_COMMAND = re.compile(r"^[ \t]*[^#\s]", re.M)
-_QUOTES = re.compile(r"[\"']()")
 
 
 class Run(NamedTuple):
@@ -75,7 +57,7 @@ class Reader:
         return self._walker.limit
 
     def read(self, file: Path, code: Text) -> None:
-        shell = Shell(code, file.as_posix(), file.as_posix(), batch=self._directives(code))
+        shell = Shell(code, file.as_posix(), file.as_posix(), batch=directives(self.sources, code))
         if self._caller:
             shell.arguments = [made_up(word) for word in self._caller.arguments] or None
             inherited = self._caller.environment.items()
@@ -94,46 +76,47 @@ class Reader:
                 self._dispatch(shell, call)
 
     def _dispatch(self, shell: Shell, call: Call) -> None:
-        name, rest = _name(call.words[0]), call.after(1)
+        name, rest = program_name(call.words[0]), call.after(1)
         if name in ("source", ".") and rest.words:
             self._enter(shell, rest, sourced=True)
         elif name == "eval" and rest.words:
             self._walker.run_text(shell, joined(rest.words, " "), call.location)
-        elif name == "srun" or name in _MPI:
+        elif name == "srun" or name in programs.MPI:
             self._start_tasks(shell, call)
         elif name == "sbatch":
             self._submit(shell, call)
-        elif name in _SHELLS:
+        elif name in programs.SHELLS:
             self._new_shell(shell.child(), call)
         elif kind_of(Path(name)) == "shell":
             self._enter(shell.child(), call)
-        elif _PYTHON_PROGRAM.fullmatch(name) or _is_unknown_python(call.words):
+        elif programs.PYTHON_PROGRAM.fullmatch(name) or programs.is_unknown_python(call.words):
             exported = [word for variable in shell.exported for word in shell.variables.get(variable, ())]
             self._budget.spend(sum(WORD_COST + len(word) for word in (*call.words, *exported)))
             self.runs.append(Run(call, shell.fork()))
             # A script that submits jobs takes their command after `--`.
             if (divider := next((i for i, word in enumerate(call.words) if word.chars == "--"), None)) is not None:
                 self._unwrap(shell, call.after(divider))
-        elif name not in _INERT:
+        elif name not in programs.INERT:
             self._unwrap(shell, call)
 
     def _unwrap(self, shell: Shell, call: Call) -> None:
         """Goes on at the first word that names a program."""
         shell = shell.fork()
-        shell.wrapped |= _name(call.words[0]) not in _TRANSPARENT and not _CONTAINER.match(_name(call.words[0]))
+        wrapper = program_name(call.words[0])
+        shell.wrapped |= wrapper not in programs.TRANSPARENT and not programs.CONTAINER.match(wrapper)
         for index, word in enumerate(call.words[1:], 1):
             if word.chars in ("install", "add", "create", "activate", "pip"):
                 return
             if assigned := _ASSIGNMENT.match(word.chars):
                 shell.variables[assigned[0][:-1]] = [word[assigned.end() :]]
                 shell.exported.add(assigned[0][:-1])
-            elif _is_program(word) and not (word.chars.endswith(".py") and shell.wrapped):
+            elif programs.is_program(word) and not (word.chars.endswith(".py") and shell.wrapped):
                 self._follow(shell, call.after(index))
                 return
 
     def _start_tasks(self, shell: Shell, call: Call) -> None:
-        is_srun = _name(call.words[0]) == "srun"
-        options, rest = self._slurm_options(call.after(1)) if is_srun else self._mpi_options(call.after(1))
+        is_srun = program_name(call.words[0]) == "srun"
+        options, rest = (slurm_options if is_srun else mpi_options)(self.sources, call.after(1))
         task = shell.child()
         task.starter = Starter("srun" if is_srun else "mpirun", call.places[0], options)
         if folder := dict(options).get("chdir"):
@@ -141,13 +124,13 @@ class Reader:
         self._follow(task, rest)
 
     def _submit(self, shell: Shell, call: Call) -> None:
-        options, rest = self._slurm_options(call.after(1))
+        options, rest = slurm_options(self.sources, call.after(1))
         job = shell.child()
         job.starter, job.wrapped = None, False
         if rest.words:
             self._enter(job, rest, submitted=options)
         elif call.given:
-            job.batch = (*(self._directives(call.given) or ()), *options)
+            job.batch = (*(directives(self.sources, call.given) or ()), *options)
             self._walker.run_text(job, call.given)
 
     def _new_shell(self, shell: Shell, call: Call) -> None:
@@ -168,7 +151,7 @@ class Reader:
 
     def _enter(self, shell: Shell, call: Call, sourced: bool = False, submitted: Options | None = None) -> None:
         file = self._find(shell, call.words[0].chars)
-        if file is None or file in self._open or (code := self._load(file)) is None:
+        if file is None or self._is_open(file) or (code := self._load(file)) is None:
             return
         self.entered.add(file)
         outer = shell.file, shell.arguments
@@ -178,12 +161,16 @@ class Reader:
         if not sourced:
             shell.name = shell.file
         if submitted is not None:
-            shell.batch = (*(self._directives(code) or ()), *submitted)
+            shell.batch = (*(directives(self.sources, code) or ()), *submitted)
         self._open.append(file)
         self._walker.run_text(shell, code)
         self._open.pop()
         shell.file, shell.arguments = outer
         shell.ended = None if shell.ended == "return" else shell.ended
+
+    def _is_open(self, file: Path) -> bool:
+        """Under any name, since links to folders give a file any number of them."""
+        return os.path.realpath(file) in map(os.path.realpath, self._open)
 
     def _load(self, file: Path) -> Text | None:
         shown = relative_name(file, self._root)
@@ -204,81 +191,3 @@ class Reader:
         starts = [folder for file in self._open[::-1] for folder in file.parents if folder.is_relative_to(self._root)]
         candidates = (absolute(Path(path.replace(START, os.fspath(start)))) for start in starts)
         return next((file for file in candidates if file.is_relative_to(self._root) and is_there(file)), None)
-
-    def _directives(self, code: Text) -> Options | None:
-        """`sbatch` stops reading them at the first command."""
-        end = first.start() if (first := _FIRST_COMMAND.search(code.chars)) else len(code)
-        lines = [
-            code[slice(*found.span(1))].without(_QUOTES).split() for found in _DIRECTIVE.finditer(code.chars, 0, end)
-        ]
-        calls = [Call(words, [self.sources.locate(word) or Location("") for word in words]) for words in lines]
-        return tuple(option for call in calls for option in self._slurm_options(call)[0]) if calls else None
-
-    def _slurm_options(self, call: Call) -> tuple[Options, Call]:
-        def split(word: Text) -> tuple[str, Text | None]:
-            if word.chars.startswith("--"):
-                name, value = _name_and_value(word)
-                return "ntasks_per_node" if name == "tasks_per_node" else name, value
-            letter, value = word.chars[1:2], word[2 + (word.chars[2:3] == "=") :]
-            return slurm.SHORT_OPTIONS.get(letter, letter), value or None
-
-        return self._options(call, split, lambda name: name not in slurm.SWITCHES, lambda _: True)
-
-    def _mpi_options(self, call: Call) -> tuple[Options, Call]:
-        """Some take two values, so the command begins at the first word that names a program."""
-
-        def split(word: Text) -> tuple[str, Text | None]:
-            name, value = _name_and_value(word)
-            return slurm.MPI_OPTIONS.get(name, name), value
-
-        return self._options(call, split, lambda _: True, _is_program)
-
-    def _options(
-        self,
-        call: Call,
-        split: Callable[[Text], tuple[str, Text | None]],
-        takes_value: Callable[[str], bool],
-        ends_them: Callable[[Text], bool],
-    ) -> tuple[Options, Call]:
-        options: list[tuple[str, Argument]] = []
-        index = 0
-        while index < len(call.words):
-            word, place = call.words[index], call.places[index]
-            following = call.words[index + 1] if index + 1 < len(call.words) else None
-            if word.chars.startswith("-"):
-                name, value = split(word)
-                is_value = following is not None and not following.chars.startswith("-") and not _is_program(following)
-                if value is None and is_value and takes_value(name):
-                    index, value = index + 1, following
-                given = self.sources.argument(word[:0] if value is None else value, place)
-                whole = Call([], [place, call.places[index]]).location
-                options.append((name, replace(given, location=whole) if whole.contains(given.location) else given))
-            elif word.chars == UNKNOWN and not _is_unknown_python(call.words[index:]):
-                options.append((UNKNOWN, self.sources.argument(word, place)))
-            elif word.chars == UNKNOWN or ends_them(word):
-                break
-            index += 1
-        return tuple(options), call.after(index)
-
-
-def _name(word: Text) -> str:
-    return word.chars.rpartition("/")[2]
-
-
-def _name_and_value(word: Text) -> tuple[str, Text | None]:
-    name, equals, _ = word.chars.partition("=")
-    return name.lstrip("-").replace("-", "_"), word[len(name) + 1 :] if equals else None
-
-
-def _is_program(word: Text) -> bool:
-    name = _name(word)
-    if word.chars.startswith("-") or "=" in word.chars or " " in word.chars:
-        return False
-    is_shell = name in (*_SHELLS, *_MPI, "srun", "sbatch") or kind_of(Path(name)) == "shell"
-    return is_shell or bool(_PYTHON_PROGRAM.fullmatch(name))
-
-
-def _is_unknown_python(words: list[Text]) -> bool:
-    """`$PYTHON train.py`."""
-    following = [word.chars for word in words[1:3] if word.chars != "-u"]
-    return words[0].chars.endswith(UNKNOWN) and bool(following) and (following[0] == "-m" or following[0][-3:] == ".py")

@@ -10,6 +10,9 @@ from auditor.sources.bash.text import START, Text
 if TYPE_CHECKING:
     from tree_sitter import Node
 
+# The items beyond are unknown.
+LONGEST_ARRAY = 1000
+
 
 @dataclass
 class Shell:

@@ -3,46 +3,25 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from auditor.model.finding import Location
 from auditor.sources.bash import builtins
-from auditor.sources.bash.budget import PARSING_COST, WORD_COST, Budget
+from auditor.sources.bash.branches import Branches
+from auditor.sources.bash.budget import PARSING_COST, Budget
+from auditor.sources.bash.calls import Call
 from auditor.sources.bash.expansion import LONGEST_MATCHED, LONGEST_VALUE, Expander
-from auditor.sources.bash.state import Shell
+from auditor.sources.bash.state import LONGEST_ARRAY, Shell
 from auditor.sources.bash.text import Sources, Text, joined, made_up, size_of
 from auditor.sources.shell import UNKNOWN, parse
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_LONGEST_ARRAY = 1000
 _CLAUSES = ("elif_clause", "else_clause")
 _READS_OPTIONS = re.compile(r"\$\{?[#1@]|\bgetopts\b")
 _ASSIGNED = re.compile(r"\b(\w++) *+(?:\+\+|--|[-+*/]?=(?!=))|(?:\+\+|--)(\w+)")
 _HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"\\]?)")
-
-
-class Call(NamedTuple):
-    """A simple command, after expansion."""
-
-    words: list[Text]
-    # For each word, the place where the script spells it.
-    places: list[Location]
-    # Its here-document.
-    given: Text | None = None
-    # Its first word begins a command in a file.
-    stands_alone: bool = False
-
-    def after(self, count: int) -> "Call":
-        return Call(self.words[count:], self.places[count:], self.given)
-
-    @property
-    def location(self) -> Location:
-        first, last = self.places[0], self.places[-1]
-        if first.path != last.path or last < first:
-            return first
-        return Location(first.path, first.line, first.column, last.end_line, last.end_column)
 
 
 class Walker:
@@ -51,6 +30,7 @@ class Walker:
         self._budget = budget
         self._root = root
         self._on_call = on_call
+        self._branches = Branches(sources, budget)
         self._expander = Expander(sources, budget, self._output_of)
         # Why a part was not followed.
         self.limit: str | None = None
@@ -156,8 +136,8 @@ class Walker:
             self._budget.spend(size_of(old))
             old = old if size_of(old) <= LONGEST_VALUE else [self._expander.unknown(shell, node)]
             new = [*old, *new] if value and value.type == "array" else [joined([*old[:1], *new])]
-        if len(new) > _LONGEST_ARRAY:
-            new[_LONGEST_ARRAY:] = [self._expander.unknown(shell, node)]
+        if len(new) > LONGEST_ARRAY:
+            new[LONGEST_ARRAY:] = [self._expander.unknown(shell, node)]
         shell.variables[name] = new
         return name
 
@@ -246,7 +226,9 @@ class Walker:
                 return None
         elif result is not None:
             return self._run(shell, right, redirects) if result == goes_on_if else result
-        self._either(shell, [lambda one: self._run(one, right, redirects), lambda _: None], shell.spelling(left))
+        self._branches.either(
+            shell, [lambda one: self._run(one, right, redirects), lambda _: None], shell.spelling(left)
+        )
         return None
 
     def _if(self, shell: Shell, nodes: list["Node"]) -> None:
@@ -260,7 +242,7 @@ class Walker:
         ]
         with self._budget.nested():
             if result is None:
-                self._either(shell, ways, " ".join(map(shell.spelling, nodes[:then])))
+                self._branches.either(shell, ways, " ".join(map(shell.spelling, nodes[:then])))
             else:
                 ways[0 if result else 1](shell)
 
@@ -277,7 +259,7 @@ class Walker:
 
         if not value.known:
             has_default = any(matches(item, UNKNOWN) for item in items)
-            self._either(shell, [*map(way, items), *([] if has_default else [lambda _: None])])
+            self._branches.either(shell, [*map(way, items), *([] if has_default else [lambda _: None])])
         elif chosen := next((item for item in items if matches(item, value.chars)), None):
             way(chosen)(shell)
 
@@ -300,33 +282,7 @@ class Walker:
             self._run_all(shell, node.children_by_field_name("condition"))
         else:
             shell.variables.update({name: [made_up(UNKNOWN)] for name in re.findall(r"\b(\w++) *+=", head)})
-        self._either(shell, [lambda one: self._run(one, body), lambda _: None])
-
-    def _either(self, shell: Shell, ways: Sequence[Callable[[Shell], object]], test: str = "") -> None:
-        """Runs each way on a copy. Afterwards a variable is known only if those that go on agree on it."""
-        self._budget.spend(PARSING_COST * shell.name_count * len(ways))
-        forks = [shell.fork() for _ in ways]
-        for way, fork in zip(ways, forks, strict=True):
-            way(fork)
-        left = [fork for fork in forks if not fork.ended]
-        if not left:
-            shell.ended = forks[0].ended if forks else None
-            return
-        for name in {name for fork in left for name in fork.variables}:
-            values = [fork.variables[name] for fork in left if name in fork.variables]
-            if len(values) < len(left) or any(value is not values[0] for value in values):
-                self._budget.spend(WORD_COST * len(left) + PARSING_COST * sum(map(size_of, values)))
-            # `[ -z "$GPUS" ] && GPUS=8` gives a default.
-            is_default = len(values) < len(left) and re.search(rf"\$\{{?{re.escape(name)}\b", test)
-            if is_default:
-                self._sources.note_default(joined(values[0]))
-            agreed = _common(values) if is_default or len(values) == len(left) else _common([*values, []])
-            shell.variables[name] = agreed
-        for fork in left:
-            shell.exported |= fork.exported
-            shell.functions |= fork.functions
-        shell.folder = left[0].folder if len({fork.folder for fork in left}) == 1 else UNKNOWN
-        shell.arguments = left[0].arguments if all(fork.arguments == left[0].arguments for fork in left) else None
+        self._branches.either(shell, [lambda one: self._run(one, body), lambda _: None])
 
 
 def _first_error(node: "Node", code: Text) -> Text | None:
@@ -338,20 +294,3 @@ def _first_error(node: "Node", code: Text) -> Text | None:
         node = broken
     written = code[node.start_byte : node.end_byte]
     return written if written.chars.strip("\\ \t\n") else None
-
-
-def _common(values: list[list[Text]]) -> list[Text]:
-    """What the values of one variable share: the words that all begin with, then something unknown."""
-    first = values[0]
-    if all(value is first or [item.chars for item in value] == [item.chars for item in first] for value in values):
-        return first
-    longest = max(values, key=lambda value: len(joined(value)))
-    is_array = any(len(value) > 1 for value in values)
-    lists = values if is_array else [joined(value).split() for value in values]
-    shared = []
-    for words in zip(*lists, strict=False):
-        if len({word.chars for word in words}) > 1:
-            break
-        shared.append(words[0])
-    shared.append(joined(longest).rewritten(UNKNOWN))
-    return shared if is_array else [joined(shared, " ")]

@@ -8,7 +8,7 @@ from typing import Literal
 
 from auditor.model.finding import Location
 from auditor.sources.configs.json_reader import parse_json
-from auditor.sources.configs.tree import Malformed, Mapping, Node, Scalar
+from auditor.sources.configs.tree import Malformed, Mapping, Node, Scalar, as_meant
 from auditor.sources.configs.yaml_reader import parse_yaml
 from auditor.sources.decoding import decode, encoding_of
 from auditor.sources.files import Unreadable, read_bytes, unify_line_ends
@@ -44,7 +44,8 @@ def read_config(
         found = parse_config(_without_inner_tabs(text), name, syntax)
     if not isinstance(found, Malformed) or found.refused:
         return found
-    return replace(found, meant=_meant(text if isinstance(text, str) else decode(data), name, syntax))
+    as_opened = _meant(text, name, syntax) if isinstance(text, str) else None
+    return replace(found, meant=as_opened or _meant(decode(data), name, syntax))
 
 
 @lru_cache(maxsize=512)
@@ -86,8 +87,7 @@ def _decoded(data: bytes, encoding: str | None, name: str) -> str | Malformed:
 def _meant(text: str, name: str, syntax: Syntax) -> Node | None:
     text = text.removeprefix("\ufeff")
     # One blank for each tab, so that columns hold.
-    found = parse_config(text.replace("\t", " ") if syntax == "yaml" else text, name, syntax)
-    return found.meant if isinstance(found, Malformed) else found
+    return as_meant(parse_config(text.replace("\t", " ") if syntax == "yaml" else text, name, syntax))
 
 
 def _without_inner_tabs(text: str) -> str:

@@ -83,6 +83,10 @@ class Malformed:
     meant: Node | None = None
 
 
+def as_meant(content: Node | Malformed) -> Node | None:
+    return content.meant if isinstance(content, Malformed) else content
+
+
 def printable(text: str) -> str:
     """An escape can spell half of a surrogate pair, which no report could hold."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
