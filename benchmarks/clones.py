@@ -52,6 +52,13 @@ def fix_commits() -> list[FixCommit]:
     return msgspec.toml.decode(text, type=dict[str, list[FixCommit]])["commit"]
 
 
+def clone_of(clones: Path, repository: str) -> Path:
+    folder = clones / repository.replace("/", "+")
+    if not folder.is_dir():
+        raise UsageError(f"there is no clone of {repository} at {folder}")
+    return folder / "repo" if (folder / "repo").is_dir() and not (folder / ".git").exists() else folder
+
+
 @dataclass
 class Scanner:
     """The auditor whose source is in `tree`. Results are kept by the content of that source."""
@@ -71,7 +78,7 @@ class Scanner:
     def _run(self, repository: str, commit: str, paths: tuple[str, ...]) -> bytes:
         with tempfile.TemporaryDirectory(prefix="audit-real-code-") as scratch:
             root = Path(scratch, "trees", repository.partition("/")[2])
-            export(self._clone_of(repository), commit, root, partial=True)
+            export(clone_of(self.clones, repository), commit, root, partial=True)
             for package, folder in PACKAGES.items():
                 Path(scratch, package).symlink_to(self.tree / folder)
             present = [path for path in paths if (root / path).exists()]
@@ -82,12 +89,6 @@ class Scanner:
         if done.returncode not in (0, 1):
             raise UsageError(f"the scan of {repository} at {commit[:10]} failed: {done.stderr.decode().strip()}")
         return done.stdout
-
-    def _clone_of(self, repository: str) -> Path:
-        folder = self.clones / repository.replace("/", "+")
-        if not folder.is_dir():
-            raise UsageError(f"there is no clone of {repository} at {folder}")
-        return folder / "repo" if (folder / "repo").is_dir() and not (folder / ".git").exists() else folder
 
     @cached_property
     def _digest(self) -> str:

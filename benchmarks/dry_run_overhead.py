@@ -4,8 +4,6 @@ Exit status: 0 if every target is met, 1 on a miss, 2 if the runs could not be c
 """
 
 import argparse
-import compileall
-import importlib.util
 import json
 import os
 import re
@@ -18,7 +16,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from measuring import Measurement, measure
+from measuring import Measurement, NotComparable, compile_auditor, measure
 
 MOST_TIME = 1.3
 MOST_PSS = 1.2
@@ -52,10 +50,6 @@ class DryRun:
     whole: Measurement
     job_seconds: float
     job_pss: int
-
-
-class NotComparable(Exception):
-    """A run did not do the work that it is being timed for."""
 
 
 @contextmanager
@@ -131,16 +125,6 @@ def show(label: str, bare: Sequence[float], dry: Sequence[float], target: float 
 def spread(values: Sequence[float]) -> str:
     digits = 2 if max(values) < 100 else 0
     return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
-
-
-def compile_auditor() -> None:
-    """pip does this for an ordinary install, as it did for torch, and not for an editable one."""
-    for package in ("auditor", "auditor_rules"):
-        spec = importlib.util.find_spec(package)
-        if spec is None:
-            raise NotComparable(f"training-auditor is not installed in {sys.executable}")
-        for folder in spec.submodule_search_locations or ():
-            compileall.compile_dir(folder, quiet=2)
 
 
 def main() -> int:

@@ -1,9 +1,12 @@
 """Runs a command, and measures its wall time, CPU time and the PSS of its process tree."""
 
+import compileall
 import ctypes
+import importlib.util
 import os
 import resource
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -16,6 +19,10 @@ import psutil
 
 SAMPLE_SECONDS = 0.05
 _ADOPT_ORPHANS = 36
+
+
+class NotComparable(Exception):
+    """A run did not do the work that it is being timed for."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +39,14 @@ class Measurement:
         return max(sum(pss for pid, pss in sample.items() if only is None or pid in only) for sample in self.samples)
 
 
-def measure(command: Sequence[str], *, cwd: Path, environment: Mapping[str, str]) -> Measurement:
+def measure(command: Sequence[str], *, cwd: Path, environment: Mapping[str, str], memory: bool = True) -> Measurement:
     """The wall time ends with the command. The CPU time includes ranks that outlive it, as Lightning's do."""
     ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     samples: list[dict[int, int]] = []
     ended = threading.Event()
 
     def sample(root: psutil.Process) -> None:
-        while not ended.wait(SAMPLE_SECONDS):
+        while memory and not ended.wait(SAMPLE_SECONDS):
             samples.append(_tree_pss(root))
 
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
@@ -59,6 +66,16 @@ def measure(command: Sequence[str], *, cwd: Path, environment: Mapping[str, str]
         stdout.seek(0)
         stderr.seek(0)
         return Measurement(status, stdout.read(), stderr.read(), seconds, _children_cpu_seconds() - cpu_before, samples)
+
+
+def compile_auditor() -> None:
+    """pip does this for an ordinary install, as it did for torch, and not for an editable one."""
+    for package in ("auditor", "auditor_rules"):
+        spec = importlib.util.find_spec(package)
+        if spec is None:
+            raise NotComparable(f"training-auditor is not installed in {sys.executable}")
+        for folder in spec.submodule_search_locations or ():
+            compileall.compile_dir(folder, quiet=2)
 
 
 def _children_cpu_seconds() -> float:

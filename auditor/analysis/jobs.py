@@ -27,8 +27,8 @@ from auditor.sources.text import read_lines
 from auditor.sources.versions import Resolved
 
 RECURSION_LIMIT = 30_000
-# How many objects may be left uncollected: about 100 MiB.
-MOST_OBJECTS = 700_000
+# How many objects may be left uncollected: about 60 MiB.
+MOST_OBJECTS = 400_000
 
 # A function's file, and the line and column of its name.
 FunctionKey = tuple[str, int, int]
