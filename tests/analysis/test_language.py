@@ -160,3 +160,15 @@ def test_the_scan_agrees_with_python(scanned, name, wanted):
 
     assert not audit.files.skipped
     assert len(audit.findings) == (wanted == "cuda")
+
+
+def test_a_callback_may_copy_a_module_that_holds_its_trainer(scanned):
+    audit = scanned("""
+        import copy
+        import lightning
+
+        class Averaging(lightning.Callback):
+            def setup(self, trainer, module, stage):
+                self.average = copy.deepcopy(module)
+    """)
+    assert (audit.files.scanned, audit.files.skipped) == (1, [])
