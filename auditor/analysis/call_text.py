@@ -2,7 +2,8 @@
 
 import io
 import tokenize
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.sources.python import ir
 
@@ -12,8 +13,7 @@ Point = tuple[int, int]
 _IGNORED = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.ENDMARKER, tokenize.INDENT, tokenize.DEDENT)
 
 
-@dataclass(frozen=True)
-class ArgumentText:
+class ArgumentText(Struct, frozen=True):
     node: ir.Argument
     start: Point
     # After the value, with any parentheses around it.

@@ -1,7 +1,6 @@
 """How many processes and nodes a script expects, under one launch command."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +29,6 @@ _UNKNOWN_CONFIG = re.compile(
 )
 
 
-@dataclass(eq=False)
 class HardwareChosen(Event):
     """A Lightning Trainer or Fabric was built."""
 

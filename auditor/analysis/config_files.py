@@ -1,7 +1,6 @@
 """Finds and reads the config files that a job names, and records that it did."""
 
 import posixpath
-from dataclasses import dataclass
 from pathlib import Path
 
 from auditor.analysis.conditions import ALWAYS, Condition
@@ -16,7 +15,6 @@ from auditor.sources.decoding import is_there
 from auditor.sources.files import Unreadable, absolute, read_text
 
 
-@dataclass(eq=False)
 class ConfigFileRead(Event):
     # Relative to the root.
     path: str

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import Condition
 from auditor.analysis.executed import Executed, method_named, nodes_of
@@ -25,8 +26,7 @@ _LOADS_A_FILE = re.compile(r"open|load|read", re.IGNORECASE)
 _FLAT = frozenset({"shape", "iloc", "loc", "astype", "dtype", "reshape"})
 
 
-@dataclass(frozen=True)
-class HeldCorpus:
+class HeldCorpus(Struct, frozen=True):
     built: LoaderBuilt
     # `Class.attribute`
     holder: str

@@ -1,12 +1,9 @@
 """The events that only the device rules read."""
 
-from dataclasses import dataclass
-
 from auditor.analysis.events import Event, MultiProcess
 from auditor.analysis.values import Value
 
 
-@dataclass(eq=False)
 class DeviceNamed(Event):
     """A GPU was named for work that the scan may not see: in a `torch.device`, a scope or a library's argument."""
 
@@ -15,7 +12,6 @@ class DeviceNamed(Event):
     only_built: bool = False
 
 
-@dataclass(eq=False)
 class RankDeclared(Event):
     """What the script tells the process group that its rank among all nodes is."""
 
@@ -24,30 +20,25 @@ class RankDeclared(Event):
     address: Value
 
 
-@dataclass(eq=False)
 class RanksNearby(MultiProcess):
     """Another file of the same package starts ranks or works with them. Too weak for `on_several_ranks`."""
 
 
-@dataclass(eq=False)
 class NoSelectionNearby(Event):
     """No file of the package, and no script beside it, mentions a way to select a device."""
 
 
-@dataclass(eq=False)
 class DriverImported(Event):
     """A library was imported that starts the driver as it loads."""
 
     what: str
 
 
-@dataclass(eq=False)
 class MaskSet(Event):
     """`CUDA_VISIBLE_DEVICES` was assigned."""
 
     mask: Value
 
 
-@dataclass(eq=False)
 class ProgramStarted(Event):
     """A child that inherits the environment, and may use a GPU."""

@@ -1,7 +1,8 @@
 """Decisions that ranks may take differently, where the ranks that go one way wait for those that go the other."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import Condition
 from auditor.analysis.events import Assigned, Backward, CollectiveCalled, Context, Event
@@ -17,8 +18,7 @@ from auditor.analysis.values import Unknown
 _BACKWARD = "The backward pass, which reduces the gradients,"
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(Struct, frozen=True):
     """Where a rank waits for the rest."""
 
     event: Event
@@ -27,8 +27,7 @@ class Wait:
     operation: str
 
 
-@dataclass(frozen=True)
-class Divergence:
+class Divergence(Struct, frozen=True):
     decision: Decided | StopAsked
     cause: Cause
     # What some ranks leave out.

@@ -1,7 +1,8 @@
 """Whether, and on which ranks, a job empties a container that it fills."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import any_of
 from auditor.analysis.events import Context, Emptied, Stored
@@ -13,8 +14,7 @@ from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
 
 
-@dataclass(frozen=True)
-class LopsidedGrowth:
+class LopsidedGrowth(Struct, frozen=True):
     """Every rank fills the container, and only the first one empties it."""
 
     store: Stored

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.events import Backward, Context, Event, OptimizerStep, Unresolved
@@ -27,8 +28,7 @@ _PLAIN_VALUES = ("numpy", "tolist", "detach", "argmax")
 _UNIT_TEST = re.compile(r"(^|/)(tests?/|test_[^/]*$|[^/]*_test\.py$)")
 
 
-@dataclass(frozen=True)
-class RecordedEvaluation:
+class RecordedEvaluation(Struct, frozen=True):
     run: ModelRun
     when: Condition
     # The loop that evaluates, or the call of a function that does so once.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import Condition
 from auditor.analysis.values import Container, Instance, Unknown, Value
@@ -39,8 +40,7 @@ class Site(NamedTuple):
         return None
 
 
-@dataclass(eq=False, slots=True)
-class Context:
+class Context(Struct, eq=False):
     """One level of what encloses an event. Events share these nodes, so together they form the job's call tree.
 
     A `branch` is an `if` on something that the scan cannot know. A `version` holds for some releases only.
@@ -83,8 +83,7 @@ class Moment(NamedTuple):
     unsure: Condition
 
 
-@dataclass(eq=False)
-class Event:
+class Event(Struct, eq=False):
     moment: Moment
 
     @property
@@ -115,7 +114,6 @@ class Event:
         return context in self.context.outwards()
 
 
-@dataclass(eq=False)
 class MultiProcess(Event):
     """Evidence that the job runs as several ranks."""
 
@@ -134,14 +132,12 @@ class MultiProcess(Event):
         return self.strength == "firm"
 
 
-@dataclass(eq=False)
 class GroupStarted(Event):
     nccl: Condition
     # A variable of the calling function that holds the local rank.
     local_rank_name: str | None
 
 
-@dataclass(eq=False)
 class CollectiveCalled(Event):
     """A call that every rank of the default group must make."""
 
@@ -150,7 +146,6 @@ class CollectiveCalled(Event):
     operation: str
 
 
-@dataclass(eq=False)
 class DeviceSelected(Event):
     by: str
     # The process sees one GPU only, so every thread and every saved index lands on it.
@@ -161,12 +156,10 @@ class DeviceSelected(Event):
     device: Value | None = None
 
 
-@dataclass(eq=False)
 class DeviceScopeMade(Event):
     """`torch.cuda.device(i)` was built, which selects nothing until a `with` enters it."""
 
 
-@dataclass(eq=False)
 class CudaUsed(Event):
     what: str
     effect: Literal["driver", "context"]
@@ -175,7 +168,6 @@ class CudaUsed(Event):
     only: str | None = None
 
 
-@dataclass(eq=False)
 class GpusProbed(Event):
     """`auto_select_gpus` was passed, or `find_usable_cuda_devices` was called."""
 
@@ -184,7 +176,6 @@ class GpusProbed(Event):
     count: Value
 
 
-@dataclass(eq=False)
 class CheckpointLoaded(Event):
     what: str
     path: Value
@@ -194,17 +185,14 @@ class CheckpointLoaded(Event):
     used_in_place: bool = False
 
 
-@dataclass(eq=False)
 class CheckpointSaved(Event):
     path: Value
 
 
-@dataclass(eq=False)
 class StateRestored(Event):
     state: Value
 
 
-@dataclass(eq=False)
 class ModelLoaded(Event):
     model: Value
     device_map: Value
@@ -214,12 +202,10 @@ class ModelLoaded(Event):
     written_at: list[tuple[Condition, Location]]
 
 
-@dataclass(eq=False)
 class Zero3Enabled(Event):
     """From here on Transformers partitions the models that it loads."""
 
 
-@dataclass(eq=False)
 class Sharded(Event):
     api: str
     model: Value
@@ -229,25 +215,21 @@ class Sharded(Event):
     asked_at: Location | None = None
 
 
-@dataclass(eq=False)
 class CheckpointingEnabled(Event):
     model: Value
 
 
-@dataclass(eq=False)
 class EvalModeWanted(Event):
     """A pretrained model, or a part of it, was put in eval mode or run for inference."""
 
     explicitly: bool
 
 
-@dataclass(eq=False)
 class TrainModeSet(Event):
     # The model's parts at that time.
     parts: Sequence[Value]
 
 
-@dataclass(eq=False)
 class Forward(Event):
     """A forward pass of a model that has gradient checkpointing on."""
 
@@ -257,7 +239,6 @@ class Forward(Event):
     output: Unknown
 
 
-@dataclass(eq=False)
 class LoaderPassed(Event):
     """The project's own code began a pass over a `DataLoader`."""
 
@@ -267,23 +248,19 @@ class LoaderPassed(Event):
     with_gradients: bool
 
 
-@dataclass(eq=False)
 class EpochSet(Event):
     # None for an object of unknown class.
     sampler: Instance | None
 
 
-@dataclass(eq=False)
 class Backward(Event):
     root: Value
 
 
-@dataclass(eq=False)
 class OptimizerStep(Event):
     pass
 
 
-@dataclass(eq=False)
 class Stored(Event):
     """A container that is older than an enclosing loop got one more item."""
 
@@ -291,21 +268,18 @@ class Stored(Event):
     value: Value
 
 
-@dataclass(eq=False)
 class Emptied(Event):
     """A container lost items, or was replaced."""
 
     container: Container
 
 
-@dataclass(eq=False)
 class Assigned(Event):
     value: Value
     # What the statement's right side, or the argument of a method that works in place, came to.
     operand: Value
 
 
-@dataclass(eq=False)
 class Carried(Event):
     """A variable or attribute that a loop changed in two successive iterations."""
 
@@ -313,9 +287,8 @@ class Carried(Event):
     holder: str
     before: Value
     after: Value
-    writes: list[Assigned] = field(default_factory=list)
+    writes: list[Assigned] = []
 
 
-@dataclass(eq=False)
 class Unresolved(Event):
     name: str

@@ -1,9 +1,10 @@
 """The source that a job ran, for the questions that its values cannot answer."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct
 
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import MISSING, Class, Decorated, External, Function, Module, Value
@@ -15,8 +16,7 @@ from auditor.sources.python.walking import last_name, walk
 MOST_FUNCTIONS = 64
 
 
-@dataclass(eq=False)
-class Block:
+class Block(Struct, eq=False, dict=True):
     """All the nodes of one function that was entered, or of a module's top level."""
 
     function: Function | None

@@ -1,7 +1,8 @@
 """GPUs that are named by their number in code that every rank runs."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, LOCAL_RANK_ZERO, Condition, any_of
 from auditor.analysis.device_events import DeviceNamed, RankDeclared
@@ -14,8 +15,7 @@ from auditor.model.finding import Location
 from auditor.sources.python import ir
 
 
-@dataclass(frozen=True)
-class FixedUse:
+class FixedUse(Struct, frozen=True):
     event: Event
     scenario: Scenario
     index: object

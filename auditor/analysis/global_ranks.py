@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import pairwise
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import RANK_ZERO, Condition
 from auditor.analysis.device_events import DeviceNamed, RankDeclared
@@ -22,8 +23,7 @@ _SURELY_GLOBAL = ("global_rank", "world_rank", "process_index")
 _LOOPBACK = re.compile(r"localhost|127\.0\.0\.1")
 
 
-@dataclass(frozen=True)
-class GlobalIndex:
+class GlobalIndex(Struct, frozen=True):
     """One expression that names a GPU by the global rank."""
 
     event: Event
@@ -31,7 +31,7 @@ class GlobalIndex:
     # From where the rank was read to the expression itself. Empty if the script computes the rank.
     trail: tuple[RankRead, ...]
     # The arguments through which the rank gets here, from every caller.
-    handovers: dict[Location, None] = field(default_factory=dict)
+    handovers: dict[Location, None] = {}
 
     @property
     def at(self) -> Location:

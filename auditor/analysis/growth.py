@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import Condition
 from auditor.analysis.emptying import emptyings, is_emptied, is_emptied_by_another_method
@@ -19,8 +20,7 @@ from auditor.sources.python import ir
 MOST_MAKERS = 3
 
 
-@dataclass(frozen=True)
-class Accumulation:
+class Accumulation(Struct, frozen=True):
     """A container that gains a tensor on each step."""
 
     store: Stored
@@ -51,8 +51,7 @@ class Accumulation:
         return False
 
 
-@dataclass(frozen=True)
-class Chain:
+class Chain(Struct, frozen=True):
     """A place whose new value on each step is computed from its old one, graph and all."""
 
     carried: Carried

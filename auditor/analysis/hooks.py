@@ -1,7 +1,8 @@
 """Hooks that are added again and again to something that lives on, and are never removed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.events import Context, Unresolved
 from auditor.analysis.memory_events import HookAdded, ModelRun, UntracedRelease
@@ -14,8 +15,7 @@ from auditor.sources.python.walking import walk
 _CALLED_FOR_EACH_BATCH = ("forward", "__call__")
 
 
-@dataclass(frozen=True)
-class PiledHook:
+class PiledHook(Struct, frozen=True):
     added: HookAdded
     # The loop that repeats it. Or, in library code, the call of a method that runs for each batch.
     repeated_by: Context

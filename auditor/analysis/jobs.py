@@ -4,9 +4,10 @@ import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+
+from msgspec import Struct
 
 from auditor.analysis import configuring, launching
 from auditor.analysis.conditions import ALWAYS, OutOfBudget, allow_work, any_of
@@ -36,14 +37,13 @@ FunctionKey = tuple[str, int, int]
 Entered = list[tuple[int, int]]
 
 
-@dataclass
-class Reach:
+class Reach(Struct):
     """The project's files that were run, and the functions that were entered."""
 
-    files: set[str] = field(default_factory=set)
-    functions: set[FunctionKey] = field(default_factory=set)
+    files: set[str] = set()
+    functions: set[FunctionKey] = set()
     # The configs that were read, and the files that hold the job's launch commands.
-    others: set[str] = field(default_factory=set)
+    others: set[str] = set()
 
     def by_file(self) -> dict[str, Entered]:
         """For each file that was run, its functions that were entered."""
@@ -58,8 +58,7 @@ class Reach:
         return shown in self.files and all((shown, *node.span[:2]) in self.functions for node in definitions)
 
 
-@dataclass
-class Analysis:
+class Analysis(Struct):
     timeline: Timeline
     job: Job
     reach: Reach

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
@@ -25,7 +24,6 @@ from auditor.sources.shell import UNKNOWN
 MOST_INPUTS_SETTLED = 200
 
 
-@dataclass(eq=False)
 class Launched(Event):
     """A command that the project really runs."""
 

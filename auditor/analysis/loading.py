@@ -1,8 +1,9 @@
 """The events of loaders and of the processes that a job starts, and which passes over a loader train a model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct, field
 
 from auditor.analysis.conditions import Condition
 from auditor.analysis.events import Backward, Context, Event, LoaderPassed, OptimizerStep
@@ -23,8 +24,7 @@ StartMethod = Literal["fork", "spawn", "inherited", "default", "after-cuda", "un
 _STEP_NAMES = frozenset({"train_step", "training_step", "train_on_batch", "train_batch", "optimize_parameters"})
 
 
-@dataclass(frozen=True)
-class Workers:
+class Workers(Struct, frozen=True):
     """A loader's `num_workers`."""
 
     some: Condition
@@ -35,7 +35,6 @@ class Workers:
     guessed: bool
 
 
-@dataclass(eq=False)
 class LoaderBuilt(Event):
     dataset: Value
     shuffle: Value
@@ -50,7 +49,6 @@ class LoaderBuilt(Event):
     handed_over: bool = False
 
 
-@dataclass(eq=False)
 class LoaderRead(Event):
     """A pass over a loader begins."""
 
@@ -67,21 +65,18 @@ class LoaderRead(Event):
     passes: list[LoaderPassed] = field(default_factory=list)
 
 
-@dataclass(eq=False)
 class DatasetAlone(Event):
     """Library code defines this data set, and no loader for it is in sight."""
 
     dataset: Instance
 
 
-@dataclass(eq=False)
 class MovedToSetting(Event):
     """A `.to` whose device is a setting or a parameter that the scan has no value for."""
 
     label: str
 
 
-@dataclass(eq=False)
 class DataParallel(Event):
     """From here on the ranks average their gradients, so each should see other samples."""
 
@@ -90,7 +85,6 @@ class DataParallel(Event):
     implies_ranks: bool
 
 
-@dataclass(eq=False)
 class ProcessesStarted(Event):
     what: str
     method: StartMethod

@@ -1,8 +1,9 @@
 """Collectives that only some of the ranks reach."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import ALWAYS, Condition
 from auditor.analysis.events import CollectiveCalled, Context, Event, MultiProcess, Unresolved
@@ -12,8 +13,7 @@ from auditor.analysis.sides import OTHER_RANK, Side, on_first, on_others, ranks_
 from auditor.analysis.timeline import Scenario, Timeline
 
 
-@dataclass(eq=False)
-class Sync:
+class Sync(Struct, eq=False, dict=True):
     """A call at which a rank waits for the rest."""
 
     event: CollectiveCalled | MayBeCollective
@@ -33,8 +33,7 @@ class Sync:
         return frozenset(self.event.context.outwards())
 
 
-@dataclass(frozen=True)
-class LoneCollective:
+class LoneCollective(Struct, frozen=True):
     call: CollectiveCalled | MayBeCollective
     scenario: Scenario
     # Whether it is the first rank that makes the call, or all the others.

@@ -1,7 +1,6 @@
 """Evaluations in which a Transformers Trainer keeps a language model's logits for every example."""
 
 import re
-from dataclasses import dataclass
 
 from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.events import Event
@@ -15,7 +14,6 @@ _VOCABULARY_HEAD = re.compile(
 _TINY_VOCABULARY = ("Esm",)
 
 
-@dataclass(eq=False)
 class LogitsKept(Event):
     # The class of the model, if that is known.
     model: str | None

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of
 from auditor.analysis.device_events import DriverImported, MaskSet, ProgramStarted
@@ -18,8 +19,7 @@ Start = CudaUsed | DeviceSelected | DriverImported
 _STARTS_WORKERS = re.compile(r"^(ray|vllm|sglang|submitit|loky|dask|distributed|pathos|multiprocess)\.")
 
 
-@dataclass(frozen=True)
-class LateMask:
+class LateMask(Struct, frozen=True):
     assignment: MaskSet
     # The first call that started the driver.
     start: Start

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+
+from msgspec import field
 
 from auditor.analysis.conditions import Condition
 from auditor.analysis.events import Context, Event
@@ -11,12 +12,10 @@ from auditor.analysis.values import Container, Function, Instance, Unknown, Valu
 from auditor.sources.python import ir
 
 
-@dataclass(eq=False)
 class EvalModeSet(Event):
     model: Value
 
 
-@dataclass(eq=False)
 class ModelRun(Event):
     """One call of a model from code that is no part of a model. Its layers add to it as they run."""
 
@@ -32,14 +31,12 @@ class ModelRun(Event):
     outputs: list[Unknown] = field(default_factory=list)
 
 
-@dataclass(eq=False)
 class GradientTaken(Event):
     """`torch.autograd.grad` or one of its relatives, which need the graph as a backward pass does."""
 
     root: Value
 
 
-@dataclass(eq=False)
 class HookAdded(Event):
     method: str
     target: Instance | Unknown
@@ -51,7 +48,6 @@ class HookAdded(Event):
     handle_used: bool = False
 
 
-@dataclass(eq=False)
 class UntracedRelease(Event):
     """`remove()` or `reset()` on an object of unknown class, which may be a handle or a metric."""
 
@@ -59,7 +55,6 @@ class UntracedRelease(Event):
     owner: Unknown
 
 
-@dataclass(eq=False)
 class MetricMade(Event):
     """A metric of one of the project's own classes."""
 
@@ -68,7 +63,6 @@ class MetricMade(Event):
     definitions: list[tuple[str, ir.ClassDef]]
 
 
-@dataclass(eq=False)
 class MetricUsed(Event):
     metric: Instance
     # `update`, `compute`, `reset`, or `log` for one that Lightning is given and so resets.
@@ -77,7 +71,6 @@ class MetricUsed(Event):
     name: str
 
 
-@dataclass(eq=False)
 class Joined(Event):
     """`torch.cat` or one of its relatives made a tensor that has all the values of these."""
 
@@ -85,7 +78,6 @@ class Joined(Event):
     parts: tuple[Value, ...]
 
 
-@dataclass(eq=False)
 class StoredUnderCounter(Event):
     """A dict that is older than an enclosing loop got an entry whose key counts steps."""
 

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.choices import when_equal
 from auditor.analysis.conditions import Condition, any_of
@@ -16,8 +17,7 @@ from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 
 
-@dataclass(frozen=True)
-class StaleMetric:
+class StaleMetric(Struct, frozen=True):
     update: MetricUsed
     # Where its score is read while old batches are still in it.
     compute: MetricUsed | None
@@ -32,8 +32,7 @@ class StaleMetric:
         return _made_at(self.update.metric)
 
 
-@dataclass(frozen=True)
-class InnerMetric:
+class InnerMetric(Struct, frozen=True):
     """A metric that another metric holds and feeds. `Metric.reset` restores the outer one's own states only."""
 
     outer: MetricMade

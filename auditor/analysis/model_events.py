@@ -1,7 +1,8 @@
 """What a job does with its models: wrapping, running, optimizing, checkpointing and saving them."""
 
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import field
 
 from auditor.analysis.conditions import NEVER, Condition, work_done
 from auditor.analysis.events import Event
@@ -12,7 +13,6 @@ from auditor.model.finding import Location
 WrapperKind = Literal["ddp", "apex", "fsdp", "fully_shard", "data-parallel", "prepared"]
 
 
-@dataclass(eq=False)
 class OptimizerBuilt(Event):
     optimizer: Instance
     # Its class, and the package of that class: `AdamW` and `torch`. `project` for the project's own, empty if unknown.
@@ -22,14 +22,12 @@ class OptimizerBuilt(Event):
     models: list[tuple[Value, Event]]
 
 
-@dataclass(eq=False)
 class OptimizerRecognised(Event):
     """A call that the scan cannot see into was given these models' parameters, and its result is an optimizer."""
 
     models: list[tuple[Value, Event]]
 
 
-@dataclass(eq=False)
 class Wrapped(Event):
     kind: WrapperKind
     module: Value
@@ -43,19 +41,16 @@ class Wrapped(Event):
     default_of: str = ""
 
 
-@dataclass(eq=False)
 class WrapperUsed(Event):
     wrap: Wrapped
     # `forward`, `state_dict`, or an attribute that the wrapper passed on to its module.
     member: str
 
 
-@dataclass(eq=False)
 class PolicySet(Event):
     """The script gave its framework's FSDP plugin a wrap policy, whatever the config says."""
 
 
-@dataclass(eq=False)
 class ForwardPass(Event):
     """A forward pass with autograd on: an outermost one, or that of a wrapped module."""
 
@@ -67,7 +62,6 @@ class ForwardPass(Event):
     began: int = field(default_factory=work_done)
 
 
-@dataclass(eq=False)
 class CheckpointingAsked(Event):
     """A model was told to checkpoint its layers, in any library's spelling."""
 
@@ -81,7 +75,6 @@ class CheckpointingAsked(Event):
     api: str = ""
 
 
-@dataclass(eq=False)
 class CheckpointedRun(Event):
     """A forward pass with autograd on, whose activations are left to be recomputed."""
 
@@ -96,13 +89,11 @@ class CheckpointedRun(Event):
     frozen_by: Event | None = None
 
 
-@dataclass(eq=False)
 class StateTaken(Event):
     model: Value
     state: Unknown
 
 
-@dataclass(eq=False)
 class WeightsSaved(Event):
     """`model` saves itself, or `state` is written."""
 
@@ -110,7 +101,6 @@ class WeightsSaved(Event):
     state: Value | None
 
 
-@dataclass(eq=False)
 class WeightsGathered(Event):
     """Partitioned parameters were made whole. `until` is the event count at which a `with` block let them go."""
 

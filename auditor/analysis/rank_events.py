@@ -1,6 +1,5 @@
 """The events that show whether the ranks of a job act alike."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from auditor.analysis.conditions import Condition
@@ -37,7 +36,6 @@ class Jump(NamedTuple):
     when: Condition
 
 
-@dataclass(eq=False)
 class Decided(Event):
     """A branch that ranks may take differently. The events up to `end` happened inside it."""
 
@@ -61,7 +59,6 @@ class Decided(Event):
         return self.moment.order < event.moment.order < self.end
 
 
-@dataclass(eq=False)
 class StopAsked(Event):
     """A trainer's stop flag was set."""
 
@@ -71,19 +68,16 @@ class StopAsked(Event):
     origin: Origin
 
 
-@dataclass(eq=False)
 class Required(Event):
     """An assertion that only a job of several ranks makes."""
 
     test: Condition
 
 
-@dataclass(eq=False)
 class Joined(Event):
     """A context was made in which ranks may run out of input at different times."""
 
 
-@dataclass(eq=False)
 class MayBeCollective(Event):
     """A call that needs every rank if the model is spread over them in a certain way."""
 
@@ -96,7 +90,6 @@ class MayBeCollective(Event):
     meant_for_sharding: Location | None = None
 
 
-@dataclass(eq=False)
 class Guessed(Event):
     """The events up to `end` come from a method that was found by its name alone."""
 
@@ -106,7 +99,6 @@ class Guessed(Event):
     end: int = 0
 
 
-@dataclass(eq=False)
 class Written(Event):
     """A file was changed, or a tracker's run was started, in a way that is the same on every rank that gets here."""
 

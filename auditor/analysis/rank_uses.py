@@ -6,8 +6,9 @@ This reads the source, since an index or a seed leaves no trace in the value tha
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from auditor.analysis.executed import Block, Executed
 from auditor.sources.python import ir
@@ -24,8 +25,7 @@ _NO_DATA = re.compile(r"gpu|device|gather|group|port|mesh|environ", re.IGNORECAS
 Seeding = Literal["none", "equal", "by rank"]
 
 
-@dataclass(frozen=True)
-class RankUses:
+class RankUses(Struct, frozen=True):
     picks_data: bool
     seeding: Seeding
 

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.events import Backward, Context, EpochSet, LoaderPassed, Unresolved
 from auditor.analysis.executed import method_named, nodes_of
@@ -18,8 +19,7 @@ from auditor.sources.python.walking import walk
 _HOOK = re.compile(r"(on|before|after|pre|post)_|.*epoch_(start|begin|end)")
 
 
-@dataclass(frozen=True)
-class RepeatedOrder:
+class RepeatedOrder(Struct, frozen=True):
     event: LoaderPassed
     made_at: Location | None
     # The call that tells it the epoch, but only once or always the same.

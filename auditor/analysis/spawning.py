@@ -1,7 +1,8 @@
 """Processes that a script starts while it is being imported, which is what a spawned child does first."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from auditor.analysis.events import CudaUsed, GroupStarted, MultiProcess
 from auditor.analysis.executed import Executed
@@ -16,8 +17,7 @@ from auditor.sources.python.walking import is_main_guard, last_name, walk
 _ASKS_WHO = frozenset({"parent_process", "current_process", "_inheriting"})
 
 
-@dataclass(frozen=True)
-class UnguardedStart:
+class UnguardedStart(Struct, frozen=True):
     event: ProcessesStarted
     # The script's own top-level code that leads to it.
     at: Location

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import ALWAYS, RANK_ZERO, Condition, any_of
 from auditor.analysis.devices import depends_on_rank
@@ -28,8 +29,7 @@ _WRAPPERS = {"ddp": "DDP", "fsdp": "FSDP", "fully_shard": "FSDP", "prepared": "t
 Kind = Literal["indexed", "stream"]
 
 
-@dataclass(frozen=True)
-class Unsplit:
+class Unsplit(Struct, frozen=True):
     read: LoaderRead
     kind: Kind
     when: Condition
@@ -45,8 +45,7 @@ class Unsplit:
         return self.wrapped is not None and self.wrapped.what == _WRAPPERS["prepared"]
 
 
-@dataclass(frozen=True)
-class RepeatedByWorkers:
+class RepeatedByWorkers(Struct, frozen=True):
     read: LoaderRead
     dataset: Instance
     when: Condition

@@ -1,7 +1,8 @@
 """How a job's framework is told to shard its model, wherever that is written."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import Condition
 from auditor.analysis.configs.settings import Opaque, Setting
@@ -16,7 +17,6 @@ Reader = Literal["deepspeed", "lightning", "fabric", "transformers", "accelerate
 Kind = Literal["zero", "fsdp1", "fsdp2"]
 
 
-@dataclass(eq=False)
 class StrategyChosen(Event):
     kind: Kind
     stage: int | None
@@ -27,8 +27,7 @@ class StrategyChosen(Event):
     model: Value | None = None
 
 
-@dataclass(frozen=True)
-class Strategy:
+class Strategy(Struct, frozen=True):
     kind: Kind
     # The ZeRO stage. None if the config cannot be read.
     stage: int | None

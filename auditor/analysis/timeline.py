@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar, cast
 
+from msgspec import Struct
 from packaging.version import Version
 
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of
@@ -50,8 +50,7 @@ class Link(NamedTuple):
     first: bool = False
 
 
-@dataclass(frozen=True)
-class Scenario:
+class Scenario(Struct, frozen=True):
     """A way to run the job as several ranks in which something happens."""
 
     when: Condition
@@ -78,8 +77,7 @@ class Scenario:
         return Link(self.evidence, self.evidence.reason)
 
 
-@dataclass
-class Timeline:
+class Timeline(Struct, dict=True):
     events: list[Event]
     versions: Mapping[str, Resolved]
     # Makes the editor for a place in the project.

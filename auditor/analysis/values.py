@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import msgspec
+from msgspec import Struct
+
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, work_done
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
@@ -25,8 +28,7 @@ class Value:
 Options = tuple[tuple[Condition, Value], ...]
 
 
-@dataclass(eq=False, slots=True)
-class Slots:
+class Slots(Struct, eq=False):
     """Named places that hold values: a scope's variables, an object's attributes, a dict's entries."""
 
     # The path on which they came to be. A write on that same path replaces the old value outright.
@@ -35,8 +37,8 @@ class Slots:
     prefix: str = ""
     # The name of the container whose entries these are.
     whole: str = ""
-    values: dict[Hashable, Value] = field(default_factory=dict)
-    age: int = field(default_factory=work_done)
+    values: dict[Hashable, Value] = {}
+    age: int = msgspec.field(default_factory=work_done)
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -229,8 +231,7 @@ class Imported(Value):
     name: str
 
 
-@dataclass(eq=False, slots=True)
-class Scope:
+class Scope(Struct, eq=False):
     slots: Slots
     module: Module
     parent: Scope | None = None
@@ -308,10 +309,9 @@ class Super(Value):
     receiver: Value
 
 
-@dataclass(slots=True)
-class Arguments:
-    positional: list[Value] = field(default_factory=list)
-    keywords: dict[str, Value] = field(default_factory=dict)
+class Arguments(Struct):
+    positional: list[Value] = []
+    keywords: dict[str, Value] = {}
     # What a `*` of unknown length holds, and whether a `**` may hold keys that the scan cannot see.
     rest: Value | None = None
     more_keywords: bool = False

@@ -1,7 +1,8 @@
 """What a loader's workers do with CUDA."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import Condition
 from auditor.analysis.events import CudaUsed, Event
@@ -14,8 +15,7 @@ _HARMLESS = ("`is_available()`", "`device_count()`")
 _PER_SAMPLE = ("__getitem__", "__getitems__", "__iter__")
 
 
-@dataclass(frozen=True)
-class CudaInWorker:
+class CudaInWorker(Struct, frozen=True):
     use: CudaUsed
     # None in library code that builds no loader.
     built: LoaderBuilt | None

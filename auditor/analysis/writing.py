@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.events import Backward, Event, MultiProcess
 from auditor.analysis.lockstep import Sync, is_hearsay, only_borrows_ranks, partners, rank_guard_of, side_of, syncs
@@ -18,8 +19,7 @@ _CODE = (".py", ".ipynb")
 _HOOK = re.compile(r"\w+\.(on_\w+_(start|end|begin)|(training|validation|test)_(step|epoch_end))")
 
 
-@dataclass(frozen=True)
-class SharedWrite:
+class SharedWrite(Struct, frozen=True):
     write: Written
     scenario: Scenario
     # It is one rank on each node that writes, under this test of the local rank.

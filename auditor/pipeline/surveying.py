@@ -46,6 +46,7 @@ class Survey:
         # To name a launch script is to name its job.
         started = scripts_started_by(self._project, [file for file in self.named if kind_of(file) == "shell"])
         modules, unreadable = self._load(sorted({*files, *started}.difference(others)), "Reading")
+        self.modules = modules
         own = self._run_jobs(modules, "Analysing jobs")
         callers = self._run_callers(modules, others, own)
         libraries = self._run_libraries(modules, [*own, *callers])
@@ -69,7 +70,6 @@ class Survey:
             for number, reason in self.checker.store.cells_left_out.get(file, ())
         )
         gaps += (f"{relative(one.path)} may use these files: {one.failure}." for one in callers if one.failure)
-        self.modules = modules
         self._in_doubt = {
             *unreadable,
             *(relative(file) for file, cells in self.checker.store.cells_left_out.items() if cells),
@@ -128,12 +128,14 @@ class Survey:
         ]
 
     def _run_callers(self, modules: dict[Path, ir.Module], others: list[Path], own: list[Checked]) -> list[Checked]:
+        if self._is_whole:
+            return []
         explained = {file for checked in own if checked.job and checked.job.trains for file in checked.reach.files}
         unexplained = [file for file in modules if self._project.relative(file) not in explained]
         used = {file for checked in own for file in checked.reach.others}
         unused = [file for file in others if self._project.relative(file) not in used]
         users = self._project.importers(unexplained) if unexplained else []
-        if unused and any(file.suffix == ".py" and file not in modules for file in self._project.all_files()):
+        if unused:
             users += scripts_that_may_use(self._project, unused)
         candidates, _ = self._load([file for file in users if file not in modules], "Reading callers")
         wanted = set(map(self._project.relative, (*unexplained, *unused)))

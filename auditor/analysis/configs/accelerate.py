@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from auditor.analysis import config_files
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, Condition, new_condition
@@ -22,8 +24,7 @@ from auditor.sources.python import ir
 from auditor.sources.shell import UNKNOWN
 
 
-@dataclass
-class Setup:
+class Setup(Struct):
     """What one launch tells the script's `Accelerator`."""
 
     launch: Launch | None
@@ -36,9 +37,8 @@ class Setup:
     when: Condition = ALWAYS
 
 
-@dataclass
-class Setups:
-    each: list[Setup] = field(default_factory=list)
+class Setups(Struct):
+    each: list[Setup] = []
 
 
 def moment_at(m: Machine, at: Location) -> Moment:

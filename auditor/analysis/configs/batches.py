@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import product
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import ALWAYS
 from auditor.analysis.configs.flaws import Flaw, flaw
@@ -17,8 +18,7 @@ TOTAL, MICRO, STEPS = "train_batch_size", "train_micro_batch_size_per_gpu", "gra
 _OTHER_PARALLELISM = ("tensor_parallel", "sequence_parallel_size", "data_parallel_size", "pipeline")
 
 
-@dataclass(frozen=True)
-class BatchMismatch:
+class BatchMismatch(Struct, frozen=True):
     # Its `others` are the factors that are known.
     flaw: Flaw
     ranks: Ranks

@@ -1,8 +1,9 @@
 """Settings that have two homes: a config and a trainer's arguments, or Accelerate's file and DeepSpeed's."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
+
+from msgspec.structs import replace
 
 from auditor.analysis.conditions import any_of
 from auditor.analysis.configs.batches import MICRO, STEPS, TOTAL, data_parallel_ranks

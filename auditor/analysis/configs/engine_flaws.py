@@ -1,9 +1,10 @@
 """Settings that DeepSpeed takes otherwise than they were meant: "auto", precision and offload."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import product
 from typing import Literal
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import NEVER
 from auditor.analysis.configs.batches import MICRO, STEPS, TOTAL
@@ -129,8 +130,7 @@ def ignored_offloads(timeline: Timeline) -> Iterator[Flaw]:
                 yield from flaw(what, use, offload, stage)
 
 
-@dataclass(frozen=True)
-class RefusedOptimizer:
+class RefusedOptimizer(Struct, frozen=True):
     flaw: Flaw
     built: OptimizerBuilt
 

@@ -1,6 +1,6 @@
 """What `TrainingArguments`, `HfDeepSpeedConfig` and `Accelerator` make of a config."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.configs import accelerate

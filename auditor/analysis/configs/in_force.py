@@ -1,15 +1,15 @@
 """Which variant of each of a job's configs a launch command chooses."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import ALWAYS, Condition, any_of
 from auditor.model.launch import Launch
 
 
-@dataclass
-class InForce:
-    _by_launch: dict[int, Condition] = field(default_factory=dict)
+class InForce(Struct):
+    _by_launch: dict[int, Condition] = {}
 
     def choose(self, launch: Launch, own: Condition | None, variants: Iterable[Condition]) -> None:
         """`own` is the one of `variants` that the command picks. Without one it gets the usual config."""

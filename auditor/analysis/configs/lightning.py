@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Literal
+
+from msgspec.structs import replace
 
 from auditor.analysis.choices import or_else
 from auditor.analysis.conditions import any_of

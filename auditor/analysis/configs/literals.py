@@ -1,8 +1,10 @@
 """Dict literals that are configs by their looks, whoever reads them in the end."""
 
 import re
-from dataclasses import dataclass, field, replace
 from itertools import pairwise
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from auditor.analysis.configs.places import index_of
 from auditor.analysis.configs.reading import Reader
@@ -17,9 +19,8 @@ _TRAINING_KEY = re.compile(rf"(^|_)({'|'.join(TRAINING_WORDS)})$")
 _DEEPSPEED_KEYS = frozenset().union(*DEEPSPEED_KEYS.values()) - {"type", "params", "device", "project", "group"}
 
 
-@dataclass
-class _Noted:
-    places: set[Location] = field(default_factory=set)
+class _Noted(Struct):
+    places: set[Location] = set()
 
 
 def note(m: Machine, made: Container) -> None:

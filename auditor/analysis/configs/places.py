@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from auditor.analysis.config_files import ConfigFileRead
 from auditor.analysis.configs.settings import REMOVAL, Keys, Opaque, entry_place
@@ -17,8 +18,7 @@ from auditor.sources.python.walking import last_name, walk
 _HELD_CONFIGS = ("config", "deepspeed_config", "ds_config")
 
 
-@dataclass(frozen=True)
-class Mention:
+class Mention(Struct, frozen=True):
     """One place that gives a key a value."""
 
     key_at: Location
@@ -33,13 +33,12 @@ class Mention:
         return entry_place(self.key_at, self.value_at)
 
 
-@dataclass
-class Index:
+class Index(Struct):
     mentions: defaultdict[str, list[Mention]] = field(default_factory=lambda: defaultdict(list))
     # What is assigned or deleted by subscript, in any object and in a framework's own.
-    rewritten: set[Keys] = field(default_factory=set)
-    rewritten_in_framework: set[Keys] = field(default_factory=set)
-    files: set[str] = field(default_factory=set)
+    rewritten: set[Keys] = set()
+    rewritten_in_framework: set[Keys] = set()
+    files: set[str] = set()
     events_seen: int = 0
 
     def find(

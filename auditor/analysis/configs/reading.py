@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from auditor.analysis import config_files
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, Condition
@@ -32,8 +34,7 @@ _FLAG_FILES = (".yaml", ".yml", ".json", ".args")
 _NOT_FLAGS = re.compile(r"^-.*(deepspeed|ds[-_]|fsdp|data|train|valid|eval|test|model|vocab)")
 
 
-@dataclass(frozen=True)
-class Resolved:
+class Resolved(Struct, frozen=True):
     value: Value
     when: Condition = ALWAYS
     origin: Literal["written", "flag", "default"] = "written"
@@ -42,8 +43,7 @@ class Resolved:
     input: Unknown | None = None
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True):
     """One thing that a `config` argument may be. `settings` is None where the scan cannot read it."""
 
     when: Condition

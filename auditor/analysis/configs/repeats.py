@@ -1,7 +1,8 @@
 """Keys that one mapping has twice."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.config_files import ConfigFileRead
 from auditor.analysis.configs.settings import Opaque, entry_place
@@ -17,8 +18,7 @@ MOST_SETTINGS = 300
 _REMARKS = ("_comment", "__comment", "comment", "//", "#")
 
 
-@dataclass(frozen=True)
-class Repeat:
+class Repeat(Struct, frozen=True):
     event: Event
     name: str
     first: Location

@@ -1,9 +1,11 @@
 """A config as its reader gets it, whether it was a file, a dict or a call's arguments."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of
 from auditor.model.finding import Location
@@ -24,8 +26,7 @@ class Opaque(Enum):
 Content = Plain | tuple[Plain, ...] | Opaque
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Struct, frozen=True):
     keys: Keys
     value: Content
     # The key with its value, or the key alone if the value is a block.
@@ -69,14 +70,13 @@ def _spell(value: Content) -> str:
     return "null" if value is None else str(value).lower()
 
 
-@dataclass
-class Settings:
+class Settings(Struct):
     """A key has several settings where branches gave it different values."""
 
     at: Location
-    entries: dict[Keys, list[Setting]] = field(default_factory=dict)
+    entries: dict[Keys, list[Setting]] = {}
     # The blocks that may hold keys which the scan did not see.
-    open: set[Keys] = field(default_factory=set)
+    open: set[Keys] = set()
     # What the job assigns or deletes somewhere, by its last keys, in an object that may be this config.
     rewritten: frozenset[Keys] = frozenset()
 

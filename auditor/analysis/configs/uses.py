@@ -1,7 +1,8 @@
 """The events by which a job hands a config to a framework."""
 
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct, field
 
 from auditor.analysis.conditions import ALWAYS, Condition
 from auditor.analysis.configs.settings import Setting, Settings
@@ -14,8 +15,7 @@ from auditor.model.launch import Launch
 ConfigReader = Literal["deepspeed", "lightning", "fabric", "transformers", "accelerate", "loader", "unknown"]
 
 
-@dataclass(frozen=True)
-class Ranks:
+class Ranks(Struct, frozen=True):
     """How many data-parallel ranks there are: `count`, or unless it is `exact`, a multiple of that."""
 
     count: int = 1
@@ -23,7 +23,6 @@ class Ranks:
     at: Location | None = None
 
 
-@dataclass(eq=False)
 class DeepSpeedConfigured(Event):
     reader: ConfigReader
     settings: Settings
@@ -47,7 +46,6 @@ class DeepSpeedConfigured(Event):
     model: Value | None = None
 
 
-@dataclass(eq=False)
 class AccelerateConfigured(Event):
     """An accelerate config file, with the command that passes it, if one does."""
 
@@ -55,7 +53,6 @@ class AccelerateConfigured(Event):
     launch: Launch | None = None
 
 
-@dataclass(eq=False)
 class KeyRepeated(Event):
     """A dict literal that holds a job's settings gives one key twice."""
 
@@ -63,6 +60,5 @@ class KeyRepeated(Event):
     second: Setting
 
 
-@dataclass(eq=False)
 class TrainerStarted(Event):
     """The Trainer of Transformers compares its arguments with the DeepSpeed config only now."""

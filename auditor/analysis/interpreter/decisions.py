@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, NEVER, Condition, any_of
 from auditor.analysis.events import Context
@@ -28,11 +29,10 @@ _NOTHING = nullcontext()
 _JUMPS = {ir.Break: "break", ir.Continue: "continue", ir.Return: "return"}
 
 
-@dataclass
-class _Hints:
+class _Hints(Struct):
     """For each test in the source, whether its words suggest the rank."""
 
-    by_node: dict[int, bool] = field(default_factory=dict)
+    by_node: dict[int, bool] = {}
 
 
 def deciding(m: Machine, node: ir.If, test: Condition) -> AbstractContextManager[None]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,43 +48,38 @@ WORK_BUDGET = 3_000_000
 LARGEST_TEST = 16
 
 
-@dataclass(slots=True)
-class LoopExits:
+class LoopExits(Struct):
     broke: Condition = NEVER
     continued: Condition = NEVER
 
 
-@dataclass(slots=True)
-class Frame:
+class Frame(Struct):
     scope: Scope
     # The path at the start of its current outermost statement.
     floor: Condition
     receiver: Value | None = None
     caller: Frame | None = None
-    returns: list[tuple[Condition, Value]] = field(default_factory=list)
-    exits: list[LoopExits] = field(default_factory=list)
+    returns: list[tuple[Condition, Value]] = []
+    exits: list[LoopExits] = []
     on_yield: Callable[[Value], None] | None = None
     ignored_raise: bool = False
 
 
-@dataclass(slots=True)
-class Change:
+class Change(Struct):
     """What one pass of a loop did to a place that is older than the loop."""
 
     before: Value
-    writes: list[Assigned] = field(default_factory=list)
+    writes: list[Assigned] = []
 
 
-@dataclass(slots=True)
-class Loop:
+class Loop(Struct):
     context: Context
     in_model: bool
     repeating: bool = False
-    changes: dict[tuple[Slots, Hashable], Change] = field(default_factory=dict)
+    changes: dict[tuple[Slots, Hashable], Change] = {}
 
 
-@dataclass(slots=True)
-class Profile:
+class Profile(Struct):
     """What the calls of one function have cost, and how many of the latest gave no new kind of event."""
 
     calls: int = 0

@@ -1,7 +1,8 @@
 """Searches the text of the files around a script or a library file, for what the interpreter never gets to run."""
 
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import LAUNCHED
 from auditor.analysis.device_events import NoSelectionNearby, RanksNearby
@@ -22,8 +23,7 @@ _SELECTS = (
 )
 
 
-@dataclass
-class Search:
+class Search(Struct):
     done: bool = False
 
 

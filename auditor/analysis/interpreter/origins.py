@@ -6,9 +6,10 @@ at a collective, after which the ranks agree.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import Atom, Condition, work_done
 from auditor.analysis.events import Assigned
@@ -28,19 +29,18 @@ _LOSS = re.compile(r"(^|_)loss(es|_dict)?$")
 _MOST_BATCHES = 4
 
 
-@dataclass
-class Origins:
+class Origins(Struct):
     # For a result whose `sources` do not tell: its operands, what it keeps of them, and what it adds.
-    made: dict[Unknown, tuple[tuple[Value, ...], Keeps, Origin]] = field(default_factory=dict)
+    made: dict[Unknown, tuple[tuple[Value, ...], Keeps, Origin]] = {}
     # When a collective made it the same on all ranks.
-    agreed: dict[Unknown, int] = field(default_factory=dict)
+    agreed: dict[Unknown, int] = {}
     # The value behind each opaque test, the test, and when it was made.
-    tested: dict[Atom, tuple[Unknown, tuple[str, object], int]] = field(default_factory=dict)
+    tested: dict[Atom, tuple[Unknown, tuple[str, object], int]] = {}
     # The conditions under which a variable holds what only some ranks put there.
-    one_sided: dict[Condition, Assigned] = field(default_factory=dict)
+    one_sided: dict[Condition, Assigned] = {}
     # What arrived in a list that a collective filled.
-    received: set[Unknown] = field(default_factory=set)
-    known: dict[Unknown, Origin] = field(default_factory=dict)
+    received: set[Unknown] = set()
+    known: dict[Unknown, Origin] = {}
 
 
 def note(

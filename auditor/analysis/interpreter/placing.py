@@ -1,7 +1,8 @@
 """The ways to put work on a GPU without moving a tensor: a default device, a scope, a library's keyword."""
 
 import re
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from auditor.analysis.device_events import DeviceNamed, DriverImported
 from auditor.analysis.events import StateRestored
@@ -35,8 +36,7 @@ _RESTORES = re.compile(r"_?(load|set)_\w*state_dict\w*")
 _EVENT = re.compile(r"event|evt|^(start|begin|end|stop|done|ready)$", re.IGNORECASE)
 
 
-@dataclass
-class DefaultDevice:
+class DefaultDevice(Struct):
     slots: Slots = field(default_factory=Slots)
 
 

@@ -6,7 +6,8 @@ key holds another value only under the variants that change it.
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from auditor.analysis.choices import choose
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, new_condition
@@ -36,8 +37,7 @@ _CODE = re.compile(r"_target_|class_path|target|type|method|model|arch|trainer")
 _BYSTANDER = re.compile(r"(pytorch_)?lightning\..*\b(loggers|callbacks)\.\w.*|.*Logger")
 
 
-@dataclass
-class Variant:
+class Variant(Struct):
     # None if what the command asks for cannot be read.
     tree: Node | None
     # As a condition of a finding states it: "with `trainer=ddp`".
@@ -136,14 +136,13 @@ def _kind_of(node: Node | None) -> Hashable:
     return "number" if is_hyperparameter else repr(node.value)
 
 
-@dataclass
-class _Builder:
+class _Builder(Struct):
     m: Machine
     flavour: Flavour
     usual: Node | None
     launched: dict[int, Node | None]
     # Keys that refer to one value share its input, so that tests of them agree.
-    shared: dict[int, Value] = field(default_factory=dict)
+    shared: dict[int, Value] = {}
 
     def build(self, base: Node | None, others: list[tuple[Condition, Node | None]], keys: Keys) -> Value:
         usual = _kind_of(base)

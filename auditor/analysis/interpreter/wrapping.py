@@ -1,7 +1,8 @@
 """Which wrappers a model is under, and which of them a forward pass goes through."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import Condition
 from auditor.analysis.interpreter.machine import Machine
@@ -13,12 +14,11 @@ from auditor.analysis.values import Instance, Marker, Unknown, Value, options
 WRAPS, WRAPPED = "<wraps>", "<wrapped>"
 
 
-@dataclass
-class Running:
+class Running(Struct):
     """The models and the wrappers whose forward pass is under way, outermost first."""
 
-    models: list[Value] = field(default_factory=list)
-    wraps: list[Wrapped] = field(default_factory=list)
+    models: list[Value] = []
+    wraps: list[Wrapped] = []
 
 
 def wrap(m: Machine, event: Wrapped) -> None:

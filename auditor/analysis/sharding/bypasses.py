@@ -1,7 +1,8 @@
 """Training passes that go round the DDP wrapper of their model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import any_of
 from auditor.analysis.events import Backward, CollectiveCalled, Context, Event, OptimizerStep, Site
@@ -15,8 +16,7 @@ from auditor.sources.python import ir
 from auditor.sources.python.walking import walk
 
 
-@dataclass(frozen=True)
-class Bypass:
+class Bypass(Struct, frozen=True):
     wrap: Wrapped
     # The call that enters the model, which for a method of the model comes before its first layer.
     entry: Event

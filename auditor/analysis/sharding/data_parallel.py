@@ -1,7 +1,8 @@
 """Training that spreads each batch over several GPUs from one process."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.configs.uses import TrainerStarted
 from auditor.analysis.device_events import MaskSet
@@ -16,8 +17,7 @@ from auditor.sources.launchers import visible_gpus
 from auditor.sources.slurm import Request
 
 
-@dataclass(frozen=True)
-class Exposure:
+class Exposure(Struct, frozen=True):
     """A place that shows one process this many GPUs."""
 
     gpus: int

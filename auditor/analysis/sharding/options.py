@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from auditor.analysis.conditions import NEVER, Condition, any_of
 from auditor.analysis.events import Backward, Event, ModelLoaded
@@ -20,8 +22,7 @@ _PROMISES = re.compile(r"(gradient|activation)s? check-?point", re.I)
 _ONLY_SHOWS = ("print", "info", "debug", "log", "print_rank_0")
 
 
-@dataclass
-class JobCode:
+class JobCode(Struct):
     # The script, and the modules that it ran.
     modules: dict[str, ir.Module]
     # The functions that it entered, by file.
@@ -30,7 +31,6 @@ class JobCode:
     is_read_elsewhere: Callable[[], bool]
 
 
-@dataclass(eq=False)
 class OptionOffered(Event):
     """An input was made whose name says that it turns checkpointing on."""
 
@@ -39,8 +39,7 @@ class OptionOffered(Event):
     code: Callable[[], JobCode]
 
 
-@dataclass(frozen=True)
-class IdleOption:
+class IdleOption(Struct, frozen=True):
     offered: OptionOffered
     label: str
     defined_at: Location

@@ -1,7 +1,8 @@
 """What re-entrant checkpointing cannot do: run under DDP's search for unused parameters, or on inputs with no graph."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of
 from auditor.analysis.graphs import ancestors, unknowns_in
@@ -12,8 +13,7 @@ from auditor.analysis.timeline import Scenario, Timeline
 from auditor.analysis.values import FALSE, Const, Unknown, Value, options
 
 
-@dataclass(frozen=True)
-class Clash:
+class Clash(Struct, frozen=True):
     run: CheckpointedRun
     wrap: Wrapped
     scenario: Scenario

@@ -1,7 +1,8 @@
 """FSDP that a config file or a framework's arguments leave without a wrap policy."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import Condition
 from auditor.analysis.configs.uses import AccelerateConfigured
@@ -16,8 +17,7 @@ from auditor.model.finding import Location
 _POLICY = "fsdp_auto_wrap_policy"
 
 
-@dataclass(frozen=True)
-class SingleUnit:
+class SingleUnit(Struct, frozen=True):
     at: Location
     when: Condition
     # Where the model is wrapped, and the framework's choice. A file that no job uses has neither.

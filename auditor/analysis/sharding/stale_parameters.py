@@ -1,7 +1,8 @@
 """Optimizers that hold parameters which FSDP has since replaced."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.events import Event
@@ -12,8 +13,7 @@ from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import Value, options
 
 
-@dataclass(frozen=True)
-class StaleOptimizer:
+class StaleOptimizer(Struct, frozen=True):
     built: Event
     # Where the parameters were read, which may be before the optimizer is built.
     taken: Event

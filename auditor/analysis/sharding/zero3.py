@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.configs.uses import DeepSpeedConfigured
@@ -24,8 +26,7 @@ FEWEST_BILLIONS = 1.0
 _ABOUT_THE_STRATEGY = re.compile(r"zero_?(3|stage|opt)|deepspeed|stage|distributed_type|(^|_)ds_", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class WholeLoad:
+class WholeLoad(Struct, frozen=True):
     load: ModelLoaded
     strategy: Strategy
     when: Condition
@@ -38,8 +39,7 @@ class WholeLoad:
     dropped: Event | None = None
 
 
-@dataclass(frozen=True)
-class EmptySave:
+class EmptySave(Struct, frozen=True):
     save: WeightsSaved
     # Where the partitioned weights are read: the save itself, or a `state_dict()` before it.
     read: Event

@@ -1,6 +1,6 @@
 """Devices, their selection, and the calls that touch CUDA. The machine is taken to have several NVIDIA GPUs."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from auditor.analysis.choices import boolean, choose, or_else
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of, new_condition
@@ -41,8 +41,7 @@ _TORCH_LOSSES = frozenset(
 _KINDS = ("cuda", "cpu", "meta", "mps", "xpu", "npu", "xla", "hpu")
 
 
-@dataclass
-class OwnGpu:
+class OwnGpu(Struct):
     """When the process first put something on a GPU that it named by its rank."""
 
     used: Condition = NEVER

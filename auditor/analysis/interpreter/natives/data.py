@@ -1,6 +1,6 @@
 """The effects with which stubs describe loaders and samplers."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from auditor.analysis.choices import or_else
 from auditor.analysis.conditions import NEVER, any_of
@@ -43,10 +43,9 @@ from auditor.analysis.values import (
 _BUILT = "<built>"
 
 
-@dataclass
-class _Job:
+class _Job(Struct):
     code: Executed | None = None
-    worked_on: dict[Instance, list[Value]] = field(default_factory=dict)
+    worked_on: dict[Instance, list[Value]] = {}
 
 
 def executed(m: Machine) -> Executed:

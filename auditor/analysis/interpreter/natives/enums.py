@@ -1,14 +1,13 @@
 """The members of an enum, which tests must tell apart."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import native
 from auditor.analysis.values import Arguments, Const, Value
 
 
-@dataclass
-class _Members:
+class _Members(Struct):
     count: int = 0
 
 

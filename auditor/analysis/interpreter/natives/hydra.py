@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+
+from msgspec import Struct
 
 from auditor.analysis import config_files
 from auditor.analysis.interpreter import by_name, configured, targets, variants
@@ -26,13 +27,12 @@ MOST_LAUNCHES = 60
 _FLAGS = {"-cp": "--config-path", "-cn": "--config-name", "-cd": "--config-dir"}
 
 
-@dataclass
-class _Hydra:
+class _Hydra(Struct):
     # What `ConfigStore.store` was given, by group and name.
-    stored: dict[str, Document] = field(default_factory=dict)
+    stored: dict[str, Document] = {}
     # What `initialize` made the search path.
     folder: Path | None = None
-    sources: dict[tuple[Path, ...], ConfigFolders] = field(default_factory=dict)
+    sources: dict[tuple[Path, ...], ConfigFolders] = {}
 
 
 @native("hydra.utils.instantiate", "hydra.utils.call", "hydra_zen.instantiate")

@@ -1,7 +1,8 @@
 """What the stubs of Transformers and PEFT ask about a load, an adapter or a trainer."""
 
 import json
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from auditor.analysis.choices import boolean
 from auditor.analysis.conditions import NEVER, Condition
@@ -28,8 +29,7 @@ from auditor.analysis.values import (
 _LOADER_CONFIG = "HfDeepSpeedConfig"
 
 
-@dataclass
-class _Partitioning:
+class _Partitioning(Struct):
     # Inside `with deepspeed.zero.Init()`.
     on: Condition = NEVER
 

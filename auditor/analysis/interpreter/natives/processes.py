@@ -1,7 +1,8 @@
 """Ranks, process groups, threads and child processes."""
 
-from dataclasses import dataclass
 from typing import Literal, cast
+
+from msgspec import Struct
 
 from auditor.analysis.choices import boolean, choose
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, NEVER, Condition, any_of, certain
@@ -148,8 +149,7 @@ def is_in_worker(m: Machine) -> bool:
     return any(context.kind == "process" and context.name == WORKER for context in m.context.outwards())
 
 
-@dataclass
-class _Starting:
+class _Starting(Struct):
     # What `set_start_method` was last given, on any path.
     method: Value = NONE
 
