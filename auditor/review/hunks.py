@@ -32,7 +32,7 @@ class FileDiff:
             return cls(path, old_path, patch)
         try:
             hunks = PatchSet(f"--- a/file\n+++ b/file\n{patch[max(0, patch.find('@@ -')) :]}")[0]
-        except UnidiffParseError:
+        except (UnidiffParseError, ValueError):  # a line number may be too long to convert
             return cls(path, old_path, None)
         lines = {}
         for index, hunk in enumerate(hunks):

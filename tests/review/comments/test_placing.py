@@ -131,7 +131,11 @@ def test_the_parser_agrees_with_git(repository):
     check()
 
 
-@pytest.mark.parametrize("patch", ["Binary files differ", "@@ -1,5 +1,5 @@\n cut short"])
+@pytest.mark.parametrize(
+    "patch",
+    ["Binary files differ", "@@ -1,5 +1,5 @@\n cut short", f"@@ -{'9' * 5000} +1 @@\n"],
+    ids=["binary", "cut short", "endless number"],
+)
 def test_a_patch_that_does_not_parse_is_unknown(patch):
     assert FileDiff.parse("file", "file", patch).patch is None
 
