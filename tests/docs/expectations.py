@@ -18,9 +18,10 @@ NOT_RUN = {
     r"inline \S+ audit (dryrun|estimate|fix .*--verify)": (
         "It names one way to start a job. Each takes seconds, so blocks show the ones that are run."
     ),
-    r"inline \S+ audit review --preview$": "It names an option, and leaves out the audit.",
+    r"inline \S+ audit (review --preview|gpus --from)$": "It names an option, and leaves out the file.",
     r"\w+ \S+ pip install ": "tests/test_packaging.py installs from a git URL, and tests/hooks from a clone.",
     r"\w+ \S+ make (test|test-all|test-matrix)$": "It would run these tests inside themselves.",
+    r"\w+ \S+ (make fuzz|.*python -m fuzz)": "It needs a fuzzer, which CI does not install.",
     r"\w+ \S+ make demo$": "It installs into the checkout's `.venv`. Its scan and dry run are those of the README.",
     r"\w+ \S+ make docs$": "It writes to the checkout. Other tests check that its two files are current.",
     r"\w+ \S+ pytest ": "It is a part of this suite.",

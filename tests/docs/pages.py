@@ -4,7 +4,7 @@ import re
 import shlex
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
 from markdown_it import MarkdownIt
 
@@ -12,7 +12,9 @@ from tests.tools import CHECKOUT
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (CHECKOUT / "docs").glob("*.md"))]
 # In a block every line is a command. In a sentence or a table, code is one if it starts like this.
-INLINE_COMMAND = re.compile(r"(audit|make|pip|pytest|pre-commit) [\w-]|(\S*/)?python3? (-m )?(benchmarks|auditor)")
+INLINE_COMMAND = re.compile(
+    r"(\w+=\S+ )*((audit|make|pip|pytest|pre-commit) [\w-]|(\S*/)?python3? (-m )?(auditor|benchmarks|fuzz))"
+)
 DATA = ("toml", "yaml", "json")
 
 
@@ -27,7 +29,8 @@ class Example:
 
     @property
     def words(self):
-        return shlex.split(self.text, comments=True)
+        """From the program on, without the variables that are set for it."""
+        return list(dropwhile(re.compile(r"\w+=").match, shlex.split(self.text, comments=True)))
 
     def __str__(self):
         return f"{self.page}: {self.text.splitlines()[0]}"

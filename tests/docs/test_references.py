@@ -32,6 +32,8 @@ def flags_in_help(*command):
 def unknown_words(example):
     """The subcommands, targets, files and flags of a command that its program does not have."""
     program, first, *rest = example.words
+    if first == "-m":
+        first = rest.pop(0).replace(".", "/") + ".py"
     words = [first, *rest[: rest.index("--") if "--" in rest else None]]
     flags = {match[0] for word in words if " " not in word and (match := FLAG.match(word.lstrip("[")))}
     if program == "audit":
@@ -45,7 +47,7 @@ def unknown_words(example):
     missing = {word for word in words if "/" in word and not (CHECKOUT / word).exists()}
     if program == "pytest":
         return missing | (flags - flags_in_help("pytest"))
-    # A benchmark, whose `--help` may import torch.
+    # A script of ours, whose `--help` may import torch.
     return missing or {flag for flag in flags if f'"{flag}"' not in source_of(first)}
 
 
