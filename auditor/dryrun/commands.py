@@ -10,7 +10,7 @@ import auditor.probe
 from auditor.dryrun.plan import Plan
 from auditor.model.errors import UsageError
 from auditor.probe.file_names import native
-from auditor.probe.ranks import LOOPBACK
+from auditor.probe.shared_names import LOOPBACK
 from auditor.sources.files import is_file
 
 PROBE_BOOT = Path(auditor.probe.__file__).parent / "boot"

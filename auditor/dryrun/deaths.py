@@ -9,8 +9,7 @@ from auditor.dryrun.journals import Journal, Journals
 from auditor.dryrun.running import Exit, RunningJob
 from auditor.model.collectives import Departed
 from auditor.model.probe_events import Failed, Seen
-from auditor.probe.collective_departures import JOINED
-from auditor.probe.watchers.child_endings import CHILD_FAILED
+from auditor.probe.shared_names import CHILD_FAILED, JOINED
 
 
 @dataclass(frozen=True)

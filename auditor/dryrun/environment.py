@@ -6,7 +6,7 @@ from pathlib import Path
 
 from auditor.dryrun.commands import PROBE_BOOT
 from auditor.dryrun.plan import Plan
-from auditor.probe.ranks import LOOPBACK
+from auditor.probe.shared_names import LOOPBACK
 from auditor.probe.virtual.mask import PREFIX as VIRTUAL_MASK_PREFIX
 
 TRACKERS_OFF = {

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from auditor.probe.ranks import LOOPBACK
+from auditor.probe.shared_names import LOOPBACK
 
 
 @contextmanager

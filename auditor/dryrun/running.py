@@ -86,6 +86,8 @@ class RunningJob:
             self.end()
             raise UsageError(f"cannot start `{command[0]}`: {answer.get('failure', '').lower() or self.output}")
         self.pid: int = answer["pid"]
+        with suppress(psutil.Error):
+            self._known.add(psutil.Process(self.pid))
         self.landlocked: bool = answer["landlock"]
         self._readers.append(threading.Thread(target=self._follow_exits, daemon=True))
         self._readers[1].start()

@@ -13,10 +13,8 @@ from typing import Any
 from .collective_sites import site_of, visible_frames
 from .frames import frames_above
 from .patching import wrap
+from .shared_names import JOINED
 from .state import Probe
-
-# From this report on, the process records every exit that it gets to see.
-JOINED = "GroupJoined"
 
 
 class Departures:

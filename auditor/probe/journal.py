@@ -13,10 +13,9 @@ from os import open as unredirected_open
 from os import unlink as unredirected_unlink
 
 from .frames import ProjectFiles
+from .shared_names import NOTHING_LOST
 
 FORMAT = 1
-# An empty file among the journals. Removing it says that a line was lost, and takes no room.
-NOTHING_LOST = "nothing-lost"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 

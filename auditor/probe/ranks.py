@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from .patching import call_edited, edit_arguments, wrap
+from .shared_names import LOOPBACK
 from .state import Probe
 
 # A rank's children inherit its variables. This one tells them that the rank is taken.
 CLAIMED = "AUDIT_PROBE_LOCAL_RANK"
-LOOPBACK = "127.0.0.1"
 
 
 def install(probe: Probe) -> None:

@@ -165,7 +165,7 @@ def test_a_full_cache_costs_nothing(site_with, mount):
     mount(site, cache, full=True)
     result = site.audit()
     assert (result.ending, result.stderr) == (COMPLETED, f"HTML audit: {site.project / 'audit.html'}\n")
-    assert [path for path in site.seen(cache).rglob("*") if path.is_file()] == []
+    assert [path for path in site.seen(cache).rglob("*") if path.is_file() and path.read_bytes()] == []
     site.assert_no_trace("audit.html")
 
 

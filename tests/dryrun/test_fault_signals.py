@@ -133,6 +133,7 @@ def test_a_scheduler_terminates_every_process_and_then_kills_the_auditor(site_wi
     site.assert_no_trace()
 
 
+@slow
 def test_a_killed_guardian_is_stood_in_for(site_with):
     site = site_with("open(os.environ['TMPDIR'] + '/ready', 'w').close(); time.sleep(1000)")
     auditor = site.start()

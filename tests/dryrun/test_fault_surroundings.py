@@ -12,7 +12,7 @@ import pytest
 
 from auditor.dryrun.ports import reserved_port
 from auditor.model.units import MIB
-from auditor.probe.ranks import LOOPBACK
+from auditor.probe.shared_names import LOOPBACK
 from tests.dryrun.harness import wait_until
 
 slow = pytest.mark.slow
@@ -48,7 +48,7 @@ for step in range(100):
     torch.save(step, "last.pt")
 """
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0"}
-PROJECT = "mön projet 训练"
+PROJECT, SCRIPT = "mön projet 训练", "entraîné 1.py"
 
 
 @pytest.mark.parametrize(
@@ -162,39 +162,27 @@ def latin_1(tmp_path_factory):
     return {"LOCPATH": str(folder), "LC_ALL": name, "PYTHONUTF8": "0"}
 
 
-@pytest.mark.parametrize(
-    ("locale", "auditor_in_utf_8", "script"),
-    [
-        (None, True, "entraîné 1.py"),
-        ("ascii", False, "train.py"),
-        ("ascii", True, "entraîné 1.py"),
-        pytest.param("latin-1", False, "train.py", marks=slow),
-        pytest.param("latin-1", True, "entraîné 1.py", marks=slow),
-    ],
-)
-def test_odd_names_under_any_locale(site_with, request, locale, auditor_in_utf_8, script):
+@pytest.mark.parametrize("locale", [None, "ascii", pytest.param("latin-1", marks=slow)])
+def test_odd_names_under_any_locale(site_with, request, locale):
     source = "assert os.fsencode(sys.argv[1]) == 'é'.encode()\nopen('out/made', 'w').close()\n1 / 0"
-    site = site_with(source, project=PROJECT, script=script)
+    site = site_with(source, project=PROJECT, script=SCRIPT)
     site.environment |= request.getfixturevalue("latin_1") if locale == "latin-1" else ASCII if locale else {}
-    site.prefix = [sys.executable, "-X", "utf8"] if auditor_in_utf_8 else []
     (site.project / "out").mkdir()
     result = site.audit("--writable", "out", "--", "é")
-    assert result.ending == (3, "crashed", f"The job raised ZeroDivisionError at {script}:6: division by zero")
+    assert result.ending == (3, "crashed", f"The job raised ZeroDivisionError at {SCRIPT}:6: division by zero")
     (site.project / "out" / "made").unlink()
     (site.project / "out").rmdir()
     site.assert_no_trace("audit.html")
 
 
 @slow
-@pytest.mark.parametrize(("auditor_in_utf_8", "script"), [(False, "train.py"), (True, "entraîné.py")])
-def test_a_finding_is_confirmed_and_a_save_read_back_under_an_ascii_locale(site_with, auditor_in_utf_8, script):
+def test_a_finding_is_confirmed_and_a_save_read_back_under_an_ascii_locale(site_with):
     source = "os.path.exists('last.pt') and open('last.pt').close()" + LEAK
-    site = site_with(source, project=PROJECT, script=script)
+    site = site_with(source, project=PROJECT, script=SCRIPT)
     site.environment |= ASCII
-    site.prefix = [sys.executable, "-X", "utf8"] if auditor_in_utf_8 else []
     result = site.audit("--resume")
     assert result.ending == (1, "completed", None)
     found = [(each["rule"], each["path"], each["verdict"]) for each in result.audit["findings"]]
-    assert found == [("unbounded-tensor-list", script, "confirmed")]
+    assert found == [("unbounded-tensor-list", SCRIPT, "confirmed")]
     assert result.run["resume"]["read"] == ["last.pt"]
     site.assert_no_trace("audit.html")

@@ -5,7 +5,7 @@ import re
 from auditor.dryrun.journals import Journals
 from auditor.dryrun.virtual.troubles import troubles_in
 from auditor.model.probe_events import Failed
-from auditor.probe.virtual.driver import refusal_of
+from auditor.probe.shared_names import refusal_of
 
 # Packages whose work is done by native CUDA code.
 _NATIVE_PACKAGES = (

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from ..frames import frames_above
 from ..journal import Journal
+from ..shared_names import refusal_of
 from ..state import Probe
 from .mask import visible_gpus
 from .meters import Meter, Use
@@ -20,11 +21,6 @@ def refuse(journal: Journal, call: str, why: str) -> NoReturn:
     """The job may catch this and carry on. If it does not, the run is `unsupported`."""
     journal.write_with_stack("cuda-refused", call=call, why=why)
     raise RuntimeError(f"{refusal_of(call)}: {why}")
-
-
-def refusal_of(call: str) -> str:
-    """How that error begins. A library may raise its own in its place, and keep only these words."""
-    return f"`{call}` cannot be simulated"
 
 
 class _PerThread(threading.local):

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ..patching import wrap
+from ..shared_names import CHILD_FAILED
 from ..state import Probe
 
-CHILD_FAILED = "ChildFailed"
 _MOST_CHILDREN = 256
 
 

@@ -1,0 +1,13 @@
+"""What the probe and the supervisor must spell alike. It imports nothing, so that either side can import it."""
+
+LOOPBACK = "127.0.0.1"
+# An empty file among the journals. Removing it says that a line was lost, and takes no room.
+NOTHING_LOST = "nothing-lost"
+# Topics of `Probe.saw`. Once it has joined a group, a process records every exit that it gets to see.
+JOINED = "GroupJoined"
+CHILD_FAILED = "ChildFailed"
+
+
+def refusal_of(call: str) -> str:
+    """How the job's error begins. A library may raise its own in its place, and keep only these words."""
+    return f"`{call}` cannot be simulated"
