@@ -70,11 +70,6 @@ def _judge_as_launched(m: Machine, path: Path, launch: Launch, named: Argument) 
         m.emit(DeepSpeedConfigured(m.now(), "unknown", settings, Settings(settings.at), launch, ranks, named.location))
 
 
-def may_be_config(file: Path) -> bool:
-    """A cheap test of the text, which every file passes that `read_alone` would take."""
-    return _looks_like_a_config(read_text(file), configs.syntax_of(file))
-
-
 def _looks_like_a_config(text: str, syntax: configs.Syntax) -> bool:
     if len(text) <= LONGEST_OTHER_CONFIG and len(set(_TRAINING_KEY.findall(text))) > 1 and not _is_a_list(text):
         return True

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from auditor.analysis.conditions import Condition
+from auditor.analysis.data_events import LoaderBuilt
 from auditor.analysis.executed import Executed, method_named, nodes_of
 from auditor.analysis.graphs import ancestors
-from auditor.analysis.loading import LoaderBuilt, instances_in, is_a
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import MISSING, Container, Instance, Unknown, Value, options
+from auditor.analysis.values import MISSING, Container, Instance, Unknown, Value, instances_in, is_a, options
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from auditor.analysis.conditions import Condition
+from auditor.analysis.data_events import LoaderRead
 from auditor.analysis.events import Assigned, Backward, CollectiveCalled, Context, Event
 from auditor.analysis.graphs import ancestors
-from auditor.analysis.loading import LoaderRead
-from auditor.analysis.lockstep import is_hearsay, may_let_the_others_stay, side_of, syncs
-from auditor.analysis.rank_events import SPLIT, Cause, Decided, Joined, MayBeCollective, Origin, StopAsked
+from auditor.analysis.lockstep import may_let_the_others_stay, side_of, syncs
+from auditor.analysis.rank_events import SPLIT, Cause, Decided, MayBeCollective, Origin, StopAsked, UnevenInputsAllowed
+from auditor.analysis.rank_evidence import is_hearsay
 from auditor.analysis.samplers import nests
 from auditor.analysis.sides import on_first, on_others
 from auditor.analysis.timeline import Scenario, Timeline
@@ -110,7 +111,7 @@ class _Search:
         if cause in ("data", "emptiness"):
             # Ranks that each evaluate the whole validation set get the same figure.
             own = any(one in self._own_data or SPLIT in one.slots.values for one in origin.data)
-            return own and not any(joined.precedes(event) for joined in self._timeline.of(Joined))
+            return own and not any(join.precedes(event) for join in self._timeline.of(UnevenInputsAllowed))
         return cause not in (None, "hint")
 
     def _missed(self, decided: Decided) -> Wait | None:

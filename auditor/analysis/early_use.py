@@ -9,8 +9,9 @@ from typing import Generic, TypeVar
 from auditor.analysis.conditions import LOCAL_RANK_ZERO, NEVER, Condition
 from auditor.analysis.devices import placements
 from auditor.analysis.events import Context, CudaUsed, DeviceScopeMade, DeviceSelected, Event, Unresolved
-from auditor.analysis.library_code import is_far_fetched
-from auditor.analysis.timeline import Link, Scenario, Timeline
+from auditor.analysis.evidence import Link
+from auditor.analysis.rank_evidence import is_far_fetched
+from auditor.analysis.timeline import Scenario, Timeline
 from auditor.analysis.values import DefaultIndex, Device, Value, options
 
 _PREPARES_A_RANK = re.compile(r"(init|set_?up|prepare|set).*(dist|device|env|megatron|parallel|gpu)", re.IGNORECASE)

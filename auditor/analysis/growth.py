@@ -10,7 +10,7 @@ from auditor.analysis.emptying import emptyings, is_emptied, is_emptied_by_anoth
 from auditor.analysis.evaluation import recorded_evaluations
 from auditor.analysis.events import Assigned, Carried, Context, Event, Stored
 from auditor.analysis.graphs import ancestors
-from auditor.analysis.memory_events import Joined, ModelRun, StoredUnderCounter
+from auditor.analysis.memory_events import Concatenated, ModelRun, StoredUnderCounter
 from auditor.analysis.step_loops import StepLoops, contexts_inside, loops_around
 from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import Container, Slots, Unknown, Value, is_tensor, options, sequence
@@ -141,7 +141,7 @@ def _with_evaluations(timeline: Timeline) -> StepLoops:
 
 def _joins_onto_itself(timeline: Timeline, loops: StepLoops) -> Iterator[Stored]:
     """`kept = torch.cat([kept, new])` all through a run, as the store into a list that it amounts to."""
-    joins: dict[Value, Joined] = {join.result: join for join in timeline.of(Joined)}
+    joins: dict[Value, Concatenated] = {join.result: join for join in timeline.of(Concatenated)}
     for carried in timeline.of(Carried) if joins else ():
         written = [joins.get(write.value) for write in carried.writes]
         if not written or not all(written) or carried.loop is not loops.run_around(carried.writes[0]):
@@ -158,7 +158,7 @@ def _joins_onto_itself(timeline: Timeline, loops: StepLoops) -> Iterator[Stored]
             yield Stored(carried.writes[0].moment, kept, _without_graph(timeline, new, written[0]))
 
 
-def _without_graph(timeline: Timeline, parts: list[Value], join: Joined | None) -> Value:
+def _without_graph(timeline: Timeline, parts: list[Value], join: Concatenated | None) -> Value:
     """What the joined tensor holds of these. If they had a graph, it was detached after the join."""
     value = sequence("tuple", parts)
     return join.result if join and timeline.graphs.attached(value) else value

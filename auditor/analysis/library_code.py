@@ -3,17 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition, any_of
-from auditor.analysis.configs.uses import DeepSpeedConfigured
+from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition
 from auditor.analysis.device_events import NoSelectionNearby, RanksNearby
 from auditor.analysis.devices import placements
-from auditor.analysis.events import Context, CudaUsed, DeviceSelected, Event, GroupStarted, MultiProcess
-from auditor.analysis.launching import Documented, Launched
+from auditor.analysis.events import Context, CudaUsed, DeviceSelected, Event, GroupStarted
 from auditor.analysis.timeline import Scenario, Timeline
 from auditor.model.finding import Location
-from auditor.model.launch import Launch
-from auditor.sources.launches import is_documented
-from auditor.sources.shell import UNKNOWN
 
 _TESTS = re.compile(r"(^|/)(tests?|testing)/|(^|/)(test_[^/]*|[^/]*_test|conftest)\.py$")
 
@@ -32,50 +27,6 @@ def on_ranks_or_near_them(timeline: Timeline, event: Event, when: Condition) -> 
         if (both := when & event.guard & nearby.guard).is_plausible:
             return Scenario(both, nearby, "bare")
     return None
-
-
-def is_far_fetched(timeline: Timeline, scenario: Scenario) -> bool:
-    """A Transformers `Trainer` is one process until someone launches it. Lightning's takes every GPU by itself."""
-    may_be_launched = scenario.evidence.launcher == "lightning" or timeline.of(RanksNearby)
-    return scenario.hypothetical and (not may_be_launched or scenario.evidence.at.path.endswith(".ipynb"))
-
-
-def is_never_launched(timeline: Timeline, when: Condition) -> bool:
-    """The project starts the script, and no command passes the flags that lead here."""
-    commands = [*timeline.of(Launched), *timeline.of(Documented)]
-    if not all(command.settles() & when for command in commands):
-        # It takes certain flags, and a command whose arguments are all unknown does not show them.
-        commands = [one for one in commands if {word.text for word in one.launch.arguments} != {UNKNOWN}]
-    return bool(commands) and not any(
-        command.settles() & when & ~_configured_by_others(timeline, command.launch) for command in commands
-    )
-
-
-def _configured_by_others(timeline: Timeline, launch: Launch) -> Condition:
-    """When DeepSpeed has a config that only other commands give it."""
-    uses = timeline.of(DeepSpeedConfigured)
-    own = any_of(use.guard for use in uses if use.launch is None or use.launch == launch)
-    return any_of(use.guard for use in uses) & ~own
-
-
-def is_launched_alone(timeline: Timeline, event: Event) -> bool:
-    """Every command tells a launcher to start one process, so the fault waits for the day that the job grows."""
-    return (
-        bool(timeline.launches)
-        and not event.context.nearest("process")
-        and all(one.launcher != "plain" and one.processes == 1 and not one.wrapped for one in timeline.launches)
-    )
-
-
-def has_ranks_only_on_paper(timeline: Timeline, event: Event) -> bool:
-    """Only a document starts several, of a script that knows of none, as a tutorial does before its edits."""
-    starting = [launch for launch in timeline.launches if launch.starts_ranks]
-    return (
-        bool(starting)
-        and all(map(is_documented, starting))
-        and all(evidence.circumstantial for evidence in timeline.of(MultiProcess))
-        and not (timeline.of(GroupStarted) or timeline.selections(event))
-    )
 
 
 def outermost_call(event: Event) -> Context:

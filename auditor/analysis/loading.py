@@ -1,96 +1,15 @@
-"""The events of loaders and of the processes that a job starts, and which passes over a loader train a model."""
+"""Which passes over a loader train a model."""
 
 from collections.abc import Iterator
-from typing import Literal
 
-from msgspec import Struct, field
-
-from auditor.analysis.conditions import Condition
-from auditor.analysis.events import Backward, Context, Event, LoaderPassed, OptimizerStep
-from auditor.analysis.executed import Executed
+from auditor.analysis.data_events import LoaderRead
+from auditor.analysis.events import Backward, Context, Event, OptimizerStep
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import Instance, Unknown, Value, options
 from auditor.sources.python import ir
 from auditor.sources.python.walking import called_names, walk
 
-# The name of a `process` context that is a loader's worker or a pool's, and so no rank.
-WORKER = "worker"
-
-# `default` is the platform's. `inherited` is `spawn`, because the process was itself spawned.
-# `after-cuda` is `spawn` once the process has initialised CUDA, and `fork` before.
-StartMethod = Literal["fork", "spawn", "inherited", "default", "after-cuda", "unknown"]
-
 _STEP_NAMES = frozenset({"train_step", "training_step", "train_on_batch", "train_batch", "optimize_parameters"})
-
-
-class Workers(Struct, frozen=True):
-    """A loader's `num_workers`."""
-
-    some: Condition
-    several: Condition
-    # The constant, or an input's default. None if it is computed, or comes from where the scan cannot see.
-    usual: int | None
-    # It may come with a `**`, or not at all.
-    guessed: bool
-
-
-class LoaderBuilt(Event):
-    dataset: Value
-    shuffle: Value
-    # The batch sampler, if there is one. Otherwise the sampler, or None.
-    sampler: Value
-    workers: Workers
-    method: StartMethod
-    # What a worker does to make one batch. These events are not in the timeline: the rank does not run them.
-    work: list[Event]
-    sample: Value
-    code: Executed
-    handed_over: bool = False
-
-
-class LoaderRead(Event):
-    """A pass over a loader begins."""
-
-    built: LoaderBuilt
-    batch: Unknown
-    # The framework whose loop reads it, or None for the project's own.
-    reader: str | None
-    with_gradients: bool
-    # When a framework gives each rank its share of an indexed data set, and of an iterable one.
-    split_indexed: Condition
-    split_streams: Condition
-    # The variables of the running functions that hold a rank.
-    rank_names: frozenset[str]
-    passes: list[LoaderPassed] = field(default_factory=list)
-
-
-class DatasetAlone(Event):
-    """Library code defines this data set, and no loader for it is in sight."""
-
-    dataset: Instance
-
-
-class MovedToSetting(Event):
-    """A `.to` whose device is a setting or a parameter that the scan has no value for."""
-
-    label: str
-
-
-class DataParallel(Event):
-    """From here on the ranks average their gradients, so each should see other samples."""
-
-    what: str
-    # It is evidence of several ranks by itself.
-    implies_ranks: bool
-
-
-class ProcessesStarted(Event):
-    what: str
-    method: StartMethod
-    code: Executed
-    # Where the number of processes is asked for, if that is another place.
-    asked_by: Event | None = None
 
 
 def training_reads(timeline: Timeline) -> Iterator[LoaderRead]:
@@ -136,12 +55,3 @@ def _read_before(step: Event, reads: list[LoaderRead]) -> LoaderRead | None:
 def _is_under(read: LoaderRead, loop: Context) -> bool:
     """Whether the function that has the loop began the pass, and nothing else happened in between."""
     return read.within(loop.nearest("call", "main", "script") or loop) and loop.order - read.moment.order <= 4
-
-
-def instances_in(value: Value) -> Iterator[Instance]:
-    return (option for _, option in options(value) if isinstance(option, Instance))
-
-
-def is_a(instance: Instance, *names: str) -> bool:
-    """Whether it derives from a framework's class of one of these names."""
-    return any(cls.name in names and not cls.in_project for cls in instance.cls.lineage)

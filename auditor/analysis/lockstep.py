@@ -6,9 +6,10 @@ from functools import cached_property
 from msgspec import Struct
 
 from auditor.analysis.conditions import ALWAYS, Condition
-from auditor.analysis.events import CollectiveCalled, Context, Event, MultiProcess, Unresolved
+from auditor.analysis.events import CollectiveCalled, Context, Event, Unresolved
 from auditor.analysis.needs import Needed, needs_every_rank
 from auditor.analysis.rank_events import Decided, Guessed, MayBeCollective
+from auditor.analysis.rank_evidence import is_in_the_main_file
 from auditor.analysis.sides import OTHER_RANK, Side, on_first, on_others, ranks_in, tells_ranks_apart
 from auditor.analysis.timeline import Scenario, Timeline
 
@@ -53,29 +54,6 @@ def syncs(timeline: Timeline) -> list[Sync]:
             when = call.guard & need.when
             found.append(Sync(call, when, side_of(when, timeline), need))
     return sorted(found, key=lambda sync: sync.event.moment.order)
-
-
-def is_in_the_main_file(event: Event) -> bool:
-    *_, root = event.context.outwards()
-    return event.at.path == root.site.path
-
-
-def is_hearsay(scenario: Scenario, timeline: Timeline) -> bool:
-    """All that suggests several ranks is that a helper module, which other scripts share, reads `RANK` or its like."""
-    return not scenario.firm and not any(
-        not event.circumstantial or is_in_the_main_file(event) for event in timeline.of(MultiProcess)
-    )
-
-
-def only_borrows_ranks(timeline: Timeline) -> bool:
-    """The script shares a trainer's helpers. Nothing starts a group for it, or it is run alone and does not train."""
-    is_started_alone = all(one.launcher == "plain" and not one.starts_ranks for one in timeline.launches)
-    evidence = timeline.of(MultiProcess)
-    starts_its_own = any(is_in_the_main_file(one) or one.launcher in ("spawn", "lightning") for one in evidence)
-    has_no_group = bool(evidence) and not timeline.library and all(one.circumstantial for one in evidence)
-    return (
-        is_started_alone and not starts_its_own and (has_no_group or (bool(timeline.launches) and not timeline.trains))
-    )
 
 
 def side_of(guard: Condition, timeline: Timeline) -> Side:

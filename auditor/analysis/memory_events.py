@@ -71,7 +71,7 @@ class MetricUsed(Event):
     name: str
 
 
-class Joined(Event):
+class Concatenated(Event):
     """`torch.cat` or one of its relatives made a tensor that has all the values of these."""
 
     result: Unknown

@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 from auditor.analysis.conditions import ALWAYS, Condition
 from auditor.analysis.events import Backward, CollectiveCalled, Event, Sharded
-from auditor.analysis.loading import is_a
 from auditor.analysis.model_events import Wrapped
 from auditor.analysis.rank_events import KEEPS_BUFFERS, MayBeCollective
 from auditor.analysis.sides import OTHER_RANK
 from auditor.analysis.strategies import Strategy, strategies
 from auditor.analysis.structure import parts_of
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import Instance, Value, options
+from auditor.analysis.values import Instance, Value, is_a, options
 from auditor.model.finding import Related
 
 

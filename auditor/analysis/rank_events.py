@@ -74,7 +74,7 @@ class Required(Event):
     test: Condition
 
 
-class Joined(Event):
+class UnevenInputsAllowed(Event):
     """A context was made in which ranks may run out of input at different times."""
 
 

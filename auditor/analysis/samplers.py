@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from auditor.analysis.conditions import ALWAYS, Condition
 from auditor.analysis.executed import method_named, nodes_of
-from auditor.analysis.loading import is_a
-from auditor.analysis.values import Instance, Value, options
+from auditor.analysis.values import Instance, Value, is_a, options
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from auditor.analysis.data_events import LoaderBuilt, LoaderRead
 from auditor.analysis.events import Backward, Context, EpochSet, LoaderPassed, Unresolved
 from auditor.analysis.executed import method_named, nodes_of
-from auditor.analysis.loading import LoaderBuilt, LoaderRead, training_reads
+from auditor.analysis.loading import training_reads
 from auditor.analysis.samplers import Nest, is_seeded_by_epoch, nests
 from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import MISSING, TRUE, Const, Container, Instance, Unknown, Value, options

@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from auditor.analysis.data_events import ProcessesStarted
 from auditor.analysis.events import CudaUsed, GroupStarted, MultiProcess
 from auditor.analysis.executed import Executed
-from auditor.analysis.loading import ProcessesStarted
 from auditor.analysis.timeline import Timeline
 from auditor.model.finding import Edit, Location
 from auditor.sources.platforms import spawning_platform

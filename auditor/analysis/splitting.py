@@ -7,16 +7,17 @@ from typing import Literal
 from msgspec import Struct
 
 from auditor.analysis.conditions import ALWAYS, RANK_ZERO, Condition, any_of
+from auditor.analysis.data_events import DataParallel, LoaderRead
 from auditor.analysis.devices import depends_on_rank
 from auditor.analysis.events import Backward, CollectiveCalled
 from auditor.analysis.executed import Executed, method_named, nodes_of
 from auditor.analysis.graphs import ancestors
-from auditor.analysis.loading import DataParallel, LoaderRead, instances_in, is_a, loop_over, training_reads
+from auditor.analysis.loading import loop_over, training_reads
 from auditor.analysis.model_events import Wrapped
 from auditor.analysis.rank_uses import Seeding, looks_at_rank, rank_uses
 from auditor.analysis.samplers import Nest, nests
 from auditor.analysis.timeline import Scenario, Timeline
-from auditor.analysis.values import TRUE, Container, Instance, Rank, Text, Unknown, Value, options
+from auditor.analysis.values import TRUE, Container, Instance, Rank, Text, Unknown, Value, instances_in, is_a, options
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk

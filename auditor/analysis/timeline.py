@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeVar, cast
+from typing import TypeVar, cast
 
 from msgspec import Struct
 from packaging.version import Version
@@ -13,7 +13,6 @@ from auditor.analysis.devices import placements
 from auditor.analysis.editing import Editor
 from auditor.analysis.events import (
     Backward,
-    Context,
     CudaUsed,
     DeviceSelected,
     Event,
@@ -23,9 +22,10 @@ from auditor.analysis.events import (
     Site,
     Strength,
 )
+from auditor.analysis.evidence import Link, in_order
 from auditor.analysis.graphs import Graphs, ancestors
 from auditor.analysis.values import Value
-from auditor.model.finding import Location, Related
+from auditor.model.finding import Related
 from auditor.model.launch import Launch
 from auditor.sources.python import ir
 from auditor.sources.python.walking import emptied_by
@@ -33,21 +33,8 @@ from auditor.sources.versions import Resolved
 
 E = TypeVar("E", bound=Event)
 
-# Of a longer call chain, the first link and the last ones are shown.
-MOST_CALLS_SHOWN = 4
 
 LARGEST_UNION = 200
-
-
-class Link(NamedTuple):
-    """One event in a chain of evidence. A `traced` link brings the imports and calls that lead to it."""
-
-    event: Event
-    message: str
-    at: Location | None = None
-    traced: bool = False
-    # It stands for something that happened before all else in the chain.
-    first: bool = False
 
 
 class Scenario(Struct, frozen=True):
@@ -209,12 +196,7 @@ class Timeline(Struct, dict=True):
 
     def chain(self, *links: Link | None) -> list[Related]:
         """The links in execution order."""
-        timed: list[tuple[float, Related]] = []
-        for link in filter(None, links):
-            timed += _way_to(link.event) if link.traced else []
-            order = -1 if link.first else link.event.moment.order
-            timed.append((order, Related.at(link.at or link.event.at, link.message)))
-        return [related for _, related in sorted(timed, key=lambda pair: pair[0])]
+        return in_order(filter(None, links))
 
     @cached_property
     def _evidence(self) -> list[tuple[MultiProcess, Condition]]:
@@ -239,25 +221,3 @@ def runs_on_import(event: Event) -> bool:
     if "thread" in kinds or "process" in kinds:
         return False
     return "import" in kinds or len(kinds) == 1 or kinds[-2] in ("class", "default")
-
-
-def _way_to(event: Event) -> list[tuple[float, Related]]:
-    links: dict[Location, tuple[float, Related]] = {}
-    for context in reversed(list(event.context.outwards())):
-        # A function that no job calls is entered from its own definition.
-        if isinstance(context.site.node, ir.FunctionDef | ir.ClassDef | ir.Opaque) or context.name == "main":
-            continue
-        if message := _describe(context):
-            at = context.site.location
-            links.setdefault(at, (context.order - 0.5, Related.at(at, message)))
-    links.pop(event.at, None)
-    way = list(links.values())
-    return way if len(way) <= MOST_CALLS_SHOWN else [way[0], *way[1 - MOST_CALLS_SHOWN :]]
-
-
-def _describe(context: Context) -> str:
-    return {
-        "import": f"`{context.name}` is imported here",
-        "call": f"`{context.name}` is called from here",
-        "thread": "a new thread starts here, with GPU 0 as its current device",
-    }.get(context.kind, "")

@@ -370,3 +370,12 @@ def words_in(value: Value, depth: int = 4) -> str:
         else:
             words.append(string_of(option) or "")
     return " ".join(words)
+
+
+def instances_in(value: Value) -> Iterator[Instance]:
+    return (option for _, option in options(value) if isinstance(option, Instance))
+
+
+def is_a(instance: Instance, *names: str) -> bool:
+    """Whether it derives from a framework's class of one of these names."""
+    return any(cls.name in names and not cls.in_project for cls in instance.cls.lineage)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from auditor.analysis.conditions import Condition
+from auditor.analysis.data_events import DatasetAlone, LoaderBuilt, MovedToSetting
 from auditor.analysis.events import CudaUsed, Event
-from auditor.analysis.loading import DatasetAlone, LoaderBuilt, MovedToSetting
 from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import Container, Unknown, Value, options
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from auditor.analysis.events import Backward, Event, MultiProcess
-from auditor.analysis.lockstep import Sync, is_hearsay, only_borrows_ranks, partners, rank_guard_of, side_of, syncs
+from auditor.analysis.lockstep import Sync, partners, rank_guard_of, side_of, syncs
 from auditor.analysis.rank_events import Decided, Required, Written
+from auditor.analysis.rank_evidence import is_hearsay, only_borrows_ranks
 from auditor.analysis.sides import FIRST_ON_LATER_NODE, OTHER_RANK
 from auditor.analysis.timeline import Scenario, Timeline
 from auditor.frameworks.ranks import rank_scope

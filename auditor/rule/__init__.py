@@ -23,12 +23,13 @@ from auditor.analysis.events import (
     Unresolved,
     Zero3Enabled,
 )
+from auditor.analysis.evidence import Link
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.growth import Accumulation, Chain, accumulations, chains, makers
 from auditor.analysis.lockstep import lone_collectives
 from auditor.analysis.shuffling import repeated_orders
 from auditor.analysis.structure import has_no_known_whole, is_part_of, repeated_blocks
-from auditor.analysis.timeline import Link, Scenario, Timeline, runs_on_import
+from auditor.analysis.timeline import Scenario, Timeline, runs_on_import
 from auditor.analysis.values import NONE, Const, Value, options, words_in
 from auditor.model.estimate import Estimate, Peak
 from auditor.model.finding import Confidence, Evidence, Finding, Location, Patch, Related, Severity

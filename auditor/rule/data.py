@@ -1,7 +1,7 @@
 """What a rule may ask about loaders, their workers, child processes and a Trainer's evaluation."""
 
 from auditor.analysis.corpora import HeldCorpus, held_corpora
-from auditor.analysis.loading import LoaderBuilt, LoaderRead, ProcessesStarted
+from auditor.analysis.data_events import LoaderBuilt, LoaderRead, ProcessesStarted
 from auditor.analysis.logits import LogitsKept
 from auditor.analysis.shuffling import RepeatedOrder
 from auditor.analysis.spawning import UnguardedStart, guard_edit, unguarded_start

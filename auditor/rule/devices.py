@@ -16,17 +16,19 @@ from auditor.analysis.global_ranks import GlobalIndex, global_indices, is_launch
 from auditor.analysis.import_time import importing_line, uses_in_packages
 from auditor.analysis.library_code import (
     groups_without_selection,
-    has_ranks_only_on_paper,
-    is_far_fetched,
-    is_launched_alone,
-    is_never_launched,
     line_in_own_file,
     on_ranks_or_near_them,
     uses_inside_setup,
 )
-from auditor.analysis.lockstep import only_borrows_ranks
 from auditor.analysis.masks import LateMask, late_masks
 from auditor.analysis.rank_edits import to_local_rank
+from auditor.analysis.rank_evidence import (
+    has_ranks_only_on_paper,
+    is_far_fetched,
+    is_launched_alone,
+    is_never_launched,
+    only_borrows_ranks,
+)
 
 __all__ = [
     "FixedUse",

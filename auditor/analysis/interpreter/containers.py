@@ -5,7 +5,17 @@ from typing import Literal
 
 from auditor.analysis.choices import MOST_OPTIONS, choose, either, may_be_missing, narrow, or_else, when_equal
 from auditor.analysis.conditions import ALWAYS, NEVER, any_of
-from auditor.analysis.interpreter import attributes, by_name, calls, device_maps, growing, spelling, tensors, unknowns
+from auditor.analysis.interpreter import (
+    attributes,
+    by_name,
+    calls,
+    device_maps,
+    growing,
+    spelling,
+    tensors,
+    unknowns,
+    variables,
+)
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import environment
 from auditor.analysis.values import (
@@ -98,8 +108,8 @@ def get_item(m: Machine, whole: Value, key: Value) -> Value:
         return m.each(whole, lambda one: get_item(m, one, key))
     if isinstance(whole, Container):
         return m.each(key, lambda one: _item(m, whole, one))
-    if whole == environment.ENVIRON:
-        return environment.read(m, key, MISSING)
+    if whole == variables.ENVIRON:
+        return variables.read(m, key, MISSING)
     if isinstance(whole, Instance) and (method := attributes.defined(m, whole, "__getitem__")):
         return calls.call(m, method, Arguments([key]))
     if isinstance(key, Const) and isinstance(key.value, int) and (fields := _fields(m, whole)):
@@ -131,7 +141,7 @@ def set_item(m: Machine, whole: Value, key: Value, value: Value) -> None:
     def store(one: Value) -> Value:
         if isinstance(one, Container):
             _store(m, one, key, value)
-        elif one == environment.ENVIRON:
+        elif one == variables.ENVIRON:
             environment.write(m, key, value)
         elif isinstance(one, Instance) and (method := attributes.defined(m, one, "__setitem__")):
             calls.call(m, method, Arguments([key, value]))

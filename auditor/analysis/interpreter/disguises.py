@@ -9,8 +9,8 @@ from auditor.analysis.events import CollectiveCalled
 from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
-from auditor.analysis.interpreter.surroundings import blocks_on_the_way, body_of
-from auditor.analysis.rank_events import KEEPS_BUFFERS, SPLIT, Joined, MayBeCollective
+from auditor.analysis.interpreter.surroundings import body_of, statements_on_the_way
+from auditor.analysis.rank_events import KEEPS_BUFFERS, SPLIT, MayBeCollective, UnevenInputsAllowed
 from auditor.analysis.structure import is_model, parts_of
 from auditor.analysis.values import (
     FALSE,
@@ -46,7 +46,7 @@ def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: 
     """After a call of something outside the project. A stub may have reported it already."""
     receiver = callee.receiver if isinstance(callee, Bound) else callee.owner if isinstance(callee, Unknown) else None
     if name in ("Join", "join_uneven_inputs") or (name == "join" and receiver and is_model(receiver)):
-        m.emit(Joined(m.now(when)))
+        m.emit(UnevenInputsAllowed(m.now(when)))
     if _is_metric(callee) or (receiver and _is_metric(receiver)):
         _note_use_of_metric(m, when, receiver or callee, name if receiver else "update")
     elif is_model(callee):
@@ -186,7 +186,7 @@ def _emit(m: Machine, when: Condition, what: str, disguise: Disguise | None) -> 
 
 def _sign_of_sharding(m: Machine) -> Location | None:
     """Where the project provides for DeepSpeed or FSDP, unless a test around the call may already rule them out."""
-    tests = [block.test for block in blocks_on_the_way(m) if isinstance(block, ir.If)]
+    tests = [block.test for block in statements_on_the_way(m) if isinstance(block, ir.If)]
     if any(_mentions_of_sharding(tests)):
         return None
     first = min((node.span for node in _mentions_of_sharding(body_of(m, m.site.path))), default=None)

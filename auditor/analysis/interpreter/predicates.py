@@ -16,7 +16,7 @@ from auditor.analysis.conditions import (
     new_condition,
     work_done,
 )
-from auditor.analysis.interpreter import origins
+from auditor.analysis.interpreter import origins, variables
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.launch_values import TestedInputs
 from auditor.analysis.values import (
@@ -124,10 +124,8 @@ def _compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
 
 
 def _contains(m: Machine, container: Value, item: Value) -> Condition:
-    if container == External("os.environ") and (name := string_of(item)):
-        from auditor.analysis.interpreter.natives.environment import read_variable
-
-        return ~compare(m, read_variable(m, name, NONE), "==", NONE)
+    if container == variables.ENVIRON and (name := string_of(item)):
+        return ~compare(m, variables.read_variable(m, name, NONE), "==", NONE)
     if not isinstance(container, Container):
         if isinstance(item, Const):
             return _passes(m, container, ("contains", item.value))

@@ -12,7 +12,7 @@ def body_of(m: Machine, path: str) -> list[ir.Stmt]:
     return module.body if isinstance(module, ir.Module) else []
 
 
-def blocks_around(m: Machine, site: Site) -> Iterator[ir.Node]:
+def statements_around(m: Machine, site: Site) -> Iterator[ir.Node]:
     """Outermost first."""
     level: list[ir.Node] = list(body_of(m, site.path))
     # The span of a compound statement is that of its first line.
@@ -21,7 +21,7 @@ def blocks_around(m: Machine, site: Site) -> Iterator[ir.Node]:
         level = [part for name in ("body", "handlers", "orelse", "final") for part in getattr(before[-1], name, [])]
 
 
-def blocks_on_the_way(m: Machine) -> Iterator[ir.Node]:
+def statements_on_the_way(m: Machine) -> Iterator[ir.Node]:
     """Those around the present place, and around each call that led to it."""
     for site in (m.site, *(context.site for context in m.context.outwards() if context.kind == "call")):
-        yield from blocks_around(m, site)
+        yield from statements_around(m, site)

@@ -9,7 +9,7 @@ from auditor.analysis.interpreter import placing
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import memory
 from auditor.analysis.interpreter.predicates import truth
-from auditor.analysis.memory_events import Joined
+from auditor.analysis.memory_events import Concatenated
 from auditor.analysis.values import (
     MISSING,
     Arguments,
@@ -152,7 +152,7 @@ class _Joins(dict[Value, tuple[Value, ...]]):
 
 def _note_joined(m: Machine, result: Unknown, parts: tuple[Value, ...]) -> None:
     m.state(_Joins)[result] = parts
-    m.emit(Joined(m.now(), result, parts))
+    m.emit(Concatenated(m.now(), result, parts))
 
 
 def _still_joined(m: Machine, method: str, before: Value, after: Unknown) -> Unknown:

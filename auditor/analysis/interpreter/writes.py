@@ -8,7 +8,7 @@ from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
-from auditor.analysis.interpreter.surroundings import blocks_around, blocks_on_the_way
+from auditor.analysis.interpreter.surroundings import statements_around, statements_on_the_way
 from auditor.analysis.rank_events import Written
 from auditor.analysis.sides import OTHER_RANK, ranks_in
 from auditor.analysis.values import (
@@ -212,13 +212,15 @@ def _file_name(m: Machine, path: Value) -> str:
 
 def _takes_turns(m: Machine, *, forgives_errors: bool) -> bool:
     """Whether it happens under a lock or a `main_process_first`, or in a `try` that absorbs the race."""
-    if forgives_errors and any(isinstance(block, ir.Try) and block.handlers for block in blocks_around(m, m.site)):
+    if forgives_errors and any(isinstance(block, ir.Try) and block.handlers for block in statements_around(m, m.site)):
         return True
-    handlers = [handler for block in blocks_on_the_way(m) if isinstance(block, ir.Try) for handler in block.handlers]
+    handlers = [
+        handler for block in statements_on_the_way(m) if isinstance(block, ir.Try) for handler in block.handlers
+    ]
     if forgives_errors and any(last_name(part) in _RACE_ERRORS for part in walk(each.exception for each in handlers)):
         return True
     return any(
         id(block.manager) in m.state(_Managers).taking_turns or _is_for_taking_turns(last_name(block.manager))
-        for block in blocks_on_the_way(m)
+        for block in statements_on_the_way(m)
         if isinstance(block, ir.With)
     )

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from auditor.analysis.choices import boolean, choose, or_else
 from auditor.analysis.conditions import ALWAYS, NEVER, Condition, any_of, new_condition
+from auditor.analysis.data_events import MovedToSetting
 from auditor.analysis.device_events import DeviceNamed
 from auditor.analysis.devices import depends_on_rank, placements
 from auditor.analysis.events import CudaUsed, DeviceScopeMade, DeviceSelected
@@ -11,7 +12,6 @@ from auditor.analysis.interpreter import neighbours, operators, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import native
 from auditor.analysis.interpreter.predicates import compare, truth
-from auditor.analysis.loading import MovedToSetting
 from auditor.analysis.values import (
     FALSE,
     MISSING,

@@ -4,13 +4,7 @@ from msgspec import Struct
 
 from auditor.analysis.choices import or_else
 from auditor.analysis.conditions import NEVER, any_of
-from auditor.analysis.events import EpochSet, Event, LoaderPassed
-from auditor.analysis.executed import Executed
-from auditor.analysis.interpreter import attributes, calls, containers, loops
-from auditor.analysis.interpreter.machine import Frame, Machine
-from auditor.analysis.interpreter.natives import native, processes
-from auditor.analysis.interpreter.predicates import passes, truth
-from auditor.analysis.loading import (
+from auditor.analysis.data_events import (
     WORKER,
     DataParallel,
     DatasetAlone,
@@ -18,8 +12,13 @@ from auditor.analysis.loading import (
     LoaderRead,
     ProcessesStarted,
     Workers,
-    instances_in,
 )
+from auditor.analysis.events import EpochSet, Event, LoaderPassed
+from auditor.analysis.executed import Executed
+from auditor.analysis.interpreter import attributes, calls, containers
+from auditor.analysis.interpreter.machine import Frame, Machine
+from auditor.analysis.interpreter.natives import native, processes
+from auditor.analysis.interpreter.predicates import passes, truth
 from auditor.analysis.samplers import is_seeded_by_epoch, nests
 from auditor.analysis.values import (
     FALSE,
@@ -35,8 +34,8 @@ from auditor.analysis.values import (
     Rank,
     Unknown,
     Value,
+    instances_in,
     options,
-    sequence,
     string_of,
 )
 
@@ -186,30 +185,6 @@ def _handed_over(m: Machine, arguments: Arguments) -> Value:
         if isinstance(marker := loader.slots.values.get(_BUILT), Marker) and isinstance(marker.event, LoaderBuilt):
             marker.event.handed_over = True
     return NONE
-
-
-@native("itertools.repeat")
-def _repeat(m: Machine, arguments: Arguments) -> Value:
-    return sequence("list", [arguments.get(0, "object")], exact=False)
-
-
-@native("itertools.chain.from_iterable")
-def _from_iterable(m: Machine, arguments: Arguments) -> Value:
-    made = Container("list", exact=False)
-
-    def add(iterable: Value) -> None:
-        items = containers.as_sequence(m, iterable)
-        made.items += items.items
-        made.of_batches |= items.of_batches
-
-    loops.for_each(m, m.site.node, arguments.get(0), add)
-    return made
-
-
-@native("deepspeed.utils.RepeatingLoader", "deepspeed.runtime.dataloader.RepeatingLoader")
-def _repeating_loader(m: Machine, arguments: Arguments) -> Value:
-    """It starts each pass without telling the sampler the epoch."""
-    return _from_iterable(m, Arguments([_repeat(m, Arguments([arguments.get(0, "loader")]))]))
 
 
 @native("fx.set_epoch")

@@ -1,25 +1,20 @@
-"""Environment variables."""
+"""The calls that read and set environment variables, and that start programs which inherit them."""
 
 import re
 
 from auditor.analysis.choices import choose, may_be_missing, or_else, when_equal
-from auditor.analysis.conditions import LAUNCHED
 from auditor.analysis.device_events import MaskSet, ProgramStarted
 from auditor.analysis.devices import depends_on_rank
-from auditor.analysis.events import MultiProcess
+from auditor.analysis.interpreter import variables
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda, native
-from auditor.analysis.interpreter.predicates import truth
 from auditor.analysis.values import (
     MISSING,
     NONE,
     Arguments,
     Const,
     Container,
-    Count,
     Device,
-    External,
-    Input,
     Rank,
     Unknown,
     Value,
@@ -28,20 +23,8 @@ from auditor.analysis.values import (
     words_in,
 )
 from auditor.frameworks.cuda_calls import MASK
-from auditor.frameworks.ranks import RANK_VARIABLES, SIZE_VARIABLES, TORCHRUN_VARIABLES
 
-ENVIRON = External("os.environ")
 _USES_NO_GPU = re.compile(r"\s*(git|nvidia-smi|mkdir|cp|mv|rm|ln|ls|tar|unzip|wget|curl|pip|hostname|scontrol|echo)\b")
-
-
-def read(m: Machine, key: Value, default: Value) -> Value:
-    """With `default` missing, the variable is taken to be set."""
-    return m.each(key, lambda one: read_variable(m, name, default) if (name := string_of(one)) else Unknown())
-
-
-def read_variable(m: Machine, name: str, default: Value) -> Value:
-    value = m.read(m.environment, name)
-    return or_else(value, _inherited(m, name, default)) if may_be_missing(value) else value
 
 
 def write(m: Machine, key: Value, value: Value) -> None:
@@ -59,30 +42,9 @@ def _set_mask(m: Machine, mask: Value) -> None:
         cuda.select(m, f"`{MASK}`", isolates=True, device=by_rank)
 
 
-def _inherited(m: Machine, name: str, default: Value) -> Value:
-    if name not in RANK_VARIABLES and name not in SIZE_VARIABLES:
-        variable = m.symbol((ENVIRON, name, default if isinstance(default, Const) else None), name)
-        variable.input = Input(f"${name}", default if isinstance(default, Const) else None)
-        return variable
-    value = Rank(RANK_VARIABLES[name]) if name in RANK_VARIABLES else Count("ranks")
-    is_set = LAUNCHED
-    if name not in TORCHRUN_VARIABLES:
-        cluster = m.symbol((ENVIRON, name.partition("_")[0]))
-        cluster.input = cluster.input or Input(f"${name}", NONE)
-        is_set &= truth(m, cluster)
-    elif m.frame.scope.module.shown:
-        reason = f"reads `{name}`, which a launcher sets"
-        m.emit(
-            MultiProcess(
-                m.now(LAUNCHED), reason, "weak", "torchrun", circumstantial=True, sets_local_rank=name == "LOCAL_RANK"
-            )
-        )
-    return value if default is MISSING else choose([(is_set, value), (~is_set, default)])
-
-
 @native("os.getenv", "os.environ.get")
 def _get(m: Machine, arguments: Arguments) -> Value:
-    return read(m, arguments.get(0, "key"), or_else(arguments.get(1, "default"), NONE))
+    return variables.read(m, arguments.get(0, "key"), or_else(arguments.get(1, "default"), NONE))
 
 
 @native("os.environ.setdefault")

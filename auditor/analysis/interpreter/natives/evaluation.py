@@ -6,7 +6,6 @@ from auditor.analysis.executed import method_named
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import native
 from auditor.analysis.interpreter.predicates import compare, truth
-from auditor.analysis.loading import instances_in
 from auditor.analysis.logits import LogitsKept, vocabulary_head
 from auditor.analysis.values import (
     MISSING,
@@ -18,6 +17,7 @@ from auditor.analysis.values import (
     Instance,
     Unknown,
     Value,
+    instances_in,
     options,
     string_of,
 )

@@ -4,7 +4,7 @@ from typing import Literal
 
 from auditor.analysis.choices import either
 from auditor.analysis.conditions import ALWAYS
-from auditor.analysis.interpreter import attributes, calls, containers, methods, origins, tensors
+from auditor.analysis.interpreter import attributes, calls, containers, loops, methods, origins, tensors
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import Native, native
 from auditor.analysis.values import MISSING, NONE, Arguments, Const, Container, Instance, Unknown, Value, sequence
@@ -140,3 +140,27 @@ def _sum(m: Machine, arguments: Arguments) -> Value:
 def _extreme(m: Machine, arguments: Arguments) -> Value:
     candidates = tensors.leaves(arguments.positional)
     return either([*candidates, Unknown()]) if len(candidates) != 1 else tensors.alias(candidates[0])
+
+
+@native("itertools.repeat")
+def _repeat(m: Machine, arguments: Arguments) -> Value:
+    return sequence("list", [arguments.get(0, "object")], exact=False)
+
+
+@native("itertools.chain.from_iterable")
+def _from_iterable(m: Machine, arguments: Arguments) -> Value:
+    made = Container("list", exact=False)
+
+    def add(iterable: Value) -> None:
+        items = containers.as_sequence(m, iterable)
+        made.items += items.items
+        made.of_batches |= items.of_batches
+
+    loops.for_each(m, m.site.node, arguments.get(0), add)
+    return made
+
+
+@native("deepspeed.utils.RepeatingLoader", "deepspeed.runtime.dataloader.RepeatingLoader")
+def _repeating_loader(m: Machine, arguments: Arguments) -> Value:
+    """It starts each pass without telling the sampler the epoch."""
+    return _from_iterable(m, Arguments([_repeat(m, Arguments([arguments.get(0, "loader")]))]))

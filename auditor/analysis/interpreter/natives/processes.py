@@ -6,12 +6,12 @@ from msgspec import Struct
 
 from auditor.analysis.choices import boolean, choose
 from auditor.analysis.conditions import ALWAYS, LAUNCHED, NEVER, Condition, any_of, certain
+from auditor.analysis.data_events import WORKER, StartMethod
 from auditor.analysis.events import CollectiveCalled, GroupStarted, MultiProcess, Strength
 from auditor.analysis.interpreter import calls, configured, containers, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda, native
 from auditor.analysis.interpreter.predicates import compare, passes, truth
-from auditor.analysis.loading import WORKER, StartMethod
 from auditor.analysis.values import (
     FALSE,
     NONE,

@@ -37,7 +37,7 @@ def _import(m: Machine, arguments: Arguments) -> Value:
     return found
 
 
-@native("pydoc.locate", "pkgutil.resolve_name", "fx.locate")
+@native("pydoc.locate", "pkgutil.resolve_name")
 def _locate(m: Machine, arguments: Arguments) -> Value:
     return by_name.locate(m, arguments.get(0))
 

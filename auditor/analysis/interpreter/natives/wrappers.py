@@ -33,11 +33,6 @@ from auditor.analysis.values import (
 )
 
 
-@native("fx.is_model")
-def _is_model(m: Machine, arguments: Arguments) -> Value:
-    return m.each(arguments.get(0), lambda one: Const(is_model(one)))
-
-
 @native("fx.optimize")
 def _optimize(m: Machine, arguments: Arguments) -> Value:
     """(optimizer, parameters)"""
