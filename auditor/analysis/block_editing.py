@@ -33,13 +33,13 @@ def decorate(path: str, lines: list[str], function: ir.FunctionDef, decorator: s
     text = lines[number - 1]
     if not text.lstrip().startswith("def ") or function.is_generator:
         return None
-    return [Edit(path, number, 1, number, 1, f"{_indent(text)}@{decorator}\n")]
+    return [Edit(path, number, 1, number, 1, f"{indent_of(text)}@{decorator}\n")]
 
 
 def put_under(path: str, lines: list[str], loop: ir.For | ir.While, manager: str) -> list[Edit] | None:
     first, last = loop.span[0], _last_line(lines, loop)
     inside = list(walk([loop]))
-    outer, inner = _indent(lines[first - 1]), _indent(lines[loop.body[0].span[0] - 1]) if loop.body else ""
+    outer, inner = indent_of(lines[first - 1]), indent_of(lines[loop.body[0].span[0] - 1]) if loop.body else ""
     # Indenting a string of several lines would change it, and a `yield` would carry the mode out to the caller.
     has_long_string = any(quotes in line for line in lines[first - 1 : last] for quotes in ('"""', "'''"))
     is_continued = any(line.endswith("\\") for line in lines[first - 1 : last])
@@ -64,15 +64,15 @@ def _extent(block: ir.Node) -> Location:
 
 def _last_line(lines: list[str], block: ir.Node) -> int:
     """It may end in lines that leave no node, such as `else: pass`."""
-    outer, last = _indent(lines[block.span[0] - 1]), _extent(block).end_line
+    outer, last = indent_of(lines[block.span[0] - 1]), _extent(block).end_line
     for number in range(last + 1, len(lines) + 1):
         text = lines[number - 1]
-        if text.strip() and (len(_indent(text)) > len(outer) or text.startswith(f"{outer}else:")):
+        if text.strip() and (len(indent_of(text)) > len(outer) or text.startswith(f"{outer}else:")):
             last = number
         elif text.strip() and not text.lstrip().startswith("#"):
             break
     return last
 
 
-def _indent(text: str) -> str:
+def indent_of(text: str) -> str:
     return text[: len(text) - len(text.lstrip())]

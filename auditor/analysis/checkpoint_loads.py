@@ -47,7 +47,7 @@ def is_left_to_the_caller(timeline: Timeline, load: CheckpointLoaded) -> bool:
 
 def is_published_weights(timeline: Timeline, load: CheckpointLoaded) -> bool:
     """A model's own code names the file outright. Nothing says on which device its publisher saved it."""
-    calls = [context.name for context in load.context.outwards() if context.kind == "call"]
+    calls = [context.name for context in load.context.enclosing("call")]
     if calls and calls[0].rpartition(".")[2] == "from_pretrained":
         return True
     function = timeline.editor(load).function
@@ -73,7 +73,7 @@ def looks_like_a_checkpoint(timeline: Timeline, load: CheckpointLoaded) -> bool:
 
 def resumes_training(load: CheckpointLoaded) -> bool:
     """By the name of a function on the way, or by what is read from the file. Other loads mostly serve inference."""
-    calls = (context.name for context in load.context.outwards() if context.kind == "call")
+    calls = (context.name for context in load.context.enclosing("call"))
     entries = load.result.slots.values if isinstance(load.result, Unknown) else ()
     return any(_RESUMES.search(name) for name in (*calls, *entries) if isinstance(name, str))
 

@@ -13,7 +13,7 @@ from auditor.analysis.rank_events import SPLIT, Cause, Decided, MayBeCollective,
 from auditor.analysis.rank_evidence import is_hearsay
 from auditor.analysis.samplers import nests
 from auditor.analysis.sides import on_first, on_others
-from auditor.analysis.timeline import Scenario, Timeline
+from auditor.analysis.timeline import Scenario, Timeline, asked_once
 from auditor.analysis.values import Unknown
 
 _BACKWARD = "The backward pass, which reduces the gradients,"
@@ -44,8 +44,11 @@ class Divergence(Struct, frozen=True):
 
 
 def divergences(timeline: Timeline) -> list[Divergence]:
-    if not timeline.when_several_ranks:
-        return []
+    return list(_divergences(timeline)) if timeline.when_several_ranks else []
+
+
+@asked_once
+def _divergences(timeline: Timeline) -> Iterator[Divergence]:
     search = _Search(timeline)
     by_place: dict[object, Divergence] = {}
     for found in (*search.decisions(), *search.stop_flags()):
@@ -55,7 +58,7 @@ def divergences(timeline: Timeline) -> list[Divergence]:
         # Of nested tests around one jump or one call, the outermost is reported.
         place = decision.at if isinstance(decision, StopAsked) else decision.jump.at if decision.jump else found.missed
         by_place.setdefault(place, found)
-    return list(by_place.values())
+    return iter(by_place.values())
 
 
 class _Search:
@@ -101,8 +104,7 @@ class _Search:
         )
 
     def _when(self, decided: Decided, missed: Wait) -> Condition:
-        is_plain = decided.jump is not None and decided.cause not in ("memory", "error")
-        return decided.jump.when if is_plain and decided.jump else missed.when
+        return decided.jump.when if decided.jump and decided.cause not in ("memory", "error") else missed.when
 
     def _side(self, when: Condition) -> str:
         return side_of(when, self._timeline)
@@ -148,7 +150,7 @@ class _Search:
 
     def _step_around(self, decided: Decided) -> Context | None:
         """The loop; or in library code the whole function, which an unseen loop calls."""
-        calls = [context for context in decided.context.outwards() if context.kind == "call"]
+        calls = decided.context.enclosing("call")
         is_a_step = calls and self._timeline.library and decided.cause in ("data", "emptiness")
         return decided.context.nearest("loop") or (calls[-1] if is_a_step else None)
 

@@ -11,7 +11,7 @@ from auditor.analysis.devices import placements
 from auditor.analysis.events import Context, CudaUsed, DeviceScopeMade, DeviceSelected, Event, Unresolved
 from auditor.analysis.evidence import Link
 from auditor.analysis.rank_evidence import is_far_fetched
-from auditor.analysis.timeline import Scenario, Timeline
+from auditor.analysis.timeline import Scenario, Timeline, asked_once
 from auditor.analysis.values import DefaultIndex, Device, Value, options
 
 _PREPARES_A_RANK = re.compile(r"(init|set_?up|prepare|set).*(dist|device|env|megatron|parallel|gpu)", re.IGNORECASE)
@@ -38,7 +38,7 @@ class EarlyUse(Generic[E]):
     @property
     def doubtful(self) -> bool:
         """Worth a note at most."""
-        on_some_machines = isinstance(self.use, CudaUsed) and bool(self.use.only and self.use.only.startswith("on "))
+        on_some_machines = isinstance(self.use, CudaUsed) and self.use.depends_on_the_machine
         return self.unsure or on_some_machines or self.scenario.hypothetical
 
     @property
@@ -51,6 +51,7 @@ class EarlyUse(Generic[E]):
         return links
 
 
+@asked_once
 def early_uses(timeline: Timeline) -> Iterator[EarlyUse[CudaUsed]]:
     """On the main thread of each rank."""
     reads: set[Event | None] = set()
@@ -63,7 +64,7 @@ def early_uses(timeline: Timeline) -> Iterator[EarlyUse[CudaUsed]]:
         process = use.context.nearest("process")
         if not use.only:
             opened[process] |= early.scenario.when
-        elif "no CUDA context" in use.only and early.scenario.when.implies(opened[process]):
+        elif use.unless == "any-context" and early.scenario.when.implies(opened[process]):
             continue  # pinning reuses the context that is there already
         # An index that was read too early is one fault, however often it is used.
         if not early.stale_read or early.stale_read not in reads:

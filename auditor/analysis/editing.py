@@ -58,14 +58,14 @@ class Editor:
         if index is None:
             return None
         gone = arguments[index]
-        end = gone.after_comma or gone.end
-        rest = self._lines[end[0] - 1][end[1] - 1 :]
+        line, column = gone.after_comma or gone.end
+        rest = self._lines[line - 1][column - 1 :]
         if self._starts_line(gone.start) and not rest.strip():
-            return [self._edit((gone.start[0], 1), (end[0] + 1, 1), "")]
+            return [self._edit((gone.start[0], 1), (line + 1, 1), "")]
         previous = arguments[index - 1] if index else None
         if previous and previous.end[0] == gone.start[0]:
             return [self._edit(previous.end, gone.end, "")]
-        return [self._edit(gone.start, (end[0], end[1] + len(rest) - len(rest.lstrip())), "")]
+        return [self._edit(gone.start, (line, column + len(rest) - len(rest.lstrip())), "")]
 
     def is_literal(self, name: str) -> bool:
         """Whether the call passes this keyword as a constant or a dict display."""
@@ -217,17 +217,18 @@ class Editor:
         return self._edit(end, end, f"\n{indent}{code}")
 
     def _indent(self, line: int) -> str:
-        text = self._lines[line - 1]
-        return text[: len(text) - len(text.lstrip())]
+        return block_editing.indent_of(self._lines[line - 1])
 
     def _starts_line(self, point: Point) -> bool:
-        if point[0] > len(self._lines):
+        line, column = point
+        if line > len(self._lines):
             return False
-        continued = point[0] > 1 and self._lines[point[0] - 2].endswith("\\")
-        return not continued and not self._lines[point[0] - 1][: point[1] - 1].strip()
+        continued = line > 1 and self._lines[line - 2].endswith("\\")
+        return not continued and not self._lines[line - 1][: column - 1].strip()
 
     def _ends_line(self, point: Point) -> bool:
-        rest = self._lines[point[0] - 1][point[1] - 1 :].strip()
+        line, column = point
+        rest = self._lines[line - 1][column - 1 :].strip()
         return not rest or rest.startswith("#")
 
 

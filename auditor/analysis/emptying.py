@@ -65,11 +65,12 @@ def lopsided_growth(timeline: Timeline) -> Iterator[LopsidedGrowth]:
 
 def _grows_until(timeline: Timeline, store: Stored, emptied: Emptied) -> bool:
     container = store.container
-    if container.bounded or not _is_bulky(timeline, store) or timeline.may_be_emptied_elsewhere(container.holder):
+    if container.bounded or not _is_bulky(timeline, store):
         return False
-    if timeline.library and "." in container.holder:
-        return True
-    return any(container.age < loop.age and emptied.within(loop) for loop in loops_around(store))
+    lives_on = (timeline.library and "." in container.holder) or any(
+        container.age < loop.age and emptied.within(loop) for loop in loops_around(store)
+    )
+    return lives_on and not timeline.may_be_emptied_elsewhere(container.holder)
 
 
 def _is_bulky(timeline: Timeline, store: Stored) -> bool:

@@ -11,7 +11,7 @@ from auditor.analysis.events import Backward, Context, Event, OptimizerStep, Unr
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.memory_events import GradientTaken, ModelRun
 from auditor.analysis.step_loops import loops_around
-from auditor.analysis.timeline import Timeline
+from auditor.analysis.timeline import Timeline, asked_once
 from auditor.analysis.values import TRUE, Instance, Unknown
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
@@ -45,6 +45,7 @@ class RecordedEvaluation(Struct, frozen=True):
         return bool(self.run.recorded_in_eval_mode)
 
 
+@asked_once
 def recorded_evaluations(timeline: Timeline) -> Iterator[RecordedEvaluation]:
     """The first call of a model in each loop or function."""
     gradients = _Gradients(timeline)
@@ -117,7 +118,7 @@ def _scope(run: ModelRun, gradients: _Gradients) -> Context | None:
         return over_batches
     if loops and not gradients.are_taken_in(loops[0]) and not loops[0].short:
         return loops[0]
-    calls = _calls(run)
+    calls = run.context.enclosing("call")
     # A library's function that sets eval mode itself and gives back plain values evaluates, whatever its name.
     return function or (calls[-1] if calls and run.mode_set and _is_root_that_drops_graphs(calls[-1]) else None)
 
@@ -130,7 +131,8 @@ def _evaluates(
     timeline: Timeline, run: ModelRun, scope: Context, function: Context | None, gradients: _Gradients
 ) -> bool:
     """Whether the model's mode and the code's own names show an evaluation."""
-    if _UNIT_TEST.search(run.at.path) and any(one.name.split(".")[-1].startswith("test") for one in _calls(run)):
+    calls = run.context.enclosing("call")
+    if _UNIT_TEST.search(run.at.path) and any(one.name.split(".")[-1].startswith("test") for one in calls):
         return False
     named = function is not None or _reads_held_out_data(scope)
     if not run.recorded_in_eval_mode:
@@ -149,7 +151,7 @@ def _evaluates(
         in_a_step = any(loop.over_batches and gradients.are_taken_in(loop) for loop in loops_around(run))
         return scope.over_batches or named or not (in_a_step or timeline.editor(run).is_discarded)
     # A function that sets eval mode itself would turn autograd off itself. Its callers are unknown.
-    is_own_protocol = run.mode_set is not None and run.mode_set.within(_calls(run)[-1] if _calls(run) else scope)
+    is_own_protocol = run.mode_set is not None and run.mode_set.within(calls[-1] if calls else scope)
     over_batches = scope.over_batches or _picks_a_loader(scope)
     return (named or over_batches or _drops_graphs(scope)) if is_own_protocol else (named and over_batches)
 
@@ -171,10 +173,6 @@ def _drops_graphs(scope: Context) -> bool:
 
 def _calls_unseen_code(timeline: Timeline, scope: Context) -> bool:
     return any(event.within(scope) for event in timeline.of(Unresolved))
-
-
-def _calls(event: Event) -> list[Context]:
-    return [context for context in event.context.outwards() if context.kind == "call"]
 
 
 def _is_named_an_evaluation(context: Context) -> bool:
@@ -219,8 +217,9 @@ def _is_frozen_with_its_mode(timeline: Timeline, run: ModelRun) -> bool:
 
 def _grad_mode_may_be_set(timeline: Timeline, run: ModelRun) -> bool:
     """On purpose, or by a decorator or a context manager that the scan cannot see into, or by a library's caller."""
-    sites = [run.moment.site, *(call.site for call in _calls(run))]
+    calls = run.context.enclosing("call")
+    sites = [run.moment.site, *(call.site for call in calls)]
     names = [name for site in sites for name in timeline.edit_at(site).wrapper_names]
-    if timeline.library and _calls(run):
-        names += run.wrappers_elsewhere(_calls(run)[-1].name.rpartition(".")[2])
+    if timeline.library and calls:
+        names += run.wrappers_elsewhere(calls[-1].name.rpartition(".")[2])
     return any(map(_SETS_GRAD_MODE.search, names))

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from auditor.analysis.conditions import Condition
 from auditor.analysis.values import Container, Instance, Unknown, Value
+from auditor.frameworks.cuda_calls import Reprieve
 from auditor.model.finding import Location
 from auditor.model.job import Launcher
 from auditor.sources.python import ir
@@ -27,6 +28,11 @@ class Site(NamedTuple):
 
     path: str
     node: ir.Node
+
+    @classmethod
+    def at(cls, place: Location) -> Site:
+        """For a place that has no node: a command, a config, or a call that is known only by where it was."""
+        return cls(place.path, ir.Opaque((place.line, place.column, place.end_line, place.end_column)))
 
     @property
     def location(self) -> Location:
@@ -49,7 +55,7 @@ class Context(Struct, eq=False):
     kind: ContextKind
     site: Site
     parent: Context | None
-    # The function or module entered, the package whose version matters, or `limit` for such a branch.
+    # The function or module entered, or the package whose version matters.
     name: str = ""
     # The number of events before it began.
     order: int = 0
@@ -57,12 +63,20 @@ class Context(Struct, eq=False):
     age: int = 0
     over_batches: bool = False
     short: bool = False
+    # For a branch: its test compares something with a limit.
+    tests_a_limit: bool = False
+    # In library code: the scan itself repeats a training step here, since it cannot see the loop that does.
+    repeats_a_step: bool = False
 
     def outwards(self) -> Iterator[Context]:
         context: Context | None = self
         while context:
             yield context
             context = context.parent
+
+    def enclosing(self, kind: ContextKind) -> list[Context]:
+        """Innermost first."""
+        return [context for context in self.outwards() if context.kind == kind]
 
     def nearest(self, *kinds: ContextKind) -> Context | None:
         context: Context | None = self
@@ -126,6 +140,7 @@ class MultiProcess(Event):
     circumstantial: bool = False
     sets_local_rank: bool = False
     several_nodes: bool = False
+    reads_global_rank: bool = False
 
     @property
     def firm(self) -> bool:
@@ -154,6 +169,8 @@ class DeviceSelected(Event):
     temporary: bool = False
     # What the script itself selected.
     device: Value | None = None
+    # Lightning makes it, inside `fit` or `launch`.
+    by_lightning: bool = False
 
 
 class DeviceScopeMade(Event):
@@ -166,6 +183,19 @@ class CudaUsed(Event):
     device: Value
     # A clause, if the effect occurs on some cards or in some states only.
     only: str | None = None
+    # What spares the job that effect, where the scan can reason about it.
+    unless: Reprieve | Literal["other-release"] | None = None
+    # Torch's function by its dotted name, if the job calls one of those in the table.
+    call: str = ""
+
+    @property
+    def allocates(self) -> bool:
+        """Whether it is sure to open a context."""
+        return self.effect == "context" and not self.only
+
+    @property
+    def depends_on_the_machine(self) -> bool:
+        return self.unless in ("ampere", "other-release")
 
 
 class GpusProbed(Event):

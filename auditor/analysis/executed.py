@@ -68,14 +68,11 @@ class Executed:
 
     @cached_property
     def blocks(self) -> list[Block]:
-        m = self._m
-        modules = [module for module in (self.script, *m.modules.values()) if module.started and module.shown]
-        bodies = [self._body(path) for path in dict.fromkeys(module.path for module in modules)]
+        bodies = [self._body(path) for path in dict.fromkeys(module.path for module in self._m.modules_run())]
         outside = [[each for each in body if not isinstance(each, ir.FunctionDef | ir.ClassDef)] for body in bodies]
-        entered = [each for key, each in m.functions.items() if key in m.profiles and m.profiles[key].calls]
         return [
             *(Block(None, list(walk(body))) for body in outside),
-            *(Block(function, list(walk(function.definition.body))) for function in entered),
+            *(Block(function, list(walk(function.definition.body))) for function in self._m.functions_entered()),
         ]
 
     @cached_property

@@ -12,7 +12,7 @@ from auditor.analysis.events import Assigned, Carried, Context, Event, Stored
 from auditor.analysis.graphs import ancestors
 from auditor.analysis.memory_events import Concatenated, ModelRun, StoredUnderCounter
 from auditor.analysis.step_loops import StepLoops, contexts_inside, loops_around
-from auditor.analysis.timeline import Timeline
+from auditor.analysis.timeline import Timeline, asked_once
 from auditor.analysis.values import Container, Slots, Unknown, Value, is_tensor, options, sequence
 from auditor.model.finding import Location
 from auditor.sources.python import ir
@@ -65,6 +65,7 @@ class Chain(Struct, frozen=True):
         return _is_in_a_helper(self.write, self.carried.loop)
 
 
+@asked_once
 def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
     loops = _with_evaluations(timeline)
     stores = [*timeline.of(Stored), *_joins_onto_itself(timeline, loops)]
@@ -99,9 +100,8 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
         is_reset = run is None or store in overwritten or is_emptied(timeline, store, run)
         elsewhere = is_emptied_by_another_method(timeline, container)
         unbounded = run in outlived and not (is_brief or is_reset or (elsewhere and _stands_for_callers(run)))
-        elsewhere = elsewhere or container.escaped or timeline.may_be_emptied_elsewhere(container.holder)
         occasional = bool(branches[store.at])
-        limited = container.measured or any(branch.name == "limit" for branch in branches[store.at])
+        limited = container.measured or any(branch.tests_a_limit for branch in branches[store.at])
         if (occasional and limited) or (step_loop.short and step_loop is run):
             continue  # it is filled up to a limit, or for a few steps
         yield Accumulation(
@@ -110,9 +110,13 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
             unbounded,
             single_pass=run is not None and (run.over_batches or _stands_for_callers(run)),
             occasional=occasional,
-            may_be_emptied=unbounded and elsewhere,
+            may_be_emptied=unbounded and (elsewhere or _may_be_emptied_unseen(timeline, container)),
             flushed=is_emptied(timeline, store, step_loop),
         )
+
+
+def _may_be_emptied_unseen(timeline: Timeline, container: Container) -> bool:
+    return container.escaped or timeline.may_be_emptied_elsewhere(container.holder)
 
 
 def _is_emptied_on_each_pass(timeline: Timeline, store: Stored, loop: Context) -> bool:
@@ -123,8 +127,7 @@ def _is_emptied_on_each_pass(timeline: Timeline, store: Stored, loop: Context) -
 
 
 def _stands_for_callers(loop: Context | None) -> bool:
-    """The scan itself repeats a library's training step, since it cannot see the loop that does."""
-    return loop is not None and loop.parent is not None and (loop.parent.kind, loop.parent.name) == ("library", "step")
+    return loop is not None and loop.parent is not None and loop.parent.repeats_a_step
 
 
 def _with_evaluations(timeline: Timeline) -> StepLoops:

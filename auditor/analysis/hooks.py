@@ -64,7 +64,7 @@ def _counts(loop: Context) -> bool:
 
 
 def _repeating_method(timeline: Timeline, event: HookAdded) -> Context | None:
-    calls = [context for context in event.context.outwards() if context.kind == "call"]
+    calls = event.context.enclosing("call")
     if not timeline.library or not calls or calls[-1].name.rpartition(".")[2] not in _CALLED_FOR_EACH_BATCH:
         return None
     root = _root(event.target)

@@ -23,7 +23,7 @@ def importing_line(event: Event) -> Location:
 def uses_in_packages(timeline: Timeline) -> Iterator[CudaUsed]:
     """The costliest call behind each such line."""
     by_line: dict[tuple[str, int], CudaUsed] = {}
-    for use in sorted(timeline.of(CudaUsed), key=lambda use: use.effect == "driver" or bool(use.only)):
+    for use in sorted(timeline.of(CudaUsed), key=lambda use: not use.allocates):
         if use.context.nearest("import") and runs_on_import(use) and use.unselected.is_plausible:
             at = importing_line(use)
             if at.path in timeline.packaged and not is_a_test(at.path):

@@ -18,7 +18,6 @@ from auditor.sources.bash.saved_form import why_bash_would_fail
 from auditor.sources.files import read_text
 from auditor.sources.launchers import exports
 from auditor.sources.launches import NAMES_A_LAUNCHER, is_documented, read_shell_script
-from auditor.sources.python import ir
 from auditor.sources.shell import UNKNOWN
 
 MOST_INPUTS_SETTLED = 200
@@ -103,8 +102,7 @@ def settled(m: Machine, launch: Launch) -> Condition:
 
 
 def moment_at(m: Machine, at: Location) -> Moment:
-    site = Site(at.path, ir.Opaque((at.line, at.column, at.end_line, at.end_column)))
-    return m.now()._replace(order=0, site=site, guard=ALWAYS)
+    return m.now()._replace(order=0, site=Site.at(at), guard=ALWAYS)
 
 
 def _under(m: Machine, launch: Launch) -> Condition:
@@ -130,7 +128,7 @@ def _gpus_chosen(m: Machine, launch: Launch) -> Argument | None:
 
 
 def _mentions(m: Machine, pattern: str) -> bool:
-    files = {module.path for module in (m.main, *m.modules.values()) if module.started and module.shown}
+    files = {module.path for module in m.modules_run()}
     return any(re.search(pattern, read_text(file)) for file in files)
 
 

@@ -40,7 +40,7 @@ def line_in_own_file(timeline: Timeline, event: Event) -> Location | None:
     own = outermost_call(event).site.path
     if not timeline.library or event.at.path == own:
         return None
-    calls = (context.site for context in event.context.outwards() if context.kind == "call")
+    calls = (context.site for context in event.context.enclosing("call"))
     return next((site.location for site in calls if site.path == own), None)
 
 
@@ -49,7 +49,7 @@ def uses_inside_setup(timeline: Timeline) -> Iterator[tuple[CudaUsed, Scenario, 
     setups = {outermost_call(group) for group in timeline.of(GroupStarted)}
     for use in timeline.of(CudaUsed):
         call = outermost_call(use)
-        if call not in setups or use.effect != "context" or use.only or use.context.nearest("thread"):
+        if call not in setups or not use.allocates or use.context.nearest("thread"):
             continue
         selections = [
             one for one in timeline.of(DeviceSelected) if outermost_call(one) is call and one.guard & use.guard

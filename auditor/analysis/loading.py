@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 
 from auditor.analysis.data_events import LoaderRead
-from auditor.analysis.events import Backward, Context, Event, OptimizerStep
-from auditor.analysis.graphs import ancestors
-from auditor.analysis.timeline import Timeline
+from auditor.analysis.events import Context, Event, OptimizerStep
+from auditor.analysis.timeline import Timeline, asked_once
 from auditor.sources.python import ir
 from auditor.sources.python.walking import called_names, walk
 
 _STEP_NAMES = frozenset({"train_step", "training_step", "train_on_batch", "train_batch", "optimize_parameters"})
 
 
+@asked_once
 def training_reads(timeline: Timeline) -> Iterator[LoaderRead]:
     """The passes whose batches lead to a backward pass."""
     reads = timeline.of(LoaderRead)
-    fed = {step: ancestors([step.root]) for step in timeline.of(Backward)} if reads else {}
+    fed = timeline.behind_backward if reads else {}
     # The scan may lose a batch on its way to the loss. Then the loop around the backward pass tells.
     orphans = [step for step, sources in fed.items() if not any(read.batch in sources for read in reads)]
     # A library may make the backward pass.
@@ -41,7 +41,7 @@ def _calls_a_step(read: LoaderRead) -> bool:
 
 
 def _read_before(step: Event, reads: list[LoaderRead]) -> LoaderRead | None:
-    loops = [each for each in step.context.outwards() if each.kind == "loop"]
+    loops = step.context.enclosing("loop")
     loop = next((each for each in loops if each.over_batches), loops[0] if loops else None)
     earlier = [read for read in reads if loop and read.moment.order < loop.order and read.guard & step.guard]
     if not loop or not earlier:

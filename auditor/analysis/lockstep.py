@@ -26,7 +26,7 @@ class Sync(Struct, eq=False, dict=True):
     @cached_property
     def way(self) -> tuple[int, ...]:
         """The same for each pass of a loop."""
-        calls = (context.site for context in self.event.context.outwards() if context.kind == "call")
+        calls = (context.site for context in self.event.context.enclosing("call"))
         return tuple(id(site.node) for site in (self.event.moment.site, *calls))
 
     @cached_property

@@ -1,6 +1,7 @@
 """Evaluations in which a Transformers Trainer keeps a language model's logits for every example."""
 
 import re
+from typing import NamedTuple
 
 from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.events import Event
@@ -24,7 +25,12 @@ class LogitsKept(Event):
     on_host: Condition
 
 
-def vocabulary_head(model: Value, when: Condition, depth: int = 3) -> tuple[Condition, str] | None:
+class Head(NamedTuple):
+    when: Condition
+    model: str
+
+
+def vocabulary_head(model: Value, when: Condition, depth: int = 3) -> Head | None:
     """When the model, or the one that it wraps, gives a score to each token of a vocabulary; and its class."""
     found = []
     for its, one in options(model):
@@ -33,7 +39,7 @@ def vocabulary_head(model: Value, when: Condition, depth: int = 3) -> tuple[Cond
         names = [cls.name for cls in one.cls.lineage if not cls.in_project]
         inner = MISSING if one.cls.in_project or not depth else one.slots.values.get("module", MISSING)
         if any(_VOCABULARY_HEAD.search(name) and not name.startswith(_TINY_VOCABULARY) for name in names):
-            found.append((its & when, one.cls.name))
+            found.append(Head(its & when, one.cls.name))
         elif wrapped := vocabulary_head(inner, its & when, depth - 1):
             found.append(wrapped)
-    return (any_of(its for its, _ in found), found[0][1]) if found else None
+    return Head(any_of(head.when for head in found), found[0].model) if found else None

@@ -10,8 +10,8 @@ from auditor.analysis.conditions import Condition, any_of
 from auditor.analysis.events import Context
 from auditor.analysis.memory_events import MetricMade, MetricUsed, UntracedRelease
 from auditor.analysis.step_loops import StepLoops, loops_around
-from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import FALSE, TRUE, Instance, Value, options
+from auditor.analysis.timeline import Timeline, asked_once
+from auditor.analysis.values import FALSE, TRUE, Instance, Value, built_at, options
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
@@ -29,7 +29,7 @@ class StaleMetric(Struct, frozen=True):
 
     @property
     def made_at(self) -> Location | None:
-        return _made_at(self.update.metric)
+        return built_at(self.update.metric)
 
 
 class InnerMetric(Struct, frozen=True):
@@ -44,6 +44,7 @@ class InnerMetric(Struct, frozen=True):
     is_computed: bool
 
 
+@asked_once
 def stale_metrics(timeline: Timeline) -> Iterator[StaleMetric]:
     uses: defaultdict[Instance, list[MetricUsed]] = defaultdict(list)
     for use in timeline.of(MetricUsed):
@@ -76,7 +77,7 @@ def forgotten_inner_metrics(timeline: Timeline) -> Iterator[InnerMetric]:
 
 
 def _as_forgotten(timeline: Timeline, outer: MetricMade, inner: Instance, attribute: str) -> InnerMetric | None:
-    made_at = _made_at(inner)
+    made_at = built_at(inner)
     if not made_at or _flag(inner, "_is_lasting") or _has_own_reset_protocol(timeline, inner):
         return None
     feeds, is_computed = [], False
@@ -101,10 +102,6 @@ def _as_forgotten(timeline: Timeline, outer: MetricMade, inner: Instance, attrib
 
 def _is_the_object_itself(node: ir.Expr) -> bool:
     return last_name(node.callee if isinstance(node, ir.Call) else node) in ("self", "super")
-
-
-def _made_at(metric: Instance) -> Location | None:
-    return getattr(metric.slots.values.get("_made_at"), "at", None)
 
 
 def _stale_updates(

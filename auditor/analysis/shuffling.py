@@ -11,7 +11,7 @@ from auditor.analysis.executed import method_named, nodes_of
 from auditor.analysis.loading import training_reads
 from auditor.analysis.samplers import Nest, is_seeded_by_epoch, nests
 from auditor.analysis.timeline import Timeline
-from auditor.analysis.values import MISSING, TRUE, Const, Container, Instance, Unknown, Value, options
+from auditor.analysis.values import MISSING, TRUE, Const, Container, Instance, Unknown, Value, built_at, options
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 from auditor.sources.python.walking import walk
@@ -68,16 +68,12 @@ def _of_a_lost_loader(timeline: Timeline) -> Iterator[RepeatedOrder]:
         inner = next((each for each in loops[:-1] if each.over_batches), None)
         if inner and inner.parent and isinstance(inner.site.node, ir.For) and step.guard & built.guard:
             moment = step.moment._replace(site=inner.site, context=inner.parent, guard=step.guard & built.guard)
-            yield RepeatedOrder(LoaderPassed(moment, sampler, True, True), _made_at(sampler), inferred=True)
+            yield RepeatedOrder(LoaderPassed(moment, sampler, True, True), built_at(sampler), inferred=True)
             return
 
 
-def _made_at(sampler: Instance) -> Location | None:
-    return getattr(sampler.slots.values.get("_made_at"), "at", None)
-
-
 def _repeats(timeline: Timeline, read: LoaderRead, event: LoaderPassed, sampler: Instance) -> RepeatedOrder | None:
-    made_at = _made_at(sampler)
+    made_at = built_at(sampler)
     loops = [each for each in event.context.outwards() if each.kind == "loop" and _outlives(sampler, each)]
     if read.built.code.called_at(event.at) == "itertools.cycle" and not loops:
         return RepeatedOrder(event, made_at, replayed=True)

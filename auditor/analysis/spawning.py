@@ -96,7 +96,7 @@ def _tests_for_equality(test: ir.Expr) -> bool:
 
 
 def _follows_cuda(timeline: Timeline, start: ProcessesStarted) -> bool:
-    uses = (use for use in timeline.of(CudaUsed) if use.effect == "context" and not use.only)
+    uses = (use for use in timeline.of(CudaUsed) if use.allocates)
     return start.method == "after-cuda" and any(use.precedes(start) and use.guard & start.guard for use in uses)
 
 

@@ -30,7 +30,7 @@ class StepLoops:
 
 def loops_around(event: Event) -> list[Context]:
     """Innermost first."""
-    return [context for context in event.context.outwards() if context.kind == "loop"]
+    return event.context.enclosing("loop")
 
 
 def contexts_inside(event: Event, outer: Context) -> list[Context]:

@@ -1,9 +1,9 @@
 """One job's events, and the questions that rules ask about them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import TypeVar, cast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, wraps
+from typing import Any, TypeVar, cast
 
 from msgspec import Struct
 from packaging.version import Version
@@ -24,7 +24,7 @@ from auditor.analysis.events import (
 )
 from auditor.analysis.evidence import Link, in_order
 from auditor.analysis.graphs import Graphs, ancestors
-from auditor.analysis.values import Value
+from auditor.analysis.values import Unknown, Value
 from auditor.model.finding import Related
 from auditor.model.launch import Launch
 from auditor.sources.python import ir
@@ -32,6 +32,7 @@ from auditor.sources.python.walking import emptied_by
 from auditor.sources.versions import Resolved
 
 E = TypeVar("E", bound=Event)
+A = TypeVar("A")
 
 
 LARGEST_UNION = 200
@@ -137,7 +138,7 @@ class Timeline(Struct, dict=True):
     def devices_named(self) -> list[tuple[Event, Value]]:
         """Each selection and each use that is sure to open a context, in order, with the device that it names."""
         selected = [(event, event.device) for event in self.of(DeviceSelected) if event.device]
-        used = [(use, use.device) for use in self.of(CudaUsed) if use.effect == "context" and not use.only]
+        used = [(use, use.device) for use in self.of(CudaUsed) if use.allocates]
         named: list[tuple[Event, Value]] = [*selected, *used]
         return sorted(named, key=lambda pair: pair[0].moment.order)
 
@@ -149,7 +150,10 @@ class Timeline(Struct, dict=True):
         return any_of(guard for _, guard in self._evidence)
 
     def may_be_emptied_elsewhere(self, holder: str) -> bool:
-        """Whether a function that the scan saw no call of would empty it. Only a framework could be calling it."""
+        """Whether a function that the scan saw no call of would empty it. Only a framework could be calling it.
+
+        The first question searches all such functions, so ask it last.
+        """
         return holder.rpartition(".")[2] in self._emptied_by_uncalled
 
     @cached_property
@@ -158,7 +162,12 @@ class Timeline(Struct, dict=True):
 
     def backward_through(self, value: Value) -> Condition:
         """When a backward pass goes through this value."""
-        return any_of(event.guard for event in self.of(Backward) if value in ancestors([event.root]))
+        return any_of(event.guard for event, behind in self.behind_backward.items() if value in behind)
+
+    @cached_property
+    def behind_backward(self) -> dict[Backward, dict[Unknown, None]]:
+        """For each backward pass, all that its loss was computed from."""
+        return {event: ancestors([event.root]) for event in self.of(Backward)}
 
     @property
     def has_local_rank_variable(self) -> bool:
@@ -208,11 +217,32 @@ class Timeline(Struct, dict=True):
         return [(event, event.guard & distributed) for event in self.of(MultiProcess) if not event.on_cpu]
 
     @cached_property
+    def _answers(self) -> dict[object, list[Any]]:
+        return {}
+
+    @cached_property
     def _by_kind(self) -> defaultdict[type, list[Event]]:
         by_kind: defaultdict[type, list[Event]] = defaultdict(list)
         for event in self.events:
             by_kind[type(event)].append(event)
         return by_kind
+
+
+def asked_once(question: Callable[[Timeline], Iterator[A]]) -> Callable[[Timeline], Iterator[A]]:
+    """For a question that several rules ask. Only a whole answer is kept, so one that failed is tried again."""
+
+    @wraps(question)
+    def ask(timeline: Timeline) -> Iterator[A]:
+        if question in timeline._answers:
+            yield from timeline._answers[question]
+            return
+        answer = []
+        for part in question(timeline):
+            answer.append(part)
+            yield part
+        timeline._answers[question] = answer
+
+    return ask
 
 
 def runs_on_import(event: Event) -> bool:

@@ -379,3 +379,9 @@ def instances_in(value: Value) -> Iterator[Instance]:
 def is_a(instance: Instance, *names: str) -> bool:
     """Whether it derives from a framework's class of one of these names."""
     return any(cls.name in names and not cls.in_project for cls in instance.cls.lineage)
+
+
+def built_at(instance: Instance) -> Location | None:
+    """The project's call that made it, if its stub noted that."""
+    noted = instance.slots.values.get("_made_at")
+    return noted.at if isinstance(noted, Const) else None

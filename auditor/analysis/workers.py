@@ -11,7 +11,7 @@ from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import Container, Unknown, Value, options
 
 # These ask the driver and leave torch's own CUDA state alone, so they work in a forked child.
-_HARMLESS = ("`is_available()`", "`device_count()`")
+_HARMLESS = (".is_available", ".device_count")
 _PER_SAMPLE = ("__getitem__", "__getitems__", "__iter__")
 
 
@@ -31,16 +31,16 @@ class CudaInWorker(Struct, frozen=True):
 
 def cuda_in_workers(timeline: Timeline) -> Iterator[CudaInWorker]:
     for built in timeline.of(LoaderBuilt):
-        uses = [(each, False) for each in _uses_among(built.work) if each.what not in _HARMLESS]
+        uses = [(each, False) for each in _uses_among(built.work) if not each.call.endswith(_HARMLESS)]
         made = {value.made_at for value in _indexed(built.sample)}
-        uses += [(each, True) for each in timeline.of(CudaUsed) if each.at in made and _allocates(each)]
+        uses += [(each, True) for each in timeline.of(CudaUsed) if each.at in made and each.allocates]
         for use, resident in uses if not built.workers.guessed else ():
             if (when := use.guard & built.guard & built.workers.some).is_plausible:
                 yield CudaInWorker(use, built, when, resident)
     methods = {f"{each.dataset.cls.name}.{name}" for each in timeline.of(DatasetAlone) for name in _PER_SAMPLE}
     for use in _uses_among(timeline.events) if methods else ():
-        calls = [context for context in use.context.outwards() if context.kind == "call"]
-        allocates = _allocates(use) or isinstance(use.device, Unknown)
+        calls = use.context.enclosing("call")
+        allocates = use.allocates or isinstance(use.device, Unknown)
         if calls and calls[-1].name in methods and allocates and use.guard.is_plausible:
             yield CudaInWorker(use, None, use.guard)
 
@@ -51,10 +51,6 @@ def _uses_among(events: list[Event]) -> Iterator[CudaUsed]:
             yield event
         elif isinstance(event, MovedToSetting):
             yield CudaUsed(event.moment, "`.to()`", "context", Unknown(), f"when `{event.label}` is a GPU")
-
-
-def _allocates(use: CudaUsed) -> bool:
-    return use.effect == "context" and not use.only
 
 
 def _indexed(sample: Value, depth: int = 3) -> Iterator[Unknown]:

@@ -93,7 +93,7 @@ def _by_every_node(write: Written, timeline: Timeline) -> SharedWrite | None:
 
 def _tells_the_ranks_apart(timeline: Timeline) -> bool:
     """A script that reads its global rank besides its local one is written for several nodes."""
-    return any("`RANK`" in event.reason for event in timeline.of(MultiProcess))
+    return any(event.reads_global_rank for event in timeline.of(MultiProcess))
 
 
 def _follows_training(write: Written, timeline: Timeline) -> bool:
@@ -109,7 +109,7 @@ def _may_be_guarded(write: Written, timeline: Timeline) -> bool:
 
 def _is_in_a_share_of_the_work(write: Written) -> bool:
     """In a loop such as `for index in range(rank, count, world_size)`, each rank has items of its own."""
-    loops = (context.site.node for context in write.context.outwards() if context.kind == "loop")
+    loops = (context.site.node for context in write.context.enclosing("loop"))
     parts = (part for loop in loops if isinstance(loop, ir.For) for part in walk([loop.iterable]))
     return any(rank_scope(last_name(part)) for part in parts)
 
@@ -133,7 +133,7 @@ def _is_after(decided: Decided, event: Event) -> bool:
 
 def _is_run_by_all(write: Written, timeline: Timeline, every: list[Sync]) -> bool:
     """A function with unseen callers shows that all ranks run it: it trains, waits for them, or is a hook."""
-    calls = [context for context in write.context.outwards() if context.kind == "call"]
+    calls = write.context.enclosing("call")
     if not calls or write.kind in ("append", "remove", "folder") or calls[-1].name.startswith("test_"):
         return False
     signs = [sync.event for sync in every if sync.side == "both"]

@@ -16,6 +16,7 @@ Effect = Literal["nothing", "driver", "context"]
 # The device is already the current one; the card is Ampere or later; the process has a context on any GPU;
 # PYTORCH_NVML_BASED_CUDA_CHECK is set, as importing Lightning does.
 Reprieve = Literal["current", "ampere", "any-context", "nvml-check"]
+PIN_MEMORY = "torch.Tensor.pin_memory"
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ CUDA_CALLS = (
     CudaCall("torch.accelerator.set_device_index", "context", takes_device=True, selects_device=True, unless="current"),
     CudaCall("torch.accelerator.synchronize", "context", takes_device=True),
     CudaCall("torch.accelerator.get_memory_info", "context", takes_device=True),
-    CudaCall("torch.Tensor.pin_memory", "context", only="if the process has no CUDA context yet", unless="any-context"),
+    CudaCall(PIN_MEMORY, "context", only="if the process has no CUDA context yet", unless="any-context"),
     # For NCCL groups. The device is `device_id`, or the first of a barrier's `device_ids`.
     CudaCall("torch.distributed.init_process_group", "context", takes_device=True, since="2.3"),
     CudaCall("torch.distributed.barrier", "context"),

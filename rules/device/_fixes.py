@@ -26,7 +26,7 @@ def select_before_group(timeline: Timeline, group: GroupStarted) -> Patch | None
 def select_earlier(timeline: Timeline, first: EarlyUse[CudaUsed]) -> Patch | None:
     """Leaves the later selection in place, where it then changes nothing."""
     selection = first.selection
-    if not selection or selection.by == "Lightning" or first.use.context.nearest("process"):
+    if not selection or selection.by_lightning or first.use.context.nearest("process"):
         return None
     if not timeline.has_local_rank_variable or _names_a_fixed_gpu(timeline):
         return None

@@ -84,7 +84,7 @@ def _too_early(timeline: Timeline, early: EarlyUse[CudaUsed], fix: Patch | None)
         if not early.stale_read
         else f"{use.what} uses GPU 0 on every rank, because the current device was read before it was selected",
         cost=STRAY_CONTEXT + (UNSURE if early.unsure else ""),
-        fix=_IN_LIGHTNING if early.selection and early.selection.by == "Lightning" else None,
+        fix=_IN_LIGHTNING if early.selection and early.selection.by_lightning else None,
         chain=timeline.chain(
             *early.links, _spelling(early), Link(use, "runs on every rank, and lands on GPU 0", traced=True)
         ),

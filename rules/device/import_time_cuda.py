@@ -40,17 +40,16 @@ def _allocation(timeline: Timeline, early: EarlyUse[CudaUsed]) -> Fault:
 
 def _in_a_package(timeline: Timeline, use: CudaUsed) -> Fault:
     frozen = "can no longer set `CUDA_VISIBLE_DEVICES`, and processes that it forks cannot use CUDA."
-    allocates = use.effect == "context" and not use.only
+    effect = "opens a CUDA context" if use.allocates else "starts the CUDA driver"
     return Fault(
         at=importing_line(use),
         severity="note",
         confidence="medium",
-        message=f"{use.what} {'opens a CUDA context' if allocates else 'starts the CUDA driver'} when this package is "
-        "imported",
+        message=f"{use.what} {effect} when this package is imported",
         cost=f"Every process that imports it loses 300 MiB to 1 GiB on GPU 0. It also {frozen}"
-        if allocates
+        if use.allocates
         else f"It takes no GPU memory. But the importer {frozen}",
-        fix=None if allocates else "Make the call inside the function that needs the answer.",
+        fix=None if use.allocates else "Make the call inside the function that needs the answer.",
         chain=timeline.chain(Link(use, "runs on import", traced=True)),
         witnesses=[use.at],
     )

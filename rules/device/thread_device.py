@@ -39,7 +39,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 
 def _may_open_a_context(use: CudaUsed) -> bool:
     """GPU 0's stream opens a context as soon as it is used. Pinning reuses the context that the process has."""
-    return "pin_memory()" not in use.what and (use.effect == "context" or "_stream" in use.what)
+    return not use.call.endswith(".pin_memory") and (use.effect == "context" or use.call.endswith("_stream"))
 
 
 RULE = Rule(

@@ -115,7 +115,7 @@ def _decided(m: Machine, node: ir.Expr, test: Condition) -> Decided | None:
 
 def _reads_a_message(m: Machine, test: Condition) -> bool:
     state = m.state(origins.Origins)
-    return any(state.tested[atom][0] in state.received for atom in origins.atoms_of(test) if atom in state.tested)
+    return any(state.tested[atom].value in state.received for atom in origins.atoms_of(test) if atom in state.tested)
 
 
 def _cause_of(m: Machine, test: Condition) -> tuple[Cause | None, Origin]:
@@ -124,10 +124,9 @@ def _cause_of(m: Machine, test: Condition) -> tuple[Cause | None, Origin]:
     tested = m.state(origins.Origins).tested
     found: dict[Cause, Origin] = {}
     for atom in origins.atoms_of(test):
-        if atom in tested:
-            value, asked, when = tested[atom]
-            origin = origins.origin_of(m, value, when)
-            if cause := _cause_of_test(value, asked, origin):
+        if one := tested.get(atom):
+            origin = origins.origin_of(m, one.value, one.time)
+            if cause := _cause_of_test(one.value, one.test, origin):
                 found.setdefault(cause, origin)
     picks = (origins.picks_ranks(m, side & m.path) for side in (test, ~test))
     if tells_ranks_apart(test) and (not found or any(picks)):
@@ -139,19 +138,20 @@ def _cause_of(m: Machine, test: Condition) -> tuple[Cause | None, Origin]:
 def _cause_of_test(value: Unknown, asked: tuple[str, object], origin: Origin) -> Cause | None:
     if origin.state:
         return "state"
-    if origin.data and not isinstance(asked[1], str):
+    operator, constant = asked
+    if origin.data and not isinstance(constant, str):
         if value.role == "batch" and value in origin.data and asked in (("==", None), ("bool", None)):
             return "emptiness"
         if origin.is_size and asked in _EMPTINESS_TESTS:
             return "emptiness"
         # An entry of a batch or of a model's output that is tested as it stands is an option, not a measurement.
-        is_option = value.owner is not None and value.role != "tensor" and asked[0] == "bool"
+        is_option = value.owner is not None and value.role != "tensor" and operator == "bool"
         if not origin.is_size and asked != ("==", None) and not is_option:
             return "data"
     if origin.clock and asked != ("==", None):
         return "clock"
     # A rank is picked by equality. A measurement is compared by size.
-    measures = asked[0] in ("<", ">") or value.name == "ordering" or is_tensor(value)
+    measures = operator in ("<", ">") or value.name == "ordering" or is_tensor(value)
     return "hint" if (origin.personal or origin.data) and not measures else None
 
 

@@ -19,7 +19,9 @@ class _Modes:
     def __init__(self) -> None:
         self.evaluating: dict[Value, tuple[Condition, EvalModeSet | None]] = {}
         self.maybe_frozen: set[Value] = set()
-        self.latest: tuple[Context, ModelRun] | None = None
+        # The call of a model that is under way, and where it was entered.
+        self.run: ModelRun | None = None
+        self.entry: Context | None = None
 
 
 def note_mode(m: Machine, model: Value, training: Value) -> None:
@@ -45,12 +47,12 @@ def note_layer_run(m: Machine, layer: Instance | Unknown, weights: Unknown, outp
     """`mode` is what a pretrained model's `training` is known to be."""
     modes = m.state(_Modes)
     entry = _way_into_the_model(m)
-    if entry and modes.latest and modes.latest[0] is entry:
-        run = modes.latest[1]
+    if entry and modes.run and modes.entry is entry:
+        run = modes.run
     else:
         moment = m.now()._replace(site=entry.site, context=entry.parent) if entry and entry.parent else m.now()
         run = m.emit(ModelRun(moment, layer, partial(wrappers_around_calls, m), NEVER, NEVER))
-        modes.latest = (entry, run) if entry else None
+        modes.run, modes.entry = run, entry
     run.weights.append(weights)
     run.outputs.append(output)
     forward_hooks.run(m, layer, output)

@@ -21,13 +21,8 @@ def note(m: Machine, value: Unknown) -> Unknown:
 
 
 def _code(m: Machine, name: str) -> JobCode:
-    ran = [module for module in (m.main, *m.modules.values()) if module.started and module.shown]
-    lowered = {module.shown: m.store.load(module.path) for module in ran if is_file(module.path)}
-    entered = [
-        (function.scope.module.shown, function.definition)
-        for key, function in m.functions.items()
-        if key in m.profiles and m.profiles[key].calls
-    ]
+    lowered = {module.shown: m.store.load(module.path) for module in m.modules_run() if is_file(module.path)}
+    entered = [(function.scope.module.shown, function.definition) for function in m.functions_entered()]
     modules = {path: module for path, module in lowered.items() if isinstance(module, ir.Module)}
     return JobCode(modules, entered, lambda: _is_read_elsewhere(m, name, entered))
 

@@ -8,7 +8,6 @@ from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.model_events import OptimizerBuilt, OptimizerRecognised
 from auditor.analysis.structure import is_model
 from auditor.analysis.values import TRUE, Container, Instance, Marker, Unknown, Value, options, string_of
-from auditor.sources.python import ir
 
 # Hidden attributes: when a parameter was read from its model, and that an object is known for an optimizer.
 TAKEN, _RECOGNISED = "<taken>", "<optimizer>"
@@ -30,9 +29,8 @@ def recognise(m: Machine, made: Value) -> None:
     found = [(model, at) for model, at in dict.fromkeys(_models_behind(made)) if at]
     if found:
         made.slots.values[_RECOGNISED] = TRUE
-        at, last = made.made_at, max((taken.moment for _, taken in found), key=lambda moment: moment.order)
-        site = Site(at.path, ir.Opaque((at.line, at.column, at.end_line, at.end_column)))
-        m.emit(OptimizerRecognised(last._replace(site=site, guard=last.guard & m.path), found))
+        last = max((taken.moment for _, taken in found), key=lambda moment: moment.order)
+        m.emit(OptimizerRecognised(last._replace(site=Site.at(made.made_at), guard=last.guard & m.path), found))
 
 
 def _models_behind(parameters: Value, depth: int = 8) -> Iterator[tuple[Value, Event | None]]:

@@ -29,13 +29,28 @@ _LOSS = re.compile(r"(^|_)loss(es|_dict)?$")
 _MOST_BATCHES = 4
 
 
+class Made(Struct):
+    """How a result came about, where its `sources` do not tell."""
+
+    operands: tuple[Value, ...]
+    keeps: Keeps
+    adds: Origin
+
+
+class Tested(Struct):
+    value: Unknown
+    # An operator, and the constant on its right.
+    test: tuple[str, object]
+    # When, on the clock that dates values.
+    time: int
+
+
 class Origins(Struct):
-    # For a result whose `sources` do not tell: its operands, what it keeps of them, and what it adds.
-    made: dict[Unknown, tuple[tuple[Value, ...], Keeps, Origin]] = {}
+    made: dict[Unknown, Made] = {}
     # When a collective made it the same on all ranks.
     agreed: dict[Unknown, int] = {}
-    # The value behind each opaque test, the test, and when it was made.
-    tested: dict[Atom, tuple[Unknown, tuple[str, object], int]] = {}
+    # What is behind each opaque test.
+    tested: dict[Atom, Tested] = {}
     # The conditions under which a variable holds what only some ranks put there.
     one_sided: dict[Condition, Assigned] = {}
     # What arrived in a list that a collective filled.
@@ -47,7 +62,7 @@ def note(
     m: Machine, result: Value, operands: tuple[Value, ...], keeps: Keeps = "content", adds: Origin = SHARED
 ) -> Value:
     if isinstance(result, Unknown):
-        m.state(Origins).made[result] = (operands, keeps, adds)
+        m.state(Origins).made[result] = Made(operands, keeps, adds)
     return result
 
 
@@ -181,7 +196,7 @@ def _traced(m: Machine, value: Unknown) -> Origin:
     if value.role == "batch" and not value.sources:
         return Origin(frozenset([value]))
     if made := m.state(Origins).made.get(value):
-        operands, keeps, adds = made
+        operands, keeps, adds = made.operands, made.keeps, made.adds
     elif value.owner is not None:
         whole = (value.owner,) if isinstance(value.owner, Unknown) else ()
         operands, keeps, adds = whole, keeps_of(value.name), SHARED

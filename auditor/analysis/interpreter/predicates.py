@@ -213,7 +213,7 @@ def _related(m: Machine, value: Unknown, test: Test) -> Condition:
         m.tested_inputs[value.input.label] = None
         m.state(TestedInputs).values[value] = None
     fresh = new_condition(*_describe(value.input, test)) if value.input else new_condition()
-    m.state(origins.Origins).tested[fresh.atom] = (value, test, work_done())
+    m.state(origins.Origins).tested[fresh.atom] = origins.Tested(value, test, work_done())
     earlier = tuple(value.tests)[:MOST_RELATED_TESTS]
     result = fresh
     for signature, outcome in _settled_by(earlier, test) if earlier else ():
@@ -233,6 +233,7 @@ def _settled_by(earlier: tuple[Test, ...], test: Test) -> list[tuple[tuple[bool,
 
 @lru_cache(maxsize=4096)
 def _settled(tests: tuple[Test, ...], are_whole: tuple[bool, ...]) -> list[tuple[tuple[bool, ...], bool]]:
+    """`are_whole` serves only as part of the cache's key."""
     outcomes: dict[tuple[bool, ...], set[bool]] = {}
     for sample in _samples(tests):
         *signature, last = [_outcome(test, sample) for test in tests]

@@ -23,7 +23,8 @@ def call_method(m: Machine, function: Function, instance: Instance, call: Callab
     trains = _is_one_step(m, function, instance, set())
     gives_the_loss = not trains and _gives_the_loss(function.definition, instance) and _keeps_state(function.definition)
     if trains or gives_the_loss:
-        with m.inside("library", "step"):
+        with m.inside("library") as callers:
+            callers.repeats_a_step = True
             loops.for_each(m, function.definition, Container("list", exact=False), step)
         return
     # It encloses no event. It is there so that what the method does to the object's containers is recorded.

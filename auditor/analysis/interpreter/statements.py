@@ -65,12 +65,14 @@ def is_worth_remembering(test: Condition, path: Condition) -> bool:
 
 
 def branch(
-    m: Machine, test: Condition, then: Callable[[], object], otherwise: Callable[[], object], name: str = ""
+    m: Machine, test: Condition, then: Callable[[], object], otherwise: Callable[[], object], at_a_limit: bool = False
 ) -> None:
     entry = m.path
     taken, skipped = entry & test, entry & ~test
     after = NEVER
-    with m.inside("branch", name) if taken and skipped and test.is_opaque else nullcontext():
+    with m.inside("branch") if taken and skipped and test.is_opaque else nullcontext() as undecided:
+        if at_a_limit and undecided:
+            undecided.tests_a_limit = True
         for start, action in ((taken, then), (skipped, otherwise)):
             if start:
                 m.path = start
@@ -85,8 +87,8 @@ def _if(m: Machine, node: ir.If) -> None:
     test = expressions.test(m, node.test)
     is_guard = m.frame.scope.module is m.main and not m.frame.scope.definition and is_main_guard(node)
     with m.inside("main") if is_guard else decisions.deciding(m, node, test):
-        name = "limit" if test.is_opaque and tests_a_limit(node.test) else ""
-        branch(m, test, lambda: run(m, node.body), lambda: run(m, node.orelse), name)
+        at_a_limit = test.is_opaque and tests_a_limit(node.test)
+        branch(m, test, lambda: run(m, node.body), lambda: run(m, node.orelse), at_a_limit)
 
 
 def _match(m: Machine, node: ir.Match) -> None:

@@ -112,7 +112,7 @@ def is_called_as_a_model(m: Machine, callee: Unknown, arguments: Arguments) -> b
     """An object of unknown class that has a model's name and is given a batch, not the arguments of a constructor."""
     if not m.loops or not table.TRAINED_MODEL.match(callee.name):
         return False
-    in_a_step = any(one.over_batches or (one.kind, one.name) == ("library", "step") for one in m.context.outwards())
+    in_a_step = any(one.over_batches or one.repeats_a_step for one in m.context.outwards())
     return in_a_step or any(map(is_tensor, arguments.values()))
 
 

@@ -34,9 +34,7 @@ def _inherited(m: Machine, name: str, default: Value) -> Value:
         is_set &= predicates.truth(m, cluster)
     elif m.frame.scope.module.shown:
         reason = f"reads `{name}`, which a launcher sets"
-        m.emit(
-            MultiProcess(
-                m.now(LAUNCHED), reason, "weak", "torchrun", circumstantial=True, sets_local_rank=name == "LOCAL_RANK"
-            )
-        )
+        event = MultiProcess(m.now(LAUNCHED), reason, "weak", "torchrun", circumstantial=True)
+        event.sets_local_rank, event.reads_global_rank = name == "LOCAL_RANK", name == "RANK"
+        m.emit(event)
     return value if default is MISSING else choose([(is_set, value), (~is_set, default)])

@@ -96,11 +96,11 @@ def _worth_following(base: Node, variants: Iterable[Variant]) -> list[Variant]:
     ranked: list[tuple[tuple[bool, bool], Variant]] = []
     for variant in sorted(variants, key=lambda variant: variant.launch is not None):
         changes = _summary(variant.tree) ^ usual if variant.tree else frozenset()
-        hardware = frozenset(change for change in changes if _HARDWARE.search(_name(change[0])))
-        code = frozenset(change for change in changes if _CODE.fullmatch(_name(change[0])))
+        hardware = frozenset((keys, kind) for keys, kind in changes if _HARDWARE.search(_name(keys)))
+        code = frozenset((keys, kind) for keys, kind in changes if _CODE.fullmatch(_name(keys)))
         if changes and changes not in seen:
-            is_new = [bool(part) and (variant.group, part) not in seen for part in (hardware, code)]
-            ranked.append(((not is_new[0], not is_new[1]), variant))
+            old_hardware, old_code = (not part or (variant.group, part) in seen for part in (hardware, code))
+            ranked.append(((old_hardware, old_code), variant))
             seen |= {changes, (variant.group, hardware), (variant.group, code)}
     kept: list[Variant] = []
     for _, variant in sorted(ranked, key=lambda pair: pair[0]):

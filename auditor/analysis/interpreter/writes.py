@@ -176,7 +176,7 @@ def _is_accounted_for(m: Machine, value: Value, depth: int) -> bool:
         case Unknown() if value.input:
             return True
         case Unknown() if made := m.state(origins.Origins).made.get(value):
-            parts = made[0]
+            parts = made.operands
         case Unknown() if value.owner is not None:
             return bool(_NAMES_A_PLACE_OR_STEP.search(value.name)) and not _is_from_an_item(value)
         case Unknown() if not value.sources:

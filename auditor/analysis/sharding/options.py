@@ -162,7 +162,7 @@ def _applied_in_part(
 
 def _is_accounted_for(path: str, read: ir.Node, applied: list[CheckpointingAsked], code: JobCode) -> bool:
     """Whether this use of the option leads to one of these calls, or is of a kind that can turn nothing on."""
-    sites = [context.site for event in applied for context in event.context.outwards() if context.kind == "call"]
+    sites = [context.site for event in applied for context in event.context.enclosing("call")]
     calls = {site.node.span for site in (*sites, *(event.moment.site for event in applied)) if site.path == path}
     for node in walk(code.modules[path].body if path in code.modules else ()):
         if isinstance(node, ir.If) and _holds(node.test, read):

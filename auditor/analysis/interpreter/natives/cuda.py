@@ -30,6 +30,7 @@ from auditor.analysis.values import (
     options,
     string_of,
 )
+from auditor.frameworks.cuda_calls import PIN_MEMORY
 from auditor.frameworks.tensors import FACTORIES
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
@@ -113,20 +114,28 @@ def left_at_default(m: Machine, value: Unknown) -> Condition:
     return truth(m, value.slots.values[key])
 
 
-def place(m: Machine, what: str, target: Value, only: str | None = None) -> None:
+def place(m: Machine, what: str, target: Value, only: str | None = None) -> CudaUsed:
     """Records an allocation, if the target may be a GPU."""
     device = as_device(m, target)
     on_gpu = any_of(when for when, one in options(device) if isinstance(one, Device) and one.kind == "cuda")
-    m.emit(CudaUsed(m.now(on_gpu), what, "context", device, only))
+    use = m.emit(CudaUsed(m.now(on_gpu), what, "context", device, only))
     own = m.state(OwnGpu)
     if not own.used and placements(device)["own"]:
         own.used = m.path
+    return use
+
+
+def _pin(m: Machine, what: str) -> CudaUsed:
+    row = m.cuda_calls[PIN_MEMORY]
+    use = place(m, what, CURRENT, row.only)
+    use.unless = row.unless
+    return use
 
 
 def move(m: Machine, method: str, arguments: Arguments) -> None:
     target = arguments.get(0, "device")
     if method == "pin_memory":
-        place(m, "`.pin_memory()`", CURRENT, m.cuda_calls["torch.Tensor.pin_memory"].only)
+        _pin(m, "`.pin_memory()`").call = PIN_MEMORY
     elif not _moves_a_bare_loss(m.site.node):
         place(m, f"`.{method}()`", _or_current(target) if method == "cuda" else target)
         if isinstance(target, Unknown) and target.input and not target.input.default and "device" in target.name:
@@ -144,12 +153,13 @@ def _moves_a_bare_loss(call: ir.Node) -> bool:
 
 def select(
     m: Machine, by: str, *, isolates: bool = False, only: Condition = ALWAYS, device: Value | None = None
-) -> None:
+) -> DeviceSelected:
     neighbours.look_around(m)
     event = m.emit(DeviceSelected(m.now(only), by, isolates, device=device))
     m.selected |= event.guard
     if isolates:
         m.isolated |= event.guard
+    return event
 
 
 def call_from_table(m: Machine, name: str, arguments: Arguments) -> Value:
@@ -162,13 +172,14 @@ def call_from_table(m: Machine, name: str, arguments: Arguments) -> Value:
         return NONE
     if last == "empty_cache" and name.startswith("torch.cuda."):
         with m.assuming(m.state(OwnGpu).used):
-            place(m, "`empty_cache()`", CURRENT, "on releases of torch that set up the current device for it")
+            use = place(m, "`empty_cache()`", CURRENT, "on releases of torch that set up the current device for it")
+            use.unless, use.call = "other-release", name
     if row.effect == "nothing":
         return Count("gpus") if last == "device_count" else Unknown()
     if row.unless == "nvml-check" and checks_through_nvml(m):
         return TRUE
     effect = "driver" if arguments.get(None, "including_emulation") == FALSE else row.effect
-    event = m.emit(CudaUsed(m.now(), f"`{last}()`", effect, as_device(m, target), row.only))
+    event = m.emit(CudaUsed(m.now(), f"`{last}()`", effect, as_device(m, target), row.only, row.unless, name))
     if last in ("current_device", "current_device_index"):
         return current_index(m, event)
     if last in ("current_stream", "default_stream"):
@@ -234,8 +245,15 @@ def _legacy_tensor(m: Machine, arguments: Arguments) -> Value:
 
 @native("fx.use_cuda")
 def _use_cuda(m: Machine, arguments: Arguments) -> Value:
-    """(what, device=the current one, only=None)"""
-    place(m, string_of(arguments.get(0)) or "", _or_current(arguments.get(1)), string_of(arguments.get(None, "only")))
+    """(what, device=the current one)"""
+    place(m, string_of(arguments.get(0)) or "", _or_current(arguments.get(1)))
+    return NONE
+
+
+@native("fx.pin_memory")
+def _pin_memory(m: Machine, arguments: Arguments) -> Value:
+    """(what)"""
+    _pin(m, string_of(arguments.get(0)) or "")
     return NONE
 
 
@@ -247,7 +265,9 @@ def _takes_device(m: Machine, arguments: Arguments) -> Value:
 
 @native("fx.select_device")
 def _select_device(m: Machine, arguments: Arguments) -> Value:
-    select(m, string_of(arguments.get(0)) or "")
+    """(by, by_lightning=False)"""
+    selection = select(m, string_of(arguments.get(0)) or "")
+    selection.by_lightning = arguments.keywords.get("by_lightning") == TRUE
     return NONE
 
 

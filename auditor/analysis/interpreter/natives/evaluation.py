@@ -17,6 +17,7 @@ from auditor.analysis.values import (
     Instance,
     Unknown,
     Value,
+    built_at,
     instances_in,
     options,
     string_of,
@@ -46,7 +47,7 @@ def _keeps_logits(m: Machine, arguments: Arguments) -> Value:
         return NONE
     # Scripts pass both functions under one test, which the scan may not recognise as the same.
     reduced = ~when_equal(m.read(trainer.slots, "preprocess_logits_for_metrics"), NONE)
-    when = (head[0] if head else ALWAYS) & ~reduced.possibly()
+    when = (head.when if head else ALWAYS) & ~reduced.possibly()
     when &= ~_is_on(m, trainer, "prediction_loss_only")
     if kind == "Seq2SeqTrainer":
         # Scripts leave this one to their command line, and their metrics work only with it.
@@ -55,9 +56,9 @@ def _keeps_logits(m: Machine, arguments: Arguments) -> Value:
         when &= _takes_all_at_once(metrics) & ~_is_on(m, trainer, "batch_eval_metrics")
     if method == "train":
         when &= _evaluates(m, trainer)
-    made_at = getattr(trainer.slots.values.get("_made_at"), "at", None) or m.site.location
+    made_at = built_at(trainer) or m.site.location
     on_host = _is_on(m, trainer, "eval_accumulation_steps")
-    m.emit(LogitsKept(m.now(when), head[1] if head else None, made_at, method == "predict", on_host))
+    m.emit(LogitsKept(m.now(when), head.model if head else None, made_at, method == "predict", on_host))
     return NONE
 
 
