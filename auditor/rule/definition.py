@@ -49,6 +49,17 @@ class Judgement:
     def not_exercised(cls, reason: str) -> Judgement:
         return cls("not-exercised", [Evidence(reason)])
 
+    @classmethod
+    def line_not_run(cls, recording: Recording) -> Judgement:
+        return cls.not_exercised("This line did not run." if recording.completed else "The run ended before this line.")
+
+    @classmethod
+    def nothing_seen(cls, finding: Finding, recording: Recording, although_it_ran: str) -> Judgement:
+        """For a run that has no sighting to judge by, whether or not it got to the finding's line."""
+        if recording.executed(finding.path, finding.line, finding.end_line):
+            return cls.not_exercised(although_it_ran)
+        return cls.line_not_run(recording)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:

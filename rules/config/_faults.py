@@ -3,9 +3,10 @@
 from auditor.rule import Condition, Event, Fault, Location, Patch, Related, Severity, Timeline
 from auditor.rule.configs import DeepSpeedConfigured, Flaw, Setting, TrainerStarted
 
+from .._paths import is_in_a_test_folder
+
 AT_START = "at start, after the wait in the queue."
 
-_TEST_FOLDERS = frozenset({"test", "tests"})
 _READS = {
     "deepspeed": "`deepspeed.initialize` gets the config as it is",
     "lightning": "Lightning hands the config to DeepSpeed here",
@@ -51,7 +52,7 @@ def fault(
         chain.append(Related.at(use.at, _READS[flaw.reader]))
     starts = [event.at for event in timeline.of(TrainerStarted)] if flaw.reader == "transformers" else []
     # A test's config may be wrong on purpose.
-    if not is_read and not _TEST_FOLDERS.isdisjoint(flaw.setting.at.path.split("/")):
+    if not is_read and is_in_a_test_folder(flaw.setting.at.path):
         severity = "note"
     return Fault(
         at=at or flaw.setting.at,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from auditor.rule import Fault, Finding, Judgement, Recording, Related, Rule, Timeline
 from auditor.rule.configs import BatchMismatch, batch_mismatches
 
+from .._wording import counted
 from ._confirm import judge
 from ._faults import AT_START, fault, says
 
@@ -20,18 +21,15 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             continue
         links = [*map(says, (flaw.setting, *flaw.others))]
         if ranks.at:
-            links.append(Related.at(ranks.at, f"runs {'' if ranks.exact else 'a multiple of '}{_ranks(ranks.count)}"))
+            count = counted(ranks.count, "rank")
+            links.append(Related.at(ranks.at, f"runs {count}" if ranks.exact else f"runs a multiple of {count}"))
         yield fault(timeline, flaw, _message(mismatch), cost, *links, crashes=True)
-
-
-def _ranks(count: int) -> str:
-    return f"{count} rank" if count == 1 else f"{count} ranks"
 
 
 def _message(mismatch: BatchMismatch) -> str:
     flaw, ranks = mismatch.flaw, mismatch.ranks
     terms = [f"micro-batch {one.shown}" if "micro" in one.name else f"accumulation {one.shown}" for one in flaw.others]
-    terms += [_ranks(ranks.count)] if ranks.at else []
+    terms += [counted(ranks.count, "rank")] if ranks.at else []
     total, factors = f"`train_batch_size` is {flaw.setting.shown}", " x ".join(terms)
     if flaw.kind == "unequal":
         return f"{total}, but {factors} is {mismatch.product}"

@@ -4,26 +4,40 @@ from collections.abc import Sequence
 
 from auditor.rule import Context, Evidence, Finding, GpuRecording, Judgement, Opening, RankPlacement, Recording
 
-from ._strays import evidence_of, numbered
+from .._wording import numbered
+from ._strays import evidence_of
 
 # Lightning's functions that place a tensor on GPU after GPU: 1.x, then 2.x.
 _PROBERS = ("pick_single_gpu", "pick_multiple_gpus", "find_usable_cuda_devices")
 
 
-def confirm_stray(finding: Finding, recording: Recording) -> Judgement:
-    """For a line that puts CUDA work on a GPU that is not the rank's own."""
+def confirm_stray(
+    finding: Finding,
+    recording: Recording,
+    *,
+    on_any_gpu: bool = False,
+    at_an_argument: bool = False,
+    by_any_call: bool = False,
+) -> Judgement:
+    """For a line that puts CUDA work on a GPU that is not the rank's own.
+
+    `on_any_gpu`: the line can name any GPU, where work without an index lands on the default one.
+    `at_an_argument`: the finding may stand far from the calls that act on it, which are its witnesses.
+    `by_any_call`: the fault may be that no device is ever selected, and then the first call opens the context.
+    """
     gpu = recording.gpu
     if gpu is None or len(gpu.placements) < 2:
         return _too_small(recording)
-    ran = _ranks_that_ran(finding, recording)
+    ran = _ranks_that_ran(finding, recording, at_an_argument=at_an_argument)
     traced = [stray for stray in gpu.strays if _opened_by(finding, stray)]
     if not traced and finding.severity == "note":
         return Judgement.not_exercised(
             "No stray context was traced to this line. Its harm depends on other callers or other cards, which one run "
             "cannot rule out."
         )
-    reachable = [stray for stray in gpu.strays if stray.rank in ran and _within_reach(finding, stray, gpu)]
-    if blamed := traced + [stray for stray in reachable if stray not in traced and _fits(finding, stray, gpu)]:
+    reachable = [stray for stray in gpu.strays if stray.rank in ran and (on_any_gpu or _on_default(stray, gpu))]
+    fitting = [stray for stray in reachable if stray.opening is None or (by_any_call and _never_left(stray, gpu))]
+    if blamed := traced + [stray for stray in fitting if stray not in traced]:
         return _confirmed(finding, blamed, gpu)
     # A simulation sees every call that touches a GPU, so there one stray cannot hide another.
     if reachable and not gpu.simulated:
@@ -42,7 +56,7 @@ def confirm_probing(finding: Finding, recording: Recording) -> Judgement:
     gpu = recording.gpu
     if gpu is None or len(gpu.placements) < 2:
         return _too_small(recording)
-    ran = _ranks_that_ran(finding, recording)
+    ran = _ranks_that_ran(finding, recording, at_an_argument=True)
     traced = [stray for stray in gpu.strays if _opened_by(finding, stray) or _opened_by_prober(stray)]
     untraced = [stray for stray in gpu.strays if stray.rank in ran and stray.opening is None]
     # Strays on the default GPU alone are another fault's shape.
@@ -53,9 +67,8 @@ def confirm_probing(finding: Finding, recording: Recording) -> Judgement:
     return _masked(others) if others and not clean else _nothing_seen(clean, recording, gpu)
 
 
-def _ranks_that_ran(finding: Finding, recording: Recording) -> set[int]:
-    # These point at an argument, which may be written far from the call that acts on it.
-    calls = finding.witnesses if finding.rule in ("device-map", "auto-select-gpus") else []
+def _ranks_that_ran(finding: Finding, recording: Recording, *, at_an_argument: bool) -> set[int]:
+    calls = finding.witnesses if at_an_argument else []
     return {rank for at in calls or [finding.location] for rank in recording.executed(at.path, at.line, at.end_line)}
 
 
@@ -72,19 +85,11 @@ def _on_default(stray: Context, gpu: GpuRecording) -> bool:
     return placement is not None and stray.device == placement.default_device
 
 
-def _within_reach(finding: Finding, stray: Context, gpu: GpuRecording) -> bool:
-    """A map or a checkpoint can name any GPU. Work without an index lands on the default one."""
-    return finding.rule in ("device-map", "hardcoded-device", "load-without-map-location") or _on_default(stray, gpu)
-
-
-def _fits(finding: Finding, stray: Context, gpu: GpuRecording) -> bool:
-    """Whether a stray that was not traced to the finding's lines is its harm all the same."""
-    if stray.opening is None:
-        return True
-    # When no device is ever selected, whichever call comes first opens the context.
+def _never_left(stray: Context, gpu: GpuRecording) -> bool:
+    """Whether the main thread opened it, on the GPU that is still the rank's current one."""
     placement = gpu.placement_of(stray)
     never_selected = placement is not None and placement.selected_device == stray.device
-    return finding.rule == "cuda-before-set-device" and stray.opening.main_thread and never_selected
+    return never_selected and stray.opening is not None and stray.opening.main_thread
 
 
 def _confirmed(finding: Finding, strays: Sequence[Context], gpu: GpuRecording) -> Judgement:
@@ -106,9 +111,7 @@ def _masked(strays: Sequence[Context]) -> Judgement:
 def _nothing_seen(exposed: Sequence[RankPlacement], recording: Recording, gpu: GpuRecording) -> Judgement:
     """`exposed` are the ranks that ran the line and on which it could have done harm."""
     if not exposed:
-        return Judgement.not_exercised(
-            "This line did not run." if recording.completed else "The run ended before this line."
-        )
+        return Judgement.line_not_run(recording)
     if not recording.completed:
         reason = "This line ran, but the run did not complete, so a stray context could have gone unseen."
         if gpu.exclusive:

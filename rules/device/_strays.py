@@ -1,10 +1,10 @@
 """Puts stray contexts into words."""
 
 import re
-from collections.abc import Iterable
-from pathlib import PurePosixPath
 
 from auditor.rule import Context, Evidence, GpuRecording, Opening, StackFrame, format_bytes
+
+from .._wording import place_of, short_path
 
 # Torch and the standard library only carry out their caller's call.
 _PLUMBING = re.compile(r"^torch/|^<|/lib(64)?/python3\.\d+/")
@@ -59,22 +59,5 @@ def origin_of(opening: Opening, verb: str = "Opened") -> str:
 
 def library_frame(opening: Opening) -> StackFrame | None:
     """The library line that made the call, unless the project called torch itself."""
-    callers = [frame for frame in opening.stack if frame.user or not _PLUMBING.search(_short_path(frame))]
+    callers = [frame for frame in opening.stack if frame.user or not _PLUMBING.search(short_path(frame))]
     return callers[-1] if callers and not callers[-1].user else None
-
-
-def place_of(frame: StackFrame) -> str:
-    return f"{_short_path(frame)}:{frame.line}"
-
-
-def _short_path(frame: StackFrame) -> str:
-    """A library's file as it is imported, without the path of its environment."""
-    parts = PurePosixPath(frame.path).parts
-    starts = [index for index, part in enumerate(parts) if part in ("site-packages", "dist-packages")]
-    return "/".join(parts[starts[-1] + 1 :]) if starts and not frame.user else frame.path
-
-
-def numbered(noun: str, numbers: Iterable[int | None]) -> str:
-    """`rank 1`, `ranks 1, 2 and 3`."""
-    *most, last = map(str, sorted({number for number in numbers if number is not None}))
-    return f"{noun}s {', '.join(most)} and {last}" if most else f"{noun} {last}"

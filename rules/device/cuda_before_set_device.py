@@ -1,6 +1,7 @@
 """CUDA work with no device index, before the rank's device is selected or in a job that never selects it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from auditor.rule import (
     CudaUsed,
@@ -184,5 +185,5 @@ RULE = Rule(
     confirmation=SEEN_AS_A_STRAY,
     sources=("https://github.com/NVIDIA/apex/issues/222", "https://github.com/pytorch/pytorch/issues/86849"),
     check=check,
-    confirm=confirm_stray,
+    confirm=partial(confirm_stray, by_any_call=True),
 )

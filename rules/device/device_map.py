@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from auditor.rule import (
     LOCAL_RANK_ZERO,
@@ -202,5 +203,5 @@ RULE = Rule(
         "https://github.com/locuslab/open-unlearning/issues/38",
     ),
     check=check,
-    confirm=confirm_stray,
+    confirm=partial(confirm_stray, on_any_gpu=True, at_an_argument=True),
 )

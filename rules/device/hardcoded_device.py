@@ -1,6 +1,7 @@
 """One GPU, named by its number, in code that every rank runs."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from auditor.rule import Fault, Link, Rule, Timeline
 from auditor.rule.devices import fixed_gpus
@@ -56,5 +57,5 @@ RULE = Rule(
     confirmation=SEEN_AS_A_STRAY,
     sources=("https://github.com/vllm-project/llm-compressor/pull/2934",),
     check=check,
-    confirm=confirm_stray,
+    confirm=partial(confirm_stray, on_any_gpu=True),
 )

@@ -1,6 +1,7 @@
 """A checkpoint that every rank loads onto the GPU that saved it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from auditor.rule import (
     LOCAL_RANK_ZERO,
@@ -123,5 +124,5 @@ RULE = Rule(
     confirmation=SEEN_AS_A_STRAY,
     sources=("https://github.com/pytorch/pytorch/issues/23138", "https://github.com/mir-group/nequip/pull/613"),
     check=check,
-    confirm=confirm_stray,
+    confirm=partial(confirm_stray, on_any_gpu=True),
 )

@@ -18,7 +18,8 @@ from auditor.rule import (
     format_bytes,
 )
 
-from ._strays import evidence_of, library_frame, numbered, place_of
+from .._wording import numbered, place_of
+from ._strays import evidence_of, library_frame
 
 _DEFAULT_DEVICE_FIX = (
     "Strays on one GPU mean CUDA work before the rank's device is selected, a `torch.load` without `map_location`, or "

@@ -46,9 +46,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 def confirm(finding: Finding, recording: Recording) -> Judgement:
     assignments = [each for each in recording.sightings(MaskAssignment) if each.is_under(finding)]
     if not assignments:
-        return Judgement.not_exercised(
-            "This line did not run." if recording.completed else "The run ended before this line."
-        )
+        return Judgement.line_not_run(recording)
     starts = {start.pid: start for start in recording.sightings(DriverStart)}
     late = [each for each in assignments if each.started or each.initialised]
     if ignored := {each.pid: each for each in late if each.mask != _in_force(each, starts.get(each.pid))}:

@@ -12,10 +12,6 @@ def launcher_of(launch: Launch) -> str:
     return _LAUNCHERS.get(launch.launcher, f"`{launch.launcher}`")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
-
-
 def command_link(launch: Launch) -> Related:
     return Related.at(launch.location, f"starts `{launch.module or launch.script}`")
 

@@ -17,7 +17,8 @@ from auditor.rule.launches import (
     uses_gpus,
 )
 
-from ._wording import NO_CLUSTER, command_link, counted, hardware_links, launcher_of
+from .._wording import counted
+from ._wording import NO_CLUSTER, command_link, hardware_links, launcher_of
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:

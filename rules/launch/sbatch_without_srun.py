@@ -1,6 +1,7 @@
 """A batch script asks for several tasks or nodes, and starts one process."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from auditor.rule import Fault, Patch, Related, Rule, Timeline
 from auditor.rule.launches import (
@@ -17,10 +18,17 @@ from auditor.rule.launches import (
     starts_remotely,
 )
 
-from ._wording import NO_CLUSTER, counted, hardware_links, launcher_of
+from .._wording import counted
+from ._wording import NO_CLUSTER, hardware_links, launcher_of
 
 WAITS = "The one process waits for peers that never start, until the job times out."
 IDLES = "The other tasks never start. The job waits for them, or trains on a part of what it has reserved."
+
+
+class Harm(NamedTuple):
+    cost: str
+    # The places that show it.
+    links: list[Related]
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
@@ -32,43 +40,41 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         option = (asked.nodes if on_nodes else None) or asked.tasks
         if not option or not (on_nodes or (asked.task_count or 0) > 1) or launched.has_job != launched.in_job:
             continue
-        if verdict := _needs_peers(timeline, launched, asked, on_nodes):
+        if harm := _harm(timeline, launched, asked, on_nodes):
             wanted = counted(asked.node_count or 0, "node") if on_nodes else counted(asked.task_count or 0, "task")
             started = f"`{launch.module or launch.script}`" if launch.launcher == "plain" else launcher_of(launch)
             yield Fault(
                 at=launch.location,
                 severity="warning",
-                confidence="high" if verdict[0] == WAITS else "medium",
+                confidence="high" if harm.cost == WAITS else "medium",
                 message=f"The job asks for {wanted}, but {started} is started only once, without `srun`",
-                cost=verdict[0],
+                cost=harm.cost,
                 fix=None
                 if launch.launcher == "plain"
                 else "Start it with `srun --ntasks-per-node=1`, and give it the number of nodes and a c10d rendezvous.",
-                chain=[Related.at(option.location, f"asks for {wanted}"), *verdict[1]],
+                chain=[Related.at(option.location, f"asks for {wanted}"), *harm.links],
                 patch=_prefix_srun(launch),
             )
 
 
-def _needs_peers(
-    timeline: Timeline, launched: Launched, asked: Request, on_nodes: bool
-) -> tuple[str, list[Related]] | None:
-    """The cost, and the places that show it."""
+def _harm(timeline: Timeline, launched: Launched, asked: Request, on_nodes: bool) -> Harm | None:
+    """None if the one process needs no peers."""
     launch = launched.launch
     if launch.launcher != "plain":
-        return (WAITS if (node_count(launch) or 0) > 1 else IDLES, []) if on_nodes else None
+        return Harm(WAITS if (node_count(launch) or 0) > 1 else IDLES, []) if on_nodes else None
     gpus = asked.gpus_per_node
     has_gpus = gpus is not None and (gpus.count or 0) > 1
     for hardware in hardware_under(timeline, launched)[:1]:
         several_devices = hardware.devices.value > 1 if hardware.devices else has_gpus
         if (on_nodes and hardware.nodes and hardware.nodes.value > 1) or (several_devices and follows_slurm(launched)):
-            return WAITS, hardware_links(hardware)
-        return (IDLES, hardware_links(hardware)) if on_nodes and follows_slurm(launched) else None
+            return Harm(WAITS, hardware_links(hardware))
+        return Harm(IDLES, hardware_links(hardware)) if on_nodes and follows_slurm(launched) else None
     spawned, expected = ranks_spawned(timeline, launched), ranks_expected(timeline, launched)
     if on_nodes and (sign := expected or (spawned and spawned[0])):
-        return IDLES, [Related.at(sign.at, sign.reason)]
+        return Harm(IDLES, [Related.at(sign.at, sign.reason)])
     # Tasks also serve to reserve CPU cores.
     if expected and has_gpus and not spawned:
-        return IDLES, [Related.at(expected.at, expected.reason)]
+        return Harm(IDLES, [Related.at(expected.at, expected.reason)])
     return None
 
 

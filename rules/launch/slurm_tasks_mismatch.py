@@ -14,7 +14,8 @@ from auditor.rule.launches import (
     selection_by_slurm_id,
 )
 
-from ._wording import NO_CLUSTER, command_link, counted, hardware_links
+from .._wording import counted
+from ._wording import NO_CLUSTER, command_link, hardware_links
 
 
 class Mismatch(NamedTuple):

@@ -79,9 +79,7 @@ def _no_harm_seen(finding: Finding, recording: Recording, explain: Callable[[Hol
     """It is a pass only if every rank that ran the line did so often enough, with the holder in view."""
     ranks = _ranks_that_ran(finding, recording)
     if not ranks:
-        return Judgement.not_exercised(
-            "This line did not run." if recording.completed else "The run ended before this line."
-        )
+        return Judgement.line_not_run(recording)
     evidence = []
     for rank in ranks:
         steps = [snapshot.step for snapshot in settled(rank.snapshots)]
@@ -108,11 +106,3 @@ def _no_harm_seen(finding: Finding, recording: Recording, explain: Callable[[Hol
         text = f"Rank {rank.rank}: this line ran in {len(ran)} of the steps compared, and"
         evidence.append(Evidence(f"{text} `{histories[0].latest.name}` {reasons[0]}.", rank=rank.rank))
     return Judgement("not-reproduced", evidence)
-
-
-def nothing_seen(finding: Finding, recording: Recording, although_it_ran: str) -> Judgement:
-    if recording.executed(finding.path, finding.line, finding.end_line):
-        return Judgement.not_exercised(although_it_ran)
-    return Judgement.not_exercised(
-        "This line did not run." if recording.completed else "The run ended before this line."
-    )

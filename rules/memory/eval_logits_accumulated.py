@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline, format_bytes
 from auditor.rule.data import LogitsKept
 
-_TEST_FOLDERS = frozenset({"test", "tests"})
+from .._paths import is_in_a_test_folder
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
     plausible = [kept for kept in timeline.of(LogitsKept) if kept.guard.is_plausible]
     # A test's evaluation set is a handful of examples.
-    plausible = [kept for kept in plausible if _TEST_FOLDERS.isdisjoint(kept.asked_at.path.split("/"))]
+    plausible = [kept for kept in plausible if not is_in_a_test_folder(kept.asked_at.path)]
     for kept in {each.asked_at: each for each in reversed(plausible)}.values():
         model = f"`{kept.model}`" if kept.model else "the language model"
         memory = "host memory" if kept.guard.implies(kept.on_host) else "GPU memory"

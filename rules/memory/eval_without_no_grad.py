@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Patch, Recording, Rule, Sighting, Timeline, patch
 from auditor.rule.memory import RecordedEvaluation, header_of, recorded_evaluations
 
-from ._confirm import nothing_seen
-
 # Code with one of these may train when something else calls it.
 _TRAINING_CALLS = ("backward", "step", "grad")
 
@@ -72,7 +70,7 @@ def confirm(finding: Finding, recording: Recording) -> Judgement:
     if unused:
         return Judgement.not_exercised("The run ended before a backward pass could have followed this line.")
     if not runs:
-        return nothing_seen(finding, recording, "This line ran, but called no layer that has weights.")
+        return Judgement.nothing_seen(finding, recording, "This line ran, but called no layer that has weights.")
     reason = "a backward pass used its graph" if any(run.recorded for run in runs) else "autograd recorded nothing"
     return Judgement("not-reproduced", [Evidence(f"The model ran here, and {reason}.")])
 

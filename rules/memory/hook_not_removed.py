@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline
 from auditor.rule.memory import header_of, piled_hooks
 
-from ._confirm import nothing_seen
-
 
 def check(timeline: Timeline) -> Iterator[Fault]:
     for hook in piled_hooks(timeline):
@@ -47,7 +45,7 @@ def confirm(finding: Finding, recording: Recording) -> Judgement:
     repeated = {rank: counts for (rank, _), counts in histories.items() if len(counts) > 1}
     piling = {rank: counts for (rank, _), counts in histories.items() if counts[-1].hooks > counts[0].hooks}
     if not repeated:
-        return nothing_seen(finding, recording, "This line ran, but hooked nothing twice. Raise `--steps`.")
+        return Judgement.nothing_seen(finding, recording, "This line ran, but hooked nothing twice. Raise `--steps`.")
     evidence = [
         Evidence(
             f"Rank {rank}: this line hooked one `{counts[0].target}` {len(counts)} times, and its hooks went from "

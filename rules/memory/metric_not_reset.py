@@ -7,8 +7,6 @@ from itertools import pairwise
 from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline, format_bytes
 from auditor.rule.memory import InnerMetric, forgotten_inner_metrics, stale_metrics
 
-from ._confirm import nothing_seen
-
 
 def check(timeline: Timeline) -> Iterator[Fault]:
     yield from (_inside_another(timeline, found) for found in forgotten_inner_metrics(timeline))
@@ -81,7 +79,7 @@ def confirm(finding: Finding, recording: Recording) -> Judgement:
     if evidence:
         return Judgement("confirmed", [evidence[rank] for rank in sorted(evidence)])
     if not histories:
-        return nothing_seen(finding, recording, "This line ran, but no step ended after it updated a metric.")
+        return Judgement.nothing_seen(finding, recording, "This line ran, but no step ended after it updated a metric.")
     if all(states[-1].resets for states in histories.values()):
         return Judgement("not-reproduced", [Evidence("The metric that this line updates was reset during the run.")])
     return Judgement.not_exercised("The metric was updated in one epoch or validation only. Raise `--steps`.")

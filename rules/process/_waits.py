@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from auditor.rule import CallSite, Collective, Evidence, Hang, RankState, Related
 
-from ..device._strays import numbered, place_of
+from .._wording import numbered, place_of
 
 
 def evidence_of(hang: Hang) -> list[Evidence]:

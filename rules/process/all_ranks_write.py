@@ -7,6 +7,8 @@ from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, R
 from auditor.rule.devices import is_launched_alone
 from auditor.rule.ranks import SharedWrite, shared_writes
 
+from .._wording import numbered
+
 _VERBS = {"append": "appends to", "remove": "removes", "folder": "creates"}
 _TABLES = (".csv", ".tsv", ".json", ".jsonl")
 _COSTS = {
@@ -72,27 +74,21 @@ def confirm(finding: Finding, recording: Recording) -> Judgement:
         return Judgement.not_exercised("Only one rank ran. Run with `--devices 2`.")
     ran = recording.executed(finding.path, finding.line, finding.end_line)
     if not ran:
-        return Judgement.not_exercised(
-            "This line did not run." if recording.completed else "The run ended before this line."
-        )
+        return Judgement.line_not_run(recording)
     if finding.subject == "tracker" and len(ran) > 1:
-        return Judgement("confirmed", [Evidence(f"Ranks {_listed(ran)} each started a run here.")])
+        return Judgement("confirmed", [Evidence(f"{numbered('Rank', ran)} each started a run here.")])
     writers: defaultdict[str, set[int]] = defaultdict(set)
     for change in recording.sightings(FileChanged):
         if change.rank is not None and change.is_under(finding):
             writers[change.path].add(change.rank)
     if shared := [(path, ranks) for path, ranks in writers.items() if len(ranks) > 1][:3]:
-        return Judgement("confirmed", [Evidence(f"Ranks {_listed(by)} each changed `{path}`.") for path, by in shared])
+        evidence = [Evidence(f"{numbered('Rank', by)} each changed `{path}`.") for path, by in shared]
+        return Judgement("confirmed", evidence)
     if ran == {rank for by in writers.values() for rank in by} == set(recording.ranks) or (
         recording.completed and len(ran) == 1
     ):
         return Judgement("not-reproduced", [Evidence("No path was changed here by more than one rank.")])
     return Judgement.not_exercised("This line ran, but no second rank was seen to change a file from it.")
-
-
-def _listed(ranks: set[int]) -> str:
-    *others, last = sorted(ranks)
-    return f"{', '.join(map(str, others))} and {last}"
 
 
 RULE = Rule(

@@ -86,10 +86,8 @@ def confirm(finding: Finding, recording: Recording) -> Judgement:
             evidence.append(Evidence(f"Rank {number}: {len(seeds)} passes had the seeds {listed}.", rank=number))
     if evidence:
         return Judgement("confirmed" if repeats else "not-reproduced", evidence)
-    if recording.executed(finding.path, finding.line, finding.end_line):
-        return Judgement.not_exercised("This line ran, but no second pass over a shuffled sampler began there.")
-    return Judgement.not_exercised(
-        "This line did not run." if recording.completed else "The run ended before this line."
+    return Judgement.nothing_seen(
+        finding, recording, "This line ran, but no second pass over a shuffled sampler began there."
     )
 
 

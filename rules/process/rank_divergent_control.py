@@ -35,7 +35,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 
 def _fault(found: Divergence, timeline: Timeline) -> Fault:
     decision, missed, scenario = found.decision, found.missed, found.scenario
-    test = None
+    test, witnesses = None, []
     if isinstance(decision, StopAsked):
         at, subject = decision.at, f"Setting `{decision.flag}`"
     elif decision.jump and decision.jump.at != decision.test_at:
@@ -44,7 +44,7 @@ def _fault(found: Divergence, timeline: Timeline) -> Fault:
     else:
         at, subject = decision.test_at, "The end of this loop" if decision.jump else "Skipping the rest of the step"
         if not decision.jump and found.cause not in ("memory", "error"):
-            subject = "This branch"
+            subject, witnesses = "This branch", [missed.event.at]
     waits = missed.what[0].lower() + missed.what[1:]
     return Fault(
         at=at,
@@ -61,7 +61,7 @@ def _fault(found: Divergence, timeline: Timeline) -> Fault:
             Link(missed.event, "some ranks wait here for the rest", traced=True),
         ),
         conditions=timeline.conditions_of(scenario, decision),
-        witnesses=[missed.event.at] if subject == "This branch" else [],
+        witnesses=witnesses,
     )
 
 

@@ -79,9 +79,7 @@ def confirm(finding: Finding, recording: Recording) -> Judgement:
         return Judgement("not-reproduced", [Evidence("Every rank ran this line, and the run completed.")])
     if ran:
         return Judgement.not_exercised("This line ran on some ranks only, but the run ended before a hang was certain.")
-    return Judgement.not_exercised(
-        "This line did not run." if recording.completed else "The run ended before this line."
-    )
+    return Judgement.line_not_run(recording)
 
 
 RULE = Rule(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from auditor.rule import Fault, Finding, Hang, Location, Recording, Rule
 
-from ..device._strays import numbered
+from .._wording import numbered
 from ._waits import called, chain_of, evidence_of, hidden_in
 
 

@@ -136,10 +136,5 @@ def _set_up_by(finding: Finding, stack: Sequence[SourceLine]) -> bool:
 
 
 def not_seen(finding: Finding, recording: Recording, absence: str) -> Judgement:
-    if recording.executed(finding.path, finding.line, finding.end_line):
-        return Judgement.not_exercised(
-            f"This line ran, but {absence}{'' if recording.completed else ' before the run ended'}."
-        )
-    return Judgement.not_exercised(
-        "This line did not run." if recording.completed else "The run ended before this line."
-    )
+    when = "" if recording.completed else " before the run ended"
+    return Judgement.nothing_seen(finding, recording, f"This line ran, but {absence}{when}.")

@@ -8,6 +8,7 @@ from auditor_rules.device.stray_context import RULE
 
 from auditor.model.finding import Finding, Location
 from auditor.model.recording import LineRun, RankRecording, Recording
+from auditor.rule.registry import find_rule
 from tests.nvml.machine import MIB
 from tests.nvml.recordings import ONE, ZERO, frame, initialised, opened, record, sampled, selected
 
@@ -45,9 +46,9 @@ def run(machine):
     return recorded
 
 
-def judge(found, recording, confirm=confirm_stray):
+def judge(found, recording, confirm=None):
     """The verdict, its evidence as text, and what `stray-context` adds."""
-    judgement = confirm(found, recording)
+    judgement = (confirm or find_rule(found.rule).confirm)(found, recording)
     found.verdict, found.evidence = judgement.verdict, judgement.evidence
     added = [RULE.finding(fault) for fault in RULE.observe(recording, [found])]
     return judgement.verdict, " ".join(evidence.text for evidence in judgement.evidence), added

@@ -1,0 +1,27 @@
+"""Phrases that rules of several families share."""
+
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from auditor.rule import StackFrame
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def numbered(noun: str, numbers: Iterable[int | None]) -> str:
+    """`rank 1`, `ranks 1, 2 and 3`."""
+    *most, last = map(str, sorted({number for number in numbers if number is not None}))
+    return f"{noun}s {', '.join(most)} and {last}" if most else f"{noun} {last}"
+
+
+def place_of(frame: StackFrame) -> str:
+    return f"{short_path(frame)}:{frame.line}"
+
+
+def short_path(frame: StackFrame) -> str:
+    """A library's file as it is imported, without the path of its environment."""
+    parts = PurePosixPath(frame.path).parts
+    starts = [index for index, part in enumerate(parts) if part in ("site-packages", "dist-packages")]
+    return "/".join(parts[starts[-1] + 1 :]) if starts and not frame.user else frame.path
