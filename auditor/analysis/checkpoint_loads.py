@@ -1,10 +1,18 @@
-"""Tells a checkpoint, which a GPU wrote, from the other files that `torch.load` reads."""
+"""Checkpoints that every rank loads onto the GPU that saved them. `torch.load` reads other files too."""
 
 import re
+from collections.abc import Iterator
 
-from auditor.analysis.conditions import NEVER, Condition, any_of
+from msgspec import Struct
+
+from auditor.analysis.choices import when_equal
+from auditor.analysis.conditions import LOCAL_RANK_ZERO, NEVER, Condition, any_of
+from auditor.analysis.devices import depends_on_rank
 from auditor.analysis.events import CheckpointLoaded, CheckpointSaved, GroupStarted, StateRestored
-from auditor.analysis.timeline import Timeline
+from auditor.analysis.graphs import ancestors
+from auditor.analysis.library_code import on_ranks_or_near_them
+from auditor.analysis.rank_evidence import has_ranks_only_on_paper, is_launched_alone
+from auditor.analysis.timeline import Scenario, Timeline
 from auditor.analysis.values import NONE, Text, Unknown, options, string_of, words_in
 from auditor.sources.python import ir
 from auditor.sources.python.walking import called_names
@@ -18,6 +26,36 @@ _RESUMES = re.compile(r"resum|restor|checkpoint|ckpt|snapshot|optim|epoch|train"
 _DATA = re.compile(r"(train|val|valid|test|eval)_?(data|set)|dataset|features|labels|tokens", re.IGNORECASE)
 _ON_THE_CPU = re.compile(r"scheduler|scaler|sampler|rng|random_state|training_args|metadata|(\b|_)trt", re.IGNORECASE)
 _DOWNLOADS = ("load_state_dict_from_url", "download_url_to_file", "load_url", "hf_hub_download")
+
+
+class UnmappedLoad(Struct, frozen=True):
+    load: CheckpointLoaded
+    scenario: Scenario
+    # The `load_state_dict` that gets its result, if one was seen to.
+    restore: StateRestored | None
+
+
+def unmapped_loads(timeline: Timeline) -> Iterator[UnmappedLoad]:
+    restores = [(restore, ancestors([restore.state])) for restore in timeline.of(StateRestored)]
+    for load in timeline.of(CheckpointLoaded):
+        restore = next((restore for restore, behind in restores if load.result in behind), None)
+        # A rank's own file holds tensors of its own GPU.
+        if (
+            depends_on_rank(load.path)
+            or holds_no_gpu_tensors(load)
+            or is_published_weights(timeline, load)
+            or is_saved_from_the_cpu(timeline, load)
+            or is_left_to_the_caller(timeline, load)
+            or not (restore or looks_like_a_checkpoint(timeline, load))
+        ):
+            continue
+        when = when_equal(load.map_location, NONE) & ~LOCAL_RANK_ZERO & has_one_gpu_among_several(timeline, load)
+        scenario = on_ranks_or_near_them(timeline, load, when)
+        if not scenario or is_launched_alone(timeline, load) or has_ranks_only_on_paper(timeline, load):
+            continue
+        if timeline.library and scenario.hypothetical and not resumes_training(load):
+            continue
+        yield UnmappedLoad(load, scenario, restore)
 
 
 def holds_no_gpu_tensors(load: CheckpointLoaded) -> bool:

@@ -1,6 +1,7 @@
 """What the device rules may use, beyond `auditor.rule` itself."""
 
 from auditor.analysis.checkpoint_loads import (
+    UnmappedLoad,
     has_one_gpu_among_several,
     holds_no_gpu_tensors,
     is_left_to_the_caller,
@@ -8,6 +9,7 @@ from auditor.analysis.checkpoint_loads import (
     is_saved_from_the_cpu,
     looks_like_a_checkpoint,
     resumes_training,
+    unmapped_loads,
 )
 from auditor.analysis.devices import spelled_at
 from auditor.analysis.early_use import is_set_up_by_a_library
@@ -29,11 +31,14 @@ from auditor.analysis.rank_evidence import (
     is_never_launched,
     only_borrows_ranks,
 )
+from auditor.analysis.threads import StrayThread, threads_on_gpu_zero
 
 __all__ = [
     "FixedUse",
     "GlobalIndex",
     "LateMask",
+    "StrayThread",
+    "UnmappedLoad",
     "fixed_gpus",
     "global_indices",
     "groups_without_selection",
@@ -56,8 +61,10 @@ __all__ = [
     "only_borrows_ranks",
     "resumes_training",
     "spelled_at",
+    "threads_on_gpu_zero",
     "tied_to_one_node",
     "to_local_rank",
+    "unmapped_loads",
     "uses_in_packages",
     "uses_inside_setup",
 ]

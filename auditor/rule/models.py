@@ -5,10 +5,15 @@ from auditor.analysis.model_events import CheckpointedRun, CheckpointingAsked, W
 from auditor.analysis.sharding.bypasses import bypasses
 from auditor.analysis.sharding.data_parallel import replicated_by_hand, replicated_by_trainer
 from auditor.analysis.sharding.idle_settings import idle_blocks
-from auditor.analysis.sharding.modes import back_in_train_mode
+from auditor.analysis.sharding.modes import (
+    SkippedCheckpointing,
+    back_in_train_mode,
+    skipped_checkpointing,
+    trained_forwards,
+)
 from auditor.analysis.sharding.options import IdleOption, idle_options
 from auditor.analysis.sharding.reentrancy import Clash, clashes_with_ddp, starved_runs
-from auditor.analysis.sharding.single_units import configured_single_units
+from auditor.analysis.sharding.single_units import WholeWrap, configured_single_units, wraps_without_policy
 from auditor.analysis.sharding.stale_parameters import StaleOptimizer, stale_optimizers
 from auditor.analysis.sharding.zero3 import EmptySave, WholeLoad, empty_saves, whole_loads
 from auditor.analysis.strategies import Strategy, strategies
@@ -19,10 +24,12 @@ __all__ = [
     "Clash",
     "EmptySave",
     "IdleOption",
+    "SkippedCheckpointing",
     "StaleOptimizer",
     "Strategy",
     "TrainerStarted",
     "WholeLoad",
+    "WholeWrap",
     "Wrapped",
     "back_in_train_mode",
     "bypasses",
@@ -33,8 +40,11 @@ __all__ = [
     "idle_options",
     "replicated_by_hand",
     "replicated_by_trainer",
+    "skipped_checkpointing",
     "stale_optimizers",
     "starved_runs",
     "strategies",
+    "trained_forwards",
     "whole_loads",
+    "wraps_without_policy",
 ]

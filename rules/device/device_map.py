@@ -18,7 +18,6 @@ from auditor.rule import (
     Severity,
     Timeline,
     Zero3Enabled,
-    any_of,
     lands_on_gpu_zero,
     options,
     patch,
@@ -76,8 +75,7 @@ def _spread(timeline: Timeline, load: ModelLoaded) -> Fault | None:
 
 
 def _fixed(timeline: Timeline, load: ModelLoaded) -> Fault | None:
-    isolated = any_of(selection.guard for selection in timeline.selections(load) if selection.isolates)
-    when = placements(load.device_map)["fixed"] & ~LOCAL_RANK_ZERO & ~isolated
+    when = placements(load.device_map)["fixed"] & ~LOCAL_RANK_ZERO & ~timeline.sees_one_gpu(load)
     scenario = on_ranks_or_near_them(timeline, load, when)
     if not scenario or (scenario.hypothetical and load.at.path.endswith(".ipynb")):
         return None

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from auditor.rule import (
-    LOCAL_RANK_ZERO,
-    NONE,
     CheckpointLoaded,
     CheckpointSaved,
     Fault,
@@ -14,50 +12,18 @@ from auditor.rule import (
     Rule,
     StateRestored,
     Timeline,
-    Value,
     ancestors,
-    depends_on_rank,
     patch,
-    when_equal,
 )
-from auditor.rule.devices import (
-    has_one_gpu_among_several,
-    has_ranks_only_on_paper,
-    holds_no_gpu_tensors,
-    is_launched_alone,
-    is_left_to_the_caller,
-    is_published_weights,
-    is_saved_from_the_cpu,
-    looks_like_a_checkpoint,
-    on_ranks_or_near_them,
-    resumes_training,
-)
+from auditor.rule.devices import unmapped_loads
 
 from ._confirm import confirm_stray
 from ._wording import SEEN_AS_A_STRAY
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
-    restores = [(restore, ancestors([restore.state])) for restore in timeline.of(StateRestored)]
-    restored: set[Value] = {node for _, behind in restores for node in behind}
-    for load in timeline.of(CheckpointLoaded):
-        restore = next((restore for restore, behind in restores if load.result in behind), None)
-        # A rank's own file holds tensors of its own GPU.
-        if (
-            depends_on_rank(load.path)
-            or holds_no_gpu_tensors(load)
-            or is_published_weights(timeline, load)
-            or is_saved_from_the_cpu(timeline, load)
-            or is_left_to_the_caller(timeline, load)
-            or not (restore or looks_like_a_checkpoint(timeline, load))
-        ):
-            continue
-        when = when_equal(load.map_location, NONE) & ~LOCAL_RANK_ZERO & has_one_gpu_among_several(timeline, load)
-        scenario = on_ranks_or_near_them(timeline, load, when)
-        if not scenario or is_launched_alone(timeline, load) or has_ranks_only_on_paper(timeline, load):
-            continue
-        if timeline.library and scenario.hypothetical and not resumes_training(load):
-            continue
+    for unmapped in unmapped_loads(timeline):
+        load, scenario, restore = unmapped.load, unmapped.scenario, unmapped.restore
         later = restore and not restore.at.contains(load.at)
         saves_it = bool(timeline.of(CheckpointSaved))
         yield Fault(
@@ -73,11 +39,11 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                 Link(restore, "the result is a model's or an optimizer's state") if restore and later else None,
             ),
             conditions=timeline.conditions_of(scenario, load),
-            patch=_map_elsewhere(timeline, load, restored),
+            patch=_map_elsewhere(timeline, load),
         )
 
 
-def _map_elsewhere(timeline: Timeline, load: CheckpointLoaded, restored: set[Value]) -> Patch | None:
+def _map_elsewhere(timeline: Timeline, load: CheckpointLoaded) -> Patch | None:
     editor = timeline.editor(load)
     # A `None` that comes from elsewhere is a choice that other callers make differently.
     if editor.positional_count > 1 or (editor.passes("map_location") and not editor.is_literal("map_location")):
@@ -88,6 +54,7 @@ def _map_elsewhere(timeline: Timeline, load: CheckpointLoaded, restored: set[Val
         selected = not any(timeline.on_several_ranks(other, other.unselected) for other in every_call)
         edits = editor.set_keyword("map_location", editor.quoted("cuda")) if selected else None
         return patch("Load onto the rank's own GPU", edits, safe=False)
+    restored = ancestors(restore.state for restore in timeline.of(StateRestored))
     # Other code may expect to find the tensors on a GPU.
     safe = load.what == "`torch.load`" and all(other.result in restored for other in every_call)
     return patch("Load onto the CPU", editor.set_keyword("map_location", editor.quoted("cpu")), safe=safe)

@@ -1,26 +1,17 @@
 """CUDA work with no device index in a thread that never selects a device."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
-from auditor.rule import LOCAL_RANK_ZERO, CudaUsed, Fault, Link, Rule, Scenario, Timeline, placements
-from auditor.rule.devices import on_ranks_or_near_them
+from auditor.rule import Fault, Link, Rule, Timeline
+from auditor.rule.devices import threads_on_gpu_zero
 
 from ._confirm import confirm_stray
 from ._wording import SEEN_AS_A_STRAY, STRAY_CONTEXT
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
-    by_thread: defaultdict[object, list[tuple[CudaUsed, Scenario]]] = defaultdict(list)
-    for use in timeline.of(CudaUsed):
-        thread = use.context.nearest("thread")
-        if thread and _may_open_a_context(use):
-            found = placements(use.device)
-            when = (found["current"] | found["stale"]) & use.unselected & ~LOCAL_RANK_ZERO & timeline.owns_a_gpu(use)
-            if scenario := on_ranks_or_near_them(timeline, use, when):
-                by_thread[thread].append((use, scenario))
-    for uses in by_thread.values():
-        use, scenario = next((pair for pair in uses if not pair[0].only), uses[0])
+    for thread in threads_on_gpu_zero(timeline):
+        use, scenario = thread.use, thread.scenario
         unsure = scenario.when.implies(use.moment.unsure)
         selected = [Link(one, "selects the device, for this thread only") for one in timeline.selections(use)[:1]]
         yield Fault(
@@ -33,13 +24,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                 scenario.link, *selected, Link(use, "names no GPU, so it lands on GPU 0", traced=True)
             ),
             conditions=timeline.conditions_of(scenario, use),
-            witnesses=[other.at for other, _ in uses],
+            witnesses=[other.at for other in thread.uses],
         )
-
-
-def _may_open_a_context(use: CudaUsed) -> bool:
-    """GPU 0's stream opens a context as soon as it is used. Pinning reuses the context that the process has."""
-    return not use.call.endswith(".pin_memory") and (use.effect == "context" or use.call.endswith("_stream"))
 
 
 RULE = Rule(

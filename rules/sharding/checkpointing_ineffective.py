@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from auditor.rule import (
     CheckpointingEnabled,
-    Condition,
     EvalModeWanted,
     Fault,
     Forward,
@@ -13,10 +12,9 @@ from auditor.rule import (
     Patch,
     Rule,
     Timeline,
-    any_of,
     patch,
 )
-from auditor.rule.models import TrainerStarted, back_in_train_mode
+from auditor.rule.models import skipped_checkpointing, trained_forwards
 
 from ._confirm import confirm_checkpointing
 from ._idle_checkpointing import KEEPS_ACTIVATIONS, lost_gradients, unapplied_options, unused_blocks
@@ -28,24 +26,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 
 
 def _in_eval_mode(timeline: Timeline) -> Iterator[Fault]:
-    trained = [forward for forward in timeline.of(Forward) if timeline.graphs.is_backpropagated(forward.output)]
-    for forward in trained:
-        # The Trainer puts its model in train mode before each step.
-        if any(started.precedes(forward) for started in timeline.of(TrainerStarted)):
-            continue
-        in_train_mode = [one for one in trained if one.enabled is forward.enabled and one.guard & ~one.in_eval_mode]
-        effective = any_of(one.guard & ~one.in_eval_mode for one in in_train_mode if forward.precedes(one))
-        relapse = any(
-            one.precedes(forward) and one.guard & ~one.in_eval_mode & forward.guard & forward.in_eval_mode
-            for one in in_train_mode
-        )
-        when = forward.guard & forward.in_eval_mode & ~effective & timeline.backward_through(forward.output)
-        when &= ~back_in_train_mode(timeline, forward)
-        if not relapse:
-            # A `train()` behind a test that the scan cannot decide, such as one of the epoch, is taken to run.
-            when &= ~any_of((one.guard & ~one.in_eval_mode).possibly() for one in in_train_mode if one.at == forward.at)
-        if not when.is_plausible or (not relapse and _is_chosen(timeline, forward, in_train_mode, when)):
-            continue
+    for skipped in skipped_checkpointing(timeline):
+        forward, relapse = skipped.forward, skipped.relapse
         loads = [load for load in timeline.of(ModelLoaded) if load.model is forward.model]
         yield Fault(
             at=forward.enabled.at,
@@ -62,27 +44,19 @@ def _in_eval_mode(timeline: Timeline) -> Iterator[Fault]:
                 Link(forward, "runs for training while the model is in eval mode", traced=True),
             ),
             fix="Call `.train()` again after each evaluation." if relapse else None,
-            conditions=timeline.conditions(when, forward),
-            patch=None if relapse else _switch_to_training(timeline, forward, trained),
+            conditions=timeline.conditions(skipped.when, forward),
+            patch=None if relapse else _switch_to_training(timeline, forward),
         )
 
 
-def _is_chosen(timeline: Timeline, forward: Forward, in_train_mode: list[Forward], when: Condition) -> bool:
-    """Whether the script calls `eval()` in place of `train()`, as for a flag that asks for it."""
-    wanted = (event.guard for event in timeline.of(EvalModeWanted) if event.explicitly and event.precedes(forward))
-    asked = any_of(wanted)
-    otherwise = any(one.at == forward.at and one.guard & ~one.in_eval_mode & ~asked for one in in_train_mode)
-    return otherwise and when.implies(asked) and asked.possibly() is asked
-
-
-def _switch_to_training(timeline: Timeline, forward: Forward, trained: list[Forward]) -> Patch | None:
+def _switch_to_training(timeline: Timeline, forward: Forward) -> Patch | None:
     enabled = forward.enabled
     editor = timeline.editor(enabled)
     wanted = timeline.of(EvalModeWanted)
     undone = any(event.explicitly and enabled.precedes(event) for event in wanted)
     # The same line may also build a reference model, which must stay as it is.
     built_here = {event for event in timeline.of(CheckpointingEnabled) if event.at == enabled.at}
-    if undone or not editor.subject or built_here - {one.enabled for one in trained}:
+    if undone or not editor.subject or built_here - {one.enabled for one in trained_forwards(timeline)}:
         return None
     # Train mode turns dropout on, for inference too unless Lightning switches it off for its evaluation hooks.
     under_lightning = forward.context.nearest("version") is not None

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Fault, Link, Rule, Sharded, Timeline, has_no_known_whole, is_part_of, repeated_blocks
-from auditor.rule.models import configured_single_units
+from auditor.rule import Fault, Link, Rule, Sharded, Timeline
+from auditor.rule.models import configured_single_units, wraps_without_policy
 
 from ._confirm import confirm_single_unit
 
@@ -40,16 +40,8 @@ def _in_settings(timeline: Timeline) -> Iterator[Fault]:
 
 
 def _in_code(timeline: Timeline) -> Iterator[Fault]:
-    wraps = timeline.of(Sharded)
-    for wrap in wraps:
-        when = wrap.guard & wrap.without_policy
-        if not when or any(_is_by_hand(wrap, other) for other in wraps if other.guard & when):
-            continue
-        if any(_may_have_replaced(wrap, other) for other in wraps):
-            continue
-        blocks = repeated_blocks(wrap.model)
-        if blocks == [] or (blocks is None and timeline.library):
-            continue
+    for whole in wraps_without_policy(timeline):
+        wrap, blocks = whole.wrap, whole.blocks
         at = wrap.asked_at or wrap.at
         yield Fault(
             at=at,
@@ -62,23 +54,9 @@ def _in_code(timeline: Timeline) -> Iterator[Fault]:
                 Link(wrap, "no `auto_wrap_policy` is given", at) if wrap.asked_at else None,
                 Link(wrap, "the whole model is wrapped as one unit", traced=True),
             ),
-            conditions=timeline.conditions(when, wrap),
+            conditions=timeline.conditions(whole.when, wrap),
             witnesses=[wrap.at],
         )
-
-
-def _is_by_hand(wrap: Sharded, other: Sharded) -> bool:
-    """Whether the two may be the root and a block of one model."""
-    if other is wrap:
-        return wrap.context.nearest("loop") is not None
-    unplaced = other.context.nearest("loop") is not None and has_no_known_whole(other.model)
-    return unplaced or is_part_of(other.model, wrap.model) or is_part_of(wrap.model, other.model)
-
-
-def _may_have_replaced(wrap: Sharded, other: Sharded) -> bool:
-    """The same trainer may get a strategy with a policy, and the scan cannot tell that the flags ever avoid it."""
-    is_alternative = other.at == wrap.at and other.asked_at != wrap.asked_at and not other.without_policy
-    return is_alternative and not wrap.guard.possibly().implies(wrap.guard)
 
 
 def _message(wrap: Sharded) -> str:

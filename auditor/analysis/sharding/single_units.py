@@ -1,4 +1,4 @@
-"""FSDP that a config file or a framework's arguments leave without a wrap policy."""
+"""FSDP that the script, a config file or a framework's arguments leave without a wrap policy."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,7 +9,7 @@ from auditor.analysis.configs.uses import AccelerateConfigured
 from auditor.analysis.events import Event, Sharded
 from auditor.analysis.model_events import PolicySet, Wrapped
 from auditor.analysis.strategies import Strategy, strategies
-from auditor.analysis.structure import parts_of, repeated_blocks
+from auditor.analysis.structure import has_no_known_whole, is_part_of, parts_of, repeated_blocks
 from auditor.analysis.timeline import Timeline
 from auditor.analysis.values import Instance
 from auditor.model.finding import Location
@@ -24,6 +24,41 @@ class SingleUnit(Struct, frozen=True):
     wrap: Event | None = None
     strategy: Strategy | None = None
     blocks: list[str] | None = None
+
+
+class WholeWrap(Struct, frozen=True):
+    wrap: Sharded
+    when: Condition
+    # The classes that repeat in the model. None if it cannot be seen into.
+    blocks: list[str] | None
+
+
+def wraps_without_policy(timeline: Timeline) -> Iterator[WholeWrap]:
+    wraps = timeline.of(Sharded)
+    for wrap in wraps:
+        when = wrap.guard & wrap.without_policy
+        if not when or any(_is_by_hand(wrap, other) for other in wraps if other.guard & when):
+            continue
+        if any(_may_have_replaced(wrap, other) for other in wraps):
+            continue
+        blocks = repeated_blocks(wrap.model)
+        if blocks == [] or (blocks is None and timeline.library):
+            continue
+        yield WholeWrap(wrap, when, blocks)
+
+
+def _is_by_hand(wrap: Sharded, other: Sharded) -> bool:
+    """Whether the two may be the root and a block of one model."""
+    if other is wrap:
+        return wrap.context.nearest("loop") is not None
+    unplaced = other.context.nearest("loop") is not None and has_no_known_whole(other.model)
+    return unplaced or is_part_of(other.model, wrap.model) or is_part_of(wrap.model, other.model)
+
+
+def _may_have_replaced(wrap: Sharded, other: Sharded) -> bool:
+    """The same trainer may get a strategy with a policy, and the scan cannot tell that the flags ever avoid it."""
+    is_alternative = other.at == wrap.at and other.asked_at != wrap.asked_at and not other.without_policy
+    return is_alternative and not wrap.guard.possibly().implies(wrap.guard)
 
 
 def configured_single_units(timeline: Timeline) -> Iterator[SingleUnit]:
