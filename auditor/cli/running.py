@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from auditor.cli.default_page import DefaultPage
-from auditor.cli.options import one_of
+from auditor.cli.options import one_of, result_file
 from auditor.cli.output import deliver
 from auditor.model.audit import Audit
 from auditor.model.errors import UsageError
@@ -60,9 +60,7 @@ WritableOption = Annotated[
     list[Path] | None,
     typer.Option("--writable", metavar="DIR", help="Let the job really write to this folder. Can be repeated."),
 ]
-DefaultHtmlOption = Annotated[
-    Path | None, typer.Option("--html", metavar="FILE", help="Where the HTML audit goes. Default: audit.html.")
-]
+DefaultHtmlOption = Annotated[Path | None, result_file("--html", "Where the HTML audit goes. Default: audit.html.")]
 
 
 class DryRunCommand(TyperCommand):

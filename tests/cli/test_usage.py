@@ -44,9 +44,10 @@ def test_wrong_usage_names_the_cause(audit, arguments, message):
 
 
 @pytest.mark.parametrize("flag", ["--html", "--output"])
-def test_a_forgotten_file_name_does_not_cost_the_script(audit, project, flag):
+@pytest.mark.parametrize("command", ["scan", "dryrun", "estimate"])
+def test_a_forgotten_file_name_does_not_cost_the_script(audit, project, command, flag):
     (project / "train.py").write_text("import torch\n")
-    done = audit("scan", flag, "train.py")
+    done = audit(command, flag, "train.py")
     assert done.returncode == 2
     assert f"`{flag}` takes the name of a file to write" in done.stderr
     assert (project / "train.py").read_text() == "import torch\n"
