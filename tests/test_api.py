@@ -57,3 +57,13 @@ def test_one_path_need_not_be_in_a_list(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = pipeline.fix("train.py", unsafe=True)
     assert (result.outcome, list(result.changes.after), result.exit_status("error")) == ("applied", ["train.py"], 0)
+
+
+def test_a_path_may_be_a_plain_string(tmp_path, monkeypatch):
+    for name in ("train.py", "other.py"):
+        (tmp_path / name).write_text("import torch\nprint(torch)\n")
+    monkeypatch.chdir(tmp_path)
+    assert [job.path for job in pipeline.scan("train.py", root=".").jobs] == ["train.py"]
+    for run in (pipeline.dryrun, pipeline.estimate):
+        with pytest.raises(pipeline.UsageError, match=r"missing\.py"):
+            run("missing.py", root=".")

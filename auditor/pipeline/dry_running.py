@@ -31,10 +31,10 @@ _MOST_LISTED = 20
 
 
 def dryrun(
-    script: Path | None = None,
+    script: Path | str | None = None,
     arguments: Sequence[str] = (),
     *,
-    root: Path | None = None,
+    root: Path | str | None = None,
     devices: int | None = None,
     steps: int = DEFAULT_STEPS,
     backend: str = "auto",
@@ -69,6 +69,7 @@ def dryrun(
         resume=resume or resume_args is not None,
     )
     resume_arguments = _words_of(resume_args or "")
+    root = None if root is None else Path(root)
     script = choose_script(script, command=command, root=root)
     found = scan_for_a_run(script, arguments, root=root, has_command=command is not None, follow_launch=follow_launch)
     audit, root, job, settings = found.audit, found.root, found.job, found.settings
@@ -103,9 +104,10 @@ def _words_of(resume_args: str) -> list[str]:
         raise UsageError(f"cannot read `--resume-args`: {str(error).lower()}") from None
 
 
-def choose_script(script: Path | None, *, command: str | None = None, root: Path | None = None) -> Path:
+def choose_script(script: Path | str | None, *, command: str | None = None, root: Path | None = None) -> Path:
     """The one named, else the one in `command`, else the one last scanned from here, else the only entry point."""
     cwd = Path.cwd()
+    script = None if script is None else Path(script)
     if script is None and command is not None:
         script = script_in(command, cwd)
     if script is not None and not is_folder(script):

@@ -34,10 +34,10 @@ _FAULTS_OF_EVALUATION = {"eval-logits-accumulated", "eval-without-no-grad"}
 
 
 def estimate(
-    script: Path | None = None,
+    script: Path | str | None = None,
     arguments: Sequence[str] = (),
     *,
-    root: Path | None = None,
+    root: Path | str | None = None,
     devices: Sequence[int] = (),
     gpu: str | None = None,
     steps: int = DEFAULT_STEPS,
@@ -63,6 +63,7 @@ def estimate(
     )
     if wrong := [count for count in devices if not 0 < count <= MOST_DEVICES]:
         raise UsageError(f"`--devices` takes numbers from 1 to {MOST_DEVICES}, not {wrong[0]}")
+    root = None if root is None else Path(root)
     found = scan_for_a_run(choose_script(script, root=root), arguments, root=root, follow_launch=follow_launch)
     audit, root = found.audit, found.root
     audit.command = "estimate"

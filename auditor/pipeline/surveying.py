@@ -22,6 +22,8 @@ from auditor.sources.pins import unread_pins
 from auditor.sources.python import ir
 
 MOST_CALLERS = 12
+# After more, a parser holds much memory, and starting a fresh one is a small part of the scan.
+MOST_FILES_TO_KEEP_PARSERS = 200
 
 
 class Survey:
@@ -47,6 +49,8 @@ class Survey:
         started = scripts_started_by(self._project, [file for file in self.named if kind_of(file) == "shell"])
         modules, unreadable = self._load(sorted({*files, *started}.difference(others)), "Reading")
         self.modules = modules
+        if len(modules) > MOST_FILES_TO_KEEP_PARSERS:
+            self.checker.store.stop_workers()
         own = self._run_jobs(modules, "Analysing jobs")
         callers = self._run_callers(modules, others, own)
         libraries = self._run_libraries(modules, [*own, *callers])

@@ -1,6 +1,8 @@
 """Which files of a project are left out: by .gitignore, by the `exclude` setting, or as not its own code."""
 
 import re
+import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -72,8 +74,8 @@ class _Patterns:
         self._prefix = folder.as_posix().rstrip("/") + "/"
         self._lines = lines
         # A spec takes every path for a file's, so folders get one of their own, in which `build/` is `build`.
-        self._for_files = GitIgnoreSpec.from_lines(line for line in lines if not line.rstrip().endswith("/"))
-        self._for_folders = GitIgnoreSpec.from_lines(re.sub(r"(?<=[^!\\])/\s*$", "", line) for line in lines)
+        self._for_files = _spec_of(line for line in lines if not line.rstrip().endswith("/"))
+        self._for_folders = _spec_of(re.sub(r"(?<=[^!\\])/\s*$", "", line) for line in lines)
 
     def verdict(self, path: Path, *, is_folder: bool) -> bool | None:
         """True if hidden, False if brought back by `!`, None if no pattern applies."""
@@ -88,12 +90,17 @@ class _Patterns:
         return _Patterns(self._folder, kept)
 
 
+def _spec_of(lines: Iterable[str]) -> GitIgnoreSpec:
+    with warnings.catch_warnings(action="ignore"):  # `re` warns of a pattern such as `[[a]`
+        return GitIgnoreSpec.from_lines(lines)
+
+
 def _is_valid(pattern: str) -> bool:
     # Matching takes time exponential in the wildcards.
     if pattern.count("**") > _MOST_WILDCARDS or any(part.count("*") > _MOST_WILDCARDS for part in pattern.split("/")):
         return False
     try:
-        GitIgnoreSpec.from_lines([pattern])
+        _spec_of([pattern])
     except (ValueError, re.error):
         return False
     return True
