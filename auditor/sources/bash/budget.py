@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-MOST_COMMANDS = 5000
+MOST_COMMANDS = 20_000
 DEEPEST = 100
 # Counted in characters that are copied. A word, or a character that is parsed, costs as much as several.
-MOST_WORK = 10_000_000
+MOST_WORK = 20_000_000
 WORD_COST = 25
 PARSING_COST = 5
 # A document shows many commands, and one that uses everything up must not silence the others.
