@@ -11,13 +11,14 @@ DEMO_SCRIPT := fixtures/demo/train.py
 DEMO_OUTPUT := build/demo
 SCHEMA_PACKAGES := @microsoft/jest-sarif@1.0.0-beta.0 @umbrelladocs/rdformat-validator@1.0.1
 
-.PHONY: help demo test test-all test-matrix docs chromium actionlint schemas
+.PHONY: help demo test test-all test-matrix fuzz docs chromium actionlint schemas
 
 help:
 	@echo "make demo         scan a GPU script, confirm its faults on two virtual GPUs, and write its HTML audit"
 	@echo "make test         run the tests; PYTEST_ARGS='-k page' picks some"
 	@echo "make test-all     the same, with the tests marked slow, for which CI has no time"
 	@echo "make test-matrix  run the tests of virtual GPUs on CUDA builds of torch, about 6 GB each"
+	@echo "make fuzz         fuzz the readers and the interpreter; FUZZ_ARGS='--seconds 300 shell' picks"
 	@echo "make docs         regenerate docs/rules.md and docs/audit.schema.json"
 
 # The job has faults, so both commands must exit with 1. A run that crashes after a finding does too, which is why
@@ -55,6 +56,11 @@ test-matrix: .venv/installed-dev $(MATRIX:%=.venv/matrix/%/installed)
 	$(@D)/bin/python -m pip install --disable-pip-version-check --quiet \
 		$(if $(filter newest,$*),torch,torch==$*) numpy accelerate deepspeed lightning peft pytorch-lightning transformers
 	@touch $@
+
+# atheris has a folder of its own, since nothing else needs it and not every platform has a wheel.
+fuzz: .venv/installed-auditor
+	@[ -d .venv/fuzz/atheris ] || $(INSTALL) --target .venv/fuzz atheris
+	PYTHONPATH=.venv/fuzz $(BIN)/python -m fuzz $(FUZZ_ARGS)
 
 docs: .venv/installed-auditor
 	$(BIN)/audit rules --format markdown > .venv/rules.md

@@ -1,0 +1,1 @@
+"""Fuzzes the readers and the interpreter. `make fuzz` runs it; `tests/inputs` runs a seeded part of it."""
