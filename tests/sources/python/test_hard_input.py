@@ -45,6 +45,16 @@ def test_depth_that_crashes_the_parser_on_a_usual_stack_is_refused(load, kind):
     assert load(DEEP[kind](9000)).reason.startswith("syntax error" if kind == "strings" else "nested too deeply")
 
 
+@pytest.mark.parametrize(("kind", "count"), [("elif", 1000), ("strings", 3000), ("sum", 5000)])
+def test_depth_that_parses_and_then_stalls_the_position_provider_is_refused(load, kind, count):
+    assert load(DEEP[kind](count)).reason.startswith("nested too deeply")
+
+
+def test_a_raised_limit_admits_a_very_long_string(tree):
+    with ModuleStore(None, max_file_bytes=20_000_000) as store:
+        assert len(store.load(tree({"a.py": b"x = '" + b"a" * 10_000_000 + b"'"}) / "a.py").body) == 1
+
+
 def test_the_deepest_accepted_tree_survives_decoding(load):
     assert len(load(DEEP["elif"](980)).body) == 1
 
@@ -53,10 +63,13 @@ def test_the_deepest_accepted_tree_survives_decoding(load):
     ("data", "statements"),
     [
         pytest.param(b"", 0, id="empty"),
-        pytest.param(b"(" * 5000 + b"a" + b")" * 5000, 1, id="parentheses"),
+        pytest.param(b"(" * 24_000 + b"a" + b")" * 24_000, 1, id="parentheses"),
         pytest.param(indented(99), 1, id="indentation"),
         pytest.param(b"x = " + b"9" * 5000, 1, id="number"),
         pytest.param(b"x = '" + b"a" * 900_000 + b"'", 1, id="string"),
+        pytest.param(b"x = [" + b"1234, " * 160_000 + b"]", 1, id="data", marks=pytest.mark.slow),
+        pytest.param(b"def f[T, *U, **V](a: T): pass", 1, id="generics"),
+        pytest.param(b'x = f"{a["b"]:{f"{c}"}}"', 1, id="quotes in an f-string"),
     ],
 )
 def test_odd_but_valid_files(load, data, statements):
@@ -78,6 +91,7 @@ def test_odd_but_valid_files(load, data, statements):
         pytest.param(indented(500), "syntax error", id="indentation"),
         (b"a\0\n", "NUL bytes"),
         (b"# \0\n", "NUL bytes"),
+        (b"a = '\0'\n", "NUL bytes"),
         ("a = 1".encode("utf-16"), "UTF-16"),
         ("a = 1".encode("utf-16-le"), "UTF-16"),
         (b"# coding: nonsense\n", "cannot be decoded: unknown encoding"),

@@ -1,0 +1,3 @@
+from tests.sources.conftest import tree
+
+__all__ = ["tree"]
