@@ -20,6 +20,7 @@ JSON = """{
 }
 """
 ACCELERATE = "# é\ncompute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_GPU\nmixed_precision: bf16\n"
+TRANSFORMERS = "import transformers\ntransformers.TrainingArguments('out', deepspeed='ds.json')\n"
 LAUNCH = "accelerate launch --config_file conf/job.yaml train.py"
 TRAINER = "# é\ntrainer:\n  devices: 2\n"
 
@@ -89,7 +90,7 @@ def scanned(tree, files):
     ("script", "read"),
     [
         (DEEPSPEED, deepspeed_reads),
-        ("import transformers\ntransformers.TrainingArguments('out', deepspeed='ds.json')\n", transformers_reads),
+        pytest.param(TRANSFORMERS, transformers_reads, marks=pytest.mark.slow),
     ],
     ids=["deepspeed", "transformers"],
 )

@@ -82,7 +82,7 @@ SHELL = {
 
 
 # These spend the whole budget of a script.
-COSTLY = ("branches", "copies", "functions", "grammar", "open here-documents")
+COSTLY = ("branches", "copies", "elif", "functions", "grammar", "open here-documents")
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in COSTLY)) for name in SHELL])
