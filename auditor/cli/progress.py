@@ -30,7 +30,8 @@ def scan_progress() -> Iterator[Callable[[str, int, int], None]]:
 
     def update(stage: str, done: int, total: int) -> None:
         nonlocal due, drawn
-        if time.monotonic() < due:
+        # A stage may be one long job, so its start is always shown.
+        if time.monotonic() < due and not (on_terminal and done == 0):
             return
         due, drawn = time.monotonic() + (REDRAW_SECONDS if on_terminal else LOG_SECONDS), on_terminal
         (_draw if on_terminal else tell)(f"{inert_line(stage)} {done:,}/{total:,}")

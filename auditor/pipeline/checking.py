@@ -69,7 +69,9 @@ class Checker:
                 yield kept
             else:
                 left[task.path] = task
-        for task, outcome in self._forked(analyse, list(left.values())):
+        # Those in the cache count too, or a file that crashes would be run here once the others are there.
+        forks = hasattr(os, "fork") and (len(tasks) >= FEWEST_TO_FORK or self._lost_a_worker)
+        for task, outcome in self._forked(analyse, list(left.values())) if forks and left else ():
             del left[task.path]
             if isinstance(outcome, Died):
                 self._lost_a_worker = True
@@ -90,8 +92,6 @@ class Checker:
             self.store.parser = ask
             return self._check(analyse, task)
 
-        if not hasattr(os, "fork") or len(tasks) < (1 if self._lost_a_worker else FEWEST_TO_FORK):
-            return iter(())
         analysing.load_the_interpreter()
         # The largest go first, so that the workers end together.
         tasks = sorted(tasks, key=lambda task: -_size(task.path))
@@ -114,12 +114,12 @@ class Checker:
             analysing.refill_budget()  # one rule's hard question must not fail all that follow it
             try:
                 checked.findings += map(rule.finding, rule.check(analysis.timeline) if rule.check else ())
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 checked.gaps.append(f"The rule `{rule.id}` failed on {shown}: {_report(error)}.")
         return checked
 
 
-def _report(error: Exception) -> str:
+def _report(error: BaseException) -> str:
     """Describes it, and keeps the result out of the cache, since the next try may fare better."""
     consulting.note(("error",), consulting.UNSETTLED)
     last = traceback.extract_tb(error.__traceback__, limit=-1)[0]

@@ -114,6 +114,7 @@ class Results:
 
 
 def _packs_of(rules: Sequence[Rule]) -> list[Path]:
-    packages = {getattr(rule.check, "__module__", "").partition(".")[0] for rule in rules if rule.check}
-    files = [Path(file) for name in packages if (file := getattr(sys.modules.get(name), "__file__", None))]
-    return sorted(file.parent if file.name == "__init__.py" else file for file in files)
+    names = {getattr(rule.check, "__module__", "").partition(".")[0] for rule in rules if rule.check}
+    packs = [sys.modules.get(name) for name in names]
+    places = (place for pack in packs for place in getattr(pack, "__path__", None) or [getattr(pack, "__file__", None)])
+    return sorted(Path(place) for place in places if place)

@@ -39,6 +39,8 @@ class Survey:
         # The shell scripts and configs among them that have to do with training.
         self.others: list[Path] = []
         self._in_doubt: set[str] = set()
+        # The files whose launch commands could not all be read, and why.
+        self._launch_limits: dict[Path, str] = {}
 
     def run(self) -> Audit:
         forget_names()
@@ -73,13 +75,14 @@ class Survey:
             for file in modules
             for number, reason in self.checker.store.cells_left_out.get(file, ())
         )
+        gaps += (f"In {relative(file)}, {limit}." for file, limit in self._launch_limits.items())
         gaps += (f"{relative(one.path)} may use these files: {one.failure}." for one in callers if one.failure)
         self._in_doubt = {
             *unreadable,
             *(relative(file) for file, cells in self.checker.store.cells_left_out.items() if cells),
         }
         for checked in results:
-            if checked.gaps or checked.failure or checked.unreadable:
+            if checked.gaps or checked.failure or checked.unreadable or self._launch_limits:
                 self._in_doubt |= {relative(checked.path), *checked.reach.files, *checked.reach.others}
         return Audit(
             files=Files(sum(map(_counts_as_scanned, in_scope - unreadable.keys())), skipped),
@@ -117,7 +120,13 @@ class Survey:
 
     def _run_jobs(self, modules: dict[Path, ir.Module], stage: str, most: int | None = None) -> list[Checked]:
         scripts = [file for file, module in modules.items() if is_entry_point(file, module)][:most]
-        launches = find_launches(self._project, scripts, plain=True, remember=self.checker.results.reading)
+        launches = find_launches(
+            self._project,
+            scripts,
+            plain=True,
+            remember=self.checker.results.reading,
+            on_limit=self._launch_limits.__setitem__,
+        )
         results = self._gather(stage, self.checker.jobs(scripts, launches), scripts)
         imported = {
             file for checked in results for file in checked.reach.files - {self._project.relative(checked.path)}
@@ -182,6 +191,8 @@ class Survey:
     def _gather(self, stage: str, results: Iterator[Checked], paths: list[Path]) -> list[Checked]:
         """In the order of `paths`, whichever was ready first."""
         by_path = {}
+        if paths:
+            self.on_progress(stage, 0, len(paths))
         for checked in results:
             by_path[checked.path] = checked
             self.on_progress(stage, len(by_path), len(paths))

@@ -24,7 +24,7 @@ _LIBRARIES = ("libcst", "msgspec", "hjson", "packaging", "pathspec", "ruamel", "
 
 def default_cache_dir() -> Path:
     if override := os.environ.get("AUDIT_CACHE_DIR"):
-        return Path(override).expanduser()
+        return Path(os.path.expanduser(override))  # noqa: PTH111 (pathlib raises for an unknown user)
     import platformdirs
 
     return platformdirs.user_cache_path("training-auditor", appauthor=False)
@@ -80,12 +80,12 @@ def _checksum(key: str, content: bytes) -> bytes:
 
 @functools.cache
 def version_of(*code: Path) -> str:
-    """A digest of these source files and folders, of Python and of our libraries, so nobody has a number to raise."""
+    """A digest of these files and folders, of Python and of our libraries, so nobody has a number to raise."""
     installed = Path(msgspec.__file__).parent.parent
     libraries = sorted(name for name in os.listdir(installed) if name.lower().startswith(_LIBRARIES))  # noqa: PTH208
     parts = [f"{sys.version_info[:2]} {libraries}".encode()]
     for file in (file for path in code for file in _source_files(path)):
-        with open(file, "rb") as source:  # noqa: PTH123
+        with contextlib.suppress(OSError), open(file, "rb") as source:  # noqa: PTH123
             parts.append(source.read())
     return digest(b"\0".join(parts))
 
@@ -95,4 +95,4 @@ def _source_files(path: Path) -> Iterable[str]:
     if path.is_file():
         return [str(path)]
     files = (f"{folder}{os.sep}{name}" for folder, _, names in os.walk(path) for name in names)
-    return sorted(file for file in files if file.endswith((".py", ".pystub")))
+    return sorted(file for file in files if "__pycache__" not in file)

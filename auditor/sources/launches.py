@@ -29,6 +29,7 @@ _SHELL_LANGUAGES = ("", "bash", "sh", "shell", "console", "zsh", "slurm", "comma
 _STARTS_OTHERS = re.compile(r"(?![ \t]*echo\b)[^#]*(?:\b(?:srun|mpirun|mpiexec|ssh|pdsh|ray start)\b|(?i:hostfile))")
 _ASKS_A_NODE = re.compile(r"\b(?:hostname|nvidia-smi)\b")
 NAMES_A_LAUNCHER = re.compile(r"torchrun|torch\.distributed\.|accelerate launch|deepspeed ")
+_INTERNAL_ERROR = "an internal error ended the reading of its commands"
 _PROMPT = re.compile(r"^([ \t]*)[$>] ", re.M)
 
 
@@ -55,11 +56,17 @@ def is_documented(launch: Launch) -> bool:
 
 
 def find_launches(
-    project: Project, scripts: Iterable[Path], *, plain: bool = False, remember: Remember | None = None
+    project: Project,
+    scripts: Iterable[Path],
+    *,
+    plain: bool = False,
+    remember: Remember | None = None,
+    on_limit: Callable[[Path, str], None] | None = None,
 ) -> dict[Path, list[Launch]]:
     """The launches of each script, in the order of their locations. Every script is a key.
 
     Without `plain`, a command that only runs Python once is left out, and so is one with a placeholder for its script.
+    `on_limit` is told of each file that may hold further commands than were found, and why.
     """
     given = list(scripts)
     launches: dict[Path, dict[Launch, Launch]] = {absolute(script): {} for script in given}
@@ -71,6 +78,8 @@ def find_launches(
     for file, text in _texts_about(project, list(launches)):
         read = partial(_read, project, finder, file, text)
         readings[file] = remember(file, (wanted, text), read) if remember else read()
+        if on_limit and (limit := readings[file].limit) and _may_hide_a_launch(file, text, readings[file]):
+            on_limit(file, limit)
     # What another shell script starts is known better from there.
     entered = {inner for file, reading in readings.items() if is_shell_script(file) for inner in reading.entered}
     seen_from_outside = {
@@ -104,6 +113,15 @@ def launches_in(project: Project, file: Path) -> list[tuple[Path | None, Launch]
 def read_shell_script(project: Project, file: Path, caller: Caller | None = None) -> Reading:
     file = absolute(file)
     return _read(project, ScriptFinder(project, ()), file, read_text(file, project.settings.max_file_bytes), caller)
+
+
+def _may_hide_a_launch(file: Path, text: str, reading: Reading) -> bool:
+    """Of a file whose reading met a limit. The examples in a document are often not whole."""
+    if (reading.limit or "").startswith(_INTERNAL_ERROR):
+        return True
+    return is_shell_script(file) and bool(
+        any(script for script, _ in reading.launches) or NAMES_A_LAUNCHER.search(text)
+    )
 
 
 def _presumed(finder: ScriptFinder, readings: dict[Path, Reading]) -> list[tuple[Path, Launch]]:
@@ -166,7 +184,7 @@ def _read(project: Project, finder: ScriptFinder, file: Path, text: str, caller:
         return _read_commands(project, finder, file, text, caller)
     except Exception as error:  # the launches of all jobs are found together, and one file must not cost them all
         note(("error",), UNSETTLED)
-        return Reading([], set(), f"an internal error ended the reading of its commands: {error!r}")
+        return Reading([], set(), f"{_INTERNAL_ERROR}: {error!r}")
 
 
 def _read_commands(project: Project, finder: ScriptFinder, file: Path, text: str, caller: Caller | None) -> Reading:

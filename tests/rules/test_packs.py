@@ -33,11 +33,17 @@ def test_an_installed_pack_reports_through_the_command(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
 
-    done = subprocess.run(
-        [sys.executable, "-m", "auditor", "scan", "--select", "team", "--format", "json"],
-        cwd=tmp_path / "project",
-        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
-        capture_output=True,
-    )
+    def found():
+        done = subprocess.run(
+            [sys.executable, "-B", "-m", "auditor", "scan", "--select", "team", "--format", "json"],
+            cwd=tmp_path / "project",
+            env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+            capture_output=True,
+        )
+        return json.loads(done.stdout)["findings"]
 
-    assert [(one["rule"], one["line"]) for one in json.loads(done.stdout)["findings"]] == [("load-in-loop", 6)]
+    assert [(one["rule"], one["line"]) for one in found()] == [("load-in-loop", 6)]
+
+    # The cache must not outlive a change to the pack.
+    (tmp_path / "site/team_rules/load_in_loop.py").write_text(blocks["python"].replace("the file again", "it anew"))
+    assert "reads it anew" in str(found())

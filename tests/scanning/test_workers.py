@@ -105,6 +105,27 @@ def test_a_job_that_ends_its_worker_costs_only_itself(write, monkeypatch, worker
     assert {finding.path for finding in audit.findings} == set(SCRIPTS) - {"job3.py"}
     [skipped] = audit.files.skipped
     assert (skipped.path, skipped.reason[: len(reason)]) == ("job3.py", reason)
+    # Now it is the only job that is not in the cache.
+    assert scan(root, root=root, jobs=workers) == audit
+
+
+def test_a_rule_that_exits_costs_only_itself(write, monkeypatch):
+    root = write({"job3.py": LEAKS})
+    on_job3(monkeypatch, sys.exit)
+
+    audit = scan(root, root=root)
+
+    assert [finding.path for finding in audit.findings] == ["job3.py"]
+    assert [gap.partition(":")[0] for gap in audit.gaps] == ["The rule `device-map` failed on job3.py"]
+
+
+def test_a_failure_to_read_launch_commands_is_reported(write, monkeypatch):
+    root = write({"job3.py": LEAKS, "Makefile": "all:\n\ttorchrun --nproc_per_node=2 job3.py\n"})
+    monkeypatch.setattr("auditor.sources.launches._read_commands", lambda *arguments: 1 / 0)
+
+    [gap] = scan(root / "job3.py", root=root).gaps
+
+    assert gap.startswith("In Makefile, an internal error ended the reading of its commands")
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])

@@ -20,7 +20,6 @@ from auditor.frameworks.config_keys import ACCELERATE_BACKEND_FLAGS, ACCELERATE_
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
 from auditor.sources import configs
-from auditor.sources.python import ir
 from auditor.sources.shell import UNKNOWN
 
 
@@ -42,7 +41,7 @@ class Setups(Struct):
 
 
 def moment_at(m: Machine, at: Location) -> Moment:
-    return m.now()._replace(site=Site(at.path, ir.Opaque((at.line, at.column, at.end_line, at.end_column))))
+    return m.now()._replace(site=Site.at(at))
 
 
 @contextmanager
