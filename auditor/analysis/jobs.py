@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from auditor.analysis import configuring, launching
-from auditor.analysis.conditions import ALWAYS, OutOfBudget, allow_work, any_of
+from auditor.analysis.conditions import ALWAYS, Condition, OutOfBudget, allow_work, any_of
 from auditor.analysis.editing import Editor
 from auditor.analysis.events import MultiProcess, Site, Unresolved
 from auditor.analysis.interpreter import library, modules, natives
@@ -155,10 +155,10 @@ def _within_budget(m: Machine, action: Callable[[], object]) -> None:
 
 
 def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
+    may_have_selected = _may_have_selected(m)
     m.refill_budget()  # for the rules
     called = {key for key, profile in m.profiles.items() if profile.calls}
     ran = [module for module in (m.main, *m.modules.values()) if module.started and module.path.suffix == ".py"]
-    unresolved = any_of(event.guard for event in m.events if isinstance(event, Unresolved))
     timeline = Timeline(
         m.events,
         m.versions,
@@ -166,7 +166,7 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
         library=m.library,
         packaged=frozenset(module.shown for module in ran if is_file(module.path.with_name("__init__.py"))),
         selection_hidden=m.selection_hidden,
-        may_have_selected=m.selection_hidden | m.unsure | unresolved,
+        may_have_selected=may_have_selected,
         survives=ALWAYS if m.library or m.limits else m.path,
         uncalled=tuple(function.definition for key, function in m.functions.items() if key not in called),
         launches=m.launches,
@@ -179,6 +179,15 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
     files = {m.main.shown, *(module.shown for module in ran)} - m.unreadable.keys()
     others = {*m.other_files, *(launch.location.path for launch in m.launches)} - m.unreadable.keys()
     return Analysis(timeline, summarise(m, timeline, launches), Reach(files, entered, others), m.unreadable)
+
+
+def _may_have_selected(m: Machine) -> Condition:
+    """When code that the scan cannot see has run. If that is too intricate to say, it may always have."""
+    m.refill_budget()
+    try:
+        return m.selection_hidden | m.unsure | any_of(one.guard for one in m.events if isinstance(one, Unresolved))
+    except OutOfBudget:
+        return ALWAYS
 
 
 def _editor(m: Machine, site: Site) -> Editor:

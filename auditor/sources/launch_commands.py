@@ -5,14 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from auditor.model.launch import Launch, Launcher
+from auditor.model.launch import Launch
 from auditor.sources.bash.reader import Reader
 from auditor.sources.bash.text import Text
-from auditor.sources.files import DEFAULT_MAX_FILE_BYTES
-from auditor.sources.launchers import SWITCHES, Found, read_launch
+from auditor.sources.launchers import Found, read_launch
 from auditor.sources.shell import as_shell, words_from
-
-__all__ = ["SWITCHES", "Command", "commands_in", "mentions", "read_code"]
 
 _GAP = r"(?:[ \t]|\\[ \t]*\n)++"
 _PROGRAM = re.compile(
@@ -27,36 +24,11 @@ _PREFIX = re.compile(r"(?:(?<![\w-])[A-Z_]+=(?:[^\s\"'`]+|\"[^\"]*\"|'[^']*')\s+
 _LONGEST_LEAD = 300
 
 
-class Command(NamedTuple):
-    launcher: Launcher
-    # A path as written, which may hold UNKNOWN. A module's dots have become slashes.
-    script: str
-    is_module: bool
-    processes: int | None
-    start: int
-    end: int
-    # What precedes the command on its line.
-    lead: str
-    one_gpu_each: bool = False
-    several_nodes: bool = False
-
-
 class Mention(NamedTuple):
     launch: Launch
     start: int
     end: int
     lead: str
-
-
-def commands_in(text: str) -> Iterator[Command]:
-    """Those that start a script under a launcher, or with one GPU for each process."""
-    reader = Reader(Path(), DEFAULT_MAX_FILE_BYTES)
-    for launch, start, end, lead in mentions(reader, Path(), reader.sources.add("", text), set()):
-        if launch.script.endswith(".py") and (launch.launcher != "plain" or launch.one_gpu_each):
-            yield Command(
-                *(launch.launcher, launch.script, launch.module is not None, launch.processes, start, end, lead),
-                *(launch.one_gpu_each, launch.several_nodes),
-            )
 
 
 def read_code(reader: Reader, file: Path, code: Text) -> list[Found]:

@@ -210,3 +210,14 @@ def test_costly_layers_are_left_out_and_the_loop_around_them_is_still_judged(sca
 
     assert [finding.rule for finding in audit.findings] == ["retained-graph"]
     assert "inner layers of later forward passes were not followed" in audit.gaps[0]
+
+
+def test_unresolved_calls_under_too_many_conditions_do_not_end_the_analysis(scanned, monkeypatch):
+    """Each function is cheap, but the union of their conditions grows exponentially."""
+    monkeypatch.setattr("auditor.analysis.interpreter.machine.WORK_BUDGET", 20_000)
+    flags = "".join(f"flag{n} = bool(unseen.read())\n" for n in range(24))
+    functions = "".join(f"def step{n}(wanted):\n    if flag{n} and wanted:\n        unseen.act()\n" for n in range(24))
+    audit = scanned(
+        {"kit.py": f"if other.check():\n    import unseen\n    {flags.replace(chr(10), '; ')}\n{functions}"}
+    )
+    assert (audit.files.scanned, audit.files.skipped) == (1, [])

@@ -1,9 +1,13 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from auditor.model.finding import Location
-from auditor.sources.launch_commands import SWITCHES, commands_in
+from auditor.sources.bash.reader import Reader
+from auditor.sources.launch_commands import mentions
+from auditor.sources.launchers import SWITCHES
 from auditor.sources.launches import find_launches
 from auditor.sources.project import Project
 from auditor.sources.settings import Settings
@@ -170,6 +174,7 @@ PIECES = ["torchrun ", "deepspeed ", "-m ", "a.py", "--x", *" \n\\\"'`$(){}[]<>#
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_any_text_after_a_command_leaves_it_inside_the_text(noise):
     text = f"torchrun a.py\ntorchrun a.py {noise}"
-    commands = list(commands_in(text))
-    assert commands[0].script == "a.py"
+    reader = Reader(Path(), 1000)
+    commands = list(mentions(reader, Path(), reader.sources.add("", text), set()))
+    assert commands[0].launch.script == "a.py"
     assert all(0 <= command.start < command.end <= len(text) for command in commands)
