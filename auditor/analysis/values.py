@@ -24,6 +24,10 @@ class Value:
 
     __slots__ = ()
 
+    def __repr__(self) -> str:
+        """For those that compare by identity. Spelling out all that one leads to can take gigabytes."""
+        return getattr(self, "name", "") or type(self).__name__
+
 
 Options = tuple[tuple[Condition, Value], ...]
 
@@ -47,7 +51,7 @@ class Const(Value):
     at: Location | None = field(default=None, compare=False)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Missing(Value):
     """No such attribute, key or argument."""
 
@@ -75,7 +79,7 @@ class Input:
 Role = Literal["", "tensor", "output", "batch", "model", "parameter", "optimizer"]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Unknown(Value):
     """A value known only by its identity and its history. Tensors are of this kind.
 
@@ -176,7 +180,7 @@ class External(Value):
     name: str
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Container(Value):
     kind: Literal["list", "tuple", "set", "dict"]
     # Each item, with the condition under which it is present. A dict's are in `entries`.
@@ -211,7 +215,7 @@ class Container(Value):
         yield from self.entries.values.values()
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Module(Value):
     name: str
     # A file, or the folder of a namespace package.
@@ -241,7 +245,7 @@ class Scope(Struct, eq=False):
     is_class: bool = False
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Function(Value):
     definition: ir.FunctionDef
     scope: Scope
@@ -257,7 +261,7 @@ class Decorated(Value):
     function: Value
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class PendingContext(Value):
     """A call of a `@contextmanager` function, which runs when a `with` enters it."""
 
@@ -279,7 +283,7 @@ class Method(Value):
     name: str
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Class(Value):
     name: str
     slots: Slots
@@ -296,7 +300,7 @@ class Class(Value):
         return [self, *self.ancestors]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Instance(Value):
     cls: Class
     slots: Slots

@@ -101,6 +101,9 @@ class Checker:
         with analysing.room_to_analyse(), consulting.recording() as answers:
             try:
                 return self._run_rules(task.path, analyse(self.project, self.store, task.path, *task.given)), answers
+            except MemoryError:
+                consulting.note(("error",), consulting.UNSETTLED)
+                return Checked(task.path, failure="took too much memory to analyse"), answers
             except Exception as error:
                 return Checked(task.path, failure=f"internal error in the analysis: {_report(error)}"), answers
 
@@ -114,6 +117,8 @@ class Checker:
             analysing.refill_budget()  # one rule's hard question must not fail all that follow it
             try:
                 checked.findings += map(rule.finding, rule.check(analysis.timeline) if rule.check else ())
+            except MemoryError:
+                raise
             except (Exception, SystemExit) as error:
                 checked.gaps.append(f"The rule `{rule.id}` failed on {shown}: {_report(error)}.")
         return checked

@@ -15,6 +15,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import IO, Any, Generic, NamedTuple, NoReturn, TypeVar, cast
 
 from auditor.analysis.jobs import MOST_OBJECTS
@@ -26,6 +27,7 @@ Result = TypeVar("Result")
 Ask = Callable[[Any], Any]
 
 CPU_SECONDS = 600
+MEMORY_BYTES = 4 << 30
 
 
 class Died(NamedTuple):
@@ -131,6 +133,7 @@ class Pool(Generic[Task, Result]):
         for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGPROF):
             signal.signal(ending, signal.SIG_DFL)
         threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
+        _limit_memory()
         while True:
             task = self._tasks[pickle.loads(receive(pipe))]
             signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
@@ -141,6 +144,17 @@ class Pool(Generic[Task, Result]):
 def _tell(child: _Child, message: object) -> None:
     with contextlib.suppress(OSError):  # its death shows when it is next heard
         send(child.pipe, pickle.dumps(message))
+
+
+def _limit_memory() -> None:
+    """To `MEMORY_BYTES` more than it has inherited. Only Linux enforces that."""
+    import resource
+
+    with contextlib.suppress(OSError, ValueError):  # no such file, or a lower limit is in force
+        inherited = int(Path("/proc/self/statm").read_bytes().split()[0]) * resource.getpagesize()
+        soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+        if soft == resource.RLIM_INFINITY:
+            resource.setrlimit(resource.RLIMIT_AS, (inherited + MEMORY_BYTES, hard))
 
 
 def _leave_with(parent: int) -> None:

@@ -172,3 +172,12 @@ def test_a_callback_may_copy_a_module_that_holds_its_trainer(scanned):
                 self.average = copy.deepcopy(module)
     """)
     assert (audit.files.scanned, audit.files.skipped) == (1, [])
+
+
+def test_a_class_as_a_key_is_not_spelled_out_with_all_that_it_refers_to(scanned):
+    """Each class refers to the one before it twice, so that would double at every step."""
+    classes = "".join(f"class Kind{n}:\n    one = other = Kind{n - 1}\n" for n in range(1, 40))
+    audit = scanned(
+        f"import unseen\nclass Kind0: pass\n{classes}table = dict(unseen.table)\nprint(table.get(Kind39))\n"
+    )
+    assert (audit.files.scanned, audit.files.skipped, len(audit.jobs)) == (1, [], 1)

@@ -92,8 +92,9 @@ def spin():
         (lambda: os.kill(os.getpid(), signal.SIGKILL), "the analysis was killed"),
         (lambda: os._exit(7), "internal error in the analysis: it crashed (7)"),
         (spin, "took too long to analyse: the limit is 2 s of CPU time"),
+        (lambda: bytes(forking.MEMORY_BYTES + (1 << 30)), "took too much memory to analyse"),
     ],
-    ids=["killed", "crashed", "endless"],
+    ids=["killed", "crashed", "endless", "greedy"],
 )
 def test_a_job_that_ends_its_worker_costs_only_itself(write, monkeypatch, workers, fault, reason):
     root = write(SCRIPTS)

@@ -12,7 +12,7 @@ from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.values import NONE, Container, Instance, Value, options
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class CallSite(Value):
     site: Site
 

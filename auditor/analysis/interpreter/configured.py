@@ -46,7 +46,7 @@ _OWN_METHODS = frozenset(
 )
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Configured(Container):
     flavour: Flavour = "plain"
     # The keys that lead to it, as a command line writes them: `model.net`.
