@@ -12,6 +12,8 @@ from itertools import count
 _serials = count(1)
 _deadline = float("inf")
 _HEAVIEST = 1 << 20
+# A larger number would be one more object for each node.
+_LARGEST_SHARED_INT = 256
 
 # A clock that advances with every atom and node made, and whenever it is read.
 work_done = _serials.__next__
@@ -30,7 +32,7 @@ def allow_work(amount: float) -> None:
 class Atom:
     """One test. An atom with clauses is about a free input; without, about something that the scan cannot know."""
 
-    __slots__ = ("blurred", "clauses", "default", "nodes", "offered", "order", "unlikely")
+    __slots__ = ("blurred", "clauses", "default", "nodes", "offered", "order", "restrictions", "unlikely")
 
     def __init__(self, clauses: tuple[str, str] | None, default: bool | None, unlikely: bool = False) -> None:
         self.order = work_done()
@@ -44,15 +46,13 @@ class Atom:
         # It stands in for a condition that grew too large, and has lost that condition's ties to all others.
         self.blurred = False
         self.nodes: dict[tuple[Condition, Condition], Condition] = {}
+        self.restrictions: dict[tuple[Condition, Condition], Condition] = {}
 
 
 class Condition:
     """True in a boolean context if it can hold."""
 
-    __slots__ = (
-        "at_least", "atom", "conjunctions", "high", "low", "negation", "order", "restrictions", "size", "stand_in",
-        "weight",
-    )  # fmt: skip
+    __slots__ = ("at_least", "atom", "conjunctions", "high", "low", "negation", "order", "size", "stand_in", "weight")
 
     def __init__(self, atom: Atom, low: Condition | None = None, high: Condition | None = None) -> None:
         self.atom = atom
@@ -61,16 +61,15 @@ class Condition:
         self.high = self if high is None else high
         self.negation: Condition | None = None
         self.conjunctions: dict[Condition, Condition] | None = None
-        self.restrictions: dict[tuple[Condition, Condition], Condition] | None = None
         self.stand_in: Condition | None = None
-        # Its size if no node were shared.
         if low is None or high is None:
             weight = size = 0
         else:
             weight, size = 1 + low.weight + high.weight, 1 + low.size + high.size
+        # Its size if no node were shared.
         self.weight: int = weight if weight < _HEAVIEST else _HEAVIEST
         # What counting its nodes has shown so far: there are at most `size`, and at least `at_least`.
-        self.size: int = size if size < _HEAVIEST else _HEAVIEST
+        self.size: int = size if size <= _LARGEST_SHARED_INT else _HEAVIEST
         self.at_least = 0
 
     def __and__(self, other: Condition) -> Condition:
@@ -258,10 +257,8 @@ def _restricted(node: Condition, known: Condition) -> Condition:
         return node
     if node is known or node.negation is known:
         return certain(node is known)
-    # Results are kept on the newer operand, so that the scenario's conditions hold on to no job's.
-    newer = node if node.order > known.order else known
-    if newer.restrictions is None:
-        newer.restrictions = {}
+    # Results are kept on the newer atom, so that the scenario's hold on to no job's conditions.
+    newer = node.atom if node.order > known.order else known.atom
     result = newer.restrictions.get((node, known))
     if result is None:
         if known.order > node.order:

@@ -17,6 +17,7 @@ from auditor.analysis.interpreter import library, modules, natives
 from auditor.analysis.interpreter.machine import WORK_BUDGET, Machine
 from auditor.analysis.summary import summarise
 from auditor.analysis.timeline import Timeline
+from auditor.analysis.uncalled import Emptiers
 from auditor.model.job import Job, Launch
 from auditor.sources.files import is_file
 from auditor.sources.kinds import kind_of
@@ -28,8 +29,8 @@ from auditor.sources.text import read_lines
 from auditor.sources.versions import Resolved
 
 RECURSION_LIMIT = 30_000
-# How many objects may be left uncollected: about 60 MiB.
-MOST_OBJECTS = 400_000
+# How many objects may be left uncollected: about 30 MiB.
+MOST_OBJECTS = 200_000
 
 # A function's file, and the line and column of its name.
 FunctionKey = tuple[str, int, int]
@@ -159,6 +160,7 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
     m.refill_budget()  # for the rules
     called = {key for key, profile in m.profiles.items() if profile.calls}
     ran = [module for module in (m.main, *m.modules.values()) if module.started and module.path.suffix == ".py"]
+    uncalled = [function for key, function in m.functions.items() if key not in called]
     timeline = Timeline(
         m.events,
         m.versions,
@@ -168,7 +170,8 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
         selection_hidden=m.selection_hidden,
         may_have_selected=may_have_selected,
         survives=ALWAYS if m.library or m.limits else m.path,
-        uncalled=tuple(function.definition for key, function in m.functions.items() if key not in called),
+        uncalled=tuple(function.definition for function in uncalled),
+        emptied_by_uncalled=Emptiers(uncalled).empty,
         launches=m.launches,
     )
     entered = {

@@ -28,7 +28,6 @@ from auditor.analysis.values import Unknown, Value
 from auditor.model.finding import Related
 from auditor.model.launch import Launch
 from auditor.sources.python import ir
-from auditor.sources.python.walking import emptied_by
 from auditor.sources.versions import Resolved
 
 E = TypeVar("E", bound=Event)
@@ -82,6 +81,7 @@ class Timeline(Struct, dict=True):
     survives: Condition = ALWAYS
     # The project's functions that were defined and never called.
     uncalled: tuple[ir.FunctionDef, ...] = ()
+    emptied_by_uncalled: Callable[[str], bool] = lambda name: False
     # Every command that starts the script.
     launches: Sequence[Launch] = ()
 
@@ -150,15 +150,8 @@ class Timeline(Struct, dict=True):
         return any_of(guard for _, guard in self._evidence)
 
     def may_be_emptied_elsewhere(self, holder: str) -> bool:
-        """Whether a function that the scan saw no call of would empty it. Only a framework could be calling it.
-
-        The first question searches all such functions, so ask it last.
-        """
-        return holder.rpartition(".")[2] in self._emptied_by_uncalled
-
-    @cached_property
-    def _emptied_by_uncalled(self) -> frozenset[str]:
-        return frozenset(name for one in self.uncalled if one.name != "__init__" for name in emptied_by(one))
+        """Whether a function that the scan saw no call of would empty it. Only a framework could be calling it."""
+        return self.emptied_by_uncalled(holder.rpartition(".")[2])
 
     def backward_through(self, value: Value) -> Condition:
         """When a backward pass goes through this value."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from auditor.analysis.entry_points import has_main_guard, is_entry_point
 from auditor.analysis.jobs import Reach
+from auditor.frameworks.libraries import STUB_FOLDER
 from auditor.model.audit import Audit, Files, Skipped
 from auditor.model.finding import CONFIDENCE_ORDER, SEVERITY_ORDER, Finding
 from auditor.pipeline.checking import Checker
@@ -22,7 +23,7 @@ from auditor.sources.pins import unread_pins
 from auditor.sources.python import ir
 
 MOST_CALLERS = 12
-# After more, a parser holds much memory, and starting a fresh one is a small part of the scan.
+# After more, a parser holds much memory, and parsing every stub while it lives is a small part of the scan.
 MOST_FILES_TO_KEEP_PARSERS = 200
 
 
@@ -52,6 +53,7 @@ class Survey:
         modules, unreadable = self._load(sorted({*files, *started}.difference(others)), "Reading")
         self.modules = modules
         if len(modules) > MOST_FILES_TO_KEEP_PARSERS:
+            self.checker.store.preload(sorted(STUB_FOLDER.glob("*.pystub")))
             self.checker.store.stop_workers()
         own = self._run_jobs(modules, "Analysing jobs")
         callers = self._run_callers(modules, others, own)
