@@ -4,7 +4,7 @@ import contextlib
 import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from auditor.pipeline.forking import Ask, Died, Pool
 from auditor.pipeline.results import Checked, Results
 from auditor.rule.definition import Rule
 from auditor.sources import consulting
-from auditor.sources.pins import pins_in
+from auditor.sources.pins import PinFiles
 from auditor.sources.project import Project
 from auditor.sources.python.store import ModuleStore
 from auditor.sources.versions import resolve_versions
@@ -46,8 +46,8 @@ class Checker:
         self.results = Results(project, cache_dir, rules)
         # What ended it may be in a file that a later stage reads.
         self._lost_a_worker = False
-        pins = cache(lambda folder: list(pins_in(folder)))
-        self._versions = partial(resolve_versions, project.root, assume=assume, pins_of=pins)
+        self.pin_files = PinFiles()
+        self._versions = partial(resolve_versions, project.root, assume=assume, pins_of=self.pin_files.pins_in)
 
     def jobs(self, scripts: Sequence[Path], launches: Mapping[Path, Sequence[Launch]]) -> Iterator[Checked]:
         tasks = [_Task(script, (self._versions(script), launches.get(script, ()))) for script in scripts]
@@ -77,8 +77,10 @@ class Checker:
                 self._lost_a_worker = True
                 yield Checked(task.path, failure=outcome.reason)
             else:
-                self.results.put(role, *task, *outcome)
-                yield outcome[0]
+                checked, answers = outcome
+                self.results.repeat_searches(answers)
+                self.results.put(role, *task, checked, answers)
+                yield checked
         for task in left.values():
             with analysing.collecting_afterwards():
                 checked, answers = self._check(analyse, task)
@@ -102,7 +104,7 @@ class Checker:
             try:
                 return self._run_rules(task.path, analyse(self.project, self.store, task.path, *task.given)), answers
             except MemoryError:
-                consulting.note(("error",), consulting.UNSETTLED)
+                consulting.note_failure()
                 return Checked(task.path, failure="took too much memory to analyse"), answers
             except Exception as error:
                 return Checked(task.path, failure=f"internal error in the analysis: {_report(error)}"), answers
@@ -125,8 +127,7 @@ class Checker:
 
 
 def _report(error: BaseException) -> str:
-    """Describes it, and keeps the result out of the cache, since the next try may fare better."""
-    consulting.note(("error",), consulting.UNSETTLED)
+    consulting.note_failure()
     last = traceback.extract_tb(error.__traceback__, limit=-1)[0]
     return f"{error!r} at {Path(last.filename).name}:{last.lineno}"
 

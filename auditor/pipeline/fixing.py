@@ -10,7 +10,8 @@ from auditor.fixing.changeset import Changeset, plan_changes
 from auditor.model.audit import Audit
 from auditor.model.errors import UsageError
 from auditor.model.finding import Severity
-from auditor.pipeline.scanning import Progress, scan
+from auditor.pipeline.progress import Progress
+from auditor.pipeline.scanning import scan
 from auditor.sources.files import absolute
 from auditor.sources.project import find_root
 

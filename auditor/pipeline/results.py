@@ -33,6 +33,7 @@ _ASK_AGAIN: dict[str, Callable[..., object]] = {
     "importers": lambda project, limit, *files: project.importers(map(Path, files), int(limit)),
     "mention": lambda project, pattern, path: project.first_mention(pattern, Path(path)),
 }
+_SEARCHES = ("importers", "mention")
 
 
 class Checked(Struct, eq=False):
@@ -74,14 +75,20 @@ class Results:
         return None
 
     def put(self, role: str, path: Path, given: object, result: object, answers: consulting.Answers) -> None:
-        # Asking again also leaves the costly answers in this process, for those that are forked from it later.
-        asked = [item for item in answers.items() if self._shelf or item[0][0] in ("importers", "mention")]
-        if all(self._holds(*one) for one in asked) and self._shelf:
+        """Unless a file changed while it was analysed."""
+        asked = list(answers.items())
+        if self._shelf and all(self._holds(*one) for one in asked):
             with contextlib.suppress(UnicodeError, msgspec.MsgspecError):  # a name that is not UTF-8
                 encoded = msgspec.Raw(msgspec.json.encode(result, enc_hook=os.fspath))
                 self._shelf.put(
                     self._slot(role, path), msgspec.json.encode(_Entry(self._digest(given), asked, encoded))
                 )
+
+    def repeat_searches(self, answers: consulting.Answers) -> None:
+        """Leaves a worker's costly answers in this process, for the workers that are forked from it later."""
+        for question, answer in answers.items():
+            if question[0] in _SEARCHES:
+                self._holds(question, answer)
 
     def reading(self, file: Path, given: object, read: Callable[[], Reading]) -> Reading:
         """Of a file's launch commands."""

@@ -6,13 +6,11 @@ from pathlib import Path
 
 from auditor.model.audit import Audit, Scope
 from auditor.model.errors import UsageError
+from auditor.pipeline.progress import Progress
 from auditor.sources.files import absolute, relative_name
 from auditor.sources.project import Project, find_root
 from auditor.sources.python.store import ModuleStore, default_cache_dir
 from auditor.sources.settings import load_settings
-
-# Called with a stage's name, the items done and their total.
-Progress = Callable[[str, int, int], None]
 
 MOST_WORKERS = 8
 

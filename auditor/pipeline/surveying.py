@@ -13,18 +13,15 @@ from auditor.frameworks.libraries import STUB_FOLDER
 from auditor.model.audit import Audit, Files, Skipped
 from auditor.model.finding import CONFIDENCE_ORDER, SEVERITY_ORDER, Finding
 from auditor.pipeline.checking import Checker
+from auditor.pipeline.progress import Progress
 from auditor.pipeline.results import Checked
-from auditor.pipeline.scanning import Progress
 from auditor.sources.files import DEFAULT_MAX_FILE_BYTES, Unreadable, forget_names, is_file, read_bytes
 from auditor.sources.kinds import is_document, kind_of
 from auditor.sources.launches import find_launches
 from auditor.sources.mentions import scripts_started_by, scripts_that_may_use
-from auditor.sources.pins import unread_pins
 from auditor.sources.python import ir
 
 MOST_CALLERS = 12
-# After more, a parser holds much memory, and parsing every stub while it lives is a small part of the scan.
-MOST_FILES_TO_KEEP_PARSERS = 200
 
 
 class Survey:
@@ -52,9 +49,7 @@ class Survey:
         started = scripts_started_by(self._project, [file for file in self.named if kind_of(file) == "shell"])
         modules, unreadable = self._load(sorted({*files, *started}.difference(others)), "Reading")
         self.modules = modules
-        if len(modules) > MOST_FILES_TO_KEEP_PARSERS:
-            self.checker.store.preload(sorted(STUB_FOLDER.glob("*.pystub")))
-            self.checker.store.stop_workers()
+        self.checker.store.retire_grown_workers(STUB_FOLDER.glob("*.pystub"))
         own = self._run_jobs(modules, "Analysing jobs")
         callers = self._run_callers(modules, others, own)
         libraries = self._run_libraries(modules, [*own, *callers])
@@ -66,7 +61,8 @@ class Survey:
         unreadable |= {relative(one.path): one.failure for one in (*libraries, *own, *alone) if one.failure}
         unreadable |= {relative(folder): why for folder, why in self._project.unlisted}
         folders = {folder for job in own for folder in job.path.parents if folder.is_relative_to(self._project.root)}
-        unreadable |= {relative(file): why.reason for folder in folders for file, why in unread_pins(folder)}
+        for folder in folders:
+            unreadable |= {relative(file): why.reason for file, why in self.checker.pin_files.unread_in(folder)}
         asked_for = set(map(relative, self.named))
         skipped = [Skipped(path, reason, path in asked_for) for path, reason in sorted(unreadable.items())]
 

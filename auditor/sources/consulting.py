@@ -39,6 +39,11 @@ def note(question: Question, answer: str | bytes) -> None:
             answers[question] = UNSETTLED
 
 
+def note_failure() -> None:
+    """Keeps the result out of the cache, since the next try may fare better."""
+    note(("failure",), UNSETTLED)
+
+
 def repeat(answers: Answers) -> None:
     for question, answer in answers.items():
         note(question, answer)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from auditor.model.launch import Launch
 from auditor.sources.bash.reader import Caller, Reader
 from auditor.sources.bash.text import Text
-from auditor.sources.consulting import UNSETTLED, digest, note
+from auditor.sources.consulting import digest, note_failure
 from auditor.sources.files import absolute, read_text
 from auditor.sources.kinds import DOCUMENT_SUFFIXES, kind_of
 from auditor.sources.launch_commands import mentions, read_code
@@ -183,7 +183,7 @@ def _read(project: Project, finder: ScriptFinder, file: Path, text: str, caller:
     try:
         return _read_commands(project, finder, file, text, caller)
     except Exception as error:  # the launches of all jobs are found together, and one file must not cost them all
-        note(("error",), UNSETTLED)
+        note_failure()
         return Reading([], set(), f"{_INTERNAL_ERROR}: {error!r}")
 
 

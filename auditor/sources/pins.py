@@ -7,7 +7,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +27,23 @@ Parser = Callable[[str], Iterable[Constraint | None]]
 _Pins = tuple[Constraint, ...] | Unreadable
 
 
+class PinFiles:
+    """Reads each folder once, so it is for one scan."""
+
+    def __init__(self) -> None:
+        self._files_in = cache(lambda folder: list(_files_in(folder)))
+
+    def pins_in(self, folder: Path) -> Iterator[tuple[Constraint, Path]]:
+        """Each constraint with its file, the most authoritative first."""
+        files = self._files_in(folder)
+        return ((pin, path) for path, pins in files if not isinstance(pins, Unreadable) for pin in pins)
+
+    def unread_in(self, folder: Path) -> Iterator[tuple[Path, Unreadable]]:
+        return ((path, pins) for path, pins in self._files_in(folder) if isinstance(pins, Unreadable))
+
+
 def pins_in(folder: Path) -> Iterator[tuple[Constraint, Path]]:
-    """Each constraint with its file, the most authoritative first."""
-    return ((pin, path) for path, pins in _files_in(folder) if not isinstance(pins, Unreadable) for pin in pins)
-
-
-def unread_pins(folder: Path) -> Iterator[tuple[Path, Unreadable]]:
-    """The files whose pins `pins_in` has to do without."""
-    return ((path, pins) for path, pins in _files_in(folder) if isinstance(pins, Unreadable))
+    return PinFiles().pins_in(folder)
 
 
 def _files_in(folder: Path) -> Iterator[tuple[Path, _Pins]]:

@@ -22,6 +22,8 @@ __all__ = ["ModuleStore", "Unreadable", "default_cache_dir"]
 # The content of a file in; its encoded result out, or why the parser gave none.
 Parser = Callable[[bytes], bytes | Unreadable]
 
+MOST_FILES_TO_KEEP_PARSERS = 200
+
 _PACKAGE = Path(__file__).parent
 _LOWERING_CODE = (_PACKAGE, _PACKAGE.parent / "files.py", _PACKAGE.parent / "comments.py")
 
@@ -51,14 +53,15 @@ class ModuleStore:
         self.close()
 
     def close(self) -> None:
-        self.stop_workers()
+        self._stop_workers()
         if self._shelf:
             self._shelf.prune()
 
-    def stop_workers(self) -> None:
-        """They start again when they are needed."""
-        for worker in self._workers:
-            worker.stop()
+    def retire_grown_workers(self, likely_needed: Iterable[Path]) -> None:
+        """Frees the memory of parsers that have read many files. One starts again for a file that is not loaded."""
+        if len(self._modules) > MOST_FILES_TO_KEEP_PARSERS:
+            self.preload(sorted(likely_needed))
+            self._stop_workers()
 
     def expect(self, paths: Iterable[Path]) -> None:
         """Starts a parser if one of these needs it. It takes a while to be ready, and the caller has other work."""
@@ -121,6 +124,10 @@ class ModuleStore:
             self._parsed_for_children[key] = self._parse(source)
         return self._parsed_for_children[key]
 
+    def _stop_workers(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+
     def _read(self, path: Path) -> ir.Module | Unreadable:
         if path.suffix == notebooks.SUFFIX:
             return self._read_notebook(path)
@@ -151,7 +158,7 @@ class ModuleStore:
         encoded = self.parser(source)
         # A death may be the machine's fault, so nothing that rests on it is cached.
         if isinstance(encoded, Unreadable):
-            consulting.note(("parser",), consulting.UNSETTLED)
+            consulting.note_failure()
             return encoded
         if self._shelf:
             self._shelf.put(_key(source), encoded)
