@@ -15,6 +15,7 @@ from auditor.pipeline.forking import Ask, Died, Pool
 from auditor.pipeline.results import Checked, Results
 from auditor.rule.definition import Rule
 from auditor.sources import consulting
+from auditor.sources.deep_calls import in_one_chunk
 from auditor.sources.pins import PinFiles
 from auditor.sources.project import Project
 from auditor.sources.python.store import ModuleStore
@@ -102,7 +103,8 @@ class Checker:
     def _check(self, analyse: Callable[..., Analysis | None], task: _Task) -> tuple[Checked, consulting.Answers]:
         with analysing.room_to_analyse(), consulting.recording() as answers:
             try:
-                return self._run_rules(task.path, analyse(self.project, self.store, task.path, *task.given)), answers
+                analysis = in_one_chunk(partial(analyse, self.project, self.store, task.path, *task.given))
+                return in_one_chunk(partial(self._run_rules, task.path, analysis)), answers
             except MemoryError:
                 consulting.note_failure()
                 return Checked(task.path, failure="took too much memory to analyse"), answers

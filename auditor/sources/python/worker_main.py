@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 
+from auditor.sources.deep_calls import in_one_chunk
 from auditor.sources.python import protocol
 from auditor.sources.python.lowering import lower
 
@@ -23,7 +24,7 @@ def main(cpu_seconds: int, memory_bytes: int) -> None:
     gc.freeze()
     gc.set_threshold(100_000)
     threading.stack_size(_STACK_BYTES)
-    thread = threading.Thread(target=_serve, args=(cpu_seconds, memory_bytes))
+    thread = threading.Thread(target=in_one_chunk, args=(lambda: _serve(cpu_seconds, memory_bytes),))
     thread.start()
     thread.join()
 
