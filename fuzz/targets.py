@@ -3,7 +3,6 @@
 import contextlib
 import json
 import shutil
-import sys
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from pathlib import Path
@@ -74,7 +73,7 @@ def _scan(name: str, others: Mapping[str, str], folder: Path, data: bytes) -> No
     # Another process would take longer to start than the scan takes, and hide its work from the fuzzer.
     with (
         mock.patch.multiple(Worker, lower=lambda _, source: _lowered(source), start=lambda _: None),
-        mock.patch.object(checking, "FEWEST_TO_FORK", sys.maxsize),
+        mock.patch.object(checking, "CAN_FORK", False),
     ):
         audit = scan([folder], root=folder, jobs=1, cache=False)
     for said in (*audit.gaps, *(skipped.reason for skipped in audit.files.skipped)):

@@ -1,4 +1,4 @@
-"""Analyses jobs and library files and runs the rules on them: from the cache, here, or in forked processes."""
+"""Analyses jobs and library files and runs the rules on them: from the cache, in forked processes, or here."""
 
 import contextlib
 import os
@@ -21,8 +21,7 @@ from auditor.sources.project import Project
 from auditor.sources.python.store import ModuleStore
 from auditor.sources.versions import resolve_versions
 
-# For fewer, a process of their own would cost more than it saves.
-FEWEST_TO_FORK = 4
+CAN_FORK = hasattr(os, "fork")
 
 
 class _Task(NamedTuple):
@@ -45,8 +44,6 @@ class Checker:
     ) -> None:
         self.project, self.store, self.rules, self.workers = project, store, rules, workers
         self.results = Results(project, cache_dir, rules)
-        # What ended it may be in a file that a later stage reads.
-        self._lost_a_worker = False
         self.pin_files = PinFiles()
         self._versions = partial(resolve_versions, project.root, assume=assume, pins_of=self.pin_files.pins_in)
 
@@ -70,12 +67,10 @@ class Checker:
                 yield kept
             else:
                 left[task.path] = task
-        # Those in the cache count too, or a file that crashes would be run here once the others are there.
-        forks = hasattr(os, "fork") and (len(tasks) >= FEWEST_TO_FORK or self._lost_a_worker)
-        for task, outcome in self._forked(analyse, list(left.values())) if forks and left else ():
+        # Even one task gets a worker, since only a worker's time and memory are limited.
+        for task, outcome in self._forked(analyse, list(left.values())) if CAN_FORK and left else ():
             del left[task.path]
             if isinstance(outcome, Died):
-                self._lost_a_worker = True
                 yield Checked(task.path, failure=outcome.reason)
             else:
                 checked, answers = outcome

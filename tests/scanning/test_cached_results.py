@@ -149,7 +149,7 @@ def test_whatever_an_analysis_opens_is_among_the_facts_of_its_result(monorepo, m
     # A search of the whole project is kept as its outcome.
     for name in ("importers", "first_mention"):
         monkeypatch.setattr(Project, name, unwatched(getattr(Project, name)))
-    monkeypatch.setattr(checking, "FEWEST_TO_FORK", 10_000)
+    monkeypatch.setattr(checking, "CAN_FORK", False)
     monkeypatch.setattr(checking.Checker, "_check", watched)
     scan(monorepo, root=monorepo, cache=False)
 

@@ -110,6 +110,16 @@ def test_a_job_that_ends_its_worker_costs_only_itself(write, monkeypatch, worker
     assert scan(root, root=root, jobs=workers) == audit
 
 
+def test_a_lone_script_has_the_same_limits(write, monkeypatch):
+    root = write({"job3.py": LEAKS})
+    on_job3(monkeypatch, lambda: bytes(forking.MEMORY_BYTES + (1 << 30)))
+
+    audit = scan(root / "job3.py", root=root)
+
+    assert [skipped.reason for skipped in audit.files.skipped] == ["took too much memory to analyse"]
+    assert audit.exit_status("never") == 2
+
+
 def test_a_rule_that_exits_costs_only_itself(write, monkeypatch):
     root = write({"job3.py": LEAKS})
     on_job3(monkeypatch, sys.exit)
