@@ -23,6 +23,7 @@ from auditor.analysis.library_code import (
     uses_inside_setup,
 )
 from auditor.analysis.masks import LateMask, late_masks
+from auditor.analysis.model_placement import MisplacedModel, misplaced_models
 from auditor.analysis.rank_edits import to_local_rank
 from auditor.analysis.rank_evidence import (
     has_ranks_only_on_paper,
@@ -37,6 +38,7 @@ __all__ = [
     "FixedUse",
     "GlobalIndex",
     "LateMask",
+    "MisplacedModel",
     "StrayThread",
     "UnmappedLoad",
     "fixed_gpus",
@@ -57,6 +59,7 @@ __all__ = [
     "late_masks",
     "line_in_own_file",
     "looks_like_a_checkpoint",
+    "misplaced_models",
     "on_ranks_or_near_them",
     "only_borrows_ranks",
     "resumes_training",

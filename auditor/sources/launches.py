@@ -12,8 +12,8 @@ from auditor.model.launch import Launch
 from auditor.sources.bash.reader import Caller, Reader
 from auditor.sources.bash.text import Text
 from auditor.sources.consulting import digest, note_failure
-from auditor.sources.files import absolute, read_text
-from auditor.sources.kinds import DOCUMENT_SUFFIXES, kind_of
+from auditor.sources.files import Unreadable, absolute, read_bytes, read_text
+from auditor.sources.kinds import DOCUMENT_SUFFIXES, is_document, kind_of
 from auditor.sources.launch_commands import mentions, read_code
 from auditor.sources.launch_targets import ScriptFinder
 from auditor.sources.project import Project
@@ -75,6 +75,9 @@ def find_launches(
     finder = ScriptFinder(project, launches)
     wanted = digest(ascii(list(map(str, launches))).encode())
     readings = {}
+    if on_limit:
+        for file, why in _unreadable_beside(project, launches):
+            on_limit(file, f"launch commands could not be looked for: {why.reason}")
     for file, text in _texts_about(project, list(launches)):
         read = partial(_read, project, finder, file, text)
         readings[file] = remember(file, (wanted, text), read) if remember else read()
@@ -142,6 +145,17 @@ def _is_makefile(file: Path) -> bool:
 
 def _is_document(file: Path) -> bool:
     return file.suffix.lower() in _DOCUMENT_SUFFIXES
+
+
+def _unreadable_beside(project: Project, scripts: Iterable[Path]) -> Iterator[tuple[Path, Unreadable]]:
+    """The Makefiles and READMEs in the scripts' folders and above, which are likely to say how they are started."""
+    above = {folder for script in scripts for folder in script.parents}
+    for file in project.all_files():
+        is_likely = file.name in _MAKEFILES or (file.name.upper().startswith("README.") and is_document(file))
+        if is_likely and file.parent in above:
+            content = read_bytes(file, project.settings.max_file_bytes)
+            if isinstance(content, Unreadable):
+                yield file, content
 
 
 def _texts_about(project: Project, scripts: list[Path]) -> Iterator[tuple[Path, str]]:

@@ -28,9 +28,9 @@ PROJECT = {
     "run.sh": "source env.sh\ntorchrun --nproc_per_node 2 train.py\n",
     "requirements.txt": "-r more.txt\n",
 }
-USED = ["helper.py", "ds.json", "conf/model/small.yaml", "env.sh", "more.txt"]
+USED = ["helper.py", "ds.json", "conf/model/small.yaml", "env.sh", "more.txt", "README.md", "Makefile"]
 FOUND_IN_A_FOLDER = ["other.py", "other.ipynb", "other.sh", "other.yaml", "uv.lock"]
-ONLY_CONTEXT = ["README.md", "Makefile", ".gitignore", ".python-version"]
+ONLY_CONTEXT = ["notes.md", ".gitignore", ".python-version"]
 
 
 @pytest.fixture(params=OBSTACLES)

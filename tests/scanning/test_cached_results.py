@@ -79,6 +79,7 @@ def analysed(monkeypatch):
         names.append(script.name)
         return analyse(project, store, script, *rest)
 
+    monkeypatch.setattr(checking, "CAN_FORK", False)
     monkeypatch.setattr(jobs, "analyse_job", counted)
     return names
 
