@@ -17,7 +17,7 @@ from auditor.pipeline.progress import Progress
 from auditor.pipeline.results import Checked
 from auditor.sources.files import DEFAULT_MAX_FILE_BYTES, Unreadable, forget_names, is_file, read_bytes
 from auditor.sources.kinds import is_document, kind_of
-from auditor.sources.launches import find_launches
+from auditor.sources.launches import find_launches, unsearchable
 from auditor.sources.mentions import scripts_started_by, scripts_that_may_use
 from auditor.sources.python import ir
 
@@ -67,13 +67,17 @@ class Survey:
         skipped = [Skipped(path, reason, path in asked_for) for path, reason in sorted(unreadable.items())]
 
         results = (*own, *callers, *libraries, *alone)
+        scripts = [checked.path for checked in (*own, *callers)]
+        for place, reason in unsearchable(self._project, scripts) if scripts else ():
+            self._launch_limits[place] = f"launch commands could not be looked for: {reason}"
         gaps = [gap for checked in results for gap in checked.gaps]
         gaps += (
             f"Cell {number} of {relative(file)} was not scanned: {reason}."
             for file in modules
             for number, reason in self.checker.store.cells_left_out.get(file, ())
         )
-        gaps += (f"In {relative(file)}, {limit}." for file, limit in self._launch_limits.items())
+        limits = {relative(file): limit for file, limit in self._launch_limits.items()}
+        gaps += (f"In {file}, {limit}." for file, limit in limits.items() if file not in unreadable)
         gaps += (f"{relative(one.path)} may use these files: {one.failure}." for one in callers if one.failure)
         self._in_doubt = {
             *unreadable,

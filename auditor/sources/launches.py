@@ -13,7 +13,7 @@ from auditor.sources.bash.reader import Caller, Reader
 from auditor.sources.bash.text import Text
 from auditor.sources.consulting import digest, note_failure
 from auditor.sources.files import Unreadable, absolute, read_bytes, read_text
-from auditor.sources.kinds import DOCUMENT_SUFFIXES, is_document, kind_of
+from auditor.sources.kinds import DOCUMENT_SUFFIXES, kind_of
 from auditor.sources.launch_commands import mentions, read_code
 from auditor.sources.launch_targets import ScriptFinder
 from auditor.sources.project import Project
@@ -75,9 +75,6 @@ def find_launches(
     finder = ScriptFinder(project, launches)
     wanted = digest(ascii(list(map(str, launches))).encode())
     readings = {}
-    if on_limit:
-        for file, why in _unreadable_beside(project, launches):
-            on_limit(file, f"launch commands could not be looked for: {why.reason}")
     for file, text in _texts_about(project, list(launches)):
         read = partial(_read, project, finder, file, text)
         readings[file] = remember(file, (wanted, text), read) if remember else read()
@@ -147,15 +144,16 @@ def _is_document(file: Path) -> bool:
     return file.suffix.lower() in _DOCUMENT_SUFFIXES
 
 
-def _unreadable_beside(project: Project, scripts: Iterable[Path]) -> Iterator[tuple[Path, Unreadable]]:
-    """The Makefiles and READMEs in the scripts' folders and above, which are likely to say how they are started."""
+def unsearchable(project: Project, scripts: Iterable[Path]) -> Iterator[tuple[Path, str]]:
+    """The places that may say how these scripts are started and cannot be read, each with the reason."""
     above = {folder for script in scripts for folder in script.parents}
+    yield from project.unlisted_anywhere()
     for file in project.all_files():
-        is_likely = file.name in _MAKEFILES or (file.name.upper().startswith("README.") and is_document(file))
-        if is_likely and file.parent in above:
+        is_readme = file.name.upper().startswith("README.") and _is_document(file)
+        if is_shell_script(file) or _is_makefile(file) or (is_readme and file.parent in above):
             content = read_bytes(file, project.settings.max_file_bytes)
             if isinstance(content, Unreadable):
-                yield file, content
+                yield file, content.reason
 
 
 def _texts_about(project: Project, scripts: list[Path]) -> Iterator[tuple[Path, str]]:

@@ -80,6 +80,10 @@ class Project:
         note(("all files",), self._digest_of_all_files)
         return self._listing(self.root)[0]
 
+    def unlisted_anywhere(self) -> list[tuple[Path, str]]:
+        """The folders whose files `all_files` lacks, and why."""
+        return self._listing(self.root)[1]
+
     def relative(self, path: Path) -> str:
         return relative_name(path, self.root)
 

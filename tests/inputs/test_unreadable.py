@@ -56,6 +56,33 @@ def test_in_every_place_that_a_scan_reads(tree, obstacle, named, reported):
     assert [line for line in said if reason not in line] == []
 
 
+@pytest.mark.parametrize("name", ["scripts/run.sh", "train.mk"])
+def test_one_that_may_start_a_named_script(tree, obstacle, name):
+    root, (make, reason) = tree({"train.py": TRAIN, "scripts/notes.txt": ""}), obstacle
+    make(root / name)
+
+    assert left_out(capped_scan(root, "train.py")) == [f"In {name}, launch commands could not be looked for: {reason}."]
+
+
+@pytest.mark.parametrize("named", [(), ("train.py",)], ids=["folder", "script"])
+@pytest.mark.parametrize("hidden", ["scripts", "scripts/run.sh"])
+def test_a_baseline_keeps_what_an_unreadable_launch_explained(tree, named, hidden):
+    job = "import torch\nmodel = torch.nn.Linear(1, 1).to('cuda:0')\nmodel(torch.ones(1)).sum().backward()\nprint(1)\n"
+    root = tree({"train.py": job, "scripts/run.sh": "torchrun --nproc_per_node 2 train.py\n"})
+    baseline = root / "accepted.json"
+    options = {"baseline": baseline, "save_baseline": baseline.write_text}
+    capped_scan(root, *named, **options)
+    accepted = baseline.read_text()
+    (root / hidden).chmod(0)
+    try:
+        audit = capped_scan(root, *named, **options)
+    finally:
+        (root / hidden).chmod(0o700)
+
+    assert "train.py" in accepted
+    assert (baseline.read_text(), [hidden in line for line in left_out(audit)]) == (accepted, [True])
+
+
 def test_a_named_one_fails_the_scan(tree, obstacle):
     root, (make, reason) = tree({"train.py": TRAIN}), obstacle
     names = ["a.ipynb", "a.json", "a.py", "a.sh"]
