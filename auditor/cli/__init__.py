@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 
 from auditor.cli.streams import complain, prepare_streams
@@ -17,6 +18,9 @@ def main() -> None:
     # Most of what a command makes stays until it ends, and then the system frees it faster than the collector would.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+    # Ignoring it is inherited, and then every process that we start seems to have succeeded.
+    if hasattr(signal, "SIGCHLD"):
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     prepare_streams()
     try:
         from auditor.cli.app import app

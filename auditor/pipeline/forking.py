@@ -111,6 +111,8 @@ class Pool(Generic[Task, Result]):
 
     def _fork(self) -> _Child:
         ours, theirs = socket.socketpair()
+        for end in (ours, theirs):
+            end.settimeout(None)  # the calling program may have set a default
         with theirs:
             parent = os.getpid()
             if pid := os.fork():

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -161,6 +163,14 @@ def test_a_missing_object_is_an_error(project):
 def test_an_unknown_ref(project, ref):
     with pytest.raises(UsageError, match="git knows no commit"):
         project.branch_from({"train.py": script()}).scan(diff=ref)
+
+
+def test_an_unknown_ref_when_the_caller_ignores_its_children(project):
+    project.branch_from({"train.py": script()})
+    ignoring = ["bash", "-c", 'trap "" CHLD; exec "$@"', "bash"]
+    command = [*ignoring, sys.executable, "-m", "auditor", "scan", "--diff", "mian"]
+    done = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=False)
+    assert "git knows no commit" in done.stderr
 
 
 def test_a_shallow_clone_says_how_to_deepen_it(project, tmp_path):

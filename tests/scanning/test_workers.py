@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -78,6 +79,17 @@ def test_a_system_that_allows_no_fork_still_scans(write, monkeypatch):
     root = write(SCRIPTS)
     monkeypatch.setattr(os, "fork", refuse)
     assert {finding.path for finding in scan(root, root=root).findings} == set(SCRIPTS)
+
+
+def test_a_default_timeout_of_the_calling_program_does_not_apply(write):
+    root = write({"job.py": LEAKS})
+    socket.setdefaulttimeout(1e-6)
+    try:
+        audit = scan(root, root=root, cache=False)
+    finally:
+        socket.setdefaulttimeout(None)
+
+    assert ([finding.path for finding in audit.findings], audit.files.skipped) == (["job.py"], [])
 
 
 def spin():
