@@ -140,3 +140,10 @@ def test_it_dry_runs_a_job_whose_environment_lacks_the_auditor(installed, traini
     assert (audit["run"]["outcome"], audit["run"]["steps"]) == ("completed", 5), audit["run"]
     assert audit["run"]["command"][0] == str(training_python)
     assert [(one["rule"], one["verdict"]) for one in audit["findings"]] == [("unbounded-tensor-list", "confirmed")]
+
+
+def test_a_dry_run_without_torch_names_the_option(installed, run, tmp_path):
+    shutil.copy(CHECKOUT / "fixtures/demo/train.py", tmp_path)
+    options = ("--python", installed / "python", "--devices", "2", "--format", "json")
+    audit = json.loads(run(installed / "audit", "dryrun", "train.py", *options, status=1, cwd=tmp_path))
+    assert f"{installed / 'python'} has no torch; `--python EXE`" in audit["run"]["reason"]

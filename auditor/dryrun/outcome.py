@@ -79,6 +79,8 @@ def _beyond_the_dry_run(crash: Crash, plan: Plan, supervisor: Supervisor) -> Con
 def _with_likely_cause(crash: Crash, plan: Plan, scratch: Scratch) -> Conclusion:
     if symptoms.lacks_room(crash.error or ""):
         return replace(_crashed(crash, f"The dry run may be the cause. {_where_it_writes(scratch)}"), lacked_room=True)
+    if symptoms.lacks_torch(crash.clue):
+        return _crashed(crash, f"{plan.interpreter.executable} has no torch; `--python EXE` names another Python.")
     if symptoms.lacks_input(crash.clue):
         return _crashed(crash, "A dry run gives the job no input; `--command 'yes | python ...'` can supply some.")
     if symptoms.native_code_missed_a_file(crash.clue) and any(scratch.shadow.iterdir()):

@@ -37,6 +37,10 @@ def lacks_cuda(clue: str) -> bool:
     return bool(_LACK_OF_CUDA.search(clue))
 
 
+def lacks_torch(clue: str) -> bool:
+    return "No module named 'torch'" in clue
+
+
 def lacks_room(error: str) -> bool:
     return any(os.strerror(code) in error for code in (errno.ENOSPC, errno.EDQUOT))
 
