@@ -91,9 +91,8 @@ def fix(
             on_progress=None if verify else on_progress,
         )
     changes = result.changes
-    report = render(
-        FixReport(result.outcome, changes.fixed, changes.refused, result.objections, result.differences), result.audit
-    )
+    done = FixReport(result.outcome, changes.fixed, changes.refused, result.objections, result.differences, unsafe)
+    report = render(done, result.audit)
     if check:
         # Only the diff goes to standard output, so that it can be piped to `git apply`.
         diff = changes.diff()

@@ -14,6 +14,8 @@ class FixReport(NamedTuple):
     refused: list[tuple[Finding, str]]
     objections: list[str]
     differences: list[str]
+    # Whether the unsafe fixes were asked for.
+    unsafe: bool = False
 
 
 def render(report: FixReport, audit: Audit) -> str:
@@ -48,7 +50,7 @@ def _closing(report: FixReport, audit: Audit) -> list[str]:
         )
     elif audit.files.scanned:
         sentences.append(f"No finding {'would be' if fixed and report.outcome == 'planned' else 'is'} left.")
-    tried = [*report.fixed, *(finding for finding, _ in report.refused)]
-    if unsafe := sum(bool(finding.patch and not finding.patch.safe and finding not in tried) for finding in left):
-        sentences.append(f"`--unsafe` fixes {unsafe} more.")
+    waiting = sum(bool(finding.patch and not finding.patch.safe) for finding in left)
+    if waiting and not report.unsafe:
+        sentences.append(f"`--unsafe` fixes {waiting} more.")
     return sentences

@@ -63,6 +63,17 @@ def test_an_unsafe_fix_waits_for_its_flag(tmp_path):
     assert "set_device" in changed
 
 
+def test_a_refused_unsafe_fix_is_not_offered_again(tmp_path):
+    config = '{"train_micro_batch_size_per_gpu": 4, "zero_optimisation": {"stage": 3}}'
+    (tmp_path / "ds.json").write_text(config, encoding="utf-16")
+    engine = "import deepspeed\ndeepspeed.initialize(model=model, config='ds.json')\n"
+
+    done, _ = audit_fix(tmp_path, JOB + engine, "--unsafe")
+
+    assert "not fixed ds.json" in done.stdout
+    assert "`--unsafe` fixes" not in done.stdout
+
+
 def test_a_file_that_does_not_parse_is_not_called_clean(tmp_path):
     done, _ = audit_fix(tmp_path, "def (:\n", "train.py")
 
