@@ -66,10 +66,19 @@ def test_an_unsafe_fix_waits_for_its_flag(tmp_path):
 def test_a_refused_unsafe_fix_is_not_offered_again(tmp_path):
     config = '{"train_micro_batch_size_per_gpu": 4, "zero_optimisation": {"stage": 3}}'
     (tmp_path / "ds.json").write_text(config, encoding="utf-16")
-    engine = "import deepspeed\ndeepspeed.initialize(model=model, config='ds.json')\n"
+    job = """\
+import deepspeed, torch
+loader = torch.utils.data.DataLoader(data, sampler=torch.utils.data.DistributedSampler(data))
+for epoch in range(10):
+    for batch in loader:
+        model(batch).sum().backward()
+deepspeed.initialize(model=model, config="ds.json")
+"""
 
-    done, _ = audit_fix(tmp_path, JOB + engine, "--unsafe")
+    done, source = audit_fix(tmp_path, job, "--unsafe")
 
+    # That fix moves a line which the config's finding cites, so the second scan's finding differs from the first's.
+    assert "set_epoch" in source
     assert "not fixed ds.json" in done.stdout
     assert "`--unsafe` fixes" not in done.stdout
 
