@@ -14,6 +14,7 @@ from auditor.analysis.values import (
     Container,
     External,
     Instance,
+    Text,
     Unknown,
     Value,
     sequence,
@@ -58,6 +59,19 @@ def _known(m: Machine, arguments: Arguments) -> Value:
             left = cuda.left_at_default(m, value)
             return choose([(left, value.input.default), (~left, otherwise)])
         return otherwise
+
+    return m.each(arguments.get(0), one)
+
+
+@native("fx.spelled")
+def _spelled(m: Machine, arguments: Arguments) -> Value:
+    """(text, otherwise): as much of a string as the code spells out, so that the rest passes no test by chance."""
+
+    def one(value: Value) -> Value:
+        if isinstance(value, Const):
+            return value
+        spelled = "".join(string_of(part) or "" for part in value.parts) if isinstance(value, Text) else ""
+        return Const(spelled) if spelled else arguments.get(1)
 
     return m.each(arguments.get(0), one)
 
