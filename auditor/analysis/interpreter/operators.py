@@ -68,6 +68,8 @@ def _binary(m: Machine, left: Value, symbol: str, right: Value) -> Value:
         return fill(re.split(r"%[-+ #0-9.]*[a-z]", template), values)
     if symbol in ("+", "/") and (_is_text(left) or _is_text(right)):
         return text([left, right] if symbol == "+" else [left, Const("/"), right])
+    if symbol == "%" and isinstance(left, Count):
+        return tensors.derive(m, [left, right])
     if symbol == "%" and (right == Count("gpus") or (isinstance(left, Rank) and not isinstance(right, Const))):
         return Rank("local") if not isinstance(left, Const) else left
     if symbol == "*" and Count("gpus") in (left, right):
