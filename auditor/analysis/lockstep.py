@@ -8,10 +8,12 @@ from msgspec import Struct
 from auditor.analysis.conditions import ALWAYS, Condition
 from auditor.analysis.events import CollectiveCalled, Context, Event, Unresolved
 from auditor.analysis.needs import Needed, needs_every_rank
-from auditor.analysis.rank_events import Decided, Guessed, MayBeCollective
+from auditor.analysis.rank_events import Decided, Guessed, HandedOver, MayBeCollective
 from auditor.analysis.rank_evidence import is_in_the_main_file
 from auditor.analysis.sides import OTHER_RANK, Side, on_first, on_others, ranks_in, tells_ranks_apart
 from auditor.analysis.timeline import Scenario, Timeline
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name
 
 
 class Sync(Struct, eq=False, dict=True):
@@ -71,6 +73,8 @@ def lone_collectives(timeline: Timeline) -> Iterator[LoneCollective]:
     for sync in sided:
         call = sync.event
         if sync.way in matched or _has_a_twin(sync, timeline) or _is_answered_by_the_rest(sync, every):
+            continue
+        if _is_answered_by_a_callback(sync, timeline):
             continue
         if sync.need and _is_for_an_unsharded_model(call, timeline):
             continue
@@ -162,6 +166,18 @@ def _is_answered_by_the_rest(sync: Sync, every: list[Sync]) -> bool:
         for other in every
         if other.side == "both" and other.event.operation == sync.event.operation
     )
+
+
+def _is_answered_by_a_callback(sync: Sync, timeline: Timeline) -> bool:
+    """`study.optimize(objective)` on the first rank, while the others make the calls that `objective` makes."""
+    theirs = "others" if sync.side == "first" else "first"
+    for handed in timeline.of(HandedOver):
+        if side_of(handed.guard, timeline) in (theirs, "both") and not handed.guard & sync.when:
+            apart = sync.contexts.difference(handed.context.outwards())
+            sites = [sync.event.moment.site, *(context.site for context in apart if context.kind == "call")]
+            if any(isinstance(site.node, ir.Call) and last_name(site.node.callee) in handed.calls for site in sites):
+                return True
+    return False
 
 
 def _has_a_twin(sync: Sync, timeline: Timeline) -> bool:

@@ -99,6 +99,13 @@ class Guessed(Event):
     end: int = 0
 
 
+class HandedOver(Event):
+    """Some of the ranks gave a function to code that the scan cannot follow, which may call it."""
+
+    # The last name of each thing that the function calls.
+    calls: set[str]
+
+
 class Written(Event):
     """A file was changed, or a tracker's run was started, in a way that is the same on every rank that gets here."""
 

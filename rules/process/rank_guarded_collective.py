@@ -97,9 +97,10 @@ RULE = Rule(
         Where only the script's own code or the README beside it provides for DeepSpeed or FSDP, the finding is a note.
     """,
     silent="""
-        A call of the same kind that only the other ranks make, as with paired barriers; a subgroup; `send` and `recv`;
-        `rank_zero_only=True`; `sync_on_compute=False`; a metric that all ranks have just computed; `torch.save`,
-        `save_state` and `save_model` where nothing shows that the model is sharded.
+        A call of the same kind that only the other ranks make, as with paired barriers, or that a function
+        makes which they hand to a library; a subgroup; `send` and `recv`; `rank_zero_only=True`;
+        `sync_on_compute=False`; a metric that all ranks have just computed; `torch.save`, `save_state` and
+        `save_model` where nothing shows that the model is sharded.
     """,
     fix="Make the call on every rank, and guard only what is done with its result.",
     bad="""

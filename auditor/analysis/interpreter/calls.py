@@ -10,6 +10,7 @@ from auditor.analysis.interpreter import (
     attributes,
     classes,
     containers,
+    decisions,
     expressions,
     externals,
     methods,
@@ -59,6 +60,7 @@ def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
         case External():
             return externals.call(m, callee, arguments)
         case Unknown():
+            decisions.note_handed_over(m, arguments)
             return unknowns.call(m, callee, arguments)
         case Method():
             return methods.call_method(m, callee.receiver, callee.name, arguments)

@@ -11,13 +11,13 @@ from auditor.analysis.events import Context
 from auditor.analysis.interpreter import origins
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.predicates import truth
-from auditor.analysis.rank_events import Cause, Decided, Jump, Origin, Required, StopAsked
+from auditor.analysis.rank_events import Cause, Decided, HandedOver, Jump, Origin, Required, StopAsked
 from auditor.analysis.sides import tells_ranks_apart
-from auditor.analysis.values import Unknown, Value, is_tensor
+from auditor.analysis.values import Arguments, Bound, Function, Unknown, Value, is_tensor
 from auditor.frameworks.ranks import hints_at_rank
 from auditor.model.finding import Location
 from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name, walk
+from auditor.sources.python.walking import called_names, last_name, walk
 
 # Lightning's Trainer and the `TrainerControl` of Transformers. Neither shares its flag between ranks.
 STOP_FLAGS = frozenset({"should_stop", "should_training_stop", "should_epoch_stop"})
@@ -79,6 +79,13 @@ def trying(m: Machine, node: ir.Try) -> Iterator[None]:
     event.end = len(m.events)
     if (jump := _first_jump(handler.body, "continue")) and m.frame.exits:
         event.jump = Jump("continue", _locate(m, jump), _exits(m)["continue"] & ~before)
+
+
+def note_handed_over(m: Machine, arguments: Arguments) -> None:
+    for value in arguments.values():
+        function = value.function if isinstance(value, Bound) else value
+        if isinstance(function, Function) and tells_ranks_apart(m.path):
+            m.emit(HandedOver(m.now(), called_names(function.definition.body)))
 
 
 def note_assertion(m: Machine, test: Condition) -> None:

@@ -4,7 +4,7 @@ import re
 
 from auditor.analysis.conditions import NEVER
 from auditor.analysis.events import Unresolved
-from auditor.analysis.interpreter import calls, models, natives, placing, stubs, tensors, unknowns
+from auditor.analysis.interpreter import calls, decisions, models, natives, placing, stubs, tensors, unknowns
 from auditor.analysis.interpreter.machine import Machine
 from auditor.analysis.interpreter.natives import cuda
 from auditor.analysis.structure import is_model
@@ -41,6 +41,7 @@ def call(m: Machine, callee: External, arguments: Arguments) -> Value:
         placing.call_unseen(m, last, arguments)
     if not is_understood(name.partition(".")[0]):
         note_unresolved(m, name, arguments)
+        decisions.note_handed_over(m, arguments)
         _run_main_function(m, arguments.get(0))
     result = tensors.opaque_result(m, arguments)
     if name.startswith(_WITHOUT_AUTOGRAD):
