@@ -12,8 +12,9 @@ from auditor.sources.consulting import digest
 def remember(audit: Audit, root: Path, cwd: Path) -> None:
     training = [job for job in audit.jobs if job.trains]
     scripts = [str(root / job.path) for job in training or audit.jobs]
-    _shelf().put(_key(cwd), json.dumps(scripts).encode())
-    _shelf().prune()
+    shelf = _shelf()
+    shelf.put(_key(cwd), json.dumps(scripts).encode())
+    shelf.prune()
 
 
 def last_scanned(cwd: Path) -> list[Path]:

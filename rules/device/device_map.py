@@ -18,7 +18,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         load, scenario, raises = found.load, found.scenario, found.kind == "zero3"
         message, cost = _wording(found)
         at = load.argument("device_map")
-        origin = Link(load, "the map is set here", found.set_at, first=True) if found.set_at else None
+        origin = Link(load, "the map is set here", set_at, first=True) if (set_at := found.set_at) else None
         yield Fault(
             at=line_in_own_file(timeline, load) or at,
             severity="error" if raises else "note" if found.doubtful else "warning",

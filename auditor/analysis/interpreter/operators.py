@@ -68,15 +68,20 @@ def _binary(m: Machine, left: Value, symbol: str, right: Value) -> Value:
         return fill(re.split(r"%[-+ #0-9.]*[a-z]", template), values)
     if symbol in ("+", "/") and (_is_text(left) or _is_text(right)):
         return text([left, right] if symbol == "+" else [left, Const("/"), right])
-    if symbol == "%" and isinstance(left, Count):
-        return tensors.derive(m, [left, right])
-    if symbol == "%" and (right == Count("gpus") or (isinstance(left, Rank) and not isinstance(right, Const))):
+    if symbol == "%" and _gives_a_local_rank(left, right):
         return Rank("local") if not isinstance(left, Const) else left
     if symbol == "*" and Count("gpus") in (left, right):
         return Count("ranks")
     if isinstance(left, Container) and symbol in ("+", "*", "|"):
         return containers.combine(m, left, right if symbol != "*" else None)
     return tensors.derive(m, [left, right])
+
+
+def _gives_a_local_rank(dividend: Value, divisor: Value) -> bool:
+    """As a remainder. That of a count, such as the world size, is the same on every rank."""
+    if isinstance(dividend, Rank):
+        return not isinstance(divisor, Const)
+    return divisor == Count("gpus") and not isinstance(dividend, Count)
 
 
 def _fold(operation: Callable[[Any, Any], Any], left: float, right: float) -> Value:
