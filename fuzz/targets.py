@@ -17,21 +17,21 @@ from auditor.model.launch import Argument
 from auditor.pipeline import checking
 from auditor.pipeline.scanning import scan
 from auditor.review.hunks import FileDiff
-from auditor.sources import configs, notebooks
-from auditor.sources.composing import flags, overrides, trees
-from auditor.sources.composing.folders import ConfigFolders
-from auditor.sources.composing.hydra import compose
+from auditor.sources import configs
+from auditor.sources.configs.composing import flags, overrides, trees
+from auditor.sources.configs.composing.folders import ConfigFolders
+from auditor.sources.configs.composing.hydra import compose
 from auditor.sources.configs.dialects import deviation_from_json
 from auditor.sources.configs.here_documents import json_here_documents
-from auditor.sources.decoding import decode
-from auditor.sources.launches import launches_in
-from auditor.sources.nvidia_smi import parse_listing
+from auditor.sources.files.decoding import decode
+from auditor.sources.launch.finding import launches_in
+from auditor.sources.nvidia_smi.table import parse_listing
 from auditor.sources.project import Project
-from auditor.sources.python import protocol
+from auditor.sources.python import notebooks, protocol
 from auditor.sources.python.lowering import lower
 from auditor.sources.python.worker import Worker
 from auditor.sources.settings import Settings, load_settings
-from auditor.sources.versions import resolve_versions
+from auditor.sources.versions.resolving import resolve_versions
 from fuzz import samples
 from fuzz.mutations import mutate_python, mutate_tokens
 

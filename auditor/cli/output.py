@@ -15,7 +15,7 @@ from auditor.cli.streams import complain, show, tell, wants_colour, width_of
 from auditor.model.audit import Audit
 from auditor.model.finding import SEVERITY_ORDER, Severity
 from auditor.report.summary import failures_of
-from auditor.sources.writing import write_atomically
+from auditor.sources.files.writing import write_atomically
 
 FORMATS = {name: f"auditor.report.{name}" for name in report.FORMATS}
 THRESHOLDS = (*SEVERITY_ORDER, "never")

@@ -11,8 +11,8 @@ from typer.core import TyperCommand
 
 from auditor.model.errors import UsageError
 from auditor.report.recognition import is_a_report
-from auditor.sources import consulting
-from auditor.sources.inputs import is_config_or_document, is_project_file, is_source
+from auditor.sources.files import consulting
+from auditor.sources.files.inputs import is_config_or_document, is_project_file, is_source
 
 _RESULTS = ("output", "html")
 _INPUTS = ("paths", "script", "saved", "baseline")

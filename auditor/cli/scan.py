@@ -20,7 +20,7 @@ from auditor.cli.output import FailOnOption, FormatOption, HtmlOption, OutputOpt
 from auditor.cli.progress import scan_progress
 from auditor.cli.streams import tell
 from auditor.model.errors import UsageError
-from auditor.sources.writing import write_atomically
+from auditor.sources.files.writing import write_atomically
 
 
 def scan(

@@ -11,7 +11,7 @@ from auditor.dryrun.plan import Plan
 from auditor.model.errors import UsageError
 from auditor.probe.file_names import native
 from auditor.probe.shared_names import LOOPBACK
-from auditor.sources.files import is_file
+from auditor.sources.files.reading import is_file
 
 PROBE_BOOT = Path(auditor.probe.__file__).parent / "boot"
 _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*\w+=|^\s*(cd|exec|source|\.)\s")

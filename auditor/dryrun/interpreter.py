@@ -11,7 +11,7 @@ from pathlib import Path
 
 from auditor.model.errors import UsageError
 from auditor.probe.file_names import native
-from auditor.sources.files import describe_os_error, is_file
+from auditor.sources.files.reading import describe_os_error, is_file
 
 OLDEST = (3, 10)
 # Importing `importlib.metadata` takes longer than starting Python, and a wheel's version is in its folder's name.

@@ -17,7 +17,7 @@ from auditor.model.finding import Location
 from auditor.model.growth import FEWEST_STEPS
 from auditor.model.probe_events import Orders
 from auditor.probe.file_names import portable
-from auditor.sources.launches import is_shell_script
+from auditor.sources.launch.finding import is_shell_script
 
 
 @dataclass(frozen=True, kw_only=True)

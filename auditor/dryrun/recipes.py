@@ -13,10 +13,10 @@ from auditor.model.launch import Argument, Launch
 from auditor.sources.configs import read_config
 from auditor.sources.configs.tree import Mapping as ConfigMapping
 from auditor.sources.configs.tree import plain
-from auditor.sources.files import absolute, relative_name
-from auditor.sources.launchers import per_node_option
-from auditor.sources.shell import UNKNOWN
-from auditor.sources.slurm import request_of
+from auditor.sources.files.reading import absolute, relative_name
+from auditor.sources.launch.launchers import per_node_option
+from auditor.sources.launch.slurm import request_of
+from auditor.sources.launch.words import UNKNOWN
 
 # What `srun` and `mpirun` tell each task of itself.
 _OF_A_TASK = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")

@@ -12,8 +12,8 @@ from auditor.dryrun.plan import Plan
 from auditor.model.launch import Launch
 from auditor.model.probe_events import Tasks
 from auditor.probe.shared_names import LOOPBACK
-from auditor.sources.launchers import node_count, per_node_option
-from auditor.sources.slurm import request_of
+from auditor.sources.launch.launchers import node_count, per_node_option
+from auditor.sources.launch.slurm import request_of
 
 _HOST = "localhost"
 # No job has it, so a script that hands it to `scancel` or `scontrol` reaches none.

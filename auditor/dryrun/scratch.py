@@ -12,7 +12,7 @@ from typing import Self
 from auditor.model.errors import UsageError
 from auditor.model.units import MIB
 from auditor.probe.shared_names import NOTHING_LOST
-from auditor.sources.files import describe_os_error
+from auditor.sources.files.reading import describe_os_error
 
 MORE_ROOM = "Make room there, or set `TMPDIR` to a folder on a larger disk."
 # What a job must leave to the disk's other users: this share of what was free, and at most this much.

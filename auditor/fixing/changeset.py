@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from auditor.fixing.rewriting import CannotEdit, decode, overlap, rewrite
 from auditor.model.errors import UsageError
 from auditor.model.finding import Edit, Finding
-from auditor.sources.files import Unreadable, describe_os_error, identity, read_bytes
-from auditor.sources.writing import write_bytes_atomically
+from auditor.sources.files.reading import Unreadable, describe_os_error, identity, read_bytes
+from auditor.sources.files.writing import write_bytes_atomically
 
 _ANY_SIZE = 1 << 40
 

@@ -15,10 +15,10 @@ from auditor.model.job import Job
 from auditor.pipeline.fingerprints import Sites
 from auditor.pipeline.project_secrets import texts_with_secrets
 from auditor.rule.registry import all_rules
-from auditor.sources import notebooks
-from auditor.sources.files import relative_name
+from auditor.sources.files.reading import relative_name
+from auditor.sources.files.text import read_lines
+from auditor.sources.python import notebooks
 from auditor.sources.python.store import ModuleStore, default_cache_dir
-from auditor.sources.text import read_lines
 
 CONTEXT_LINES = 3
 LONGEST_EXCERPT = 30

@@ -8,18 +8,18 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from auditor.analysis import jobs as analysing
-from auditor.analysis.jobs import Analysis, Reach
+from auditor.analysis.jobs import interpreting as analysing
+from auditor.analysis.jobs.interpreting import Analysis, Reach
 from auditor.model.job import Launch
 from auditor.pipeline.forking import Ask, Died, Pool
 from auditor.pipeline.results import Checked, Results
 from auditor.rule.definition import Rule
-from auditor.sources import consulting
-from auditor.sources.deep_calls import in_one_chunk
-from auditor.sources.pins import PinFiles
+from auditor.sources.files import consulting
 from auditor.sources.project import Project
+from auditor.sources.python.deep_calls import in_one_chunk
 from auditor.sources.python.store import ModuleStore
-from auditor.sources.versions import resolve_versions
+from auditor.sources.versions.pins import PinFiles
+from auditor.sources.versions.resolving import resolve_versions
 
 CAN_FORK = hasattr(os, "fork")
 

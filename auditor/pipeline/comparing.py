@@ -18,10 +18,10 @@ from auditor.pipeline.suppression import apply_suppressions, unused_suppressions
 from auditor.pipeline.surveying import Survey
 from auditor.review.changes import export
 from auditor.review.sightings import Sighting, pair
-from auditor.sources.files import is_file, read_bytes
+from auditor.sources.files.reading import is_file, read_bytes
 from auditor.sources.project import Project
 from auditor.sources.settings import load_settings
-from auditor.sources.versions import parse_assumptions
+from auditor.sources.versions.resolving import parse_assumptions
 
 
 class Comparison:

@@ -24,7 +24,7 @@ from auditor.pipeline.suppression import apply_suppressions
 from auditor.pipeline.trials import current_trial
 from auditor.pipeline.verdicts import judge, lines_to_watch
 from auditor.rule.registry import choose_rules
-from auditor.sources.files import absolute, is_folder, relative_name
+from auditor.sources.files.reading import absolute, is_folder, relative_name
 from auditor.sources.project import find_root
 
 __all__ = ["Progress", "choose_script", "dryrun"]

@@ -14,12 +14,12 @@ from auditor.masking.audits import masked_subject
 from auditor.masking.secrets import masked
 from auditor.model.finding import Finding
 from auditor.review.sightings import Sighting
-from auditor.sources.files import is_file
-from auditor.sources.kinds import kind_of
+from auditor.sources.files.kinds import kind_of
+from auditor.sources.files.reading import is_file
+from auditor.sources.files.text import read_lines
 from auditor.sources.python import ir
 from auditor.sources.python.outline import Outline, Site, digest
 from auditor.sources.python.store import ModuleStore
-from auditor.sources.text import read_lines
 
 
 class Sites:

@@ -15,7 +15,7 @@ from auditor.model.finding import Severity
 from auditor.pipeline.progress import Progress
 from auditor.pipeline.scanning import scan
 from auditor.pipeline.trials import on_copies
-from auditor.sources.files import absolute
+from auditor.sources.files.reading import absolute
 from auditor.sources.project import find_root
 
 # Dry-runs the script at this path.

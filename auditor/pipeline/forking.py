@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, Generic, NamedTuple, NoReturn, TypeVar, cast
 
-from auditor.analysis.jobs import MOST_OBJECTS
+from auditor.analysis.jobs.interpreting import MOST_OBJECTS
 from auditor.sources.python.protocol import receive, send
 
 Task = TypeVar("Task")

@@ -12,7 +12,7 @@ from auditor.model.recording import Recording
 from auditor.model.run import Process, Run
 from auditor.pipeline.assembly import complete
 from auditor.rule.registry import find_rule
-from auditor.sources.nvidia_smi import read_listing
+from auditor.sources.nvidia_smi.table import read_listing
 
 
 def gpus(saved: Path | None = None) -> Audit:

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from auditor.model.audit import Audit
-from auditor.sources.cache import Shelf, default_cache_dir
-from auditor.sources.consulting import digest
+from auditor.sources.files.cache import Shelf, default_cache_dir
+from auditor.sources.files.consulting import digest
 
 
 def remember(audit: Audit, root: Path, cwd: Path) -> None:

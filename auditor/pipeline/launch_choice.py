@@ -11,9 +11,9 @@ from auditor.model.errors import UsageError
 from auditor.model.job import Job
 from auditor.model.launch import Launch
 from auditor.pipeline.scanning import scan
-from auditor.sources.bash.reader import Caller
-from auditor.sources.files import relative_name
-from auditor.sources.launches import find_launches, is_documented, is_shell_script, read_shell_script
+from auditor.sources.files.reading import relative_name
+from auditor.sources.launch.bash.reader import Caller
+from auditor.sources.launch.finding import find_launches, is_documented, is_shell_script, read_shell_script
 from auditor.sources.project import Project, find_root
 from auditor.sources.settings import Settings, load_settings
 

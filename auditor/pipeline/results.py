@@ -12,15 +12,15 @@ import msgspec
 from msgspec import Struct, field
 
 import auditor
-from auditor.analysis.jobs import Reach
+from auditor.analysis.jobs.interpreting import Reach
 from auditor.masking.secrets import Secrets, values_in
 from auditor.model.finding import Finding
 from auditor.model.job import Job
 from auditor.rule.definition import Rule
-from auditor.sources import consulting
-from auditor.sources.cache import Shelf, version_of
-from auditor.sources.files import exists, is_file, is_folder, names_in, read_bytes, read_text
-from auditor.sources.launches import Reading
+from auditor.sources.files import consulting
+from auditor.sources.files.cache import Shelf, version_of
+from auditor.sources.files.reading import exists, is_file, is_folder, names_in, read_bytes, read_text
+from auditor.sources.launch.finding import Reading
 from auditor.sources.project import Project
 
 Result = TypeVar("Result")

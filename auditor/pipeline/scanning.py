@@ -7,7 +7,7 @@ from pathlib import Path
 from auditor.model.audit import Audit, Scope
 from auditor.model.errors import UsageError
 from auditor.pipeline.progress import Progress
-from auditor.sources.files import absolute, relative_name
+from auditor.sources.files.reading import absolute, relative_name
 from auditor.sources.project import Project, find_root
 from auditor.sources.python.store import ModuleStore, default_cache_dir
 from auditor.sources.settings import load_settings
@@ -57,7 +57,7 @@ def scan(
         from auditor.review.baseline import read_baseline, render_baseline
         from auditor.review.changes import merge_base
         from auditor.rule.registry import choose_rules
-        from auditor.sources.versions import parse_assumptions
+        from auditor.sources.versions.resolving import parse_assumptions
 
         rules = choose_rules(tuple(select) or settings.select, (*settings.ignore, *ignore))
         assume = tuple(assume)

@@ -9,10 +9,10 @@ from auditor.model.finding import Finding, Related
 from auditor.pipeline.surveying import Survey
 from auditor.rule.registry import all_rules
 from auditor.sources.comments import suppressions_in
-from auditor.sources.kinds import kind_of
+from auditor.sources.files.kinds import kind_of
+from auditor.sources.files.text import read_lines
 from auditor.sources.python import ir
 from auditor.sources.python.store import ModuleStore, default_cache_dir
-from auditor.sources.text import read_lines
 
 
 def apply_suppressions(audit: Audit, root: Path, store: ModuleStore | None = None) -> None:

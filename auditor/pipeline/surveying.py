@@ -7,8 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from auditor.analysis.entry_points import has_main_guard, is_entry_point
-from auditor.analysis.jobs import Reach
+from auditor.analysis.jobs.interpreting import Reach
 from auditor.frameworks.libraries import STUB_FOLDER
 from auditor.model.audit import Audit, Files, Skipped
 from auditor.model.finding import CONFIDENCE_ORDER, SEVERITY_ORDER, Finding
@@ -16,11 +15,12 @@ from auditor.pipeline.checking import Checker
 from auditor.pipeline.progress import Progress
 from auditor.pipeline.results import Checked
 from auditor.pipeline.unfinished import unfinished
-from auditor.sources.files import DEFAULT_MAX_FILE_BYTES, Unreadable, forget_names, is_file, read_bytes
-from auditor.sources.kinds import is_document, kind_of
-from auditor.sources.launches import find_launches, unsearchable
-from auditor.sources.mentions import scripts_started_by, scripts_that_may_use
+from auditor.sources.files.kinds import is_document, kind_of
+from auditor.sources.files.reading import DEFAULT_MAX_FILE_BYTES, Unreadable, forget_names, is_file, read_bytes
+from auditor.sources.launch.finding import find_launches, unsearchable
 from auditor.sources.python import ir
+from auditor.sources.python.entry_points import has_main_guard, is_entry_point
+from auditor.sources.search.mentions import scripts_started_by, scripts_that_may_use
 
 MOST_CALLERS = 12
 

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from auditor.model.recording import Recording
-from auditor.sources.files import reading_copies
+from auditor.sources.files.reading import reading_copies
 
 
 @dataclass

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from auditor.model.units import MIB
 from auditor.pipeline.results import Checked
-from auditor.sources.bash.saved_form import why_bash_would_fail
-from auditor.sources.files import is_file, is_folder, read_text
-from auditor.sources.ignores import Ignores
-from auditor.sources.kinds import kind_of
-from auditor.sources.launches import NAMES_A_LAUNCHER
+from auditor.sources.files.ignores import Ignores
+from auditor.sources.files.kinds import kind_of
+from auditor.sources.files.reading import is_file, is_folder, read_text
+from auditor.sources.launch.bash.saved_form import why_bash_would_fail
+from auditor.sources.launch.finding import NAMES_A_LAUNCHER
 from auditor.sources.project import Project
 
 _LARGEST_SEARCHED = 256 * MIB

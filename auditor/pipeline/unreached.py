@@ -5,10 +5,10 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from auditor.analysis.conditions import OutOfBudget
-from auditor.analysis.jobs import analyse_job, refill_budget, room_to_analyse
-from auditor.analysis.timeline import Timeline
-from auditor.analysis.unreached import evaluates, gathering_saves, unreached_passes
+from auditor.analysis.domain.conditions import OutOfBudget
+from auditor.analysis.jobs.interpreting import analyse_job, refill_budget, room_to_analyse
+from auditor.analysis.queries.unreached import evaluates, gathering_saves, unreached_passes
+from auditor.analysis.timeline.timeline import Timeline
 from auditor.dryrun.plan import Plan
 from auditor.model.estimate import Coverage
 from auditor.model.finding import Location
@@ -17,7 +17,7 @@ from auditor.model.run import Reach, Run
 from auditor.pipeline.launch_choice import Scanned
 from auditor.sources.project import Project
 from auditor.sources.python.store import ModuleStore, default_cache_dir
-from auditor.sources.versions import resolve_versions
+from auditor.sources.versions.resolving import resolve_versions
 
 _MOST_NAMED = 3
 

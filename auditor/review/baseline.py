@@ -9,8 +9,8 @@ import msgspec
 
 from auditor.model.errors import UsageError
 from auditor.review.sightings import Sighting
-from auditor.sources.decoding import as_utf8
-from auditor.sources.files import Unreadable, read_bytes
+from auditor.sources.files.decoding import as_utf8
+from auditor.sources.files.reading import Unreadable, read_bytes
 
 DEFAULT_NAME = "audit-baseline.json"
 VERSION = 1

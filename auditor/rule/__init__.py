@@ -1,36 +1,43 @@
 """Everything that a rule may use. Rules import nothing else from the auditor."""
 
-from auditor.analysis.choices import when_equal
-from auditor.analysis.conditions import LOCAL_RANK_ZERO, Condition, any_of
-from auditor.analysis.devices import depends_on_rank, fixed_indices, indexed_by_global_rank, placements
-from auditor.analysis.early_use import EarlyUse, early_uses, lands_on_gpu_zero, selects_on_some_path, unentered_scopes
-from auditor.analysis.editing import Editor, Edits, patch
-from auditor.analysis.events import (
-    CheckpointingEnabled,
+from auditor.analysis.domain.choices import when_equal
+from auditor.analysis.domain.conditions import LOCAL_RANK_ZERO, Condition, any_of
+from auditor.analysis.domain.devices import depends_on_rank, fixed_indices, indexed_by_global_rank, placements
+from auditor.analysis.domain.graphs import ancestors
+from auditor.analysis.domain.model_parts import has_no_known_whole, is_part_of, repeated_blocks
+from auditor.analysis.domain.values import NONE, Const, Value, options, words_in
+from auditor.analysis.edits.editor import Editor, Edits, patch
+from auditor.analysis.queries.device.early_use import (
+    EarlyUse,
+    early_uses,
+    lands_on_gpu_zero,
+    selects_on_some_path,
+    unentered_scopes,
+)
+from auditor.analysis.queries.memory.growth import Accumulation, Chain, accumulations, chains, makers
+from auditor.analysis.queries.process.lockstep import lone_collectives
+from auditor.analysis.queries.process.shuffling import repeated_orders
+from auditor.analysis.timeline.events.base import Event
+from auditor.analysis.timeline.events.data import LoaderPassed
+from auditor.analysis.timeline.events.device import (
     CheckpointLoaded,
     CheckpointSaved,
     CudaUsed,
-    EvalModeWanted,
-    Event,
-    Forward,
     GpusProbed,
-    GroupStarted,
-    LoaderPassed,
-    ModelLoaded,
-    MultiProcess,
-    Sharded,
     StateRestored,
-    Unresolved,
+)
+from auditor.analysis.timeline.events.language import Unresolved
+from auditor.analysis.timeline.events.models import (
+    CheckpointingEnabled,
+    EvalModeWanted,
+    Forward,
+    ModelLoaded,
+    Sharded,
     Zero3Enabled,
 )
-from auditor.analysis.evidence import Link
-from auditor.analysis.graphs import ancestors
-from auditor.analysis.growth import Accumulation, Chain, accumulations, chains, makers
-from auditor.analysis.lockstep import lone_collectives
-from auditor.analysis.shuffling import repeated_orders
-from auditor.analysis.structure import has_no_known_whole, is_part_of, repeated_blocks
-from auditor.analysis.timeline import Scenario, Timeline, runs_on_import
-from auditor.analysis.values import NONE, Const, Value, options, words_in
+from auditor.analysis.timeline.events.ranks import GroupStarted, MultiProcess
+from auditor.analysis.timeline.evidence import Link
+from auditor.analysis.timeline.timeline import Scenario, Timeline, runs_on_import
 from auditor.model.estimate import Estimate, Peak
 from auditor.model.finding import Confidence, Evidence, Finding, Location, Patch, Related, Severity
 from auditor.model.units import format_bytes

@@ -1,12 +1,17 @@
 """What a rule may ask about loaders, their workers, child processes and a Trainer's evaluation."""
 
-from auditor.analysis.corpora import HeldCorpus, held_corpora
-from auditor.analysis.data_events import LoaderBuilt, LoaderRead, ProcessesStarted
-from auditor.analysis.logits import LogitsKept
-from auditor.analysis.shuffling import RepeatedOrder
-from auditor.analysis.spawning import UnguardedStart, guard_edit, unguarded_start
-from auditor.analysis.splitting import RepeatedByWorkers, Unsplit, streams_repeated_by_workers, unsplit_loaders
-from auditor.analysis.workers import CudaInWorker, cuda_in_workers
+from auditor.analysis.queries.memory.dataset_copies import HeldCorpus, held_corpora
+from auditor.analysis.queries.process.shuffling import RepeatedOrder
+from auditor.analysis.queries.process.spawning import UnguardedStart, guard_edit, unguarded_start
+from auditor.analysis.queries.process.splitting import (
+    RepeatedByWorkers,
+    Unsplit,
+    streams_repeated_by_workers,
+    unsplit_loaders,
+)
+from auditor.analysis.queries.process.workers import CudaInWorker, cuda_in_workers
+from auditor.analysis.timeline.events.data import LoaderBuilt, LoaderRead, ProcessesStarted
+from auditor.analysis.timeline.events.memory import LogitsKept
 
 __all__ = [
     "CudaInWorker",

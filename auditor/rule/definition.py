@@ -13,7 +13,7 @@ from auditor.model.audit import RuleText
 from auditor.model.finding import Confidence, Evidence, Finding, Location, Patch, Related, Severity, Verdict
 
 if TYPE_CHECKING:
-    from auditor.analysis.timeline import Timeline
+    from auditor.analysis.timeline.timeline import Timeline
     from auditor.model.recording import Recording
 
 

@@ -1,6 +1,8 @@
 """What the device rules may use, beyond `auditor.rule` itself."""
 
-from auditor.analysis.checkpoint_loads import (
+from auditor.analysis.domain.devices import spelled_at
+from auditor.analysis.edits.local_rank import to_local_rank
+from auditor.analysis.queries.device.checkpoint_loads import (
     UnmappedLoad,
     has_one_gpu_among_several,
     holds_no_gpu_tensors,
@@ -11,28 +13,31 @@ from auditor.analysis.checkpoint_loads import (
     resumes_training,
     unmapped_loads,
 )
-from auditor.analysis.devices import spelled_at
-from auditor.analysis.early_use import is_set_up_by_a_library
-from auditor.analysis.fixed_gpus import FixedUse, fixed_gpus
-from auditor.analysis.global_ranks import GlobalIndex, global_indices, is_launched_on_one_node_only, tied_to_one_node
-from auditor.analysis.import_time import importing_line, uses_in_packages
-from auditor.analysis.library_code import (
+from auditor.analysis.queries.device.early_use import is_set_up_by_a_library
+from auditor.analysis.queries.device.fixed_gpus import FixedUse, fixed_gpus
+from auditor.analysis.queries.device.global_ranks import (
+    GlobalIndex,
+    global_indices,
+    is_launched_on_one_node_only,
+    tied_to_one_node,
+)
+from auditor.analysis.queries.device.import_time import importing_line, uses_in_packages
+from auditor.analysis.queries.device.library_code import (
     groups_without_selection,
     line_in_own_file,
     on_ranks_or_near_them,
     uses_inside_setup,
 )
-from auditor.analysis.masks import LateMask, late_masks
-from auditor.analysis.model_placement import MisplacedModel, misplaced_models
-from auditor.analysis.rank_edits import to_local_rank
-from auditor.analysis.rank_evidence import (
+from auditor.analysis.queries.device.model_placement import MisplacedModel, misplaced_models
+from auditor.analysis.queries.device.threads import StrayThread, threads_on_gpu_zero
+from auditor.analysis.queries.device.visible_devices import LateMask, late_masks
+from auditor.analysis.queries.rank_evidence import (
     has_ranks_only_on_paper,
     is_far_fetched,
     is_launched_alone,
     is_never_launched,
     only_borrows_ranks,
 )
-from auditor.analysis.threads import StrayThread, threads_on_gpu_zero
 
 __all__ = [
     "FixedUse",

@@ -1,8 +1,8 @@
 """What a rule must ask before it offers a patch: what else uses the value, and which other paths get to the line."""
 
-from auditor.analysis.uses.following import Risk
-from auditor.analysis.uses.gradients import blocks_for_no_grad, keeps_graphs, risk_of_detaching
-from auditor.analysis.uses.paths import (
+from auditor.analysis.queries.fixes.following import Risk
+from auditor.analysis.queries.fixes.gradients import blocks_for_no_grad, keeps_graphs, risk_of_detaching
+from auditor.analysis.queries.fixes.paths import (
     always_comes_to_a_gpu,
     has_other_callers,
     has_ranks_without_a_launcher,
@@ -14,7 +14,7 @@ from auditor.analysis.uses.paths import (
     may_share_a_gpu,
     surely_has_local_rank,
 )
-from auditor.analysis.uses.placement import risk_of_loading_onto_the_cpu, risk_of_passing_a_count
+from auditor.analysis.queries.fixes.placement import risk_of_loading_onto_the_cpu, risk_of_passing_a_count
 
 __all__ = [
     "Risk",

@@ -1,6 +1,6 @@
 """What a rule may read about the commands that start a job."""
 
-from auditor.analysis.clusters import (
+from auditor.analysis.queries.launch.clusters import (
     Hardware,
     follows_slurm,
     gpus_given,
@@ -11,11 +11,11 @@ from auditor.analysis.clusters import (
     selection_by_slurm_id,
     uses_gpus,
 )
-from auditor.analysis.launching import Documented, Launched
+from auditor.analysis.timeline.events.launch import Documented, Launched
 from auditor.model.finding import Edit
 from auditor.model.launch import Argument, Launch
-from auditor.sources.launchers import discarded_gpus, node_count, node_option, per_node_option, starts_remotely
-from auditor.sources.slurm import Request, request_of
+from auditor.sources.launch.launchers import discarded_gpus, node_count, node_option, per_node_option, starts_remotely
+from auditor.sources.launch.slurm import Request, request_of
 
 __all__ = [
     "Argument",

@@ -1,10 +1,10 @@
 """What a rule may ask about evaluations, metrics, hooks and containers that some ranks never empty."""
 
-from auditor.analysis.emptying import LopsidedGrowth, lopsided_growth
-from auditor.analysis.evaluation import RecordedEvaluation, recorded_evaluations
-from auditor.analysis.hooks import PiledHook, piled_hooks
-from auditor.analysis.metrics import InnerMetric, StaleMetric, forgotten_inner_metrics, stale_metrics
-from auditor.analysis.step_loops import header_of
+from auditor.analysis.queries.memory.emptying import LopsidedGrowth, lopsided_growth
+from auditor.analysis.queries.memory.evaluation import RecordedEvaluation, recorded_evaluations
+from auditor.analysis.queries.memory.hooks import PiledHook, piled_hooks
+from auditor.analysis.queries.memory.metrics import InnerMetric, StaleMetric, forgotten_inner_metrics, stale_metrics
+from auditor.analysis.queries.step_loops import header_of
 
 __all__ = [
     "InnerMetric",

@@ -1,22 +1,22 @@
 """What a rule may ask about a job's wrappers, ZeRO-3 and gradient checkpointing."""
 
-from auditor.analysis.configs.uses import TrainerStarted
-from auditor.analysis.model_events import CheckpointedRun, CheckpointingAsked, Wrapped
-from auditor.analysis.sharding.bypasses import bypasses
-from auditor.analysis.sharding.data_parallel import replicated_by_hand, replicated_by_trainer
-from auditor.analysis.sharding.idle_settings import idle_blocks
-from auditor.analysis.sharding.modes import (
+from auditor.analysis.queries.sharding.bypasses import bypasses
+from auditor.analysis.queries.sharding.data_parallel import replicated_by_hand, replicated_by_trainer
+from auditor.analysis.queries.sharding.idle_settings import idle_blocks
+from auditor.analysis.queries.sharding.modes import (
     SkippedCheckpointing,
     back_in_train_mode,
     skipped_checkpointing,
     trained_forwards,
 )
-from auditor.analysis.sharding.options import IdleOption, idle_options
-from auditor.analysis.sharding.reentrancy import Clash, clashes_with_ddp, starved_runs
-from auditor.analysis.sharding.single_units import WholeWrap, configured_single_units, wraps_without_policy
-from auditor.analysis.sharding.stale_parameters import StaleOptimizer, stale_optimizers
-from auditor.analysis.sharding.zero3 import EmptySave, WholeLoad, empty_saves, whole_loads
-from auditor.analysis.strategies import Strategy, strategies
+from auditor.analysis.queries.sharding.options import IdleOption, idle_options
+from auditor.analysis.queries.sharding.reentrancy import Clash, clashes_with_ddp, starved_runs
+from auditor.analysis.queries.sharding.single_units import WholeWrap, configured_single_units, wraps_without_policy
+from auditor.analysis.queries.sharding.stale_parameters import StaleOptimizer, stale_optimizers
+from auditor.analysis.queries.sharding.zero3 import EmptySave, WholeLoad, empty_saves, whole_loads
+from auditor.analysis.queries.strategies import Strategy, strategies
+from auditor.analysis.timeline.events.config import TrainerStarted
+from auditor.analysis.timeline.events.models import CheckpointedRun, CheckpointingAsked, Wrapped
 
 __all__ = [
     "CheckpointedRun",

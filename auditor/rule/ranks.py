@@ -1,9 +1,9 @@
 """What a rule may ask about whether a job's ranks act alike."""
 
-from auditor.analysis.divergence import Divergence, divergences
-from auditor.analysis.lockstep import LoneCollective, lone_collectives
-from auditor.analysis.rank_events import Decided, StopAsked
-from auditor.analysis.writing import SharedWrite, shared_writes
+from auditor.analysis.queries.process.divergence import Divergence, divergences
+from auditor.analysis.queries.process.lockstep import LoneCollective, lone_collectives
+from auditor.analysis.queries.process.shared_writes import SharedWrite, shared_writes
+from auditor.analysis.timeline.events.ranks import Decided, StopAsked
 
 __all__ = [
     "Decided",

@@ -8,12 +8,12 @@ from operator import attrgetter
 from pathlib import Path
 
 from auditor.model.errors import UsageError
-from auditor.sources.consulting import digest, note, recording
-from auditor.sources.files import absolute, describe_os_error, is_folder, relative_name
-from auditor.sources.ignores import Ignores, is_foreign, is_unit_test
-from auditor.sources.importers import ImportIndex
-from auditor.sources.kinds import kind_of
-from auditor.sources.searching import Mention, mention_in
+from auditor.sources.files.consulting import digest, note, recording
+from auditor.sources.files.ignores import Ignores, is_foreign, is_unit_test
+from auditor.sources.files.kinds import kind_of
+from auditor.sources.files.reading import absolute, describe_os_error, is_folder, relative_name
+from auditor.sources.search.code_text import Mention, mention_in
+from auditor.sources.search.importers import ImportIndex
 from auditor.sources.settings import Settings
 
 _ROOT_MARKS = (".git", "pyproject.toml")

@@ -13,7 +13,7 @@ from auditor.model.audit import SCHEMA, Audit
 from auditor.model.errors import UsageError
 from auditor.model.finding import Edit, Finding, Location, Related
 from auditor.model.units import MIB, format_bytes
-from auditor.sources.decoding import as_utf8
+from auditor.sources.files.decoding import as_utf8
 
 LARGEST_FILE = 64 * MIB
 LARGEST_NUMBER = 2**63 - 1

@@ -9,9 +9,9 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 
 from auditor.model.errors import UsageError
-from auditor.sources.decoding import as_utf8
-from auditor.sources.files import DEFAULT_MAX_FILE_BYTES, Unreadable, read_bytes
-from auditor.sources.toml import parse_toml
+from auditor.sources.files.decoding import as_utf8
+from auditor.sources.files.reading import DEFAULT_MAX_FILE_BYTES, Unreadable, read_bytes
+from auditor.sources.files.toml import parse_toml
 
 FailOn = Literal["error", "warning", "note", "never"]
 

@@ -5,7 +5,7 @@ from itertools import product
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from auditor.analysis.conditions import ALWAYS, LAUNCHED, NEVER, new_condition, unlikely_condition
+from auditor.analysis.domain.conditions import ALWAYS, LAUNCHED, NEVER, new_condition, unlikely_condition
 
 ATOMS = [LAUNCHED, *(new_condition() for _ in range(4))]
 ROWS = list(product((False, True), repeat=len(ATOMS)))

@@ -3,7 +3,8 @@
 import msgspec
 import pytest
 
-from auditor.analysis.interpreter import lazy_packages, machine, models
+from auditor.analysis.interpreter.python import lazy_packages, machine
+from auditor.analysis.interpreter.tracking import models
 from auditor.pipeline.scanning import scan
 
 START = """
@@ -214,7 +215,7 @@ def test_costly_layers_are_left_out_and_the_loop_around_them_is_still_judged(sca
 
 def test_unresolved_calls_under_too_many_conditions_do_not_end_the_analysis(scanned, monkeypatch):
     """Each function is cheap, but the union of their conditions grows exponentially."""
-    monkeypatch.setattr("auditor.analysis.interpreter.machine.WORK_BUDGET", 20_000)
+    monkeypatch.setattr("auditor.analysis.interpreter.python.machine.WORK_BUDGET", 20_000)
     flags = "".join(f"flag{n} = bool(unseen.read())\n" for n in range(24))
     functions = "".join(f"def step{n}(wanted):\n    if flag{n} and wanted:\n        unseen.act()\n" for n in range(24))
     audit = scanned(

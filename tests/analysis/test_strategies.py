@@ -4,14 +4,14 @@ import textwrap
 
 import pytest
 
-from auditor.analysis.events import Zero3Enabled
-from auditor.analysis.jobs import analyse_job, room_to_analyse
-from auditor.analysis.strategies import strategies
-from auditor.sources.launches import find_launches
+from auditor.analysis.jobs.interpreting import analyse_job, room_to_analyse
+from auditor.analysis.queries.strategies import strategies
+from auditor.analysis.timeline.events.models import Zero3Enabled
+from auditor.sources.launch.finding import find_launches
 from auditor.sources.project import Project
 from auditor.sources.python.store import ModuleStore
 from auditor.sources.settings import load_settings
-from auditor.sources.versions import resolve_versions
+from auditor.sources.versions.resolving import resolve_versions
 
 FILES = {
     "zero3.json": '{"train_micro_batch_size_per_gpu": 1,\n"zero_optimization": {"stage": 3}}',

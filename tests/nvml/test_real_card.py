@@ -10,7 +10,7 @@ import pytest
 from auditor.dryrun.nvml import NvmlUnavailable, choose_gpus
 from auditor.dryrun.nvml.gateway import Nvml
 from auditor.pipeline.gpu_listing import gpus
-from auditor.sources.nvidia_smi import parse_listing
+from auditor.sources.nvidia_smi.table import parse_listing
 from tests.nvml.machine import MIB, run_audit
 
 pytestmark = pytest.mark.gpu

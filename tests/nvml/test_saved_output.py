@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from auditor.model.errors import UsageError
 from auditor.pipeline.gpu_listing import gpus
-from auditor.sources.nvidia_smi import parse_listing
+from auditor.sources.nvidia_smi.table import parse_listing
 from tests.nvml.machine import INCIDENT_TABLE, MIB, run_audit, strays_in
 
 SAVED = {path.name: path.read_text() for path in sorted(Path(__file__).with_name("saved").iterdir())}

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from auditor.analysis import jobs
+from auditor.analysis.jobs import interpreting
 from auditor.pipeline import checking, render, scan
-from auditor.sources.cache import KEPT_DAYS
+from auditor.sources.files.cache import KEPT_DAYS
 from auditor.sources.project import Project
 
 TRAIN = """\
@@ -72,7 +72,7 @@ def result_of(root, **options):
 @pytest.fixture
 def analysed(monkeypatch):
     """The names of the files whose jobs are interpreted."""
-    names, analyse = [], jobs.analyse_job
+    names, analyse = [], interpreting.analyse_job
 
     @functools.wraps(analyse)
     def counted(project, store, script, *rest):
@@ -80,7 +80,7 @@ def analysed(monkeypatch):
         return analyse(project, store, script, *rest)
 
     monkeypatch.setattr(checking, "CAN_FORK", False)
-    monkeypatch.setattr(jobs, "analyse_job", counted)
+    monkeypatch.setattr(interpreting, "analyse_job", counted)
     return names
 
 
@@ -116,13 +116,13 @@ def test_other_rules_and_assumptions_get_their_own_results(write):
 def test_the_result_of_a_failed_rule_is_not_kept(write, monkeypatch):
     root = write({"train.py": TRAIN, "helpers.py": IDLE})
     with monkeypatch.context() as patch:
-        patch.setattr("auditor.analysis.timeline.Timeline.of", lambda *_: [1 / 0], raising=True)
+        patch.setattr("auditor.analysis.timeline.timeline.Timeline.of", lambda *_: [1 / 0], raising=True)
         assert scan(root, root=root).findings == []
     assert [finding.rule for finding in scan(root, root=root).findings] == ["cuda-before-set-device"]
 
 
 def test_whatever_an_analysis_opens_is_among_the_facts_of_its_result(monorepo, monkeypatch):
-    """A read that goes round `sources/files.py` would leave stale results in the cache."""
+    """A read that goes round `sources/files/reading.py` would leave stale results in the cache."""
     opened, unnoted, check = None, [], checking.Checker._check
 
     def watch(event, arguments):

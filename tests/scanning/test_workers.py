@@ -144,7 +144,7 @@ def test_a_rule_that_exits_costs_only_itself(write, monkeypatch):
 
 def test_a_failure_to_read_launch_commands_is_reported(write, monkeypatch):
     root = write({"job3.py": LEAKS, "Makefile": "all:\n\ttorchrun --nproc_per_node=2 job3.py\n"})
-    monkeypatch.setattr("auditor.sources.launches._read_commands", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("auditor.sources.launch.finding._read_commands", lambda *arguments: 1 / 0)
 
     [gap] = scan(root / "job3.py", root=root).gaps
 

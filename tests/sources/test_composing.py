@@ -14,11 +14,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from auditor.model.finding import Location
 from auditor.model.launch import Argument
-from auditor.sources.composing import flags, trees
-from auditor.sources.composing.folders import ConfigFolders
-from auditor.sources.composing.hydra import compose
-from auditor.sources.composing.overrides import parse_overrides
 from auditor.sources.configs import parse_config, plain, read_config
+from auditor.sources.configs.composing import flags, trees
+from auditor.sources.configs.composing.folders import ConfigFolders
+from auditor.sources.configs.composing.hydra import compose
+from auditor.sources.configs.composing.overrides import parse_overrides
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*missing `_self_`")
 

@@ -1,6 +1,6 @@
 import resource
 
-from auditor.sources.deep_calls import in_one_chunk
+from auditor.sources.python.deep_calls import in_one_chunk
 
 CALLS = 2_000
 

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from auditor.model.finding import Location
-from auditor.sources.bash.reader import Reader
-from auditor.sources.launch_commands import mentions
-from auditor.sources.launchers import SWITCHES
-from auditor.sources.launches import find_launches
+from auditor.sources.launch.bash.reader import Reader
+from auditor.sources.launch.finding import find_launches
+from auditor.sources.launch.launchers import SWITCHES
+from auditor.sources.launch.mentioned_commands import mentions
 from auditor.sources.project import Project
 from auditor.sources.settings import Settings
 

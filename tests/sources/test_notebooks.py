@@ -7,7 +7,7 @@ import pytest
 
 from auditor.pipeline.scanning import scan
 from auditor.report import github, html, markdown, text
-from auditor.sources.magics import as_python
+from auditor.sources.python.magics import as_python
 
 SET_UP = "!pip install torch\nimport torch\n%matplotlib inline\nmodel = torch.nn.Linear(2, 2)\nlosses = []"
 LOOP = """\

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from auditor.model.finding import Location
 from auditor.pipeline.scanning import scan
-from auditor.sources.launches import find_launches, launches_in
+from auditor.sources.launch.finding import find_launches, launches_in
+from auditor.sources.launch.slurm import request_of
+from auditor.sources.launch.words import UNKNOWN
 from auditor.sources.project import Project
 from auditor.sources.settings import Settings
-from auditor.sources.shell import UNKNOWN
-from auditor.sources.slurm import request_of
 
 PRINTS_ITS_WORDS = '#!/bin/bash\nprintf "%s\\0" "$PWD" "$@" >> "$RECORD"\nprintf "\\1" >> "$RECORD"\n'
 IN_A_STRING = r'''submit "torchrun train.py --data "{\"a\": 1}" --b"'''

@@ -1,6 +1,6 @@
 import pytest
 
-from auditor.sources.text import read_lines
+from auditor.sources.files.text import read_lines
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import pytest
 
 from auditor.frameworks.releases import NEWEST
 from auditor.model.errors import UsageError
-from auditor.sources.versions import Resolved, resolve_versions
+from auditor.sources.versions.resolving import Resolved, resolve_versions
 
 LOCK = """
 version = 1

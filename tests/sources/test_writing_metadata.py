@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from auditor.sources.writing import write_atomically
+from auditor.sources.files.writing import write_atomically
 
 # Version 2, then the owner, one more user, the group, the mask and the others.
 ENTRIES = ((1, 6, -1), (2, 4, 1234), (4, 4, -1), (16, 4, -1), (32, 0, -1))
@@ -68,7 +68,8 @@ def test_a_hard_link_stays(file, text):
 
 def test_a_linked_file_is_whole_when_there_is_no_room(file):
     file.with_name("twin").hardlink_to(file)
-    code = "import pathlib, sys, auditor.sources.writing as w; w.write_atomically(pathlib.Path(sys.argv[1]), 'x' * 99)"
+    code = "import pathlib, sys, auditor.sources.files.writing as w\n"
+    code += "w.write_atomically(pathlib.Path(sys.argv[1]), 'x' * 99)"
 
     done = subprocess.run(
         [sys.executable, "-B", "-c", code, file],

@@ -5,7 +5,7 @@ from dataclasses import replace
 from auditor.dryrun.plan import DEFAULT_DEVICES, MOST_ON_ONE_MACHINE, Plan, Variant
 from auditor.dryrun.recipes import Recipe
 from auditor.model.job import Job
-from auditor.sources.launchers import node_count
+from auditor.sources.launch.launchers import node_count
 
 
 def devices_of(job: Job, recipe: Recipe | None) -> int:

@@ -10,8 +10,8 @@ from auditor.model.finding import Location
 from auditor.sources.configs.json_reader import parse_json
 from auditor.sources.configs.tree import Malformed, Mapping, Node, Scalar, as_meant
 from auditor.sources.configs.yaml_reader import parse_yaml
-from auditor.sources.decoding import decode, encoding_of
-from auditor.sources.files import Unreadable, read_bytes, unify_line_ends
+from auditor.sources.files.decoding import decode, encoding_of
+from auditor.sources.files.reading import Unreadable, read_bytes, unify_line_ends
 
 Syntax = Literal["json", "hjson", "yaml"]
 

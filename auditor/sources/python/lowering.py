@@ -5,7 +5,7 @@ import tokenize
 
 import libcst as cst
 
-from auditor.sources.files import Unreadable, unify_line_ends
+from auditor.sources.files.reading import Unreadable, unify_line_ends
 from auditor.sources.python import ir
 from auditor.sources.python.spans import MAX_DEPTH, Spans, TooDeepError
 from auditor.sources.python.statements import Statements

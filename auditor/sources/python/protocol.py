@@ -5,7 +5,7 @@ from typing import IO
 
 import msgspec
 
-from auditor.sources.files import Unreadable
+from auditor.sources.files.reading import Unreadable
 from auditor.sources.python import ir
 
 READY = b"ready"

@@ -12,10 +12,10 @@ from typing import Self
 import msgspec
 
 from auditor.masking.secrets import Secrets
-from auditor.sources import consulting, notebooks
-from auditor.sources.cache import Shelf, default_cache_dir, version_of
-from auditor.sources.files import DEFAULT_MAX_FILE_BYTES, Unreadable, read_bytes
-from auditor.sources.python import ir, protocol
+from auditor.sources.files import consulting
+from auditor.sources.files.cache import Shelf, default_cache_dir, version_of
+from auditor.sources.files.reading import DEFAULT_MAX_FILE_BYTES, Unreadable, read_bytes
+from auditor.sources.python import ir, notebooks, protocol
 from auditor.sources.python.worker import Worker
 
 __all__ = ["ModuleStore", "Unreadable", "default_cache_dir"]
@@ -26,7 +26,7 @@ Parser = Callable[[bytes], bytes | Unreadable]
 MOST_FILES_TO_KEEP_PARSERS = 200
 
 _PACKAGE = Path(__file__).parent
-_LOWERING_CODE = (_PACKAGE, _PACKAGE.parent / "files.py", _PACKAGE.parent / "comments.py")
+_LOWERING_CODE = (_PACKAGE, _PACKAGE.parent / "files", _PACKAGE.parent / "comments.py")
 
 
 class ModuleStore:

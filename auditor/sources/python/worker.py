@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 import auditor
-from auditor.sources.files import Unreadable, describe_os_error
+from auditor.sources.files.reading import Unreadable, describe_os_error
 from auditor.sources.python import protocol
 
 CPU_SECONDS = 30

@@ -9,8 +9,8 @@ import sys
 import threading
 import time
 
-from auditor.sources.deep_calls import in_one_chunk
 from auditor.sources.python import protocol
+from auditor.sources.python.deep_calls import in_one_chunk
 from auditor.sources.python.lowering import lower
 
 _STACK_BYTES = 256 << 20

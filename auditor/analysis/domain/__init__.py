@@ -1,0 +1,1 @@
+"""What the interpreter computes with: conditions, values, choices and graphs."""

@@ -1,0 +1,1 @@
+"""Builds the edits that fixes are made of."""

@@ -1,0 +1,1 @@
+"""Reads a job's configs as the libraries that are given them do."""

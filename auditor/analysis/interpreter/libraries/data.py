@@ -1,0 +1,229 @@
+"""The effects with which stubs describe loaders and samplers."""
+
+from msgspec import Struct
+
+from auditor.analysis.domain.choices import or_else
+from auditor.analysis.domain.conditions import NEVER, any_of
+from auditor.analysis.domain.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    Arguments,
+    Const,
+    Container,
+    Device,
+    Function,
+    Instance,
+    Marker,
+    Rank,
+    Unknown,
+    Value,
+    instances_in,
+    options,
+    string_of,
+)
+from auditor.analysis.interpreter.libraries import native, processes
+from auditor.analysis.interpreter.python import attributes, calls, containers
+from auditor.analysis.interpreter.python.machine import Frame, Machine
+from auditor.analysis.interpreter.python.predicates import passes, truth
+from auditor.analysis.timeline.events.base import Event
+from auditor.analysis.timeline.events.data import (
+    WORKER,
+    DataParallel,
+    DatasetAlone,
+    EpochSet,
+    LoaderBuilt,
+    LoaderPassed,
+    LoaderRead,
+    ProcessesStarted,
+    Workers,
+)
+from auditor.analysis.timeline.executed import Executed
+from auditor.analysis.timeline.samplers import is_seeded_by_epoch, nests
+
+_BUILT = "<built>"
+
+
+class _Job(Struct):
+    code: Executed | None = None
+    worked_on: dict[Instance, list[Value]] = {}
+
+
+def executed(m: Machine) -> Executed:
+    job = m.state(_Job)
+    job.code = job.code or Executed(m)
+    return job.code
+
+
+@native("fx.loader_built")
+def _loader_built(m: Machine, arguments: Arguments) -> Value:
+    """(loader, shuffle, sampler, multiprocessing_context). One worker's part is run here, whoever reads the loader."""
+    loader, shuffle, sampler, context = arguments.positional
+    assert isinstance(loader, Instance)
+    done, sample = _work(m, loader)
+    workers = count_workers(m, m.read(loader.slots, "num_workers"))
+    dataset, method = m.read(loader.slots, "dataset"), processes.start_method(m, context)
+    event = LoaderBuilt(m.now(), dataset, shuffle, sampler, workers, method, done, sample, executed(m))
+    loader.slots.values[_BUILT] = Marker(m.emit(event))
+    return NONE
+
+
+def _work(m: Machine, loader: Instance) -> tuple[list[Event], Value]:
+    first = len(m.events)
+    sample: Value = NONE
+    if not processes.is_in_worker(m) and (work := attributes.defined(m, loader, "_work")):
+        sample = processes.elsewhere(m, "process", Arguments([work]), WORKER)
+    done, m.events[first:] = m.events[first:], []
+    m.state(_Job).worked_on[loader] = _settings_of_dataset(loader)
+    return done, sample
+
+
+def _settings_of_dataset(loader: Instance) -> list[Value]:
+    """A script may give a data set its device or transform after the loader is built."""
+    datasets = instances_in(loader.slots.values.get("dataset", NONE))
+    held = [value for dataset in datasets for value in dataset.slots.values.values()]
+    return [one for value in held for _, one in options(value) if isinstance(one, (Const, Device, Instance, Function))]
+
+
+def count_workers(m: Machine, count: Value) -> Workers:
+    known = [(when, one) for when, one in options(count) if when & m.path]
+    usual = [one.input.default if isinstance(one, Unknown) and one.input else one for _, one in known]
+    numbers = [one.value or 0 for one in usual if isinstance(one, Const) and isinstance(one.value, int | None)]
+    return Workers(
+        some=any_of(when & passes(m, one, (">", 0)) for when, one in known),
+        several=any_of(when & passes(m, one, (">", 1)) for when, one in known),
+        usual=max(numbers) if numbers and (len(numbers) == len(usual) or max(numbers)) else None,
+        guessed=any(isinstance(one, Unknown) and _was_not_given(one) for one in usual),
+    )
+
+
+def _was_not_given(value: Unknown) -> bool:
+    """What a stub's parameter is bound to when the call has a `**` that the scan cannot read."""
+    return value.name in ("num_workers", "num_proc") and not (
+        value.input or value.owner or value.sources or value.made_at
+    )
+
+
+@native("fx.sample_of")
+def _sample_of(m: Machine, arguments: Arguments) -> Value:
+    """(dataset): one sample, as a loader fetches it."""
+
+    def fetch(dataset: Value) -> Value:
+        if not isinstance(dataset, Instance):
+            return containers.get_item(m, dataset, Unknown())
+        streams = attributes.in_class(m, dataset.cls.lineage, "_streams") == TRUE
+        if not streams and (item := attributes.defined(m, dataset, "__getitem__")):
+            return calls.call(m, item, Arguments([Unknown()]))
+        return containers.element(m, containers.as_sequence(m, dataset))
+
+    return m.each(arguments.get(0), fetch)
+
+
+@native("fx.pass_over")
+def _pass_over(m: Machine, arguments: Arguments) -> Value:
+    """(loader), from its `__iter__`. Gives the batches. A framework's own loop reseeds its samplers."""
+    loader, batches = arguments.get(0), containers.batches()
+    batch = batches.items[0][1]
+    assert isinstance(loader, Instance) and isinstance(batch, Unknown)
+    in_project = m.frame.caller is not None and bool(m.frame.caller.scope.module.shown)
+    if not in_project or not (read := _read(m, loader, batch, None)):
+        return batches
+    batched = m.read(loader.slots, "_batched") == TRUE
+    for when, nest in nests(m.read(loader.slots, "batch_sampler" if batched else "sampler")):
+        sampler = nest[-1] if nest and is_seeded_by_epoch(nest[-1]) else None
+        shuffles = truth(m, or_else(m.read(sampler.slots, "shuffle"), TRUE)) if sampler else NEVER
+        for guard, by in ((when & shuffles, sampler), (when & ~shuffles, None)):
+            if guard & m.path:
+                wrapped = batched or len(nest) > 1
+                read.passes.append(m.emit(LoaderPassed(m.now(guard), by, wrapped, read.with_gradients)))
+    return batches
+
+
+@native("fx.framework_reads")
+def _framework_reads(m: Machine, arguments: Arguments) -> Value:
+    """(loaders, framework, indexed=True, streams=True): the last two say which kinds of data set it splits by rank."""
+    pending = [(m.path, arguments.get(0))]
+    for outer, value in pending:
+        for when, one in options(value):
+            if isinstance(one, Container) and len(pending) < containers.MOST_ITEMS:
+                pending += [(outer & when, item) for item in one.contents()]
+            elif isinstance(one, Instance):
+                with m.assuming(outer & when):
+                    if read := _read(m, one, Unknown(role="batch"), string_of(arguments.get(1))):
+                        read.split_indexed |= truth(m, or_else(arguments.get(2, "indexed"), TRUE))
+                        read.split_streams |= truth(m, or_else(arguments.get(3, "streams"), TRUE))
+    return NONE
+
+
+def _read(m: Machine, loader: Instance, batch: Unknown, reader: str | None) -> LoaderRead | None:
+    marker = loader.slots.values.get(_BUILT)
+    if not isinstance(marker, Marker) or not isinstance(built := marker.event, LoaderBuilt):
+        return None
+    if m.state(_Job).worked_on.pop(loader, None) not in (None, _settings_of_dataset(loader)):
+        built.work += _work(m, loader)[0]
+        del m.state(_Job).worked_on[loader]
+    if built.workers.usual != 0 and not built.workers.guessed:
+        m.emit(
+            ProcessesStarted(m.now(built.workers.some), "a `DataLoader` with workers", built.method, built.code, built)
+        )
+    indexed, streams = (truth(m, or_else(m.read(loader.slots, name), FALSE)) for name in ("_split", "_split_streams"))
+    return m.emit(LoaderRead(m.now(), built, batch, reader, bool(m.grad & m.path), indexed, streams, _rank_names(m)))
+
+
+def _rank_names(m: Machine) -> frozenset[str]:
+    names: set[str] = set()
+    frame: Frame | None = m.frame
+    while frame:
+        for name, value in frame.scope.slots.values.items() if frame.scope.module.shown else ():
+            if any(isinstance(option, Rank) for _, option in options(value)):
+                names.add(str(name))
+        frame = frame.caller
+    return frozenset(names)
+
+
+@native("fx.handed_over")
+def _handed_over(m: Machine, arguments: Arguments) -> Value:
+    for loader in instances_in(arguments.get(0)):
+        if isinstance(marker := loader.slots.values.get(_BUILT), Marker) and isinstance(marker.event, LoaderBuilt):
+            marker.event.handed_over = True
+    return NONE
+
+
+@native("fx.set_epoch")
+def _set_epoch(m: Machine, arguments: Arguments) -> Value:
+    """(sampler)"""
+    for when, sampler in options(arguments.get(0)):
+        if isinstance(sampler, Instance):
+            m.emit(EpochSet(m.now(when), sampler))
+    return NONE
+
+
+@native("fx.dataset_alone")
+def _dataset_alone(m: Machine, arguments: Arguments) -> Value:
+    for dataset in instances_in(arguments.get(0)):
+        m.emit(DatasetAlone(m.now(), dataset))
+    return NONE
+
+
+@native("fx.data_parallel")
+def _data_parallel(m: Machine, arguments: Arguments) -> Value:
+    """(what, implies_ranks=False)"""
+    m.emit(DataParallel(m.now(), string_of(arguments.get(0)) or "", arguments.get(None, "implies_ranks") == TRUE))
+    return NONE
+
+
+@native("tqdm.contrib.concurrent.process_map")
+def _process_map(m: Machine, arguments: Arguments) -> Value:
+    _start_processes(m, Arguments([Const("`process_map`")]))
+    return Unknown()
+
+
+@native("fx.start_processes")
+def _start_processes(m: Machine, arguments: Arguments) -> Value:
+    """(what, method=the one in force, count=2, more_than=0). The method is a name or a multiprocessing context."""
+    workers = count_workers(m, or_else(arguments.get(None, "count"), Const(2)))
+    when, least = (workers.several, 2) if arguments.get(None, "more_than") == Const(1) else (workers.some, 1)
+    if not workers.guessed and (workers.usual is None or workers.usual >= least):
+        method = processes.start_method(m, or_else(arguments.get(1, "method"), NONE))
+        m.emit(ProcessesStarted(m.now(when), string_of(arguments.get(0)) or "", method, executed(m)))
+    return NONE

@@ -1,0 +1,1 @@
+"""The semantics of Python alone. It names no framework."""

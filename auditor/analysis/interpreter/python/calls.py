@@ -1,0 +1,252 @@
+"""Calls. The project's functions and the frameworks' stubs are run in place."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from auditor.analysis.domain.choices import choose, may_be_missing, narrow, or_else
+from auditor.analysis.domain.conditions import ALWAYS, NEVER, any_of, work_done
+from auditor.analysis.domain.sites import Site
+from auditor.analysis.domain.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Bound,
+    Choice,
+    Class,
+    Container,
+    Decorated,
+    External,
+    Function,
+    Instance,
+    Method,
+    PendingContext,
+    Scope,
+    Slots,
+    Unknown,
+    Value,
+    options,
+)
+from auditor.analysis.interpreter.libraries import inputs
+from auditor.analysis.interpreter.python import (
+    attributes,
+    classes,
+    containers,
+    expressions,
+    externals,
+    methods,
+    statements,
+    stubs,
+)
+from auditor.analysis.interpreter.python.machine import STATEMENT_BUDGET, Frame, Machine, Profile
+from auditor.analysis.interpreter.tracking import decisions, models, tensors, unknowns
+from auditor.analysis.timeline.events.models import Backward
+from auditor.sources.python import ir
+
+DEEPEST_CALLS = 120
+# A costly function is not entered again once several calls in a row have shown nothing new.
+MOST_IDLE_CALLS = 6
+QUIET_WORK = 15_000
+CHEAP_WORK = 100
+
+
+def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
+    match callee:
+        case Function():
+            return call_function(m, callee, arguments)
+        case Bound():
+            return call(m, callee.function, arguments.prepend(callee.receiver))
+        case External():
+            return externals.call(m, callee, arguments)
+        case Unknown():
+            decisions.note_handed_over(m, arguments)
+            return unknowns.call(m, callee, arguments)
+        case Method():
+            return methods.call_method(m, callee.receiver, callee.name, arguments)
+        case Class():
+            return classes.instantiate(m, callee, arguments)
+        case Choice():
+            return m.each(callee, lambda one: call(m, one, arguments))
+        case Decorated("contextmanager"):
+            return PendingContext(callee.function, arguments)
+        case Decorated():
+            return call(m, callee.function, arguments)
+        case Instance() if method := attributes.defined(m, callee, "__call__"):
+            return call(m, method, arguments)
+        case Instance() if attributes.defined(m, callee, "forward"):
+            return models.run(m, callee, arguments)
+    return tensors.opaque_result(m, arguments)
+
+
+def define(m: Machine, node: ir.FunctionDef) -> Function:
+    defaults = {}
+    for parameter in node.parameters:
+        if parameter.default:
+            with m.inside("default", node.name) if isinstance(parameter.default, ir.Call) else nullcontext():
+                defaults[parameter.name] = expressions.evaluate(m, parameter.default)
+    function = Function(node, m.frame.scope, defaults)
+    if m.frame.scope.module.shown:
+        m.functions.setdefault(id(node), function)
+    return function
+
+
+def decorate(m: Machine, value: Value, decorators: list[ir.Expr]) -> Value:
+    """A decorator that the scan cannot follow is taken to keep what it decorates."""
+    for expression in reversed(decorators):
+        if isinstance(expression, ir.Attribute) and expression.name in ("setter", "deleter"):
+            return expressions.evaluate(m, expression.value)
+        decorator = expressions.evaluate(m, expression)
+        if m.frame.scope.module.shown:
+            m.site = Site(m.frame.scope.module.shown, expression)
+        is_unseen = any(isinstance(stubs.resolve(m, one), Unknown) for _, one in options(decorator))
+        if is_unseen or externals.is_opaque(m, decorator):
+            value = unknowns.under_decorator(m, expression, decorator, value)
+            continue
+        decorated = call(m, decorator, Arguments([value]))
+        kept = value
+        value = choose(
+            (when, kept if isinstance(option, Unknown) or option == NONE else option)
+            for when, option in options(decorated)
+        )
+    return value
+
+
+def call_function(
+    m: Machine, function: Function, arguments: Arguments, on_yield: Callable[[Value], None] | None = None
+) -> Value:
+    definition, in_project = function.definition, bool(function.scope.module.shown)
+    if in_project and (declared := externals.declared_in_settings(m, definition.name)):
+        return declared
+    profile = m.profiles.setdefault(id(definition), Profile())
+    if not _may_enter(m, function, profile):
+        return tensors.opaque_result(m, arguments)
+
+    scope = Scope(Slots(m.path), function.scope.module, function.scope, definition)
+    _bind_arguments(m, function, arguments, scope.slots)
+    frame = Frame(scope, m.path, arguments.positional[0] if arguments.positional else None, m.frame, on_yield=on_yield)
+    produced = _collect_yields(m, frame) if definition.is_generator and not on_yield else None
+
+    outer, site, entry, events_before = m.frame, m.site, m.path, len(m.events)
+    began, kinds_before = work_done(), len(m.kinds_of_event)
+    m.frame = frame
+    m.depth += 1
+    profile.active += 1
+    try:
+        with m.inside("call", _qualified(function)) if in_project else nullcontext():
+            statements.run_outermost(m, definition.body)
+    finally:
+        m.frame, m.site = outer, site
+        m.depth -= 1
+        profile.active -= 1
+    profile.calls += 1
+    profile.calls_with_grad += bool(m.grad & entry)
+    profile.work += work_done() - began
+    profile.idle_calls = 0 if len(m.kinds_of_event) > kinds_before else profile.idle_calls + 1
+
+    if produced and any(isinstance(event, Backward) for event in m.events[events_before:]):
+        produced.of_batches = True  # each item is the result of a training step
+    frame.returns.append((m.path, Unknown() if frame.ignored_raise else NONE))
+    returned = any_of(when for when, _ in frame.returns)
+    m.path = returned if returned and statements.is_worth_remembering(returned.given(entry), entry) else entry
+    return produced or narrow(choose((when.given(returned), value) for when, value in frame.returns), m.path)
+
+
+def run_as_context(m: Machine, pending: PendingContext, body: Callable[[Value], None]) -> None:
+    """Runs a `@contextmanager` function, with the `with` block in place of its `yield`."""
+    frame, context = m.frame, m.context
+    entered = left = NEVER
+
+    def on_yield(value: Value) -> None:
+        nonlocal entered, left
+        inner, entry = (m.frame, m.context, m.site), m.path
+        m.frame, m.context = frame, context
+        body(value)
+        entered, left = entered | entry, left | (entry & ~m.path)
+        (m.frame, m.context, m.site), m.path = inner, entry
+
+    if isinstance(pending.function, Function):
+        call_function(m, pending.function, pending.arguments, on_yield)
+    if not entered:
+        body(Unknown())
+    m.path &= ~left
+
+
+def _qualified(function: Function) -> str:
+    owner = function.scope.defines
+    return f"{owner.name}.{function.definition.name}" if owner else function.definition.name
+
+
+def _may_enter(m: Machine, function: Function, profile: Profile) -> bool:
+    if m.depth >= DEEPEST_CALLS:
+        m.cut_short(f"calls nested more than {DEEPEST_CALLS} deep were not followed")
+        return False
+    if not function.scope.module.shown:
+        return profile.active < 8
+    if m.statements > STATEMENT_BUDGET:
+        m.cut_short(f"calls made after the first {STATEMENT_BUDGET:,} statements were not followed")
+        return False
+    # One level of recursion reaches the items of a list. A decorator's wrapper is on the stack once for each function.
+    if profile.active >= (4 if function.scope.definition else 2):
+        return False
+    if m.library and not m.context.nearest("thread"):
+        # Every other file is analysed from its own functions too, so a glance at them is enough.
+        if function.scope.module is not m.main and m.frame.scope.module is not m.main and m.depth > 2:
+            return profile.work <= CHEAP_WORK * profile.calls and len(function.definition.body) <= 3
+        # Training and evaluation often share a function, and each needs its own look at it.
+        calls = profile.calls_with_grad if m.grad & m.path else profile.calls - profile.calls_with_grad
+        return calls < 2 or profile.work <= CHEAP_WORK * profile.calls
+    costly = profile.work > max(QUIET_WORK, CHEAP_WORK * profile.calls)
+    return profile.idle_calls < MOST_IDLE_CALLS or not costly
+
+
+def _collect_yields(m: Machine, frame: Frame) -> Container:
+    """A generator runs at once, and what it yields is gathered."""
+    produced = containers.new(m, "list")
+    enclosing = len(m.loops)
+
+    def on_yield(value: Value) -> None:
+        produced.items.append((m.path.given(produced.entries.born), value))
+        produced.exact &= len(m.loops) == enclosing
+        produced.of_batches |= any(loop.context.over_batches for loop in m.loops[enclosing:])
+
+    frame.on_yield = on_yield
+    return produced
+
+
+def _bind_arguments(m: Machine, function: Function, arguments: Arguments, slots: Slots) -> None:
+    """Never fails: what is left over is dropped, and what is not given is a free input."""
+    keywords = dict(arguments.keywords)
+    position = 0
+    for parameter in function.definition.parameters:
+        name = parameter.name
+        value: Value
+        if parameter.kind == "*":
+            value = containers.new(m, "tuple")
+            value.items = [(ALWAYS, item) for item in arguments.positional[position:]]
+            if arguments.rest is not None:
+                value.items.append((ALWAYS, arguments.rest))
+                value.exact = False
+        elif parameter.kind == "**":
+            value = containers.new(m, "dict")
+            value.entries.values.update(keywords.items())
+            value.exact = not arguments.more_keywords
+        elif parameter.kind == "positional" and position < len(arguments.positional):
+            value = arguments.positional[position]
+            position += 1
+        else:
+            value = keywords.pop(name, MISSING)
+            if value is MISSING and parameter.kind == "positional" and name not in function.defaults:
+                value = arguments.rest or MISSING
+            if may_be_missing(value):
+                value = or_else(value, _not_given(m, function, name, arguments))
+        if isinstance(value, Unknown) and not value.name:
+            value.name = name
+        slots.values[name] = value
+
+
+def _not_given(m: Machine, function: Function, name: str, arguments: Arguments) -> Value:
+    default = function.defaults.get(name, MISSING)
+    if default is not MISSING and not arguments.more_keywords:
+        return default
+    if not function.scope.module.shown:
+        return Unknown(name)
+    return inputs.free_input(m, name, name, default)

@@ -1,0 +1,125 @@
+"""Arithmetic and string building."""
+
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+from auditor.analysis.domain.choices import choose
+from auditor.analysis.domain.values import (
+    Choice,
+    Const,
+    Container,
+    Count,
+    Device,
+    Rank,
+    Text,
+    Unknown,
+    Value,
+    is_tensor,
+    options,
+    string_of,
+)
+from auditor.analysis.interpreter.python import containers
+from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.interpreter.tracking import growing, tensors
+
+LONGEST_TEXT = 500
+MOST_TEXT_PARTS = 16
+
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+}
+
+
+def binary(m: Machine, left: Value, symbol: str, right: Value) -> Value:
+    lefts, rights = options(left), options(right)
+    if symbol == "+" and growing.extends_itself(m, left):
+        return m.each(left, lambda one: _extended(m, one, right))
+    if len(lefts) * len(rights) == 1:
+        return _binary(m, left, symbol, right)
+    if len(lefts) * len(rights) > 4 or any(is_tensor(option) for _, option in lefts + rights):
+        return tensors.derive(m, [left, right])
+    return choose(
+        (first & second, _binary(m, one, symbol, other))
+        for first, one in lefts
+        for second, other in rights
+        if m.path & first & second
+    )
+
+
+def _extended(m: Machine, items: Value, more: Value) -> Value:
+    if not isinstance(items, Container):
+        return tensors.derive(m, [items, more])
+    containers.extend(m, items, more)
+    return items
+
+
+def _binary(m: Machine, left: Value, symbol: str, right: Value) -> Value:
+    match left, right:
+        case Const(int() | float() as one), Const(int() | float() as other) if symbol in _ARITHMETIC:
+            return _fold(_ARITHMETIC[symbol], one, other)
+    if symbol == "%" and (template := string_of(left)) is not None:
+        values = [item for _, item in right.items] if isinstance(right, Container) else [right]
+        return fill(re.split(r"%[-+ #0-9.]*[a-z]", template), values)
+    if symbol in ("+", "/") and (_is_text(left) or _is_text(right)):
+        return text([left, right] if symbol == "+" else [left, Const("/"), right])
+    if symbol == "%" and _gives_a_local_rank(left, right):
+        return Rank("local") if not isinstance(left, Const) else left
+    if symbol == "*" and Count("gpus") in (left, right):
+        return Count("ranks")
+    if isinstance(left, Container) and symbol in ("+", "*", "|"):
+        return containers.combine(m, left, right if symbol != "*" else None)
+    return tensors.derive(m, [left, right])
+
+
+def _gives_a_local_rank(dividend: Value, divisor: Value) -> bool:
+    """As a remainder. That of a count, such as the world size, is the same on every rank."""
+    if isinstance(dividend, Rank):
+        return not isinstance(divisor, Const)
+    return divisor == Count("gpus") and not isinstance(dividend, Count)
+
+
+def _fold(operation: Callable[[Any, Any], Any], left: float, right: float) -> Value:
+    try:
+        result = operation(left, right)
+    except ArithmeticError:
+        return Unknown()
+    return Const(result) if abs(result) < 1e18 else Unknown()
+
+
+def _is_text(value: Value) -> bool:
+    return isinstance(value, Text) or string_of(value) is not None
+
+
+def fill(pieces: list[str], values: list[Value]) -> Value:
+    """A template's text, with a value between each two pieces."""
+    parts: list[Value] = [Const(pieces[0])]
+    for index, piece in enumerate(pieces[1:]):
+        parts += [values[index] if index < len(values) else Unknown(), Const(piece)]
+    return text(parts)
+
+
+def text(parts: list[Value]) -> Value:
+    joined: list[Value] = []
+    for part in (inner for outer in parts for inner in _parts_of(outer)):
+        if isinstance(part, Const) and joined and isinstance(joined[-1], Const):
+            joined[-1] = Const(f"{joined[-1].value}{part.value}"[:LONGEST_TEXT], joined[-1].at)
+        elif part != Const(""):
+            joined.append(Const(str(part.value), part.at) if isinstance(part, Const) else part)
+    if len(joined) > 1:
+        return Text(tuple(joined[:MOST_TEXT_PARTS]))
+    if joined and isinstance(joined[0], (Const, Rank, Choice)):
+        return joined[0]
+    return Text(tuple(joined)) if joined else Const("")
+
+
+def _parts_of(value: Value) -> tuple[Value, ...]:
+    if isinstance(value, Device):
+        return (Const(value.kind),) if value.index is None else (Const(f"{value.kind}:"), value.index)
+    return value.parts if isinstance(value, Text) else (value,)

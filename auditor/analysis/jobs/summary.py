@@ -1,0 +1,51 @@
+"""Describes a job for `audit jobs` and for the dry run."""
+
+from collections.abc import Iterable, Sequence
+
+from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.timeline.events.base import Event
+from auditor.analysis.timeline.events.device import CudaUsed, DeviceSelected
+from auditor.analysis.timeline.events.language import Unresolved
+from auditor.analysis.timeline.events.ranks import MultiProcess
+from auditor.analysis.timeline.timeline import Timeline
+from auditor.model.finding import Related
+from auditor.model.job import Job, Launch, Launcher
+
+MOST_LISTED = 20
+
+
+def summarise(m: Machine, timeline: Timeline, launches: Sequence[Launch]) -> Job:
+    evidence = timeline.of(MultiProcess)
+    firm = [event for event in evidence if event.firm]
+    selections = [event for event in timeline.of(DeviceSelected) if not event.temporary]
+    unresolved = {event.name: event for event in reversed(timeline.of(Unresolved))}
+    return Job(
+        path=m.main.shown,
+        trains=timeline.trains,
+        frameworks=sorted(m.frameworks),
+        launcher=m.own_launcher or _launcher(evidence, launches),
+        multi_process="firm" if firm else "weak" if evidence else "none",
+        evidence=_listed((event, event.reason) for event in firm or evidence),
+        uses_cuda=bool(selections) or any(use.effect == "context" for use in timeline.of(CudaUsed)),
+        devices=next((event.devices for event in reversed(evidence) if event.devices), None),
+        selections=_listed((event, f"selected by {event.by}") for event in selections),
+        assumptions=[timeline.version_clause(name).removeprefix("with ") for name in sorted(m.frameworks)],
+        inputs=list(m.tested_inputs),
+        unresolved=_listed((event, f"`{name}`") for name, event in reversed(unresolved.items())),
+        limits=list(m.limits),
+    )
+
+
+def _launcher(evidence: list[MultiProcess], launches: Sequence[Launch]) -> Launcher:
+    """A script that spawns only when a flag says so needs a launcher when it is run without that flag."""
+    if any(event.launcher == "spawn" and not event.guard.clauses() for event in evidence):
+        return "spawn"
+    if launches:
+        return launches[0].launcher
+    preferred: tuple[Launcher, ...] = ("accelerate", "deepspeed", "torchrun")
+    outside = {event.launcher for event in evidence if event.context.nearest("process") is None}
+    return next((launcher for launcher in preferred if launcher in outside), "spawn" if evidence else "plain")
+
+
+def _listed(described: Iterable[tuple[Event, str]]) -> list[Related]:
+    return list(dict.fromkeys(Related.at(event.at, message) for event, message in described))[:MOST_LISTED]

@@ -1,0 +1,1 @@
+"""The questions that rules ask of a timeline. None imports the interpreter."""

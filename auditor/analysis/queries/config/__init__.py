@@ -1,0 +1,1 @@
+"""Questions about what is wrong with a DeepSpeed or Accelerate config."""

@@ -1,0 +1,1 @@
+"""Questions about which GPU a rank's work lands on."""

@@ -1,0 +1,1 @@
+"""Questions about the commands that start a job."""

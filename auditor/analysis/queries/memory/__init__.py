@@ -1,0 +1,1 @@
+"""Questions about what a job keeps in memory."""

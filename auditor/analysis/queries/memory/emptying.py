@@ -1,0 +1,96 @@
+"""Whether, and on which ranks, a job empties a container that it fills."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from auditor.analysis.domain.conditions import any_of
+from auditor.analysis.domain.rank_conditions import OTHER_RANK, on_first, on_others
+from auditor.analysis.domain.values import Container, Unknown, options
+from auditor.analysis.queries.step_loops import loops_around
+from auditor.analysis.timeline.events.base import Context
+from auditor.analysis.timeline.events.language import Emptied, Stored
+from auditor.analysis.timeline.timeline import Scenario, Timeline
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name
+
+
+class LopsidedGrowth(Struct, frozen=True):
+    """Every rank fills the container, and only the first one empties it."""
+
+    store: Stored
+    emptied: Emptied
+    scenario: Scenario
+
+
+def emptyings(timeline: Timeline, container: Container) -> list[Emptied]:
+    """Of it, or of a container that holds it."""
+    holders = [container]
+    while holders[-1].parent and holders[-1].parent not in holders:
+        holders.append(holders[-1].parent)
+    return [event for event in timeline.of(Emptied) if event.container in holders]
+
+
+def is_emptied(timeline: Timeline, store: Stored, run: Context) -> bool:
+    return bool(store.guard & any_of(one.guard for one in emptyings(timeline, store.container) if one.within(run)))
+
+
+def is_emptied_by_another_method(timeline: Timeline, container: Container) -> bool:
+    """In library code the methods run in the file's order, so the attribute may have held another list by then."""
+    is_attribute = timeline.library and "." in container.holder
+    return is_attribute and any(event.container.holder == container.holder for event in timeline.of(Emptied))
+
+
+def lopsided_growth(timeline: Timeline) -> Iterator[LopsidedGrowth]:
+    reported: set[str] = set()
+    for emptied in timeline.of(Emptied):
+        holder = emptied.container.holder
+        if not holder or holder in reported or emptied.container.escaped or _hands_on(emptied):
+            continue
+        if not (others := on_first(emptied.guard) & ~on_others(emptied.guard) & OTHER_RANK):
+            continue
+        # The first rank's new list and the others' old one are different objects under one name.
+        outlived = [loop for loop in loops_around(emptied) if emptied.container.age < loop.age]
+        for one in timeline.of(Emptied):
+            in_time = timeline.library or any(map(one.within, outlived))
+            if one.container.holder == holder and in_time and not _hands_on(one):
+                others &= ~(one.guard if one.at == emptied.at else one.guard.possibly())
+        for store in timeline.of(Stored) if others else ():
+            if store.container.holder != holder or not _grows_until(timeline, store, emptied):
+                continue
+            if scenario := timeline.on_several_ranks(store, others):
+                reported.add(holder)
+                yield LopsidedGrowth(store, emptied, scenario)
+                break
+
+
+def _grows_until(timeline: Timeline, store: Stored, emptied: Emptied) -> bool:
+    container = store.container
+    if container.bounded or not _is_bulky(timeline, store):
+        return False
+    lives_on = (timeline.library and "." in container.holder) or any(
+        container.age < loop.age and emptied.within(loop) for loop in loops_around(store)
+    )
+    return lives_on and not timeline.may_be_emptied_elsewhere(container.holder)
+
+
+def _is_bulky(timeline: Timeline, store: Stored) -> bool:
+    """A tensor, a record, or one of the results that a function gave for a batch. Not a number."""
+    values = [one for _, one in options(store.value)]
+    values += [source for one in values if isinstance(one, Unknown) and one.selects for source in one.sources]
+    return timeline.graphs.holds_tensor(store.value) or any(
+        isinstance(one, Container)
+        or (isinstance(one, Unknown) and isinstance(one.owner, Unknown) and one.owner.sources)
+        for one in values
+    )
+
+
+def _hands_on(event: Emptied) -> bool:
+    """`results = postprocess(results)` replaces the list and keeps what was in it."""
+    match event.moment.site.node:
+        case ir.Assign(targets=[target], value=ir.Call(arguments=arguments)):
+            return any(
+                isinstance(one.value, ir.Name | ir.Attribute) and one.value.name == last_name(target)
+                for one in arguments
+            )
+    return False

@@ -1,0 +1,1 @@
+"""Questions about whether ranks and workers act as they should together."""

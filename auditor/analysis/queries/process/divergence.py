@@ -1,0 +1,228 @@
+"""Decisions that ranks may take differently, where the ranks that go one way wait for those that go the other."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from auditor.analysis.domain.conditions import Condition
+from auditor.analysis.domain.graphs import ancestors
+from auditor.analysis.domain.rank_conditions import on_first, on_others
+from auditor.analysis.domain.values import Unknown
+from auditor.analysis.queries.process.lockstep import may_let_the_others_stay, side_of, syncs
+from auditor.analysis.queries.rank_evidence import is_hearsay
+from auditor.analysis.timeline.events.base import Context, Event
+from auditor.analysis.timeline.events.data import LoaderRead
+from auditor.analysis.timeline.events.language import Assigned
+from auditor.analysis.timeline.events.models import Backward
+from auditor.analysis.timeline.events.ranks import (
+    SPLIT,
+    Cause,
+    CollectiveCalled,
+    Decided,
+    MayBeCollective,
+    Origin,
+    StopAsked,
+    UnevenInputsAllowed,
+)
+from auditor.analysis.timeline.samplers import nests
+from auditor.analysis.timeline.timeline import Scenario, Timeline, asked_once
+
+_BACKWARD = "The backward pass, which reduces the gradients,"
+
+
+class Wait(Struct, frozen=True):
+    """Where a rank waits for the rest."""
+
+    event: Event
+    when: Condition
+    what: str
+    operation: str
+
+
+class Divergence(Struct, frozen=True):
+    decision: Decided | StopAsked
+    cause: Cause
+    # What some ranks leave out.
+    missed: Wait
+    scenario: Scenario
+    # For the cause `state`, the assignment that only some ranks make.
+    update: Assigned | None = None
+
+    @property
+    def leaves_the_loop(self) -> bool:
+        """Whether it is a matter of the loop's control, as opposed to a guard around one call."""
+        return isinstance(self.decision, StopAsked) or self.decision.jump is not None
+
+
+def divergences(timeline: Timeline) -> list[Divergence]:
+    return list(_divergences(timeline)) if timeline.when_several_ranks else []
+
+
+@asked_once
+def _divergences(timeline: Timeline) -> Iterator[Divergence]:
+    search = _Search(timeline)
+    by_place: dict[object, Divergence] = {}
+    for found in (*search.decisions(), *search.stop_flags()):
+        decision = found.decision
+        if is_hearsay(found.scenario, timeline) or (timeline.library and found.cause == "error"):
+            continue
+        # Of nested tests around one jump or one call, the outermost is reported.
+        place = decision.at if isinstance(decision, StopAsked) else decision.jump.at if decision.jump else found.missed
+        by_place.setdefault(place, found)
+    return iter(by_place.values())
+
+
+class _Search:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        waits = [Wait(sync.event, sync.when, sync.event.what, sync.event.operation) for sync in syncs(timeline)]
+        waits += [Wait(event, event.guard, _BACKWARD, "backward") for event in timeline.of(Backward)]
+        self._waits = sorted(waits, key=lambda wait: wait.event.moment.order)
+        self._own_data = {*ancestors(event.root for event in timeline.of(Backward)), *_split_batches(timeline)}
+
+    def decisions(self) -> Iterator[Divergence]:
+        for decided in self._timeline.of(Decided):
+            if decided.cause == "rank" and decided.jump is None:
+                continue
+            if not self._may_differ(decided, decided.cause, decided.origin) or self._side(decided.guard) != "both":
+                continue
+            if decided.reads_a_message or self._was_broadcast(decided):
+                continue
+            missed = self._cut_short(decided) if decided.cause in ("memory", "error") else self._missed(decided)
+            if missed and (scenario := self._timeline.on_several_ranks(decided, self._when(decided, missed))):
+                yield Divergence(decided, decided.cause, missed, scenario, decided.origin.state)
+
+    def stop_flags(self) -> Iterator[Divergence]:
+        asked = self._timeline.of(StopAsked)
+        for stop in asked:
+            cause = self._cause_of_stop(stop)
+            shared_later = any(
+                stop.precedes(other) and other.at != stop.at and self._shares(other, stop) for other in asked
+            )
+            backward = next((wait for wait in self._waits if wait.operation == "backward"), None)
+            scenario = self._timeline.on_several_ranks(stop, stop.when)
+            if cause and backward and scenario and not shared_later:
+                yield Divergence(stop, cause, backward, scenario)
+
+    def _was_broadcast(self, decided: Decided) -> bool:
+        """The sender keeps its own copy of what it broadcasts, so its update is still seen in the test."""
+        update = decided.origin.state
+        return update is not None and any(
+            wait.operation in ("broadcast", "objects") and self._side(wait.when) == "both"
+            for wait in self._waits
+            if update.precedes(wait.event) and wait.event.precedes(decided)
+            if wait.event.context.nearest("loop") is decided.context.nearest("loop")
+        )
+
+    def _when(self, decided: Decided, missed: Wait) -> Condition:
+        return decided.jump.when if decided.jump and decided.cause not in ("memory", "error") else missed.when
+
+    def _side(self, when: Condition) -> str:
+        return side_of(when, self._timeline)
+
+    def _may_differ(self, event: Event, cause: Cause | None, origin: Origin) -> bool:
+        if cause in ("data", "emptiness"):
+            # Ranks that each evaluate the whole validation set get the same figure.
+            own = any(one in self._own_data or SPLIT in one.slots.values for one in origin.data)
+            return own and not any(join.precedes(event) for join in self._timeline.of(UnevenInputsAllowed))
+        return cause not in (None, "hint")
+
+    def _missed(self, decided: Decided) -> Wait | None:
+        jump = decided.jump
+        inside = [wait for wait in self._waits if decided.encloses(wait.event)]
+        if jump is None:
+            if not self._step_around(decided):
+                return None
+            return _unanswered(inside, decided.test) or _unanswered(inside, ~decided.test)
+        if decided.cause == "rank" and self._side(jump.when) == "both":
+            return None
+        if decided.cause == "emptiness" and decided.ends:
+            return None  # the end of the data, which ranks with equal shares reach together
+        staying = decided.guard & ~jump.when
+        if self._side(staying) != "both":
+            return None  # some ranks always leave, so what follows is under a test of the rank
+        waits = [wait for wait in self._waits if decided.cause != "rank" or _is_opposite(jump.when, wait.when)]
+        if may_let_the_others_stay(decided, self._timeline):
+            waits = [wait for wait in waits if not isinstance(wait.event, MayBeCollective)]
+        if decided.ends:
+            rest = [wait for wait in waits if wait.event.within(decided.ends)]
+            return self._most_telling(
+                [wait for wait in rest if wait.when & staying and self._side(wait.when) == "both"]
+            )
+        answered = {wait.operation for wait in inside if wait.when & jump.when}
+        loop = self._step_around(decided)
+        skipped = [
+            wait
+            for wait in waits
+            if decided.precedes(wait.event) and loop and wait.event.within(loop) and wait.when & staying
+            if not wait.when & jump.when and wait.operation not in answered
+        ]
+        return self._most_telling(skipped)
+
+    def _step_around(self, decided: Decided) -> Context | None:
+        """The loop; or in library code the whole function, which an unseen loop calls."""
+        calls = decided.context.enclosing("call")
+        is_a_step = calls and self._timeline.library and decided.cause in ("data", "emptiness")
+        return decided.context.nearest("loop") or (calls[-1] if is_a_step else None)
+
+    def _cut_short(self, decided: Decided) -> Wait | None:
+        """A caught error. Code that tells the other ranks about it is taken to do so in time."""
+        inside = [wait for wait in self._waits if decided.encloses(wait.event)]
+        loop = decided.context.nearest("loop")
+        later = [
+            wait for wait in self._waits if wait.event.moment.order >= decided.end and loop and wait.event.within(loop)
+        ]
+        if any(not wait.when.is_plausible for wait in inside):
+            return None
+        if decided.jump is None and any(_shares_a_value(wait.event) for wait in later):
+            return None
+        if decided.jump and decided.cause == "memory":
+            inside += [wait for wait in later if not wait.when & decided.jump.when]
+        around = set(decided.context.outwards())
+        in_this_step = [
+            wait
+            for wait in inside
+            if not any(each.over_batches and each not in around for each in wait.event.context.outwards())
+        ]
+        return next((wait for wait in in_this_step if wait.operation == "backward"), None)
+
+    def _most_telling(self, waits: list[Wait]) -> Wait | None:
+        return next((wait for wait in waits if wait.operation == "backward"), waits[0] if waits else None)
+
+    def _cause_of_stop(self, stop: StopAsked) -> Cause | None:
+        if self._side(stop.guard & stop.when) in ("first", "others"):
+            return "rank"
+        around = [(each.cause, each.origin) for each in self._timeline.of(Decided) if each.encloses(stop)]
+        causes = [(stop.cause, stop.origin), *around]
+        return next(
+            (cause for cause, origin in causes if cause != "rank" and self._may_differ(stop, cause, origin)), None
+        )
+
+    def _shares(self, later: StopAsked, stop: StopAsked) -> bool:
+        """`flag = broadcast(flag)`, in the same hook or another."""
+        hook: Context | None = later.context.nearest("call")
+        return self._cause_of_stop(later) is None and any(
+            _shares_a_value(wait.event) and stop.precedes(wait.event) and hook and wait.event.within(hook)
+            for wait in self._waits
+        )
+
+
+def _split_batches(timeline: Timeline) -> Iterator[Unknown]:
+    for read in timeline.of(LoaderRead):
+        samplers = [sampler for _, nest in nests(read.built.sampler) for sampler in nest]
+        if read.split_indexed or any("Distributed" in cls.name for one in samplers for cls in one.cls.lineage):
+            yield read.batch
+
+
+def _is_opposite(leaving: Condition, waiting: Condition) -> bool:
+    """Whether, under the same flags, the first rank can do one while the others do the other."""
+    return bool(on_first(leaving) & on_others(waiting) or on_others(leaving) & on_first(waiting))
+
+
+def _unanswered(inside: list[Wait], side: Condition) -> Wait | None:
+    answered = {wait.operation for wait in inside if wait.when & ~side}
+    return next((wait for wait in inside if wait.operation not in answered), None)
+
+
+def _shares_a_value(event: Event) -> bool:
+    return isinstance(event, CollectiveCalled) and event.operation != "barrier"

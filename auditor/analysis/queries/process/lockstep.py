@@ -1,0 +1,196 @@
+"""Collectives that only some of the ranks reach."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec import Struct
+
+from auditor.analysis.domain.conditions import ALWAYS, Condition
+from auditor.analysis.domain.rank_conditions import OTHER_RANK, Side, on_first, on_others, ranks_in, tells_ranks_apart
+from auditor.analysis.queries.process.gathering import Needed, needs_every_rank
+from auditor.analysis.queries.rank_evidence import is_in_the_main_file
+from auditor.analysis.timeline.events.base import Context, Event
+from auditor.analysis.timeline.events.language import Unresolved
+from auditor.analysis.timeline.events.ranks import CollectiveCalled, Decided, Guessed, HandedOver, MayBeCollective
+from auditor.analysis.timeline.timeline import Scenario, Timeline
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name
+
+
+class Sync(Struct, eq=False, dict=True):
+    """A call at which a rank waits for the rest."""
+
+    event: CollectiveCalled | MayBeCollective
+    when: Condition
+    side: Side
+    # What makes it a collective, if it is one in some jobs only.
+    need: Needed | None = None
+
+    @cached_property
+    def way(self) -> tuple[int, ...]:
+        """The same for each pass of a loop."""
+        calls = (context.site for context in self.event.context.enclosing("call"))
+        return tuple(id(site.node) for site in (self.event.moment.site, *calls))
+
+    @cached_property
+    def contexts(self) -> frozenset[Context]:
+        return frozenset(self.event.context.outwards())
+
+
+class LoneCollective(Struct, frozen=True):
+    call: CollectiveCalled | MayBeCollective
+    scenario: Scenario
+    # Whether it is the first rank that makes the call, or all the others.
+    on_first: bool
+    # Those that skip it may make the matching call in code that the scan could not follow.
+    unsure: bool
+    guard: Decided | None = None
+    need: Needed | None = None
+    guessed: Guessed | None = None
+
+
+def syncs(timeline: Timeline) -> list[Sync]:
+    """In order."""
+    found = [Sync(call, call.guard, side_of(call.guard, timeline)) for call in timeline.of(CollectiveCalled)]
+    for call in timeline.of(MayBeCollective):
+        if need := needs_every_rank(call, timeline):
+            when = call.guard & need.when
+            found.append(Sync(call, when, side_of(when, timeline), need))
+    return sorted(found, key=lambda sync: sync.event.moment.order)
+
+
+def side_of(guard: Condition, timeline: Timeline) -> Side:
+    return ranks_in(guard & timeline.when_several_ranks)
+
+
+def lone_collectives(timeline: Timeline) -> Iterator[LoneCollective]:
+    every = syncs(timeline)
+    sided = [sync for sync in every if sync.side in ("first", "others")]
+    if not sided:
+        return
+    matched = {sync.way for pair in partners(sided) for sync in pair}
+    unresolved = (event.guard for event in timeline.of(Unresolved) if tells_ranks_apart(event.guard))
+    hidden = {side_of(guard, timeline) for guard in unresolved}
+    for sync in sided:
+        call = sync.event
+        if sync.way in matched or _has_a_twin(sync, timeline) or _is_answered_by_the_rest(sync, every):
+            continue
+        if _is_answered_by_a_callback(sync, timeline):
+            continue
+        if sync.need and _is_for_an_unsharded_model(call, timeline):
+            continue
+        if scenario := timeline.on_several_ranks(call, sync.when):
+            guard = rank_guard_of(call, timeline)
+            guesses = [guess for guess in timeline.of(Guessed) if guess.moment.order < call.moment.order < guess.end]
+            unsure = ("others" if sync.side == "first" else "first") in hidden or _caller_may_match(sync, timeline)
+            # Seen from another file's function, the arguments that such a test reads are mostly guesses.
+            unsure |= timeline.library and guard is not None and not is_in_the_main_file(guard)
+            unsure |= any(not guess.well_named for guess in guesses)
+            yield LoneCollective(
+                call, scenario, sync.side == "first", unsure, guard, sync.need, guesses[0] if guesses else None
+            )
+
+
+def partners(sided: list[Sync]) -> list[tuple[Sync, Sync]]:
+    """Pairs the calls of the first rank with those of the others, nearest first. A call answers only one."""
+    candidates = [
+        (one, other)
+        for one in sided
+        if one.side == "first"
+        for other in sided
+        if other.side == "others" and one.event.operation == other.event.operation
+    ]
+    candidates.sort(key=_distance)
+    unanswered = {sync: on_first(sync.when) if sync.side == "first" else on_others(sync.when) for sync in sided}
+    pairs: list[tuple[Sync, Sync]] = []
+    for one, other in candidates:
+        if both := unanswered[one] & unanswered[other]:
+            pairs.append((one, other))
+            for sync, partner in ((one, other), (other, one)):
+                if not any(context.kind == "loop" for context in sync.contexts - partner.contexts):
+                    unanswered[sync] = (unanswered[sync] & ~both).within(64)
+    # Calls that no one run brings together are under tests that the scan has failed to relate.
+    paired = {sync for pair in pairs for sync in pair}
+    return pairs + [(one, other) for one, other in candidates if one not in paired and other not in paired]
+
+
+def rank_guard_of(event: Event, timeline: Timeline) -> Decided | None:
+    """The test that first keeps some ranks from the event."""
+    guards = [
+        decided
+        for decided in timeline.of(Decided)
+        if decided.cause == "rank"
+        and decided.precedes(event)
+        and (decided.encloses(event) or event.within(decided.context))
+        and side_of(decided.guard, timeline) == "both"
+        and any(side_of(decided.guard & test, timeline) != "both" for test in _sides_taken(decided, event))
+    ]
+    enclosing = [decided for decided in guards if decided.encloses(event)]
+    return (enclosing or guards)[-1] if guards else None
+
+
+def may_let_the_others_stay(decided: Decided, timeline: Timeline) -> bool:
+    """`if not sharded and rank != 0: return`, where the scan cannot tell what `sharded` stands for."""
+    if decided.cause != "rank" or not decided.leaves:
+        return False
+    test = on_others(decided.test)
+    if not test.possibly() & (~test).possibly():
+        return False
+    others = decided.guard & timeline.when_several_ranks & OTHER_RANK
+    return bool(others & decided.test and others & ~decided.test)
+
+
+def _is_for_an_unsharded_model(call: Event, timeline: Timeline) -> bool:
+    """There is a mode in which all ranks stay, and this call is in the branch for the other mode."""
+    guard = rank_guard_of(call, timeline)
+    return not (guard and guard.encloses(call)) and any(
+        decided.precedes(call) and call.within(decided.context) and may_let_the_others_stay(decided, timeline)
+        for decided in timeline.of(Decided)
+    )
+
+
+def _sides_taken(decided: Decided, event: Event) -> list[Condition]:
+    here = event.guard & decided.guard
+    return [test for test in (decided.test, ~decided.test) if here and test is not ALWAYS and here.implies(test)]
+
+
+def _distance(pair: tuple[Sync, Sync]) -> tuple[int, int]:
+    one, other = pair
+    return -len(one.contexts & other.contexts), abs(one.event.moment.order - other.event.moment.order)
+
+
+def _is_answered_by_the_rest(sync: Sync, every: list[Sync]) -> bool:
+    """`if first and ready: call() else: call()`, where the second branch is open to every rank."""
+    own, theirs = (on_first, on_others) if sync.side == "first" else (on_others, on_first)
+    return any(
+        not own(sync.when) & own(other.when) and own(sync.when) & theirs(other.when)
+        for other in every
+        if other.side == "both" and other.event.operation == sync.event.operation
+    )
+
+
+def _is_answered_by_a_callback(sync: Sync, timeline: Timeline) -> bool:
+    """`study.optimize(objective)` on the first rank, while the others make the calls that `objective` makes."""
+    theirs = "others" if sync.side == "first" else "first"
+    for handed in timeline.of(HandedOver):
+        if side_of(handed.guard, timeline) in (theirs, "both") and not handed.guard & sync.when:
+            apart = sync.contexts.difference(handed.context.outwards())
+            sites = [sync.event.moment.site, *(context.site for context in apart if context.kind == "call")]
+            if any(isinstance(site.node, ir.Call) and last_name(site.node.callee) in handed.calls for site in sites):
+                return True
+    return False
+
+
+def _has_a_twin(sync: Sync, timeline: Timeline) -> bool:
+    """Whether the job makes the same call on all ranks in another branch, which is then the one for a sharded model."""
+    return sync.need is not None and any(
+        other.operation == sync.event.operation
+        and side_of(other.guard, timeline) != sync.side
+        and not on_first(other.guard) & on_first(sync.event.guard)
+        for other in timeline.of(MayBeCollective)
+    )
+
+
+def _caller_may_match(sync: Sync, timeline: Timeline) -> bool:
+    """A library's function may hold one half of a pair, and its unseen caller the other."""
+    return timeline.library and sync.event.operation in ("barrier", "broadcast", "objects")

@@ -1,0 +1,63 @@
+"""What a loader's workers do with CUDA."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from auditor.analysis.domain.conditions import Condition
+from auditor.analysis.domain.values import Container, Unknown, Value, options
+from auditor.analysis.timeline.events.base import Event
+from auditor.analysis.timeline.events.data import DatasetAlone, LoaderBuilt, MovedToSetting
+from auditor.analysis.timeline.events.device import CudaUsed
+from auditor.analysis.timeline.timeline import Timeline
+
+# These ask the driver and leave torch's own CUDA state alone, so they work in a forked child.
+_HARMLESS = (".is_available", ".device_count")
+_PER_SAMPLE = ("__getitem__", "__getitems__", "__iter__")
+
+
+class CudaInWorker(Struct, frozen=True):
+    use: CudaUsed
+    # None in library code that builds no loader.
+    built: LoaderBuilt | None
+    when: Condition
+    # The use put the samples on the GPU beforehand, and the worker indexes them there.
+    resident: bool = False
+
+    @property
+    def if_gpu(self) -> str | None:
+        """A clause, if the device is a setting that may or may not name a GPU."""
+        return self.use.only if isinstance(self.use.device, Unknown) else None
+
+
+def cuda_in_workers(timeline: Timeline) -> Iterator[CudaInWorker]:
+    for built in timeline.of(LoaderBuilt):
+        uses = [(each, False) for each in _uses_among(built.work) if not each.call.endswith(_HARMLESS)]
+        made = {value.made_at for value in _indexed(built.sample)}
+        uses += [(each, True) for each in timeline.of(CudaUsed) if each.at in made and each.allocates]
+        for use, resident in uses if not built.workers.guessed else ():
+            if (when := use.guard & built.guard & built.workers.some).is_plausible:
+                yield CudaInWorker(use, built, when, resident)
+    methods = {f"{each.dataset.cls.name}.{name}" for each in timeline.of(DatasetAlone) for name in _PER_SAMPLE}
+    for use in _uses_among(timeline.events) if methods else ():
+        calls = use.context.enclosing("call")
+        allocates = use.allocates or isinstance(use.device, Unknown)
+        if calls and calls[-1].name in methods and allocates and use.guard.is_plausible:
+            yield CudaInWorker(use, None, use.guard)
+
+
+def _uses_among(events: list[Event]) -> Iterator[CudaUsed]:
+    for event in events:
+        if isinstance(event, CudaUsed):
+            yield event
+        elif isinstance(event, MovedToSetting):
+            yield CudaUsed(event.moment, "`.to()`", "context", Unknown(), f"when `{event.label}` is a GPU")
+
+
+def _indexed(sample: Value, depth: int = 3) -> Iterator[Unknown]:
+    """The tensors of a sample that are parts of other tensors."""
+    for _, one in options(sample):
+        if isinstance(one, Unknown) and one.role == "tensor" and one.owner is not None:
+            yield one
+        elif isinstance(one, Container) and depth:
+            yield from (part for item in one.contents() for part in _indexed(item, depth - 1))

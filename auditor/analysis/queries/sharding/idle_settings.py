@@ -1,0 +1,51 @@
+"""A DeepSpeed `activation_checkpointing` block that nothing acts on."""
+
+from collections.abc import Iterator
+
+from auditor.analysis.domain.conditions import Condition
+from auditor.analysis.domain.model_parts import is_pretrained_or_seen
+from auditor.analysis.domain.settings import Setting
+from auditor.analysis.timeline.events.config import DeepSpeedConfigured
+from auditor.analysis.timeline.events.language import Unresolved
+from auditor.analysis.timeline.events.models import CheckpointingAsked, ForwardPass
+from auditor.analysis.timeline.timeline import Timeline
+from auditor.frameworks.sharding import ABOUT_CHECKPOINTING
+from auditor.sources.python.walking import called_names
+
+_SAVING_OPTIONS = ("partition_activations", "cpu_checkpointing", "contiguous_memory_optimization")
+
+
+def idle_blocks(timeline: Timeline) -> Iterator[tuple[DeepSpeedConfigured, Setting, Condition]]:
+    """Each with the first of its options that is on, where the job checkpoints in no way at all."""
+    found = [
+        (use, setting, when)
+        for use in timeline.of(DeepSpeedConfigured)
+        if use.reader not in ("loader", "unknown") and not _launch_turns_it_on(use)
+        for name in _SAVING_OPTIONS
+        for setting in use.settings.known(f"activation_checkpointing.{name}")
+        if setting.is_on and (when := use.guard & use.pinned & setting.when).is_plausible
+    ]
+    if found and not _may_checkpoint(timeline):
+        yield from {use.settings.at: (use, setting, when) for use, setting, when in reversed(found)}.values()
+
+
+def _launch_turns_it_on(use: DeepSpeedConfigured) -> bool:
+    return (
+        any(ABOUT_CHECKPOINTING.search(word.text.replace("-", "_")) for word in use.launch.arguments)
+        if use.launch
+        else False
+    )
+
+
+def _may_checkpoint(timeline: Timeline) -> bool:
+    trained = [one for one in timeline.of(ForwardPass) if timeline.graphs.is_backpropagated(one.output)]
+    return (
+        bool(timeline.of(CheckpointingAsked))
+        or not trained
+        or not all(is_pretrained_or_seen(one.model) for one in trained)
+        or any("checkpoint" in event.name.lower() for event in timeline.of(Unresolved))
+        or any(
+            name in ("checkpoint", "checkpoint_sequential") or ABOUT_CHECKPOINTING.search(name)
+            for name in called_names(timeline.uncalled)
+        )
+    )

@@ -1,0 +1,47 @@
+"""Which of a job's loops train, and which of them take one step on each pass."""
+
+from auditor.analysis.timeline.events.base import Context, Event
+from auditor.analysis.timeline.events.models import Backward, OptimizerStep
+from auditor.analysis.timeline.timeline import Timeline
+from auditor.model.finding import Location
+from auditor.sources.python import ir
+
+
+class StepLoops:
+    def __init__(self, timeline: Timeline) -> None:
+        stepping = {loop for step in timeline.of(OptimizerStep) for loop in loops_around(step)}
+        self.training = set(stepping)
+        self._steps: set[Context] = set()
+        for backward in timeline.of(Backward):
+            around = loops_around(backward)
+            self.training.update(around)
+            # A loop that accumulates gradients is part of one step.
+            self._steps.update([loop for loop in around if loop in stepping][:1] or around[:1])
+
+    def take_as_step(self, loop: Context) -> None:
+        self._steps.add(loop)
+
+    def is_step(self, loop: Context) -> bool:
+        return (loop.over_batches or loop in self._steps) and loop.nearest("forward") is None
+
+    def run_around(self, event: Event) -> Context | None:
+        """The outermost loop that trains."""
+        return next((loop for loop in reversed(loops_around(event)) if loop in self.training), None)
+
+
+def loops_around(event: Event) -> list[Context]:
+    """Innermost first."""
+    return event.context.enclosing("loop")
+
+
+def contexts_inside(event: Event, outer: Context) -> list[Context]:
+    contexts = list(event.context.outwards())
+    return contexts[: contexts.index(outer)]
+
+
+def header_of(loop: Context) -> Location | None:
+    """What a loop of the project's own goes over or tests. None for a framework's loop."""
+    path, node = loop.site.path, loop.site.node
+    if isinstance(node, ir.For | ir.While):
+        return Location(path, *(node.iterable if isinstance(node, ir.For) else node.test).span)
+    return None

@@ -1,0 +1,1 @@
+"""The events that the interpreter records, by family."""

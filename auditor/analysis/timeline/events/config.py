@@ -1,0 +1,97 @@
+"""The events by which a job hands a config to a framework."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from auditor.analysis.domain.conditions import ALWAYS, Condition
+from auditor.analysis.domain.settings import Setting, Settings
+from auditor.analysis.domain.values import Instance, Value
+from auditor.analysis.timeline.events.base import Event
+from auditor.model.finding import Location
+from auditor.model.launch import Launch
+from auditor.sources.configs import Malformed, Node, Syntax
+from auditor.sources.configs.dialects import Deviation
+
+# `loader` is a bare `HfDeepSpeedConfig`, which only tells `from_pretrained` to partition.
+ConfigReader = Literal["deepspeed", "lightning", "fabric", "transformers", "accelerate", "loader", "unknown"]
+
+
+class Ranks(Struct, frozen=True):
+    """How many data-parallel ranks there are: `count`, or unless it is `exact`, a multiple of that."""
+
+    count: int = 1
+    exact: bool = False
+    at: Location | None = None
+
+
+class DeepSpeedConfigured(Event):
+    reader: ConfigReader
+    settings: Settings
+    # The reader's own arguments: those of the Trainer, or `TrainingArguments`.
+    arguments: Settings
+    launch: Launch | None = None
+    ranks: Ranks = field(default_factory=Ranks)
+    # Where the file's name is written.
+    named_at: Location | None = None
+    # The inputs have the values that the settings assume.
+    pinned: Condition = ALWAYS
+    # The job's tests of its flags come out as they do under `launch`.
+    as_launched: Condition = ALWAYS
+    # The framework builds the config from its own arguments or options.
+    generated: bool = False
+    # Each optimizer that the script may hand over.
+    optimizers: tuple[tuple[Condition, Instance], ...] = ()
+    # The arguments of Lightning's strategy, which a config overrules.
+    overruled: Settings | None = None
+    # The one model that it is for, where a job may have several engines.
+    model: Value | None = None
+
+
+class AccelerateConfigured(Event):
+    """An accelerate config file, with the command that passes it, if one does."""
+
+    settings: Settings
+    launch: Launch | None = None
+
+
+class KeyRepeated(Event):
+    """A dict literal that holds a job's settings gives one key twice."""
+
+    first: Setting
+    second: Setting
+
+
+class TrainerStarted(Event):
+    """The Trainer of Transformers compares its arguments with the DeepSpeed config only now."""
+
+
+class ConfigFileRead(Event):
+    # Relative to the root.
+    path: str
+    syntax: Syntax
+    # Who parses it, as a message names them: "DeepSpeed", "`json.load`". Empty if no job is known to.
+    reader: str
+    content: Node | Malformed
+    # Where its name is written.
+    named_at: Location | None = None
+    # Set for a `.json` file that is not JSON.
+    deviation: Deviation | None = None
+    # It does not parse, and has placeholders that a script may fill in first.
+    is_template: bool = False
+
+
+Reader = Literal["deepspeed", "lightning", "fabric", "transformers", "accelerate"]
+
+
+Kind = Literal["zero", "fsdp1", "fsdp2"]
+
+
+class StrategyChosen(Event):
+    kind: Kind
+    stage: int | None
+    reader: Reader
+    asked_at: Location
+    launch: Launch | None
+    settings: tuple[Setting, ...]
+    model: Value | None = None

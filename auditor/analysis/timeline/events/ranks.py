@@ -1,0 +1,166 @@
+"""The events that show whether the ranks of a job act alike."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from auditor.analysis.domain.conditions import Condition
+from auditor.analysis.domain.values import Unknown, Value
+from auditor.analysis.timeline.events.base import Context, Event
+from auditor.analysis.timeline.events.language import Assigned
+from auditor.frameworks.collectives import Need
+from auditor.frameworks.writers import WriteKind
+from auditor.model.finding import Location
+from auditor.model.job import Launcher
+
+# Why ranks may decide differently. `state` is a variable that only some ranks update. `hint` is a test that the scan
+# cannot evaluate and that looks like one of the rank.
+Cause = Literal["rank", "state", "data", "emptiness", "clock", "memory", "error", "hint"]
+
+# Hidden attributes: of a batch that no other rank reads, and of a DDP wrapper that broadcasts no buffers.
+SPLIT, KEEPS_BUFFERS = "<split>", "<keeps buffers>"
+
+
+class Origin(NamedTuple):
+    """What a value was computed from that may differ from one rank to the next."""
+
+    # The batches, and the outputs of training passes, that it was read from with no reduction in between.
+    data: frozenset[Unknown] = frozenset()
+    # It is only their size.
+    is_size: bool = False
+    state: Assigned | None = None
+    clock: bool = False
+    # The rank itself, a process id, a random name, or something that the scan cannot see into.
+    personal: bool = False
+
+
+class Jump(NamedTuple):
+    keyword: Literal["break", "continue", "return"]
+    at: Location
+    when: Condition
+
+
+class Decided(Event):
+    """A branch that ranks may take differently. The events up to `end` happened inside it."""
+
+    cause: Cause
+    test: Condition
+    test_at: Location
+    origin: Origin
+    end: int = 0
+    # One of its sides ends in `return`, `break` or `continue`.
+    leaves: bool = False
+    # How just one of its sides leaves the code that follows.
+    jump: Jump | None = None
+    # The loop that the jump ends, if it ends one.
+    ends: Context | None = None
+    # It is written as `rank % n`, which asks for one process on each node.
+    once_per_node: bool = False
+    # Some ranks test what another has sent them.
+    reads_a_message: bool = False
+
+    def encloses(self, event: Event) -> bool:
+        return self.moment.order < event.moment.order < self.end
+
+
+class StopAsked(Event):
+    """A trainer's stop flag was set."""
+
+    flag: str
+    when: Condition
+    cause: Cause | None
+    origin: Origin
+
+
+class Required(Event):
+    """An assertion that only a job of several ranks makes."""
+
+    test: Condition
+
+
+class UnevenInputsAllowed(Event):
+    """A context was made in which ranks may run out of input at different times."""
+
+
+class MayBeCollective(Event):
+    """A call that needs every rank if the model is spread over them in a certain way."""
+
+    what: str
+    operation: str
+    need: Need
+    model: Value | None = None
+    with_gradients: bool = False
+    # Where its file provides for a sharded model.
+    meant_for_sharding: Location | None = None
+
+
+class Guessed(Event):
+    """The events up to `end` come from a method that was found by its name alone."""
+
+    method: str
+    # The receiver is named after the method's class.
+    well_named: bool
+    end: int = 0
+
+
+class HandedOver(Event):
+    """Some of the ranks gave a function to code that the scan cannot follow, which may call it."""
+
+    # The last name of each thing that the function calls.
+    calls: set[str]
+
+
+class Written(Event):
+    """A file was changed, or a tracker's run was started, in a way that is the same on every rank that gets here."""
+
+    what: str
+    kind: WriteKind
+    # The end of the path, as far as it is known.
+    name: str
+    # The package that writes from one rank by itself, in the release that is taken for want of a pin.
+    safe_in_newest: str | None = None
+    # The code uses a framework that calls its hooks on every rank.
+    framework_has_hooks: bool = False
+    # The first rank has a path of its own, and the rest share this one.
+    but_first: bool = False
+
+
+# `weak` code is written to be launched as several ranks. A `bare` Trainer merely can be.
+Strength = Literal["firm", "weak", "bare"]
+
+
+class MultiProcess(Event):
+    """Evidence that the job runs as several ranks."""
+
+    reason: str
+    strength: Strength
+    launcher: Launcher
+    devices: int | None = None
+    on_cpu: bool = False
+    # It starts no ranks or group itself, so it counts only on the paths where something else does, if anything does.
+    circumstantial: bool = False
+    sets_local_rank: bool = False
+    # The script reads `LOCAL_RANK` here with no default.
+    requires_local_rank: bool = False
+    several_nodes: bool = False
+    reads_global_rank: bool = False
+
+    @property
+    def firm(self) -> bool:
+        return self.strength == "firm"
+
+
+class GroupStarted(Event):
+    nccl: Condition
+    # A variable of the calling function that holds the local rank.
+    local_rank_name: str | None
+    # It names no backend, or one for each kind of device, so it also starts where there is no GPU.
+    also_on_cpu: bool = False
+
+
+class CollectiveCalled(Event):
+    """A call that every rank of the default group must make."""
+
+    what: str
+    # Calls pair up only if these are equal.
+    operation: str

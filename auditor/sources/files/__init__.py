@@ -1,0 +1,1 @@
+"""Reading, decoding, caching and writing files."""

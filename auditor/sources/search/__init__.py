@@ -1,0 +1,1 @@
+"""Searches a project's text without parsing it."""
