@@ -6,6 +6,13 @@ from msgspec import Struct
 
 Severity = Literal["error", "warning", "note"]
 Confidence = Literal["high", "medium", "low"]
+# A `fatal` fault stops the job. A maintainer would accept a fix for a `real` one, and might not for a `slight` one.
+Harm = Literal["fatal", "real", "slight"]
+# Why a fault may not happen. `report/doubts.py` has each in words.
+Doubt = Literal[
+    "uncalled", "not-launched", "one-process", "guessed", "unfollowed", "unknown-value", "may-be-meant", "needs-a-run",
+    "ranks-implied", "conditional",
+]  # fmt: skip
 Verdict = Literal["confirmed", "not-reproduced", "not-exercised"]
 
 SEVERITY_ORDER: tuple[Severity, ...] = ("error", "warning", "note")
@@ -112,6 +119,9 @@ class Finding(Struct, kw_only=True):
     patch: Patch | None = None
     # In a notebook, where `line` counts the lines of the `.ipynb` file.
     cell: CellLine | None = None
+    # What the severity and the confidence were made from. A rule that states those itself has no harm.
+    harm: Harm | None = None
+    doubts: list[Doubt] = []
 
     @property
     def location(self) -> Location:

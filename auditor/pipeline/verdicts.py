@@ -42,7 +42,7 @@ def judge(
         finding.verdict, finding.evidence = judgement.verdict, judgement.evidence
         if finding.verdict == "confirmed" and finding.severity == "note" and not _is_advice(finding):
             # It was a note for want of proof, and it now stands in for what the run would have reported.
-            finding.severity, finding.confidence = "warning", "high"
+            finding.severity, finding.confidence, finding.doubts = "warning", "high", []
     audit.findings += [finding for _, findings in observed.values() for finding in findings]
     if recording.backend == "virtual":
         for finding in (each for each in audit.findings if each.verdict != "not-exercised"):
@@ -54,7 +54,7 @@ def judge(
 
 
 def _is_advice(finding: Finding) -> bool:
-    return all_rules()[finding.rule].advisory
+    return finding.harm == "slight" or all_rules()[finding.rule].advisory
 
 
 def observe(audit: Audit, recording: Recording, rules: list[Rule], predicted: list[Finding]) -> list[Finding]:

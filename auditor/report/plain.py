@@ -2,6 +2,7 @@
 
 from auditor.model.audit import Audit
 from auditor.model.finding import Finding
+from auditor.report.doubts import confidence_of
 from auditor.report.inert import inert_line
 from auditor.report.patch import how_to_apply
 from auditor.report.summary import Omission, caveats_of, omissions_of
@@ -19,7 +20,7 @@ def lines_of(finding: Finding, *, chain: bool) -> list[str]:
         lines.append(f"In: {finding.cell}")
     lines += [f"Applies: {condition}" for condition in finding.conditions]
     if finding.confidence != "high":
-        lines.append(f"Confidence: {finding.confidence}")
+        lines.append(f"Confidence: {confidence_of(finding)}")
     if finding.cost:
         lines.append(f"Cost: {finding.cost}")
     if finding.verdict:

@@ -7,6 +7,7 @@ from auditor.analysis.domain.graphs import ancestors
 from auditor.analysis.domain.model_parts import has_no_known_whole, is_part_of, repeated_blocks
 from auditor.analysis.domain.values import NONE, Const, Value, options, words_in
 from auditor.analysis.edits.editor import Editor, Edits, patch
+from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.device.early_use import (
     EarlyUse,
     early_uses,
@@ -17,6 +18,8 @@ from auditor.analysis.queries.device.early_use import (
 from auditor.analysis.queries.memory.growth import Accumulation, Chain, accumulations, chains, makers
 from auditor.analysis.queries.process.lockstep import lone_collectives
 from auditor.analysis.queries.process.shuffling import repeated_orders
+from auditor.analysis.queries.reach import reach
+from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.data import LoaderPassed
 from auditor.analysis.timeline.events.device import (
@@ -39,7 +42,7 @@ from auditor.analysis.timeline.events.ranks import GroupStarted, MultiProcess
 from auditor.analysis.timeline.evidence import Link
 from auditor.analysis.timeline.timeline import Scenario, Timeline, runs_on_import
 from auditor.model.estimate import Estimate, Peak
-from auditor.model.finding import Confidence, Evidence, Finding, Location, Patch, Related, Severity
+from auditor.model.finding import Confidence, Doubt, Evidence, Finding, Harm, Location, Patch, Related, Severity
 from auditor.model.units import format_bytes
 from auditor.rule.definition import Fault, Judgement, Rule
 from auditor.rule.gpus import Context, GpuRecording, Opening, RankPlacement, StackFrame
@@ -82,6 +85,7 @@ __all__ = [
     "Const",
     "Context",
     "CudaUsed",
+    "Doubt",
     "EarlyUse",
     "Editor",
     "Edits",
@@ -96,6 +100,7 @@ __all__ = [
     "GpusProbed",
     "GroupStarted",
     "Hang",
+    "Harm",
     "Holder",
     "HolderHistory",
     "Judgement",
@@ -131,6 +136,7 @@ __all__ = [
     "any_of",
     "chains",
     "depends_on_rank",
+    "doubt",
     "early_uses",
     "fixed_indices",
     "format_bytes",
@@ -145,6 +151,7 @@ __all__ = [
     "options",
     "patch",
     "placements",
+    "reach",
     "repeated_blocks",
     "repeated_orders",
     "runs_on_import",
@@ -152,6 +159,7 @@ __all__ = [
     "settled",
     "since_last_break",
     "unentered_scopes",
+    "unfollowed_that_may",
     "unheld_lines",
     "when_equal",
     "words_in",

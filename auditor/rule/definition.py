@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from inspect import cleandoc
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from auditor.analysis.queries.certainty import confidence_of, severity_of
 from auditor.model.audit import RuleText
-from auditor.model.finding import Confidence, Evidence, Finding, Location, Patch, Related, Severity, Verdict
+from auditor.model.finding import (
+    Confidence,
+    Doubt,
+    Evidence,
+    Finding,
+    Harm,
+    Location,
+    Patch,
+    Related,
+    Severity,
+    Verdict,
+)
 
 if TYPE_CHECKING:
     from auditor.analysis.timeline.timeline import Timeline
@@ -19,11 +31,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Fault:
-    """What a rule reports. Severity and confidence have no defaults, so that an author must choose them."""
+    """What a rule reports. It gives either its harm and doubts, or a severity and a confidence outright."""
 
     at: Location
-    severity: Severity
-    confidence: Confidence
+    harm: Harm | None = None
+    doubts: Collection[Doubt] = ()
+    severity: Severity | None = None
+    confidence: Confidence | None = None
     message: str
     cost: str
     # Advice for this case. Without it the rule's general advice is shown.
@@ -36,6 +50,16 @@ class Fault:
     patch: Patch | None = None
     # What a run saw, for the faults that `observe` reports.
     evidence: Iterable[Evidence] = ()
+    # The place to change, where one change there mends faults at several others. They then make one finding.
+    cause: Location | None = None
+
+    @property
+    def rating(self) -> tuple[Severity, Confidence]:
+        if self.harm:
+            return severity_of(self.harm, self.doubts), confidence_of(self.doubts)
+        if self.severity and self.confidence:
+            return self.severity, self.confidence
+        raise TypeError("a Fault needs `harm`, or both `severity` and `confidence`")
 
 
 @dataclass(frozen=True)
@@ -100,11 +124,13 @@ class Rule:
 
     def finding(self, fault: Fault) -> Finding:
         """A finding of the scan, or of the run if the fault carries a run's evidence."""
-        evidence = list(fault.evidence)
+        evidence, (severity, confidence) = list(fault.evidence), fault.rating
         return Finding(
             rule=self.id,
-            severity=fault.severity,
-            confidence=fault.confidence,
+            severity=severity,
+            confidence=confidence,
+            harm=fault.harm,
+            doubts=sorted(set(fault.doubts)),
             message=fault.message,
             path=fault.at.path,
             line=fault.at.line,
@@ -121,7 +147,7 @@ class Rule:
             subject=fault.subject,
             witnesses=sorted(set(fault.witnesses) - {fault.at}),
             # A note may be wrong, so its fix is never applied unasked.
-            patch=replace(fault.patch, safe=False) if fault.patch and fault.severity == "note" else fault.patch,
+            patch=replace(fault.patch, safe=False) if fault.patch and severity == "note" else fault.patch,
         )
 
 

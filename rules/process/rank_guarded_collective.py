@@ -13,7 +13,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     for lone in lone_collectives(timeline):
         fault = _under_a_rank_test(lone, timeline)
         # The same call again, under the same test, is the same mistake.
-        if (key := (lone.guard.test_at if lone.guard else fault.at, fault.message, fault.severity)) not in reported:
+        if (key := (lone.guard.test_at if lone.guard else fault.at, fault.message, fault.rating[0])) not in reported:
             reported.add(key)
             yield fault
     for found in divergences(timeline):

@@ -177,7 +177,11 @@ class Condition:
         return ALWAYS in seen
 
     def clauses(self) -> list[str]:
-        """Names the way to meet this condition that strays least from the inputs' defaults."""
+        """Its departures in words. They are for the reader, and no decision may rest on them."""
+        return list(dict.fromkeys(_clause(*departure) for departure in self.departures()))
+
+    def departures(self) -> list[tuple[Atom, bool]]:
+        """The tests that must come out otherwise than by default, on the way to meet it that has the fewest."""
         costs: dict[Condition, float] = {ALWAYS: 0, NEVER: float("inf")}
 
         def cost(node: Condition) -> float:
@@ -189,13 +193,13 @@ class Condition:
             own = 100 if value and node.atom.unlikely else bool(_clause(node.atom, value))
             return cost(node.high if value else node.low) + own * (0.9 if node.atom.offered else 1)
 
-        said = []
+        taken = []
         node = self
         while node.low is not node:
             value = branch_cost(node, True) < branch_cost(node, False)
-            said.append(_clause(node.atom, value))
+            taken.append((node.atom, value))
             node = node.high if value else node.low
-        return list(dict.fromkeys(clause for clause in reversed(said) if clause))
+        return [step for step in reversed(taken) if _clause(*step)]
 
 
 class _Never(Condition):

@@ -38,7 +38,7 @@ def summarise(m: Machine, timeline: Timeline, launches: Sequence[Launch]) -> Job
 
 def _launcher(evidence: list[MultiProcess], launches: Sequence[Launch]) -> Launcher:
     """A script that spawns only when a flag says so needs a launcher when it is run without that flag."""
-    if any(event.launcher == "spawn" and not event.guard.clauses() for event in evidence):
+    if any(event.launcher == "spawn" and not event.guard.departures() for event in evidence):
         return "spawn"
     if launches:
         return launches[0].launcher

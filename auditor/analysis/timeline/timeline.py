@@ -55,7 +55,7 @@ class Scenario(Struct, frozen=True):
     def is_unavoidable(self) -> bool:
         """It needs no flag beyond those that distribute the job, and no luck in a test that the scan cannot know."""
         surely = ~(self.evidence.guard & ~self.when).possibly() & self.when
-        return bool(surely) and set(surely.clauses()) <= set(self.evidence.guard.clauses())
+        return bool(surely) and set(surely.departures()) <= set(self.evidence.guard.departures())
 
     @property
     def link(self) -> Link:
@@ -109,7 +109,7 @@ class Timeline(Struct, dict=True):
             if self.share_a_process(event, evidence) and (both := when & guard).is_plausible
         ]
         strengths = ("firm", "weak", "bare")
-        return min(scenarios, key=lambda one: (strengths.index(one.strength), len(one.when.clauses())), default=None)
+        return min(scenarios, key=lambda one: (strengths.index(one.strength), len(one.when.departures())), default=None)
 
     def share_a_process(self, event: Event, other: Event) -> bool:
         """A spawned process repeats what its parent did on import."""

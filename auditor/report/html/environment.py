@@ -10,6 +10,7 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from auditor.report import wording
+from auditor.report.doubts import doubts_of
 from auditor.report.inert import inert, inert_line, inert_output
 
 PACKAGE = "auditor_templates"
@@ -35,6 +36,7 @@ def environment() -> Environment:
         counted=wording.count,
         spoken=wording.spoken,
         capitalised=wording.capitalised,
+        doubts=doubts_of,
     )
     templates.tests["web_address"] = lambda text: re.fullmatch(r"https?://\S+", text) is not None
     return templates

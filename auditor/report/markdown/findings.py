@@ -3,6 +3,7 @@
 from auditor.model.audit import Audit
 from auditor.model.finding import Finding, Patch
 from auditor.report.chain import Sources, sources_of
+from auditor.report.doubts import doubts_of
 from auditor.report.markdown.inert import code, fenced, prose
 from auditor.report.patch import diff_of, how_to_apply
 from auditor.report.wording import capitalised, shortened, spoken
@@ -36,6 +37,8 @@ def described(finding: Finding, sources: Sources, *, diff: bool = True) -> str:
         blocks.append(fenced(quote, "python"))
     if finding.conditions:
         blocks.append(f"**Applies:** {sentence('; '.join(finding.conditions))}")
+    if finding.doubts:
+        blocks.append(f"**Doubts:** {sentence(doubts_of(finding))}")
     if finding.verdict or finding.evidence:
         blocks.append(f"**Verdict:** {spoken(finding.verdict)}" if finding.verdict else "**Observed:**")
         blocks.append(bullets([sentence(evidence.text) for evidence in finding.evidence]))

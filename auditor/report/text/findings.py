@@ -4,6 +4,7 @@ from functools import partial
 
 from auditor.model.finding import Finding, Patch
 from auditor.report.chain import Sources, frames_of, place_of
+from auditor.report.doubts import confidence_of
 from auditor.report.patch import diff_of, how_to_apply
 from auditor.report.text.frames import FrameWriter
 from auditor.report.text.page import GUTTER, STYLES, Page, Piece, width_of
@@ -43,7 +44,7 @@ def _write_notes(page: Page, finding: Finding, indent: str) -> None:
     for condition in finding.conditions:
         page.prose(condition, lead=lead("applies"))
     if finding.confidence != "high":
-        page.prose(finding.confidence, lead=lead("confidence"))
+        page.prose(confidence_of(finding), lead=lead("confidence"))
     if finding.cost:
         page.prose(finding.cost, lead=lead("cost"))
     if finding.verdict:

@@ -32,7 +32,7 @@ from auditor.analysis.domain.values import (
 )
 from auditor.analysis.interpreter.python.import_paths import Importer
 from auditor.analysis.timeline.events.base import Context, ContextKind, Event, Moment
-from auditor.analysis.timeline.events.language import Assigned, CallMade, Emptied, Stored
+from auditor.analysis.timeline.events.language import Assigned, CallMade, Emptied, GaveUp, Stored, Unfollowed
 from auditor.frameworks.cuda_calls import cuda_calls
 from auditor.model.launch import Launch, Launcher
 from auditor.sources.project import Project
@@ -187,6 +187,10 @@ class Machine:
     def cut_short(self, reason: str) -> None:
         self.limits[reason] = None
         self.unsure |= self.path
+
+    def give_up(self, why: GaveUp, name: str, functions: Sequence[Value] = (), arguments: Sequence[Value] = ()) -> None:
+        """The one door for code that is not followed."""
+        self.emit(Unfollowed(self.now(), why, name, functions, arguments))
 
     def now(self, only: Condition = ALWAYS) -> Moment:
         selected = self.selected | self.isolated

@@ -13,7 +13,7 @@ from auditor.model.finding import Location
 
 ContextKind = Literal[
     "script", "library", "main", "import", "class", "default", "call", "forward", "loop", "branch", "thread", "process",
-    "version",
+    "version", "guess",
 ]  # fmt: skip
 
 
@@ -21,6 +21,7 @@ class Context(Struct, eq=False):
     """One level of what encloses an event. Events share these nodes, so together they form the job's call tree.
 
     A `branch` is an `if` on something that the scan cannot know. A `version` holds for some releases only.
+    A `guess` is a call whose callee was picked by its name.
     """
 
     kind: ContextKind

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from msgspec import field
 
@@ -54,3 +55,21 @@ class Carried(Event):
 
 class Unresolved(Event):
     name: str
+
+
+# What a claim of absence may be about.
+Effect = Literal["selects-device", "collective", "empties", "sets-epoch", "backward", "splits-data", "releases"]
+# `unresolved` is code that is not there to read. `lost` is a callee or a receiver that became unknown. `handed-over`
+# is the project's own function, given to such code. `too-many` is a table or a name with more options than are kept.
+GaveUp = Literal["unresolved", "lost", "handed-over", "too-many", "recursion", "costly", "budget"]
+
+
+class Unfollowed(Event):
+    """The interpreter gave up on some code that the job may run here."""
+
+    why: GaveUp
+    name: str
+    # The project's functions or classes that it may be, where they are known.
+    functions: Sequence[Value] = ()
+    # What it was given, the receiver included.
+    arguments: Sequence[Value] = ()
