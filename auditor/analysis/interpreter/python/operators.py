@@ -10,7 +10,6 @@ from auditor.analysis.domain.values import (
     Choice,
     Const,
     Container,
-    Count,
     Device,
     Rank,
     Text,
@@ -22,7 +21,7 @@ from auditor.analysis.domain.values import (
 )
 from auditor.analysis.interpreter.python import containers
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.analysis.interpreter.tracking import growing, tensors
+from auditor.analysis.interpreter.tracking import growing, rank_arithmetic, tensors
 
 LONGEST_TEXT = 500
 MOST_TEXT_PARTS = 16
@@ -69,20 +68,11 @@ def _binary(m: Machine, left: Value, symbol: str, right: Value) -> Value:
         return fill(re.split(r"%[-+ #0-9.]*[a-z]", template), values)
     if symbol in ("+", "/") and (_is_text(left) or _is_text(right)):
         return text([left, right] if symbol == "+" else [left, Const("/"), right])
-    if symbol == "%" and _gives_a_local_rank(left, right):
-        return Rank("local") if not isinstance(left, Const) else left
-    if symbol == "*" and Count("gpus") in (left, right):
-        return Count("ranks")
+    if (result := rank_arithmetic.binary(m, left, symbol, right)) is not None:
+        return result
     if isinstance(left, Container) and symbol in ("+", "*", "|"):
         return containers.combine(m, left, right if symbol != "*" else None)
     return tensors.derive(m, [left, right])
-
-
-def _gives_a_local_rank(dividend: Value, divisor: Value) -> bool:
-    """As a remainder. That of a count, such as the world size, is the same on every rank."""
-    if isinstance(dividend, Rank):
-        return not isinstance(divisor, Const)
-    return divisor == Count("gpus") and not isinstance(dividend, Count)
 
 
 def _fold(operation: Callable[[Any, Any], Any], left: float, right: float) -> Value:
