@@ -1,6 +1,6 @@
 """Stands in for SLURM and `mpirun`: the variables that they would give a job of the run's size.
 
-This is the first task's view. `probe/tasks.py` gives each rank its own numbers.
+This is the first task's view. `probe/launching/tasks.py` gives each rank its own numbers.
 """
 
 import os

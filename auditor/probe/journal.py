@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from os import open as unredirected_open
 from os import unlink as unredirected_unlink
 
-from .frames import ProjectFiles
 from .shared_names import NOTHING_LOST
+from .tracing.frames import ProjectFiles
 
 FORMAT = 1
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

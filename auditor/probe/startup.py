@@ -7,37 +7,22 @@ import os
 import sys
 from typing import Any
 
-from . import (
-    checkpointing,
-    collecting,
-    collectives,
-    compiling,
-    cpu_only,
-    crashes,
-    cuda_contexts,
-    device_count,
-    edits,
-    epochs,
-    estimate,
-    lines,
-    ranks,
-    sharding,
-    snapshots,
-    steps,
-    virtual,
-    watchers,
-)
+from . import epochs, estimate, virtual, watchers
+from .collectives import issuing
 from .journal import FORMAT
+from .launching import compiling, cpu_only, device_count, edits, ranks
+from .memory import checkpointing, cuda_contexts, garbage_collection, sharding, snapshots
 from .orders import Orders
 from .protection import redirection, sockets, trackers, trust
 from .state import Probe
+from .tracing import crashes, lines, steps
 
 NETWORK_PARTS = (sockets, trust, trackers)
 PARTS = (
-    cpu_only, virtual, crashes, ranks, device_count, steps, epochs, snapshots, collecting, collectives,
+    cpu_only, virtual, crashes, ranks, device_count, steps, epochs, snapshots, garbage_collection, issuing,
     sharding, checkpointing, compiling, watchers, lines,
 )  # fmt: skip
-ESTIMATE_PARTS = (estimate, collecting, crashes, ranks, device_count, steps, epochs, compiling)
+ESTIMATE_PARTS = (estimate, garbage_collection, crashes, ranks, device_count, steps, epochs, compiling)
 FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "deepspeed", "transformers", "accelerate", "peft")
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .frames import ProjectFiles
-from .imports import ImportHooks
 from .journal import Journal
-from .operators import Operators
 from .orders import Orders
+from .tracing.frames import ProjectFiles
+from .tracing.imports import ImportHooks
+from .tracing.operators import Operators
 
 
 class Probe:

@@ -6,8 +6,8 @@ steps, which all ranks share.
 
 from __future__ import annotations
 
-from .. import milestones
 from ..state import Probe
+from ..tracing import milestones
 from . import lightning, loaders, transformers
 from .schedule import Schedule
 

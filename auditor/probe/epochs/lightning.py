@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..patching import wrap
+from ..tracing.patching import wrap
 from .schedule import Schedule
 
 

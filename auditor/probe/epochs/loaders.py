@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
-from ..patching import wrap
+from ..tracing.patching import wrap
 from . import loops
 from .schedule import Schedule
 

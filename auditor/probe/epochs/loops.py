@@ -9,7 +9,7 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
-from ..frames import ProjectFiles, frames_above
+from ..tracing.frames import ProjectFiles, frames_above
 
 _CO_GENERATOR = 0x20
 _WORTH_REACHING = re.compile("save|checkpoint|eval|valid|test|no_grad|inference_mode", re.IGNORECASE)

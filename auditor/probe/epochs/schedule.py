@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from ..milestones import Milestones
 from ..state import Probe
-from ..steps import LAST_STEP
+from ..tracing.milestones import Milestones
+from ..tracing.steps import LAST_STEP
 
 
 class Schedule:

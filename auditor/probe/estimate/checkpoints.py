@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..patching import wrap
+from ..tracing.patching import wrap
 from ..virtual.driver import Driver
 from ..virtual.marks import storages_of
 from .ledger import LEDGER

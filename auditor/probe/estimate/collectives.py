@@ -8,8 +8,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..collective_operators import meaning_of
-from ..operators import Arguments, Keywords, Runner
+from ..collectives.schemas import meaning_of
+from ..tracing.operators import Arguments, Keywords, Runner
 from ..virtual.driver import Driver
 from ..virtual.marks import tensors_in
 from .ledger import LEDGER

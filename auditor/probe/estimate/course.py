@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from ..frames import PROBE_FOLDER, frames_above
-from ..patching import wrap
+from ..tracing.frames import PROBE_FOLDER, frames_above
+from ..tracing.patching import wrap
 from ..virtual.driver import Driver
 from .ledger import LEDGER
 from .syntax import Place

@@ -10,7 +10,7 @@ from typing import Any
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from ..patching import call_edited
+from ..tracing.patching import call_edited
 from ..virtual.driver import Driver
 from ..virtual.nccl import wrap_collective
 

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ..collective_operators import meaning_of
-from ..frames import frames_above
-from ..operators import Arguments, Keywords, Runner
-from ..patching import wrap
+from ..collectives.schemas import meaning_of
+from ..tracing.frames import frames_above
+from ..tracing.operators import Arguments, Keywords, Runner
+from ..tracing.patching import wrap
 from ..virtual.driver import Driver
 from ..virtual.marks import block_of, tensors_in
 from ..virtual.meters import Block

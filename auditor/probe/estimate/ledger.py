@@ -7,8 +7,8 @@ import sys
 from enum import IntEnum
 from functools import cache
 
-from ..frames import PROBE_FOLDER, frames_above
 from ..state import Probe
+from ..tracing.frames import PROBE_FOLDER, frames_above
 from ..virtual.meters import Block
 from ..virtual.streams import stream_number
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..patching import edit_arguments, wrap
 from ..state import Probe
+from ..tracing.patching import edit_arguments, wrap
 
 
 class _InPlace:

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ..patching import wrap
-from ..ranks import CLAIMED
+from ..launching.ranks import CLAIMED
 from ..state import Probe
+from ..tracing.patching import wrap
 
 
 def install(probe: Probe) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ..patching import provide, wrap
+from ..tracing.patching import provide, wrap
 from ..virtual.driver import Driver
 from . import labels, scalars, schedules, untrained
 from .course import COURSE

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ..patching import wrap
+from ..tracing.patching import wrap
 from ..virtual.driver import Driver
 from .ledger import LEDGER
 

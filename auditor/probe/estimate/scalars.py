@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..frames import PROBE_FOLDER
-from ..patching import wrap
+from ..tracing.frames import PROBE_FOLDER
+from ..tracing.patching import wrap
 from ..virtual.driver import Driver
 from ..virtual.marks import storages_of
 from .calls import Form

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..operators import Arguments, Keywords
+from ..tracing.operators import Arguments, Keywords
 from .storages import bytes_spanned
 
 _META = torch.device("meta")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..operators import Arguments, Keywords, Runner
+from ..tracing.operators import Arguments, Keywords, Runner
 from ..virtual.driver import Driver
 from ..virtual.marks import tensors_in
 from . import scalars, values

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..patching import wrap
+from ..tracing.patching import wrap
 from ..virtual.driver import Driver
 
 _LEAST_HOLLOW = 64 << 10

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..operators import Arguments, Keywords
+from ..tracing.operators import Arguments, Keywords
 from .shapes import mapped
 from .storages import factories, is_hollow, storage_of
 

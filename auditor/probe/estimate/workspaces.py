@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..operators import Arguments, Keywords, Runner, is_in_backward
+from ..tracing.operators import Arguments, Keywords, Runner, is_in_backward
 from ..virtual.driver import Driver
 from ..virtual.marks import first_block
 from ..virtual.meters import Block

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..patching import edit_arguments, wrap
 from ..state import Probe
+from ..tracing.patching import edit_arguments, wrap
 
 
 def install(probe: Probe) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from ..patching import wrap
+from ..tracing.patching import wrap
 from .overlay import Overlay
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
-from ..patching import wrap_if_present
 from ..state import Probe
+from ..tracing.patching import wrap_if_present
 
 # With `open`, the next argument is a mode.
 Use = Literal["read", "write", "open", "database"]

@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ..patching import edit_arguments, wrap
 from ..state import Probe
+from ..tracing.patching import edit_arguments, wrap
 
 _LONGEST_SOCKET_PATH = 107
 

@@ -10,9 +10,9 @@ from functools import partial
 from typing import Any
 
 from ..file_names import portable
-from ..frames import frames_above
-from ..patching import wrap
 from ..state import Probe
+from ..tracing.frames import frames_above
+from ..tracing.patching import wrap
 from .channel import ask
 
 

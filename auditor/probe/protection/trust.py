@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ..patching import wrap
 from ..shared_names import AUTHORITY, BUNDLE, TRUSTED_BY_THE_JOB
 from ..state import Probe
+from ..tracing.patching import wrap
 
 
 def install(probe: Probe) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..patching import provide, provide_inert
+from ..tracing.patching import provide, provide_inert
 from .driver import Driver
 
 _CUDNN_VERSION = 91002

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..patching import provide, wrap
+from ..tracing.patching import provide, wrap
 from .driver import Driver
 from .marks import CPU, cuda_device, scoped
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..patching import wrap
+from ..tracing.patching import wrap
 from .driver import Driver
 from .marks import scoped
 

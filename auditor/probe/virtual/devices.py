@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..patching import provide, provide_inert, wrap
+from ..tracing.patching import provide, provide_inert, wrap
 from .driver import Driver
 from .mask import uuid_of
 

@@ -9,10 +9,10 @@ import threading
 from collections import defaultdict
 from typing import Any, NoReturn
 
-from ..frames import frames_above
 from ..journal import Journal
 from ..shared_names import refusal_of
 from ..state import Probe
+from ..tracing.frames import frames_above
 from .mask import visible_gpus
 from .meters import Meter, Use
 from .rejections import Rejections

@@ -11,8 +11,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
-from ..operators import Arguments, Keywords
-from ..patching import wrap
+from ..tracing.operators import Arguments, Keywords
+from ..tracing.patching import wrap
 from .driver import Driver
 from .generators import check_generator
 from .marks import CPU, as_device, first_block, is_cuda, scoped, target_on, thread

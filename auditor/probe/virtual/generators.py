@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..patching import wrap
+from ..tracing.patching import wrap
 from .classes import divert
 from .driver import Driver
 from .marks import as_device, cuda_device, is_cuda, known_device, scoped, tensors_in

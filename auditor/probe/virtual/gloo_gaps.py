@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..patching import call_edited
+from ..tracing.patching import call_edited
 from .driver import Driver
 from .marks import doubt, scoped
 from .nccl import uses_nccl, wrap_collective

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..operators import Arguments, Keywords, Runner
+from ..tracing.operators import Arguments, Keywords, Runner
 from .driver import Driver
 from .marks import first_block, tensors_in
 

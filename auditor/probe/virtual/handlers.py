@@ -9,7 +9,7 @@ from functools import cache
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from ..frames import ProjectFiles
+from ..tracing.frames import ProjectFiles
 
 # A handler that names one of these ends the job, or has the error raised again in another thread or process.
 _PASSES_IT_ON = frozenset(("exit", "_exit", "quit", "abort", "ExceptionWrapper", "set_exception", "_invoke_excepthook"))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..patching import wrap
+from ..tracing.patching import wrap
 from .driver import Driver
 from .marks import CPU, as_device, scoped
 from .moves import move

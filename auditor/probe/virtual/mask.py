@@ -12,7 +12,7 @@ import subprocess
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..patching import edit_arguments, wrap
+from ..tracing.patching import edit_arguments, wrap
 
 MASK = "CUDA_VISIBLE_DEVICES"
 PREFIX = "virtual:"

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..operators import Arguments, Keywords
+from ..tracing.operators import Arguments, Keywords
 from .driver import Driver
 from .marks import CPU, Target, as_device, block_of, cuda_device, is_cuda, known_device, scoped, target_on, thread
 from .tensors import index_of, replace_method

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from ..patching import call_edited, provide, wrap
+from ..tracing.patching import call_edited, provide, wrap
 from .driver import Driver
 from .marks import is_cuda, scoped, thread
 

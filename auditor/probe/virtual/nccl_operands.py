@@ -9,8 +9,8 @@ from typing import Any
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from ..collective_operators import meaning_of
-from ..operators import Arguments, Keywords, Runner
+from ..collectives.schemas import meaning_of
+from ..tracing.operators import Arguments, Keywords, Runner
 from .driver import Driver
 from .marks import known_device, tensors_in, thread
 from .nccl import uses_nccl, uses_only_nccl

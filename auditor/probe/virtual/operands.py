@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..operators import Arguments
+from ..tracing.operators import Arguments
 from .driver import Driver
 from .marks import known_device, storages_of, tensors_in, thread
 

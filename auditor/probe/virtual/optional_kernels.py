@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..patching import wrap
+from ..tracing.patching import wrap
 from .driver import Driver
 
 _NOTE = "Transformers was told that Triton is absent. Code that asks ran without its kernels, and may use more memory."

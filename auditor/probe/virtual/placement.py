@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..operators import Arguments, Keywords, Runner, is_in_backward
+from ..tracing.operators import Arguments, Keywords, Runner, is_in_backward
 from .driver import Driver
 from .marks import CPU, Target, block_of, doubt, first_block, is_cuda, mark, scoped, storages_of, tensors_in, thread
 from .meters import Block

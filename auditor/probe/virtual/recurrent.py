@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..operators import Arguments, Keywords
+from ..tracing.operators import Arguments, Keywords
 from .driver import Driver
 from .marks import known_device
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..patching import edit_arguments, wrap
+from ..tracing.patching import edit_arguments, wrap
 from .driver import Driver
 
 _GRAPHS = "CUDA graphs record a real GPU's work"

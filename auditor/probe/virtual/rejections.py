@@ -9,9 +9,9 @@ from functools import partial
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from ..frames import PROBE_FOLDER, frames_above
-from ..operators import is_in_backward
 from ..state import Probe
+from ..tracing.frames import PROBE_FOLDER, frames_above
+from ..tracing.operators import is_in_backward
 
 if TYPE_CHECKING:
     from .handlers import Handler

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from ..patching import provide
+from ..tracing.patching import provide
 from .classes import divert
 from .driver import Driver
 from .marks import as_device, cuda_device, is_cuda

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.overrides import handle_torch_function
 
-from ..patching import wrap
+from ..tracing.patching import wrap
 from .driver import Driver
 from .marks import CPU, as_device, block_of, cuda_device, is_cuda, thread
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from ..frames import Line, frames_above
 from ..state import Probe
+from ..tracing.frames import Line, frames_above
 
 
 def watched_lines(probe: Probe) -> tuple[Line, ...]:

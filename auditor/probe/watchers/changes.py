@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ..file_names import portable
-from ..patching import wrap
 from ..protection.overlay import Overlay
 from ..state import Probe
+from ..tracing.patching import wrap
 from ._watched import watched_lines
 
 _MOST_PATHS = 200

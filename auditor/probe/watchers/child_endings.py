@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..patching import wrap
 from ..shared_names import CHILD_FAILED
 from ..state import Probe
+from ..tracing.patching import wrap
 
 _MOST_CHILDREN = 256
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any
 
-from ..patching import wrap, wrap_if_present
 from ..state import Probe
+from ..tracing.patching import wrap, wrap_if_present
 
 _LONGEST_MESSAGE = 2000
 _MOST_SETTINGS = 200

@@ -10,9 +10,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from ..frames import instance_dict
-from ..patching import wrap
 from ..state import Probe
+from ..tracing.frames import instance_dict
+from ..tracing.patching import wrap
 
 _MOST_LOADERS = 16
 _MOST_ITEMS = 8

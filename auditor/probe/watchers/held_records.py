@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from ..frames import instance_dict
-from ..patching import wrap
 from ..state import Probe
+from ..tracing.frames import instance_dict
+from ..tracing.patching import wrap
 
 _SAMPLED = 32
 _MOST_DATASETS = 8

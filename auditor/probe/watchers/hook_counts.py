@@ -7,8 +7,8 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from ..patching import wrap, wrap_if_present
 from ..state import Probe
+from ..tracing.patching import wrap, wrap_if_present
 from ._watched import watched_lines
 
 _MODULE_METHODS = (

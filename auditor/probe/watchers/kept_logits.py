@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..patching import wrap
 from ..state import Probe
+from ..tracing.patching import wrap
 
 _MOST_EVALUATIONS = 8
 

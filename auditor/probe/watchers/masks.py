@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..patching import wrap
 from ..state import Probe
+from ..tracing.patching import wrap
 from ..virtual.driver import Driver
 from ..virtual.mask import MASK
 

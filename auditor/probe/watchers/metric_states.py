@@ -9,8 +9,8 @@ from functools import wraps
 from itertools import count
 from typing import Any
 
-from ..patching import wrap
 from ..state import Probe
+from ..tracing.patching import wrap
 from ._watched import watched_lines
 
 _MOST_METRICS = 64

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from ..patching import wrap
 from ..state import Probe
+from ..tracing.patching import wrap
 
 _MOST_READS = 32
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..patching import wrap, wrap_if_present
 from ..state import Probe
+from ..tracing.patching import wrap, wrap_if_present
 
 # Reading the stack for every layer of every step would cost too much.
 _MOST_CALLS_READ = 256

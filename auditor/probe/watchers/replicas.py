@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from ..patching import wrap
 from ..state import Probe
+from ..tracing.patching import wrap
 
 _LAST_STEP_COMPARED = 3
 # The checksum reads the first numbers of the first parameters.

@@ -6,9 +6,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ..patching import wrap
-from ..sharding import wrap_sharding_calls
+from ..memory.sharding import wrap_sharding_calls
 from ..state import Probe
+from ..tracing.patching import wrap
 
 
 class _Watcher:

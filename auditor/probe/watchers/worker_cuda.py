@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..patching import wrap
 from ..state import Probe
+from ..tracing.patching import wrap
 
 _MOST_CALLS = 32
 

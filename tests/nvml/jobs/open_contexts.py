@@ -10,7 +10,7 @@ import traceback
 import stand_in_cuda
 import torch
 
-from auditor.probe import cuda_contexts
+from auditor.probe.memory import cuda_contexts
 
 
 def first_call():

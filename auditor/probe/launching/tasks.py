@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Any
 
-from .virtual.mask import MASK
+from ..virtual.mask import MASK
 
 _LAUNCHERS = ("torch.distributed.", "accelerate.commands.", "deepspeed.launcher.")
 

@@ -11,7 +11,7 @@ from itertools import islice
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from .frames import Line, as_source_line, instance_dict
+from ..tracing.frames import Line, as_source_line, instance_dict
 from .storages import StorageLedger
 
 CONTAINERS: tuple[Any, ...] = (list, tuple, deque, dict, set)

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from ..state import Probe
 from .frames import frames_above
 from .patching import wrap
-from .state import Probe
 
 
 class _Counter:

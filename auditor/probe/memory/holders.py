@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
+from ..state import Probe
+from ..tracing.frames import PROBE_FOLDER, frames_above, instance_dict
 from .contents import ATOMS, Budget, Contents, attributes_of, container_base, entries_of
-from .frames import PROBE_FOLDER, frames_above, instance_dict
-from .state import Probe
 from .storages import StorageLedger
 
 MOST_OBJECTS = 100_000

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
-from .orders import Orders
-from .patching import wrap
-from .protection.overlay import Overlay
+from ..orders import Orders
+from ..protection.overlay import Overlay
+from ..tracing.frames import PROBE_FOLDER
+from ..tracing.patching import wrap
 
-_RUNNER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot", "run_edited_script.py")
+_RUNNER = os.path.join(PROBE_FOLDER, "boot", "run_edited_script.py")
 
 
 def install(orders: Orders) -> None:

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from .collective_sites import site_of, visible_frames
-from .frames import frames_above
-from .patching import wrap
-from .shared_names import JOINED
-from .state import Probe
+from ..shared_names import JOINED
+from ..state import Probe
+from ..tracing.frames import frames_above
+from ..tracing.patching import wrap
+from .call_sites import site_of, visible_frames
 
 
 class Departures:

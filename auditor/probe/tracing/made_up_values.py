@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
+from ..virtual.rejections import FAILED_OPERATOR
 from .frames import instance_dict
-from .virtual.rejections import FAILED_OPERATOR
 
 _FROM_VALUES = (AssertionError, IndexError, RuntimeError, ValueError, ZeroDivisionError)
 _NOT_VALUES = ("shape", "size", "ndim", "dim", "numel", "dtype", "device", "is_cuda", "requires_grad")
@@ -36,7 +36,7 @@ def may_have_caused(error: BaseException, frames: Sequence[tuple[FrameType, int]
 
 
 def _is_made_up(value: Any) -> bool:
-    from .virtual.marks import storages_of
+    from ..virtual.marks import storages_of
 
     torch = sys.modules["torch"]
     with torch._C.DisableTorchFunction():

@@ -10,12 +10,12 @@ from itertools import takewhile
 from types import FrameType
 from typing import Any
 
-from .collective_departures import Departures
-from .collective_operators import Meaning, bytes_in, meaning_of
-from .collective_sites import C10D, main_thread_frames, site_of, visible_frames
-from .operators import Arguments, Keywords, Runner, is_in_backward
-from .patching import wrap
-from .state import Probe
+from ..state import Probe
+from ..tracing.operators import Arguments, Keywords, Runner, is_in_backward
+from ..tracing.patching import wrap
+from .call_sites import C10D, main_thread_frames, site_of, visible_frames
+from .departures import Departures
+from .schemas import Meaning, bytes_in, meaning_of
 from .waits import StallWatch
 
 _LONGEST_MESSAGE = 300

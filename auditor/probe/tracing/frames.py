@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from .file_names import portable
+from ..file_names import portable
 
-PROBE_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
+PROBE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _INSTALLED = {"site-packages", "dist-packages"}
 
 Line = tuple[str, int]

@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from .file_names import portable
+from ..file_names import portable
+from ..state import Probe
 from .patching import wrap
-from .state import Probe
 
 # By module: the function, and the position and name of the file that it writes.
 _SAVES = {

@@ -14,10 +14,10 @@ from functools import partial
 from types import CodeType, FrameType
 from typing import Any
 
-from .file_names import native
+from ..file_names import native
+from ..state import Probe
 from .imports import HEAVY_IMPORTS
 from .spans import Sign, Span, sign_of
-from .state import Probe
 
 
 class _Tracer:

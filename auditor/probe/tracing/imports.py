@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from .journal import Journal
+from ..journal import Journal
 
 Hook = Callable[[Any], None]
 

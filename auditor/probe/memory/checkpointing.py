@@ -7,9 +7,9 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from .operators import is_in_backward
-from .patching import wrap_if_present
-from .state import Probe
+from ..state import Probe
+from ..tracing.operators import is_in_backward
+from ..tracing.patching import wrap_if_present
 
 _SWITCHES = ("gradient_checkpointing_enable", "activation_checkpointing_enable")
 

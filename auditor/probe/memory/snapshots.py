@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from .collecting import LiveStorages, bytes_by_line
-from .frames import as_source_line
+from ..state import Probe
+from ..tracing.frames import as_source_line
+from .garbage_collection import LiveStorages, bytes_by_line
 from .holders import find_holders
-from .state import Probe
 from .storages import Origin, StorageLedger, track_storages
 
 

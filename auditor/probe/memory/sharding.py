@@ -7,8 +7,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .patching import wrap
-from .state import Probe
+from ..state import Probe
+from ..tracing.patching import wrap
 
 _FULLY_SHARD_MODULES = (
     "torch.distributed.fsdp._fully_shard._fully_shard",

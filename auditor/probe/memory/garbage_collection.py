@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .frames import Line
-from .imports import HEAVY_IMPORTS
-from .state import Probe
+from ..state import Probe
+from ..tracing.frames import Line
+from ..tracing.imports import HEAVY_IMPORTS
 from .storages import Origin, StorageLedger
 
 _NEVER = 2**31 - 1

@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from .patching import wrap
-from .state import Probe
-from .virtual.mask import MASK
+from ..state import Probe
+from ..tracing.patching import wrap
+from ..virtual.mask import MASK
 
 
 def install(probe: Probe) -> None:

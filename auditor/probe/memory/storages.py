@@ -10,9 +10,9 @@ from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
-from .frames import PROBE_FOLDER, Line
-from .operators import Arguments, Keywords, Runner
-from .state import Probe
+from ..state import Probe
+from ..tracing.frames import PROBE_FOLDER, Line
+from ..tracing.operators import Arguments, Keywords, Runner
 
 _CONCATENATIONS = ("cat", "concat", "concatenate", "hstack", "vstack")
 

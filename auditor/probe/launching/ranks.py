@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from .patching import call_edited, edit_arguments, wrap
-from .shared_names import LOOPBACK
-from .state import Probe
+from ..shared_names import LOOPBACK
+from ..state import Probe
+from ..tracing.patching import call_edited, edit_arguments, wrap
 from .tasks import become_task, fill_in_arguments
 
 # A rank's children inherit its variables. This one tells them that the rank is taken.

@@ -8,9 +8,9 @@ import time
 from types import FrameType
 from typing import Any
 
-from .collective_sites import C10D, blocks_around, main_thread_frames, site_of
-from .file_names import native
-from .state import Probe
+from ..file_names import native
+from ..state import Probe
+from .call_sites import C10D, blocks_around, main_thread_frames, site_of
 
 SAMPLE_SECONDS = 0.3
 # A process that takes less of one core than this is not computing.

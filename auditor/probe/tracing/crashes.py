@@ -7,11 +7,11 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from . import cuda_contexts
+from ..memory import cuda_contexts
+from ..state import Probe
+from ..virtual.rejections import FAILED_OPERATOR
 from .frames import PROBE_FOLDER, ProjectFiles
 from .patching import edit_arguments
-from .state import Probe
-from .virtual.rejections import FAILED_OPERATOR
 
 LONGEST_TRACEBACK = 20_000
 # These only pass the job's own calls on to torch.

@@ -6,9 +6,9 @@ import os
 from functools import partial
 from typing import Any
 
-from .patching import edit_arguments
+from ..state import Probe
+from ..tracing.patching import edit_arguments
 from .ranks import CLAIMED
-from .state import Probe
 
 # Tells spawned ranks the count that the script still believes in.
 SCRIPT_COUNT = "AUDIT_PROBE_SCRIPT_COUNT"

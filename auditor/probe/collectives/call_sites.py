@@ -8,7 +8,7 @@ import threading
 from types import FrameType
 from typing import Any
 
-from .frames import PROBE_FOLDER, ProjectFiles, frames_above
+from ..tracing.frames import PROBE_FOLDER, ProjectFiles, frames_above
 
 C10D = os.path.join("torch", "distributed", "distributed_c10d.py")
 # What lies between a caller and the probe's dispatch mode, or around a function without being it.

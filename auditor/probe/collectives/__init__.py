@@ -1,0 +1,1 @@
+"""Records what the ranks say to each other, and where they wait."""

@@ -1,0 +1,1 @@
+"""Makes each process start as the dry run wants it to."""

@@ -1,0 +1,1 @@
+"""Measures what the job holds in host and GPU memory, and why."""

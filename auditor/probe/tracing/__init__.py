@@ -1,0 +1,1 @@
+"""Follows the job's code: its imports, operators, lines, steps and crashes."""
