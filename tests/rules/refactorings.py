@@ -7,10 +7,10 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _BOUND_TO_THEIR_PLACE = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr, ast.Lambda)
 
 
-def rename(tree, chance):
+def rename(tree, chance, shared=()):
     """Variables, functions and classes. Parameters and members are an interface, so they keep their names."""
     nodes = list(ast.walk(tree))
-    kept = {*dir(builtins), *(node.arg for node in nodes if isinstance(node, ast.arg))}
+    kept = {*shared, *dir(builtins), *(node.arg for node in nodes if isinstance(node, ast.arg))}
     kept |= {_imported_name(node) for node in nodes if isinstance(node, ast.alias)}
     kept |= {name for node in nodes if isinstance(node, ast.ClassDef) for name in _bound_in(node.body)}
     kept |= {node.name for node in nodes if isinstance(node, ast.ExceptHandler | ast.MatchAs)}
@@ -45,8 +45,11 @@ def alias_imports(tree, chance):
                 continue
             if isinstance(statement, ast.Import):
                 text, spelled[name] = f"import {alias.name if alias.asname else name} as {new}", new
-            elif chance.random() < 0.5:
-                text, spelled[name] = f"from {statement.module} import {alias.name} as {new}", new
+            elif statement.level or chance.random() < 0.5:
+                text, spelled[name] = (
+                    f"from {'.' * statement.level}{statement.module or ''} import {alias.name} as {new}",
+                    new,
+                )
             else:
                 text, spelled[name] = f"import {statement.module} as {new}", f"{new}.{alias.name}"
             body += ast.parse(text).body

@@ -3,6 +3,7 @@
 import ast
 import os
 import random
+import re
 import shutil
 import zlib
 
@@ -20,25 +21,31 @@ REFACTORINGS = (
 )
 # Early CUDA work has the first name at a module's top level, and the second in a function.
 SAME_FAULT = {"import-time-cuda": "cuda-before-set-device"}
-# A fixture's name is its seed, so adding one changes no other's draw. Each round draws other fixtures and changes.
-ROUND, ONE_IN = int(os.environ.get("AUDIT_REFACTORING_ROUND", "0")), 5
+# A fixture's name is its seed, so adding one changes no other's draw. Each round draws other changes.
+ROUND = int(os.environ.get("AUDIT_REFACTORING_ROUND", "0"))
 
 
-def script_of(case):
-    scripts = [file for file in files_of(case) if file.suffix == ".py"]
-    return scripts[0] if len(scripts) == 1 else None
+def scripts_of(case):
+    return sorted(file for file in files_of(case) if file.suffix == ".py")
 
 
 def faults_after(case, steps, seed, root):
     if case.is_dir():
         shutil.copytree(case, root, dirs_exist_ok=True)
-    script = root / script_of(case).relative_to(case if case.is_dir() else case.parent)
-    tree, chance = ast.parse(script_of(case).read_text()), random.Random(seed)
-    for step in steps:
-        if added := step(tree, chance):
-            script.with_name(added[0]).write_text(added[1])
-        tree = ast.parse(ast.unparse(tree))
-    script.write_text(ast.unparse(tree))
+    scripts, chance = scripts_of(case), random.Random(seed)
+    # What another file spells may be this one's interface.
+    words = {file: set(re.findall(r"\w+", file.read_text())) for file in scripts}
+    for original in scripts:
+        script, tree = (
+            root / original.relative_to(case if case.is_dir() else case.parent),
+            ast.parse(original.read_text()),
+        )
+        shared = set().union(*(spelt for file, spelt in words.items() if file != original))
+        for step in steps:
+            if added := step(tree, chance, shared) if step is refactorings.rename else step(tree, chance):
+                script.with_name(added[0]).write_text(added[1])
+            tree = ast.parse(ast.unparse(tree))
+        script.write_text(ast.unparse(tree))
     audit = scan([root], root=root, jobs=1)
     assert (audit.files.skipped, audit.gaps) == ([], [])
     return sorted((SAME_FAULT.get(finding.rule, finding.rule), finding.severity) for finding in audit.findings)
@@ -50,13 +57,16 @@ def seed_of(case):
 
 @pytest.mark.parametrize(
     "case",
-    [case for case in CASES if script_of(case) and seed_of(case) % ONE_IN == 0],
+    [case for case in CASES if scripts_of(case)],
     ids=lambda case: case.relative_to(FIXTURES).as_posix(),
 )
 def test_the_findings_stay_the_same(tmp_path_factory, case):
     seed = seed_of(case)
     chance = random.Random(seed)
     steps = [step for step in REFACTORINGS if chance.random() < 0.6] or REFACTORINGS
+    if len(scripts_of(case)) > 1:
+        # A module beside a file of a package would not be on the import path.
+        steps = [step for step in steps if step is not refactorings.move_to_another_module] or [refactorings.rename]
 
     before = faults_after(case, [], seed, tmp_path_factory.mktemp("before"))
     after = faults_after(case, steps, seed, tmp_path_factory.mktemp("after"))
