@@ -99,3 +99,7 @@ class LoaderPassed(Event):
 class EpochSet(Event):
     # None for an object of unknown class.
     sampler: Instance | None
+
+
+class MainTested(Event):
+    """The script asked whether it is the first process, or a child that is importing it."""
