@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from auditor.model.errors import UsageError
-from auditor.sources.files.inputs import is_source
+from auditor.sources.files.kinds import is_source
 
 
 def one_of(flag: str, choices: Iterable[str], help: str) -> typer.models.OptionInfo:

@@ -11,13 +11,13 @@ from typer.core import TyperCommand
 
 from auditor.model.errors import UsageError
 from auditor.report.recognition import is_a_report
-from auditor.sources.files import consulting
-from auditor.sources.files.inputs import is_config_or_document, is_project_file, is_source
+from auditor.sources.files import read_log
+from auditor.sources.files.kinds import is_config_or_document, is_project_file, is_source
 
 _RESULTS = ("output", "html")
 _INPUTS = ("paths", "script", "saved", "baseline")
 
-_consulted: ContextVar[consulting.Answers | None] = ContextVar("consulted", default=None)
+_consulted: ContextVar[read_log.Answers | None] = ContextVar("consulted", default=None)
 
 
 class CarefulCommand(TyperCommand):
@@ -59,7 +59,7 @@ def why_not_to_replace(path: Path) -> str | None:
 
 @contextmanager
 def _noting_reads() -> Iterator[None]:
-    with consulting.recording() as answers:
+    with read_log.recording() as answers:
         token = _consulted.set(answers)
         try:
             yield

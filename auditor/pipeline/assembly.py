@@ -16,7 +16,7 @@ from auditor.pipeline.fingerprints import Sites
 from auditor.pipeline.project_secrets import texts_with_secrets
 from auditor.rule.registry import all_rules
 from auditor.sources.files.reading import relative_name
-from auditor.sources.files.text import read_lines
+from auditor.sources.lines import read_lines
 from auditor.sources.python import notebooks
 from auditor.sources.python.store import ModuleStore, default_cache_dir
 

@@ -14,7 +14,7 @@ from auditor.model.job import Launch
 from auditor.pipeline.forking import Ask, Died, Pool
 from auditor.pipeline.results import Checked, Results
 from auditor.rule.definition import Rule
-from auditor.sources.files import consulting
+from auditor.sources.files import read_log
 from auditor.sources.project import Project
 from auditor.sources.python.deep_calls import in_one_chunk
 from auditor.sources.python.store import ModuleStore
@@ -85,8 +85,8 @@ class Checker:
 
     def _forked(
         self, analyse: Callable[..., Analysis | None], tasks: list[_Task]
-    ) -> Iterator[tuple[_Task, tuple[Checked, consulting.Answers] | Died]]:
-        def check_in_child(task: _Task, ask: Ask) -> tuple[Checked, consulting.Answers]:
+    ) -> Iterator[tuple[_Task, tuple[Checked, read_log.Answers] | Died]]:
+        def check_in_child(task: _Task, ask: Ask) -> tuple[Checked, read_log.Answers]:
             self.store.parser = ask
             return self._check(analyse, task)
 
@@ -95,13 +95,13 @@ class Checker:
         tasks = sorted(tasks, key=lambda task: -_size(task.path))
         return Pool(tasks, check_in_child, self.store.parse_for_children, self.workers).results()
 
-    def _check(self, analyse: Callable[..., Analysis | None], task: _Task) -> tuple[Checked, consulting.Answers]:
-        with analysing.room_to_analyse(), consulting.recording() as answers:
+    def _check(self, analyse: Callable[..., Analysis | None], task: _Task) -> tuple[Checked, read_log.Answers]:
+        with analysing.room_to_analyse(), read_log.recording() as answers:
             try:
                 analysis = in_one_chunk(partial(analyse, self.project, self.store, task.path, *task.given))
                 return in_one_chunk(partial(self._run_rules, task.path, analysis)), answers
             except MemoryError:
-                consulting.note_failure()
+                read_log.note_failure()
                 return Checked(task.path, failure="took too much memory to analyse"), answers
             except Exception as error:
                 return Checked(task.path, failure=f"internal error in the analysis: {_report(error)}"), answers
@@ -124,7 +124,7 @@ class Checker:
 
 
 def _report(error: BaseException) -> str:
-    consulting.note_failure()
+    read_log.note_failure()
     last = traceback.extract_tb(error.__traceback__, limit=-1)[0]
     return f"{error!r} at {Path(last.filename).name}:{last.lineno}"
 

@@ -16,7 +16,7 @@ from auditor.model.finding import Finding
 from auditor.review.sightings import Sighting
 from auditor.sources.files.kinds import kind_of
 from auditor.sources.files.reading import is_file
-from auditor.sources.files.text import read_lines
+from auditor.sources.lines import read_lines
 from auditor.sources.python import ir
 from auditor.sources.python.outline import Outline, Site, digest
 from auditor.sources.python.store import ModuleStore

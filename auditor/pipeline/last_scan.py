@@ -6,7 +6,7 @@ from pathlib import Path
 
 from auditor.model.audit import Audit
 from auditor.sources.files.cache import Shelf, default_cache_dir
-from auditor.sources.files.consulting import digest
+from auditor.sources.files.read_log import digest
 
 
 def remember(audit: Audit, root: Path, cwd: Path) -> None:

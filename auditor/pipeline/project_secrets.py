@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from auditor.model.audit import Audit
-from auditor.sources.files.inputs import is_makefile
-from auditor.sources.files.kinds import kind_of
+from auditor.sources.files.kinds import is_makefile, kind_of
 from auditor.sources.files.reading import DEFAULT_MAX_FILE_BYTES, read_text
 from auditor.sources.project import Project
 from auditor.sources.settings import Settings

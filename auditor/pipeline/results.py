@@ -17,7 +17,7 @@ from auditor.masking.secrets import Secrets, values_in
 from auditor.model.finding import Finding
 from auditor.model.job import Job
 from auditor.rule.definition import Rule
-from auditor.sources.files import consulting
+from auditor.sources.files import read_log
 from auditor.sources.files.cache import Shelf, version_of
 from auditor.sources.files.reading import exists, is_file, is_folder, names_in, read_bytes, read_text
 from auditor.sources.launch.finding import Reading
@@ -53,7 +53,7 @@ class Checked(Struct, eq=False):
 
 class _Entry(Struct, array_like=True):
     given: str
-    answers: list[tuple[consulting.Question, str]]
+    answers: list[tuple[read_log.Question, str]]
     result: msgspec.Raw
 
 
@@ -63,7 +63,7 @@ class Results:
     def __init__(self, project: Project, cache_dir: Path | None, rules: Sequence[Rule]) -> None:
         self._project = project
         self._shelf = Shelf(cache_dir, "results") if cache_dir else None
-        self._answers_now: consulting.Answers = {}
+        self._answers_now: read_log.Answers = {}
         self._secrets = Secrets()
         self._secrets_of = cache(_secrets_of)
         code = version_of(Path(auditor.__file__).parent, *_packs_of(rules)) if cache_dir else ""
@@ -75,13 +75,13 @@ class Results:
         with contextlib.suppress(msgspec.MsgspecError):
             entry = msgspec.json.decode(stored, type=_Entry) if stored else None
             if entry and entry.given == self._digest(given) and all(self._holds(*one) for one in entry.answers):
-                consulting.repeat(dict(entry.answers))
+                read_log.repeat(dict(entry.answers))
                 return msgspec.json.decode(entry.result, type=kind, dec_hook=lambda _, text: Path(text))
         return None
 
-    def put(self, role: str, path: Path, given: object, result: object, answers: consulting.Answers) -> None:
+    def put(self, role: str, path: Path, given: object, result: object, answers: read_log.Answers) -> None:
         """Unless a file changed while it was analysed, or the result holds a secret."""
-        consulting.repeat(answers)
+        read_log.repeat(answers)
         asked = list(answers.items())
         if self._shelf and all(self._holds(*one) for one in asked):
             with contextlib.suppress(UnicodeError, msgspec.MsgspecError):  # a name that is not UTF-8
@@ -90,7 +90,7 @@ class Results:
                 if not self._has_a_secret(entry.decode(), answers):
                     self._shelf.put(self._slot(role, path), entry)
 
-    def repeat_searches(self, answers: consulting.Answers) -> None:
+    def repeat_searches(self, answers: read_log.Answers) -> None:
         """Leaves a worker's costly answers in this process, for the workers that are forked from it later."""
         for question, answer in answers.items():
             if question[0] in _SEARCHES:
@@ -100,7 +100,7 @@ class Results:
         """Of a file's launch commands."""
         if kept := self.get(Reading, "launches", file, given):
             return kept
-        with consulting.recording() as answers:
+        with read_log.recording() as answers:
             self._project.all_files()  # the search for each command's script has them from an earlier file
             reading = read()
         for _, launch in reading.launches:
@@ -115,25 +115,25 @@ class Results:
         if self._shelf:
             self._shelf.prune()
 
-    def _has_a_secret(self, entry: str, answers: consulting.Answers) -> bool:
+    def _has_a_secret(self, entry: str, answers: read_log.Answers) -> bool:
         """A result may hold a value without the name that gives it away in the file."""
         files = (question[1] for question in answers if question[0] == "content")
         return self._secrets.is_in(entry) or any(value in entry for file in files for value in self._secrets_of(file))
 
-    def _holds(self, question: consulting.Question, answer: str) -> bool:
-        if answer == consulting.UNSETTLED:
+    def _holds(self, question: read_log.Question, answer: str) -> bool:
+        if answer == read_log.UNSETTLED:
             return False
         if question not in self._answers_now:
-            with consulting.recording() as answers:
+            with read_log.recording() as answers:
                 _ASK_AGAIN[question[0]](self._project, *question[1:])
             self._answers_now[question] = answers[question]
         return self._answers_now[question] == answer
 
     def _slot(self, role: str, path: Path) -> str:
-        return consulting.digest(ascii((role, str(self._project.root), str(path))).encode())
+        return read_log.digest(ascii((role, str(self._project.root), str(path))).encode())
 
     def _digest(self, given: object) -> str:
-        return consulting.digest(ascii((self._common, given)).encode())
+        return read_log.digest(ascii((self._common, given)).encode())
 
 
 def _secrets_of(file: str) -> set[str]:

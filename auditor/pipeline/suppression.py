@@ -8,9 +8,9 @@ from auditor.model.audit import Audit
 from auditor.model.finding import Finding, Related
 from auditor.pipeline.surveying import Survey
 from auditor.rule.registry import all_rules
-from auditor.sources.comments import suppressions_in
 from auditor.sources.files.kinds import kind_of
-from auditor.sources.files.text import read_lines
+from auditor.sources.ignore_comments import suppressions_in
+from auditor.sources.lines import read_lines
 from auditor.sources.python import ir
 from auditor.sources.python.store import ModuleStore, default_cache_dir
 

@@ -20,7 +20,7 @@ from auditor.sources.files.reading import DEFAULT_MAX_FILE_BYTES, Unreadable, fo
 from auditor.sources.launch.finding import find_launches, unsearchable
 from auditor.sources.python import ir
 from auditor.sources.python.entry_points import has_main_guard, is_entry_point
-from auditor.sources.search.mentions import scripts_started_by, scripts_that_may_use
+from auditor.sources.search.related_scripts import scripts_started_by, scripts_that_may_use
 
 MOST_CALLERS = 12
 

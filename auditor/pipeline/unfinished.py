@@ -6,7 +6,7 @@ from pathlib import Path
 
 from auditor.model.units import MIB
 from auditor.pipeline.results import Checked
-from auditor.sources.files.ignores import Ignores
+from auditor.sources.files.exclusions import Ignores
 from auditor.sources.files.kinds import kind_of
 from auditor.sources.files.reading import is_file, is_folder, read_text
 from auditor.sources.launch.bash.saved_form import why_bash_would_fail

@@ -9,7 +9,7 @@ import msgspec
 
 from auditor.model.errors import UsageError
 from auditor.review.sightings import Sighting
-from auditor.sources.files.decoding import as_utf8
+from auditor.sources.files.decoding import decode
 from auditor.sources.files.reading import Unreadable, read_bytes
 
 DEFAULT_NAME = "audit-baseline.json"
@@ -32,13 +32,13 @@ def read_baseline(path: Path) -> list[Sighting]:
         hint = "" if os.path.lexists(path) else "; `audit scan --write-baseline` makes one"
         raise UsageError(f"cannot read the baseline {path}: {data.reason}{hint}")
     try:
-        data = as_utf8(data)
-        if b"\n<<<<<<< " in data:
+        text = decode(data, errors="strict")
+        if "\n<<<<<<< " in text:
             raise UsageError(f"the baseline {path} has a merge conflict; keep the lines of both sides")
-        version = msgspec.json.decode(data, type=_Header).baseline
+        version = msgspec.json.decode(text, type=_Header).baseline
         if version != VERSION:
             raise UsageError(f"the baseline {path} has format version {version}, and this release reads {VERSION}")
-        entries = msgspec.json.decode(data, type=_Document).findings
+        entries = msgspec.json.decode(text, type=_Document).findings
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not a baseline: {error}") from None
     # A merge may repeat a line, which must not excuse a second finding.

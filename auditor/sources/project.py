@@ -8,9 +8,9 @@ from operator import attrgetter
 from pathlib import Path
 
 from auditor.model.errors import UsageError
-from auditor.sources.files.consulting import digest, note, recording
-from auditor.sources.files.ignores import Ignores, is_foreign, is_unit_test
+from auditor.sources.files.exclusions import Ignores, is_foreign, is_unit_test
 from auditor.sources.files.kinds import kind_of
+from auditor.sources.files.read_log import digest, note, recording
 from auditor.sources.files.reading import absolute, describe_os_error, is_folder, relative_name
 from auditor.sources.search.code_text import Mention, mention_in
 from auditor.sources.search.importers import ImportIndex

@@ -13,7 +13,7 @@ from auditor.model.audit import SCHEMA, Audit
 from auditor.model.errors import UsageError
 from auditor.model.finding import Edit, Finding, Location, Related
 from auditor.model.units import MIB, format_bytes
-from auditor.sources.files.decoding import as_utf8
+from auditor.sources.files.decoding import decode
 
 LARGEST_FILE = 64 * MIB
 LARGEST_NUMBER = 2**63 - 1
@@ -46,13 +46,13 @@ def load_audit(path: Path | str, *, outside_root: bool = False) -> Audit:
     """
     data = _read(Path(path))
     try:
-        data = as_utf8(data)
-        schema = msgspec.json.decode(data, type=_Version).schema
+        text = decode(data, errors="strict")
+        schema = msgspec.json.decode(text, type=_Version).schema
         if schema != SCHEMA:
             advice = ": upgrade training-auditor" if schema > SCHEMA else ""
             raise UsageError(f"{path} has schema {schema}, and this version reads schema {SCHEMA}{advice}")
-        msgspec.json.decode(data, type=_Essentials)
-        audit = msgspec.json.decode(data, type=Audit)
+        msgspec.json.decode(text, type=_Essentials)
+        audit = msgspec.json.decode(text, type=Audit)
     except msgspec.ValidationError as error:
         raise UsageError(f"{path} is not a valid audit: {_brief(str(error), 200)}") from error
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

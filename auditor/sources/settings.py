@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 
 from auditor.model.errors import UsageError
-from auditor.sources.files.decoding import as_utf8
+from auditor.sources.files.decoding import decode
 from auditor.sources.files.reading import DEFAULT_MAX_FILE_BYTES, Unreadable, read_bytes
 from auditor.sources.files.toml import parse_toml
 
@@ -52,7 +52,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
     if isinstance(data, Unreadable):
         raise UsageError(f"cannot read the settings in {path}: {data.reason}")
     try:
-        return parse_toml(as_utf8(data).decode())
+        return parse_toml(decode(data, errors="strict"))
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not valid TOML: it is not UTF-8 text") from None
     except ValueError as error:

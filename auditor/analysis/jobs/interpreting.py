@@ -25,7 +25,7 @@ from auditor.analysis.timeline.uncalled import Emptiers
 from auditor.model.job import Job, Launch
 from auditor.sources.files.kinds import kind_of
 from auditor.sources.files.reading import is_file
-from auditor.sources.files.text import read_lines
+from auditor.sources.lines import read_lines
 from auditor.sources.project import Project
 from auditor.sources.python import ir
 from auditor.sources.python.store import ModuleStore

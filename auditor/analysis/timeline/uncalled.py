@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from auditor.analysis.domain.values import Function
-from auditor.sources.files.text import read_lines
+from auditor.sources.lines import read_lines
 from auditor.sources.python import ir
 from auditor.sources.python.walking import emptied_by
 

@@ -1,5 +1,6 @@
 """Opens a config as its reader would, and says so when only the way that it was saved is at fault."""
 
+import json
 import re
 from dataclasses import replace
 from functools import lru_cache
@@ -10,8 +11,8 @@ from auditor.model.finding import Location
 from auditor.sources.configs.json_reader import parse_json
 from auditor.sources.configs.tree import Malformed, Mapping, Node, Scalar, as_meant
 from auditor.sources.configs.yaml_reader import parse_yaml
-from auditor.sources.files.decoding import decode, encoding_of
-from auditor.sources.files.reading import Unreadable, read_bytes, unify_line_ends
+from auditor.sources.files.decoding import decode
+from auditor.sources.files.reading import Unreadable, read_bytes
 
 Syntax = Literal["json", "hjson", "yaml"]
 
@@ -38,14 +39,18 @@ def read_config(
     if isinstance(data, Unreadable):
         return data
     syntax = syntax or syntax_of(path)
-    text = _decoded(data, encoding, name)
-    found = text if isinstance(text, Malformed) else parse_config(text, name, syntax)
-    if isinstance(found, Malformed) and isinstance(text, str) and takes_tabs:
+    try:
+        text = decode(data) if encoding == LENIENT else decode(data, encoding, "strict")
+    except UnicodeError as error:
+        return replace(_misencoded(data, encoding, error, name), meant=_meant(decode(data), name, syntax))
+    except (LookupError, ValueError):
+        return Unreadable(f"the job opens it in an unknown encoding, {encoding!r}")
+    found = parse_config(text, name, syntax)
+    if isinstance(found, Malformed) and takes_tabs:
         found = parse_config(_without_inner_tabs(text), name, syntax)
     if not isinstance(found, Malformed) or found.refused:
         return found
-    as_opened = _meant(text, name, syntax) if isinstance(text, str) else None
-    return replace(found, meant=as_opened or _meant(decode(data), name, syntax))
+    return replace(found, meant=_meant(text, name, syntax) or _meant(decode(data), name, syntax))
 
 
 @lru_cache(maxsize=512)
@@ -65,23 +70,12 @@ def parse_config(text: str, name: str, syntax: Syntax) -> Node | Malformed:
     return documents[0] if documents else Scalar(None, Location(name))
 
 
-def _decoded(data: bytes, encoding: str | None, name: str) -> str | Malformed:
-    if encoding == LENIENT:
-        return decode(data)
-    saved_as, line = encoding_of(data), 1
-    is_wide = not saved_as.startswith("utf-8")
-    try:
-        text = data.decode(encoding or saved_as)
-        # Without a mark, UTF-16 decodes as UTF-8 in which every other character is NUL.
-        if not is_wide or "\0" not in text:
-            return unify_line_ends(text)
-    except UnicodeDecodeError as error:
-        line += 0 if is_wide else data.count(b"\n", 0, error.start)
-    except (LookupError, ValueError):
-        return decode(data)  # the reader's codec is unknown here, which is not the file's fault
-    wanted = (encoding or "utf-8").upper().removesuffix("-SIG")
-    reason = f"it is saved as {saved_as[:6].upper()}, not {wanted}" if is_wide and encoding else f"it is not {wanted}"
-    return Malformed(reason, Location(name, line, 1, line, 2))
+def _misencoded(data: bytes, encoding: str | None, error: UnicodeError, name: str) -> Malformed:
+    wanted, saved_as = (encoding or "utf-8").upper().removesuffix("-SIG"), json.detect_encoding(data)[:6].upper()
+    if encoding and not saved_as.startswith("UTF-8"):
+        return Malformed(f"it is saved as {saved_as}, not {wanted}", Location(name, 1, 1, 1, 2))
+    line = 1 + (error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0)
+    return Malformed(f"it is not {wanted}", Location(name, line, 1, line, 2))
 
 
 def _meant(text: str, name: str, syntax: Syntax) -> Node | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from auditor.sources.files.consulting import digest, recording
+from auditor.sources.files.read_log import digest, recording
 from auditor.sources.files.reading import Unreadable, read_bytes
 
 KEPT_DAYS = 30

@@ -1,6 +1,5 @@
 """Reads files that may turn out to be anything: a pipe, a folder, a gigabyte of data."""
 
-import json
 import operator
 import os
 import stat
@@ -12,7 +11,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from auditor.sources.files.consulting import digest, note
+from auditor.sources.files.decoding import decode
+from auditor.sources.files.read_log import digest, note
 
 DEFAULT_MAX_FILE_BYTES = 1_000_000
 
@@ -73,14 +73,7 @@ def _read(path: Path, limit: int) -> bytes | Unreadable:
 def read_text(path: Path, limit: int = DEFAULT_MAX_FILE_BYTES) -> str:
     """A file that is only context: empty if it cannot be read, and with every line end made a newline."""
     data = read_bytes(path, limit)
-    if isinstance(data, Unreadable):
-        return ""
-    # PowerShell's `pip freeze > requirements.txt` writes UTF-16.
-    return unify_line_ends(data.decode(json.detect_encoding(data), errors="replace"))
-
-
-def unify_line_ends(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return "" if isinstance(data, Unreadable) else decode(data)
 
 
 def describe_os_error(error: OSError) -> str:
@@ -123,6 +116,11 @@ def is_folder(path: Path) -> bool:
     answer = os.path.isdir(path)  # noqa: PTH112
     note(("is folder", str(path)), str(answer))
     return answer
+
+
+def is_there(path: Path) -> bool:
+    """Whether a name stands for something to read. A pipe or a broken link does, so that reading it says why not."""
+    return exists(path) and not is_folder(path)
 
 
 def names_in(folder: Path) -> frozenset[str]:

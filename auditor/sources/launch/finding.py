@@ -9,15 +9,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from auditor.model.launch import Launch
-from auditor.sources.files.consulting import digest, note_failure
 from auditor.sources.files.kinds import DOCUMENT_SUFFIXES, kind_of
+from auditor.sources.files.read_log import digest, note_failure
 from auditor.sources.files.reading import Unreadable, absolute, read_bytes, read_text
-from auditor.sources.files.text import read_lines
 from auditor.sources.launch.bash.reader import Caller, Reader
 from auditor.sources.launch.bash.text import Text
 from auditor.sources.launch.mentioned_commands import mentions, read_code
 from auditor.sources.launch.targets import ScriptFinder
 from auditor.sources.launch.words import as_shell, parse
+from auditor.sources.lines import read_lines
 from auditor.sources.project import Project
 
 _MAKEFILES = frozenset({"Makefile", "makefile", "GNUmakefile"})

@@ -1,11 +1,10 @@
 """The bytes of a Python file in, our own representation out. The parser can crash, so only a worker runs this."""
 
-import io
-import tokenize
+from importlib.util import decode_source
 
 import libcst as cst
 
-from auditor.sources.files.reading import Unreadable, unify_line_ends
+from auditor.sources.files.reading import Unreadable
 from auditor.sources.python import ir
 from auditor.sources.python.spans import MAX_DEPTH, Spans, TooDeepError
 from auditor.sources.python.statements import Statements
@@ -37,8 +36,7 @@ def _decode(data: bytes) -> str | Unreadable:
     if b"\0" in data:
         return Unreadable("contains NUL bytes, so it is binary or UTF-16 and not Python source")
     try:
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")).readline)
-        source = unify_line_ends(data.decode(encoding))
+        source = decode_source(data)
         source.encode()  # some codecs produce lone surrogates
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1

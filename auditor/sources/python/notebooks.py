@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from auditor.model.audit import Cell
-from auditor.sources.files.reading import Unreadable, read_bytes, unify_line_ends
+from auditor.sources.files.decoding import decode
+from auditor.sources.files.reading import Unreadable, read_bytes
 from auditor.sources.python.magics import as_python, script_written_by
 
 SUFFIX = ".ipynb"
@@ -66,7 +67,7 @@ def _parse(data: bytes) -> Notebook | Unreadable:
     if max(map(data.count, (b"\n", b"\r", b"\\n", b"\\r"))) > _MOST_LINES:
         return Unreadable(f"too large: more than {_MOST_LINES:,} lines; clear its outputs")
     try:
-        text = unify_line_ends(data.decode("utf-8-sig"))
+        text = decode(data, "utf-8-sig", "strict")
         document = json.loads(text)
     except json.JSONDecodeError as error:
         return Unreadable(f"not a notebook: its JSON is broken at line {error.lineno}, column {error.colno}")
@@ -91,7 +92,8 @@ def _laid_out(cells: list[dict[str, Any]], text: str) -> Notebook:
     for number, cell in enumerate(cells, 1):
         start = (_start_of(cell["source"], text, keys) if "source" in cell else None) or offset
         offset, line = start, line + text.count("\n", offset, start)
-        source = unify_line_ends("".join(cell.get("source", ""))).encode(errors="replace").decode()
+        # JSON can spell a lone surrogate and any line end.
+        source = decode("".join(cell.get("source", "")).encode(errors="replace"), "utf-8")
         if cell["cell_type"] == "code" and source.strip():
             lines += [""] * (line - 1 - len(lines))
             first = len(lines) + 1

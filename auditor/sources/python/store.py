@@ -12,7 +12,7 @@ from typing import Self
 import msgspec
 
 from auditor.masking.secrets import Secrets
-from auditor.sources.files import consulting
+from auditor.sources.files import read_log
 from auditor.sources.files.cache import Shelf, default_cache_dir, version_of
 from auditor.sources.files.reading import DEFAULT_MAX_FILE_BYTES, Unreadable, read_bytes
 from auditor.sources.python import ir, notebooks, protocol
@@ -26,7 +26,7 @@ Parser = Callable[[bytes], bytes | Unreadable]
 MOST_FILES_TO_KEEP_PARSERS = 200
 
 _PACKAGE = Path(__file__).parent
-_LOWERING_CODE = (_PACKAGE, _PACKAGE.parent / "files", _PACKAGE.parent / "comments.py")
+_LOWERING_CODE = (_PACKAGE, _PACKAGE.parent / "files", _PACKAGE.parent / "ignore_comments.py")
 
 
 class ModuleStore:
@@ -38,7 +38,7 @@ class ModuleStore:
         self._shelf = Shelf(cache_dir, "lowered") if cache_dir else None
         self._max_file_bytes = max_file_bytes
         self._secrets = Secrets()
-        self._modules: dict[Path, tuple[ir.Module | Unreadable, consulting.Answers]] = {}
+        self._modules: dict[Path, tuple[ir.Module | Unreadable, read_log.Answers]] = {}
         # For each notebook, the number of each cell whose Python was not read, and why.
         self.cells_left_out: dict[Path, list[tuple[int, str]]] = {}
         # A forked child puts its parent's `parse_for_children` here, so that no file is parsed twice.
@@ -74,10 +74,10 @@ class ModuleStore:
 
     def load(self, path: Path) -> ir.Module | Unreadable:
         if path not in self._modules:
-            with consulting.recording() as answers:
+            with read_log.recording() as answers:
                 self._modules.setdefault(path, (self._read(path), answers))
         module, answers = self._modules[path]
-        consulting.repeat(answers)
+        read_log.repeat(answers)
         return module
 
     def preload(self, paths: Iterable[Path], on_progress: Callable[[int, int], None] | None = None) -> None:
@@ -160,7 +160,7 @@ class ModuleStore:
         encoded = self.parser(source)
         # A death may be the machine's fault, so nothing that rests on it is cached.
         if isinstance(encoded, Unreadable):
-            consulting.note_failure()
+            read_log.note_failure()
             return encoded
         # The tree holds every string of the file.
         if self._shelf and not self._secrets.is_in(source.decode(errors="replace")):
@@ -192,7 +192,7 @@ class ModuleStore:
 
 
 def _key(source: bytes) -> str:
-    return consulting.digest(version_of(*_LOWERING_CODE).encode() + source)
+    return read_log.digest(version_of(*_LOWERING_CODE).encode() + source)
 
 
 _stores: weakref.WeakSet[ModuleStore] = weakref.WeakSet()

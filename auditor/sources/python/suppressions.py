@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from auditor.sources.comments import ignored_in
+from auditor.sources.ignore_comments import ignored_in
 from auditor.sources.python import ir
 from auditor.sources.python.spans import Spans
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from auditor.sources.configs import Malformed, parse_config, plain
-from auditor.sources.files.decoding import decode, is_there
-from auditor.sources.files.reading import Unreadable, absolute, read_bytes
+from auditor.sources.files.decoding import decode
+from auditor.sources.files.reading import Unreadable, absolute, is_there, read_bytes
 from auditor.sources.files.toml import parse_toml
 from auditor.sources.versions.requirements import Constraint, constraint, from_conda, from_pip, from_poetry
 

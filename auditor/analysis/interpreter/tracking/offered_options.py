@@ -8,7 +8,7 @@ from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.models import JobCode, OptionOffered
 from auditor.frameworks.sharding import CHECKPOINTING_OPTION, VAGUE_CHECKPOINTING_OPTION
 from auditor.sources.files.reading import is_file
-from auditor.sources.files.text import read_lines
+from auditor.sources.lines import read_lines
 from auditor.sources.python import ir
 
 _NAMESPACES = r"(?:args|opts?|options|flags|hparams|params|cfg)"

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from auditor.sources.configs import Node
 from auditor.sources.configs.composing.hydra import Document, package_header
-from auditor.sources.files.decoding import is_there
-from auditor.sources.files.reading import absolute, read_text
+from auditor.sources.files.reading import absolute, is_there, read_text
 
 
 @dataclass

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from auditor.model.launch import Options, Starter
-from auditor.sources.files.decoding import decode, is_there
+from auditor.sources.files.decoding import decode
 from auditor.sources.files.kinds import kind_of
-from auditor.sources.files.reading import Unreadable, absolute, read_bytes, relative_name
+from auditor.sources.files.reading import Unreadable, absolute, is_there, read_bytes, relative_name
 from auditor.sources.launch.bash import programs
 from auditor.sources.launch.bash.budget import PARSING_COST, WORD_COST, Budget, ExhaustedError
 from auditor.sources.launch.bash.calls import Call

@@ -1,9 +1,9 @@
 """What bash makes of a script that was saved on Windows. The scan reads it as its author meant it."""
 
+import json
 import sys
 from pathlib import Path
 
-from auditor.sources.files.decoding import encoding_of
 from auditor.sources.files.reading import Unreadable, read_bytes
 
 
@@ -11,7 +11,7 @@ def why_bash_would_fail(script: Path) -> str | None:
     data = read_bytes(script)
     if isinstance(data, Unreadable):
         return None
-    encoding = encoding_of(data)
+    encoding = json.detect_encoding(data)
     if encoding == "utf-8-sig":
         flaw = "starts with a byte order mark, which bash takes for part of a command"
     elif encoding != "utf-8":

@@ -11,8 +11,7 @@ from auditor.model.launch import Launch
 from auditor.sources.configs import Malformed, Node, Syntax, read_config
 from auditor.sources.configs.dialects import Deviation, deviation_from_json, has_placeholders
 from auditor.sources.configs.loading import BYTE_ORDER_MARK
-from auditor.sources.files.decoding import is_there
-from auditor.sources.files.reading import Unreadable, absolute, read_text
+from auditor.sources.files.reading import Unreadable, absolute, is_there, read_text
 
 
 def locate(m: Machine, name: str, launch: Launch | None = None) -> Path | None:

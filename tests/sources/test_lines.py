@@ -1,6 +1,6 @@
 import pytest
 
-from auditor.sources.files.text import read_lines
+from auditor.sources.lines import read_lines
 
 
 @pytest.mark.parametrize(
@@ -10,7 +10,7 @@ from auditor.sources.files.text import read_lines
         ("a\fb\u2028c\n".encode(), ["a\fb\u2028c"]),
         (b"\xef\xbb\xbfa\n", ["a"]),
         (b"# coding: latin-1\n\xe9\n", ["# coding: latin-1", "é"]),
-        (b"# coding: nonsense\n\xe9\n", ["# coding: nonsense", "\ufffd"]),
+        (b"# coding: nonsense\n\xe9\n", []),
         (b"", []),
     ],
 )
