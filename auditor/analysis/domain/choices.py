@@ -11,8 +11,12 @@ from auditor.analysis.domain.values import (
     FALSE,
     MISSING,
     TRUE,
+    Bound,
     Choice,
+    Class,
     Const,
+    Function,
+    Instance,
     Role,
     Text,
     Unknown,
@@ -26,6 +30,8 @@ if TYPE_CHECKING:
 
 # Beyond these, options are merged into an unknown and conditions are replaced by opaque tests.
 MOST_OPTIONS = 8
+# What is merged can no longer be called, so more of these are kept.
+MOST_CALLABLES = 16
 LARGEST_CONDITION = 40
 # The only kinds of value that `narrow` can change.
 NARROWED = (Choice, Unknown)
@@ -62,7 +68,7 @@ def choose(alternatives: Iterable[tuple[Condition, Value]]) -> Value:
         _merge(grouped, [option for option in grouped if _is_featureless(option)][1:])
     if len(grouped) > MOST_OPTIONS:
         _merge(grouped, [option for option in grouped if isinstance(option, (Unknown, Text))][1:])
-    if len(grouped) > MOST_OPTIONS:
+    if len(grouped) > (MOST_CALLABLES if all(map(is_code, grouped)) else MOST_OPTIONS):
         _merge(grouped, [option for option in grouped if option is not MISSING][MOST_OPTIONS - 2 :])
     if len(grouped) == 1:
         return next(iter(grouped))
@@ -71,6 +77,24 @@ def choose(alternatives: Iterable[tuple[Condition, Value]]) -> Value:
             _shrink_conditions(grouped)
             break
     return Choice(tuple(zip(grouped.values(), grouped, strict=True)))
+
+
+def is_code(value: Value) -> bool:
+    """Whether a call of it, or of its methods, runs the project's code."""
+    match value:
+        case Function():
+            return bool(value.scope.module.shown)
+        case Class():
+            return value.in_project
+        case Instance():
+            return value.cls.in_project
+        case Bound():
+            return is_code(value.receiver)
+    return False
+
+
+def code_in(values: Iterable[Value]) -> list[Value]:
+    return [option for value in values for _, option in options(value) if is_code(option)]
 
 
 def _is_featureless(value: Value) -> bool:

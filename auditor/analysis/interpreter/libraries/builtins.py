@@ -211,7 +211,8 @@ def _getattr(m: Machine, arguments: Arguments) -> Value:
     def read(owner: Value, key: Value) -> Value:
         name = string_of(key)
         if name is None:
-            return Unknown(role="model" if owner == External("torchvision.models") else "")
+            is_model_zoo = owner == External("torchvision.models")
+            return Unknown(role="model") if is_model_zoo else dynamic_names.lost_member(m, owner, key)
         present = ALWAYS if default is MISSING else _has(m, owner, name)
         return choose([(present, m.only_if(present, lambda: attributes.get(m, owner, name))), (~present, default)])
 
@@ -244,6 +245,7 @@ def _vars(m: Machine, arguments: Arguments) -> Value:
 def _exec(m: Machine, arguments: Arguments) -> Value:
     """It may set any global, which is how some scripts read their configuration."""
     inputs.loosen(m, m.frame.scope.module)
+    m.give_up("lost", "exec")
     return Unknown()
 
 

@@ -49,7 +49,7 @@ def _eval(m: Machine, arguments: Arguments) -> Value:
     def one(text: Value) -> Value:
         first, *rest = (string_of(text) or "").split(".")
         if not all(part.isidentifier() for part in (first, *rest)):
-            return Unknown()
+            return dynamic_names.lost(m, text)
         found = modules.lookup(m, first)
         for part in rest:
             found = attributes.get(m, found, part)

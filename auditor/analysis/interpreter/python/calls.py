@@ -39,6 +39,7 @@ from auditor.analysis.interpreter.python import (
 )
 from auditor.analysis.interpreter.python.machine import STATEMENT_BUDGET, Frame, Machine, Profile
 from auditor.analysis.interpreter.tracking import decisions, models, tensors, unknowns
+from auditor.analysis.timeline.events.language import GaveUp
 from auditor.analysis.timeline.events.models import Backward
 from auditor.sources.python import ir
 
@@ -74,6 +75,8 @@ def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
             return call(m, method, arguments)
         case Instance() if attributes.defined(m, callee, "forward"):
             return models.run(m, callee, arguments)
+        case Instance() if callee.cls.open:
+            m.give_up("lost", callee.cls.name, arguments=(callee, *arguments.values()))
     return tensors.opaque_result(m, arguments)
 
 
@@ -117,7 +120,9 @@ def call_function(
     if in_project and (declared := externals.declared_in_settings(m, definition.name)):
         return declared
     profile = m.profiles.setdefault(id(definition), Profile())
-    if not _may_enter(m, function, profile):
+    if refusal := _refusal(m, function, profile):
+        why, limit = refusal
+        m.give_up(why, _qualified(function), (function,), arguments.values(), limit=limit)
         return tensors.opaque_result(m, arguments)
 
     scope = Scope(Slots(m.path), function.scope.module, function.scope, definition)
@@ -175,18 +180,21 @@ def _qualified(function: Function) -> str:
     return f"{owner.name}.{function.definition.name}" if owner else function.definition.name
 
 
-def _may_enter(m: Machine, function: Function, profile: Profile) -> bool:
+def _refusal(m: Machine, function: Function, profile: Profile) -> tuple[GaveUp, str] | None:
+    """Why it is not entered, and the limit to report."""
     if m.depth >= DEEPEST_CALLS:
-        m.cut_short(f"calls nested more than {DEEPEST_CALLS} deep were not followed")
-        return False
+        return "budget", f"calls nested more than {DEEPEST_CALLS} deep were not followed"
     if not function.scope.module.shown:
-        return profile.active < 8
+        return ("recursion", "") if profile.active >= 8 else None
     if m.statements > STATEMENT_BUDGET:
-        m.cut_short(f"calls made after the first {STATEMENT_BUDGET:,} statements were not followed")
-        return False
+        return "budget", f"calls made after the first {STATEMENT_BUDGET:,} statements were not followed"
     # One level of recursion reaches the items of a list. A decorator's wrapper is on the stack once for each function.
     if profile.active >= (4 if function.scope.definition else 2):
-        return False
+        return "recursion", ""
+    return None if _is_worth_entering(m, function, profile) else ("costly", "")
+
+
+def _is_worth_entering(m: Machine, function: Function, profile: Profile) -> bool:
     if m.library and not m.context.nearest("thread"):
         # Every other file is analysed from its own functions too, so a glance at them is enough.
         if function.scope.module is not m.main and m.frame.scope.module is not m.main and m.depth > 2:

@@ -1,10 +1,10 @@
 """Names that an input completes: `f"models.{args.model}"`, `getattr(losses, cfg.loss)`."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
-from auditor.analysis.domain.choices import MOST_OPTIONS, choose
-from auditor.analysis.domain.conditions import NEVER, Condition, new_condition
+from auditor.analysis.domain.choices import MOST_CALLABLES, MOST_OPTIONS, choose, code_in, is_code
+from auditor.analysis.domain.conditions import NEVER, Condition, any_of, new_condition
 from auditor.analysis.domain.launch_values import value_in
 from auditor.analysis.domain.values import Const, Text, Unknown, Value, options, string_of
 from auditor.analysis.interpreter.python import operators
@@ -44,6 +44,26 @@ def among(m: Machine, name: Value, names: Collection[str | int]) -> Value:
     return choose((when, _among(m, option, names)) for when, option in options(name))
 
 
+def rows_picked(m: Machine, key: Value, table: Mapping[str | int, Value]) -> dict[str | int, Condition]:
+    """When the key is that of each row that is followed. Those of a long table are the ones that the project asks for.
+
+    If it asks for none, a table of its own classes or functions is followed whole.
+    """
+    names = ((when, name.value) for when, name in options(among(m, key, table)) if isinstance(name, Const))
+    picked = {name: when for when, name in names if isinstance(name, (str, int)) and name in table}
+    if picked or not isinstance(key, Unknown) or len(table) > MOST_CALLABLES or not all(map(is_code, table.values())):
+        return picked
+    return dict(zip(table, _first_matches(m, key, map(Const, table)), strict=True))
+
+
+def left_out(m: Machine, name: str, rows: Iterable[Value], when: Condition) -> Unknown:
+    """One of the rows that are not followed."""
+    if not (code := code_in(rows)):
+        return Unknown()
+    m.give_up("too-many", name, code, only=when)
+    return Unknown(sources=tuple(code), selects=True)
+
+
 def _among(m: Machine, name: Value, names: Collection[str | int]) -> Value:
     open_parts = [part for part in parts_of(name) if not isinstance(part, Const)]
     fitting: dict[str | int, str | int] = {}
@@ -78,10 +98,16 @@ def is_chosen(name: Value) -> bool:
 
 
 def _one_of(m: Machine, subject: Value, rows: list[tuple[Const, Value]], otherwise: Value) -> Value:
-    picks: list[tuple[Condition, Value]] = []
+    matches = _first_matches(m, subject, [wanted for wanted, _ in rows])
+    return choose([*zip(matches, (result for _, result in rows), strict=True), (~any_of(matches), otherwise)])
+
+
+def _first_matches(m: Machine, subject: Value, candidates: Iterable[Const]) -> list[Condition]:
+    """When it equals each of them, and none before that."""
+    matches = []
     covered = NEVER
-    for wanted, result in rows:
-        holds = compare(m, subject, "==", wanted) if is_chosen(subject) else new_condition()
-        picks.append((holds & ~covered, result))
+    for candidate in candidates:
+        holds = compare(m, subject, "==", candidate) if is_chosen(subject) else new_condition()
+        matches.append(holds & ~covered)
         covered |= holds
-    return choose([*picks, (~covered, otherwise)])
+    return matches

@@ -3,8 +3,17 @@
 from collections.abc import Hashable
 from typing import Literal
 
-from auditor.analysis.domain.choices import MOST_OPTIONS, choose, either, may_be_missing, narrow, or_else, when_equal
-from auditor.analysis.domain.conditions import ALWAYS, NEVER, any_of
+from auditor.analysis.domain.choices import (
+    MOST_OPTIONS,
+    choose,
+    code_in,
+    either,
+    may_be_missing,
+    narrow,
+    or_else,
+    when_equal,
+)
+from auditor.analysis.domain.conditions import ALWAYS, any_of
 from auditor.analysis.domain.values import (
     MISSING,
     NONE,
@@ -45,6 +54,8 @@ def append(m: Machine, container: Container, value: Value) -> None:
     _adopt(container, value)
     if len(container.items) >= MOST_ITEMS:
         container.exact = False
+        if dropped := code_in(item for _, item in container.items[MOST_OPTIONS:]):
+            m.give_up("too-many", container.holder, dropped)
         container.items[MOST_OPTIONS:] = []
     container.items.append((m.path.given(container.entries.born), value))
 
@@ -297,16 +308,17 @@ def _entry_for_unknown_key(m: Machine, mapping: Container, key: Value, default: 
     }
     if not entries:
         return default if mapping.exact else Unknown()
-    names = [name for name in entries if isinstance(name, (str, int)) and name != ANY_KEY]
-    if completed_names.is_chosen(key) and len(names) == len(entries):
-        # An option picks from a table. Of a long table only the rows that the project asks for are followed.
+    rows = {name: value for name, value in entries.items() if isinstance(name, (str, int)) and name != ANY_KEY}
+    if completed_names.is_chosen(key) and len(rows) == len(entries):
         picks = [
-            (when, or_else(entries[name.value], default) if default is not MISSING else entries[name.value])
-            for when, name in options(completed_names.among(m, key, names))
-            if isinstance(name, Const) and name.value in entries
+            (when, rows[name] if default is MISSING else or_else(rows[name], default))
+            for name, when in completed_names.rows_picked(m, key, rows).items()
         ]
-        is_whole = default is MISSING and mapping.exact and len(picks) == len(entries)
-        return choose([*picks, (NEVER if is_whole else ~any_of(when for when, _ in picks), Unknown())])
+        if default is MISSING and mapping.exact and len(picks) == len(rows):
+            return choose(picks)
+        otherwise = ~any_of(when for when, _ in picks)
+        left = [row for row in rows.values() if all(row is not picked for _, picked in picks)]
+        return choose([*picks, (otherwise, completed_names.left_out(m, mapping.holder, left, otherwise))])
     return either(option for value in entries.values() for _, option in options(value) if option is not MISSING)
 
 

@@ -1,8 +1,10 @@
 """Reaches modules, classes and functions that the job names only as it runs."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from auditor.analysis.domain.choices import code_in
 from auditor.analysis.domain.values import (
     NONE,
     Class,
@@ -15,8 +17,8 @@ from auditor.analysis.domain.values import (
     Text,
     Unknown,
     Value,
-    options,
     string_of,
+    words_in,
 )
 from auditor.analysis.interpreter.python import attributes, completed_names, containers, lazy_packages, modules
 from auditor.analysis.interpreter.python.import_paths import modules_in, package_folder, top_package
@@ -50,7 +52,7 @@ def locate(m: Machine, path: Value) -> Value:
     def one(option: Value) -> Value:
         dotted = (string_of(option) or "").replace(":", ".")
         if not _DOTTED.fullmatch(dotted):
-            return Unknown()
+            return lost(m, option)
         found, rest = modules.import_start_of(m, dotted)
         for part in rest:
             found = attributes.get(m, found, part)
@@ -69,6 +71,25 @@ def member_names(m: Machine, owner: Value, name: Value) -> Value:
     return completed_names.spelled(m, name)
 
 
+def lost_member(m: Machine, owner: Value, name: Value) -> Unknown:
+    """What `getattr` gives for a name that is not spelled out: any of the project's code that fits it."""
+    cls = owner.cls if isinstance(owner, Instance) else owner
+    if not isinstance(cls, (Class, Module)):
+        return Unknown()
+    holders: Sequence[Module | Class] = cls.lineage if isinstance(cls, Class) else [cls]
+    members = {str(key): m.read(one.slots, key) for one in reversed(holders) for key in one.slots.values}
+    fitting = [members[key] for key in completed_names.matching(name, members) if not key.startswith("__")]
+    if not (code := code_in(fitting)):
+        return Unknown()
+    return Unknown(sources=tuple(code), selects=True)
+
+
+def lost(m: Machine, name: Value) -> Unknown:
+    """What a name of code that is not spelled out stands for."""
+    m.give_up("lost", words_in(name).strip())
+    return Unknown()
+
+
 def definitions(m: Machine, module: Module) -> dict[str, Value]:
     """The project's public classes and functions in a module, those of its star imports included."""
     found: dict[str, Value] = {}
@@ -77,7 +98,7 @@ def definitions(m: Machine, module: Module) -> dict[str, Value]:
             lazy_packages.provide(m, source, promised)
         for name in list(source.slots.values):
             value = m.read(source.slots, name)
-            if isinstance(name, str) and not name.startswith("_") and any(_is_own(one) for _, one in options(value)):
+            if isinstance(name, str) and not name.startswith("_") and _is_own(value):
                 found.setdefault(name, value)
     return found
 
@@ -91,15 +112,13 @@ def as_table(m: Machine, module: Module) -> Container:
 
 
 def _is_own(value: Value) -> bool:
-    if isinstance(value, Function):
-        return bool(value.scope.module.shown)
-    return isinstance(value, Class) and value.in_project
+    return any(isinstance(one, (Function, Class)) for one in code_in([value]))
 
 
 def _imported(m: Machine, name: Value) -> Value:
     dotted = string_of(name) or ""
     if not _DOTTED.fullmatch(dotted):
-        return Unknown()
+        return lost(m, name)
     found, rest = modules.import_start_of(m, dotted)
     return External(dotted) if rest else found
 
@@ -115,7 +134,7 @@ def _absolute(name: Value, package: Value) -> Value:
 
 
 def _folder_of(m: Machine, dotted: str) -> Path | None:
-    package = _imported(m, Const(dotted))
+    package = _imported(m, Const(dotted)) if dotted else NONE
     return package_folder(package.path) if isinstance(package, Module) else None
 
 
@@ -132,6 +151,8 @@ def _sweep(m: Machine, paths: list[Path]) -> Value:
         paths += _registering(m, top_package(importing.path))
     # The loop's own tests only pick the Python files out of a listing.
     path, m.path = m.path, m.frame.floor
+    if len(paths) > MOST_SWEPT:
+        m.give_up("too-many", importing.name)
     for file in paths[:MOST_SWEPT]:
         if file != m.main.path:
             modules.import_file(m, file)

@@ -88,6 +88,7 @@ def declared_in_settings(m: Machine, function_name: str) -> Value | None:
 def note_unresolved(m: Machine, name: str, arguments: Arguments) -> Value:
     """It may have selected the device, and done anything to what it was given."""
     m.emit(Unresolved(m.now(), name))
+    m.give_up("unresolved", name, arguments=arguments.values())
     m.unsure |= m.path
     for _, value in (option for argument in arguments.values() for option in options(argument)):
         if isinstance(value, Container):

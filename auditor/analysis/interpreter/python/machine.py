@@ -184,13 +184,23 @@ class Machine:
         if self.statements > 2 * STATEMENT_BUDGET:
             raise OutOfBudget
 
-    def cut_short(self, reason: str) -> None:
-        self.limits[reason] = None
-        self.unsure |= self.path
-
-    def give_up(self, why: GaveUp, name: str, functions: Sequence[Value] = (), arguments: Sequence[Value] = ()) -> None:
-        """The one door for code that is not followed."""
-        self.emit(Unfollowed(self.now(), why, name, functions, arguments))
+    def give_up(
+        self,
+        why: GaveUp,
+        name: str,
+        functions: Sequence[Value] = (),
+        arguments: Sequence[Value] = (),
+        *,
+        only: Condition = ALWAYS,
+        limit: str = "",
+    ) -> None:
+        """The one door for code that is not followed. A `limit` is reported, since the scan is then incomplete."""
+        if limit:
+            self.limits[limit] = None
+            self.unsure |= self.path
+        # Not through `emit`: giving up shows nothing new about the function that it happens in.
+        if (moment := self.now(only)).guard:
+            self.events.append(Unfollowed(moment, why, name, functions, arguments))
 
     def now(self, only: Condition = ALWAYS) -> Moment:
         selected = self.selected | self.isolated

@@ -25,6 +25,7 @@ def run_module(m: Machine, module: Module) -> None:
     lowered = m.store.load(module.path)
     if isinstance(lowered, Unreadable):
         m.unreadable[module.shown] = lowered.reason
+        m.give_up("unresolved", module.name)
         m.unsure |= m.path
         return
     module.slots.born = entry = m.path
