@@ -32,7 +32,7 @@ def allow_work(amount: float) -> None:
 class Atom:
     """One test. An atom with clauses is about a free input; without, about something that the scan cannot know."""
 
-    __slots__ = ("blurred", "clauses", "default", "nodes", "offered", "order", "restrictions", "unlikely")
+    __slots__ = ("clauses", "default", "nodes", "offered", "order", "restrictions", "stands_for", "unlikely")
 
     def __init__(self, clauses: tuple[str, str] | None, default: bool | None, unlikely: bool = False) -> None:
         self.order = work_done()
@@ -43,8 +43,8 @@ class Atom:
         self.unlikely = unlikely
         # It stands for a setting that the project itself offers, which says more than a flag of the scan's choosing.
         self.offered = False
-        # It stands in for a condition that grew too large, and has lost that condition's ties to all others.
-        self.blurred = False
+        # A condition that grew too large. This atom takes its place, and has lost its ties to all others.
+        self.stands_for: Condition | None = None
         self.nodes: dict[tuple[Condition, Condition], Condition] = {}
         self.restrictions: dict[tuple[Condition, Condition], Condition] = {}
 
@@ -120,7 +120,7 @@ class Condition:
 
     def unblurred_on(self, path: Condition) -> Condition:
         """The part of `path` on which it holds however the stand-ins for large conditions come out."""
-        return path & ~(path & ~self)._for_some(lambda atom: atom.blurred)
+        return path & ~(path & ~self)._for_some(lambda atom: atom.stands_for is not None)
 
     def _for_some(self, is_free: Callable[[Atom], bool]) -> Condition:
         known: dict[Condition, Condition] = {ALWAYS: ALWAYS, NEVER: NEVER}
@@ -290,7 +290,7 @@ def _stand_in(condition: Condition) -> Condition:
             else:
                 pending += (node.low, node.high)
     test = new_condition()
-    test.atom.blurred = True
+    test.atom.stands_for = condition
     return surely | (possibly & test)
 
 

@@ -52,7 +52,8 @@ def end(m: Machine) -> None:
         elif not launch.presumed:
             kind = Documented if is_documented(launch) else Launched
             settles = cache(partial(_under, m, launch))
-            m.emit(kind(moment_at(m, launch.location), launch, True, True, settles, mentions, _gpus_chosen(m, launch)))
+            chosen, picks = _gpus_chosen(m, launch), m.state(InForce).under(launch)
+            m.emit(kind(moment_at(m, launch.location), launch, True, True, settles, mentions, chosen, picks))
 
 
 def read_alone(m: Machine, file: Path) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from auditor.model.finding import Confidence, Doubt, Harm, Severity
 
 # With only these the fault is still there, in the way in which the job is meant to be run.
-_SLIGHT: frozenset[Doubt] = frozenset({"ranks-implied", "conditional"})
+_SLIGHT: frozenset[Doubt] = frozenset({"ranks-implied", "caller-implied", "conditional"})
 
 
 def severity_of(harm: Harm, doubts: Collection[Doubt]) -> Severity:

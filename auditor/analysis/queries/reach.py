@@ -1,31 +1,105 @@
-"""Whether a launch of the job gets to an event."""
+"""Whether a launch of the job gets to an event: one of the project's commands, or the script as it is by default."""
 
-from auditor.analysis.domain.conditions import ALWAYS, Condition
+from itertools import takewhile
+
+from auditor.analysis.domain.conditions import ALWAYS, Condition, any_of
+from auditor.analysis.domain.values import string_of
 from auditor.analysis.queries.certainty import doubt
-from auditor.analysis.queries.rank_evidence import (
-    has_ranks_only_on_paper,
-    is_hearsay,
-    is_launched_alone,
-    is_never_launched,
-    only_borrows_ranks,
-)
 from auditor.analysis.timeline.events.base import Event
+from auditor.analysis.timeline.events.device import MaskSet
+from auditor.analysis.timeline.events.launch import Documented, Launched
+from auditor.analysis.timeline.events.models import Backward, OptimizerStep
+from auditor.analysis.timeline.events.ranks import GroupStarted, MultiProcess
 from auditor.analysis.timeline.timeline import Scenario, Timeline
 from auditor.model.finding import Doubt
+from auditor.sources.launch.finding import is_documented
+from auditor.sources.launch.launchers import count_of_gpus
+
+# An option or two, such as resuming, are ordinary. Nobody is known to combine more.
+MOST_OPTIONS = 2
 
 
 def reach(timeline: Timeline, event: Event, how: Scenario | Condition = ALWAYS) -> set[Doubt]:
     """The doubts that a launch gets to the event: under a condition, or as several ranks in a scenario."""
-    when = how.when if isinstance(how, Scenario) else how & event.guard
-    doubts = doubt("uncalled", timeline.library) | doubt("not-launched", is_never_launched(timeline, when))
-    doubts |= doubt("guessed", event.context.nearest("guess"))
-    if isinstance(how, Scenario):
-        is_alone = (
-            how.hypothetical
-            or is_hearsay(how, timeline)
-            or only_borrows_ranks(timeline)
-            or is_launched_alone(timeline, event)
-            or has_ranks_only_on_paper(timeline, event)
-        )
-        doubts |= doubt("one-process", is_alone) or doubt("ranks-implied", not how.firm)
-    return doubts
+    doubts = doubt("guessed", event.context.nearest("guess"))
+    if timeline.library:
+        is_in_a_step = not isinstance(how, Scenario) and _is_in_a_step(event)
+        return doubts | {"caller-implied" if is_in_a_step else "uncalled"}
+    if not isinstance(how, Scenario):
+        return doubts | doubt("not-launched", _is_a_side_path(timeline, how & event.guard, ALWAYS))
+    if _runs_alone(timeline, event, how):
+        return doubts | {"one-process"}
+    doubts |= doubt("not-launched", _is_a_side_path(timeline, how.when, how.evidence.guard))
+    return doubts | doubt("ranks-implied", not how.firm)
+
+
+def _is_in_a_step(event: Event) -> bool:
+    """A trainer's loop calls it, although the scan lost the way from a job to its class."""
+    outside = takewhile(lambda one: one.kind not in ("call", "import"), reversed(list(event.context.outwards())))
+    return any(context.kind == "loop" for context in outside)
+
+
+def _commands(timeline: Timeline) -> list[Launched]:
+    return [*timeline.of(Launched), *timeline.of(Documented)]
+
+
+def _is_a_side_path(timeline: Timeline, when: Condition, distributed: Condition) -> bool:
+    """No command leads there, and it takes a config that none picks, a mode that does not train, or many options."""
+    commands = _commands(timeline)
+    if not when or any(command.settles() & when for command in commands):
+        return False
+    if commands and not any(command.picks & when for command in commands):
+        return True
+    options = set(when.given(timeline.survives).departures()) - set(distributed.departures())
+    training = [event.guard for event in (*timeline.of(Backward), *timeline.of(OptimizerStep))]
+    is_another_mode = options and training and not any(when & guard for guard in training)
+    return bool(is_another_mode) or len(options) > MOST_OPTIONS
+
+
+def _runs_alone(timeline: Timeline, event: Event, scenario: Scenario) -> bool:
+    evidence = scenario.evidence
+    if scenario.hypothetical or _is_only_suggested(timeline, event):
+        return True
+    if evidence.launcher == "lightning" and (evidence.at.path.endswith(".ipynb") or _shows_one_gpu(timeline, evidence)):
+        return True
+    commands = _commands(timeline)
+    return bool(commands) and all(_starts_one_process(timeline, command, event) for command in commands)
+
+
+def _is_only_suggested(timeline: Timeline, event: Event) -> bool:
+    """The job starts no ranks: a shared helper reads `RANK`, or a tutorial shows a launcher before its edits."""
+    evidence = timeline.of(MultiProcess)
+    if not all(one.circumstantial for one in evidence):
+        return False
+    starting = [launch for launch in timeline.launches if launch.starts_ranks]
+    if not starting:
+        return not any(map(_is_in_the_script, evidence))
+    return all(map(is_documented, starting)) and not (timeline.of(GroupStarted) or timeline.selections(event))
+
+
+def _starts_one_process(timeline: Timeline, command: Launched, event: Event) -> bool:
+    launch = command.launch
+    if launch.launcher != "plain" and not event.context.nearest("process"):
+        return launch.processes == 1 and not launch.wrapped
+    if launch.starts_ranks:
+        return False
+    evidence = [one for one in timeline.of(MultiProcess) if not one.circumstantial]
+    listed = count_of_gpus(launch.variable("CUDA_VISIBLE_DEVICES"))
+    if listed and listed.count == 1 and not listed.is_default and not command.gpus_chosen:
+        return True
+    # With the command's own flags, a launcher is all that a script needs in order to run as several ranks.
+    if evidence and not any(one.guard & command.settles() for one in evidence):
+        return True
+    # Evaluation scripts borrow a trainer's set-up, and are run alone.
+    starts_its_own = any(one.launcher in ("spawn", "lightning") for one in evidence)
+    return not (timeline.trains or starts_its_own or any(map(_is_in_the_script, timeline.of(MultiProcess))))
+
+
+def _shows_one_gpu(timeline: Timeline, evidence: MultiProcess) -> bool:
+    masks = [one for one in timeline.of(MaskSet) if one.precedes(evidence)]
+    return evidence.guard.implies(any_of(one.guard for one in masks if (string_of(one.mask) or "").isdecimal()))
+
+
+def _is_in_the_script(event: Event) -> bool:
+    *_, root = event.context.outwards()
+    return event.at.path == root.site.path

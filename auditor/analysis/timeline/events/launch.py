@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from auditor.analysis.domain.conditions import Condition
+from auditor.analysis.domain.conditions import ALWAYS, Condition
 from auditor.analysis.domain.values import Value
 from auditor.analysis.timeline.events.base import Event
 from auditor.model.launch import Argument, Launch
@@ -21,6 +21,8 @@ class Launched(Event):
     job_mentions: Callable[[str], bool]
     # What the script itself sets `CUDA_VISIBLE_DEVICES` to.
     gpus_chosen: Argument | None = None
+    # The variant of the job's configs that it picks.
+    picks: Condition = ALWAYS
 
 
 class Documented(Launched):
