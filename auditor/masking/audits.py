@@ -29,7 +29,8 @@ _KEPT: dict[type, tuple[str, ...]] = {
     Patch: ("edits",),
     # Its lines are masked as one text.
     Excerpt: ("path", "lines"),
-    **dict.fromkeys((Location, Related, Skipped, Owner), ("path",)),
+    Related: ("path", "fingerprint"),
+    **dict.fromkeys((Location, Skipped, Owner), ("path",)),
 }
 _DOTTED_NAME = re.compile(r"[\w.]+")
 

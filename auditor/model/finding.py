@@ -11,7 +11,7 @@ Harm = Literal["fatal", "real", "slight"]
 # Why a fault may not happen. `report/doubts.py` has each in words.
 Doubt = Literal[
     "uncalled", "not-launched", "one-process", "guessed", "unfollowed", "unknown-value", "may-be-meant", "needs-a-run",
-    "ranks-implied", "conditional",
+    "ranks-implied", "caller-implied", "conditional",
 ]  # fmt: skip
 Verdict = Literal["confirmed", "not-reproduced", "not-exercised"]
 
@@ -46,6 +46,8 @@ class Related(Struct, frozen=True):
     message: str
     column: int | None = None
     end_column: int | None = None
+    # Set on a further place of the same fault, which is no link of the chain.
+    fingerprint: str | None = None
 
     @classmethod
     def at(cls, location: Location, message: str) -> "Related":
@@ -122,10 +124,21 @@ class Finding(Struct, kw_only=True):
     # What the severity and the confidence were made from. A rule that states those itself has no harm.
     harm: Harm | None = None
     doubts: list[Doubt] = []
+    # The place to change, where one change there mends faults at several others.
+    cause: Location | None = None
 
     @property
     def location(self) -> Location:
         return Location(self.path, self.line, self.column, self.end_line, self.end_column)
+
+    @property
+    def chain(self) -> list[Related]:
+        return [link for link in self.related if not link.fingerprint]
+
+    @property
+    def repeats(self) -> list[Related]:
+        """Its further places."""
+        return [link for link in self.related if link.fingerprint]
 
     def covers(self, path: str, line: int) -> bool:
         """Whether a line that a run reports is this finding's own or one of its witnesses."""

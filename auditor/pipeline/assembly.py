@@ -14,6 +14,7 @@ from auditor.model.finding import SEVERITY_ORDER, CellLine, Edit, Finding, Locat
 from auditor.model.job import Job
 from auditor.pipeline.fingerprints import Sites
 from auditor.pipeline.project_secrets import texts_with_secrets
+from auditor.pipeline.repeats import merged
 from auditor.rule.registry import all_rules
 from auditor.sources.files.reading import relative_name
 from auditor.sources.lines import read_lines
@@ -27,19 +28,28 @@ LinesOf = Callable[[str], list[str]]
 
 
 def complete(
-    audit: Audit, root: Path, store: ModuleStore | None = None, *, variables: Mapping[str, str] | None = None
+    audit: Audit,
+    root: Path,
+    store: ModuleStore | None = None,
+    *,
+    variables: Mapping[str, str] | None = None,
+    merge: bool = False,
 ) -> Audit:
     """Sort the findings, embed what reports need and mask secrets. Call it again after adding anything.
 
-    `variables` are those that the job was given beside our own.
+    `variables` are those that the job was given beside our own. With `merge`, repeats become one finding, and nothing
+    may be added afterwards.
     """
     if store is None:
         with ModuleStore(default_cache_dir()) as own:
-            return complete(audit, root, own, variables=variables)
+            return complete(audit, root, own, variables=variables, merge=merge)
     audit.findings.sort(key=lambda finding: (finding.location, finding.rule))
-    for finding, sighting in zip(audit.findings, Sites(root, store).sightings(audit.findings), strict=True):
+    sites = Sites(root, store)
+    for finding, sighting in zip(audit.findings, sites.sightings(audit.findings), strict=True):
         finding.fingerprint = sighting.fingerprint
     audit.findings.sort(key=lambda finding: SEVERITY_ORDER.index(finding.severity))
+    if merge:
+        audit.findings = merged(audit.findings, sites)
     audit.project = root.name
     audit.commit = _commit(root)
     audit.folder = None if audit.command == "gpus" else _folder(root)

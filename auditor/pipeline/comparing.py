@@ -13,6 +13,7 @@ from auditor.model.errors import UsageError
 from auditor.model.finding import SEVERITY_ORDER, Related
 from auditor.pipeline.checking import Checker
 from auditor.pipeline.fingerprints import Sites, first_free, names_for
+from auditor.pipeline.repeats import merged
 from auditor.pipeline.seniority import Seniority
 from auditor.pipeline.suppression import apply_suppressions, unused_suppressions
 from auditor.pipeline.surveying import Survey
@@ -63,7 +64,7 @@ class Comparison:
         except OSError as error:
             raise UsageError(f"cannot make a temporary copy of {phrase}: {error.strerror or error}") from None
 
-    def keep_new(self) -> None:
+    def keep_new(self, *, merge: bool) -> None:
         audit = self._audit
         taken = self._reserved.copy()
         for index, (finding, one) in enumerate(zip(audit.findings, self._now, strict=True)):
@@ -72,6 +73,8 @@ class Comparison:
         audit.compared_with = " and ".join(self._phrases)
         audit.known = sorted(audit.findings[index].fingerprint for index in self._known)
         audit.findings = [finding for index, finding in enumerate(audit.findings) if index not in self._known]
+        if merge:
+            audit.findings = merged(audit.findings, self._sites)
 
     def updated(self, accepted: Sequence[Sighting]) -> list[Sighting]:
         """Today's findings, and the accepted ones about which this scan can say nothing."""

@@ -105,7 +105,7 @@ def dryrun(
         for finding in judged
         if finding.verdict == "confirmed" and finding not in audit.findings
     ]
-    return complete(audit, root, variables=found.recipe.environment if found.recipe else None)
+    return complete(audit, root, variables=found.recipe.environment if found.recipe else None, merge=not trial)
 
 
 def _words_of(resume_args: str) -> list[str]:

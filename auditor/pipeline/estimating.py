@@ -107,7 +107,7 @@ def estimate(
     )
     audit.findings += observe(audit, recording, list(choose_rules(found.settings.select, found.settings.ignore)), [])
     apply_suppressions(audit, root)
-    return complete(audit, root, variables=found.recipe.environment if found.recipe else None)
+    return complete(audit, root, variables=found.recipe.environment if found.recipe else None, merge=True)
 
 
 def _with_fixes(as_written: Variant, findings: list[Finding], root: Path) -> Iterator[Variant]:

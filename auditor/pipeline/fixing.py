@@ -61,7 +61,9 @@ def fix(
     rules, ignored, assumed = tuple(select), tuple(ignore), tuple(assume)
 
     def scan_now() -> Audit:
-        return scan(named, root=folder, select=rules, ignore=ignored, assume=assumed, on_progress=on_progress)
+        return scan(
+            named, root=folder, select=rules, ignore=ignored, assume=assumed, merge=False, on_progress=on_progress
+        )
 
     before = scan_now()
     wanted = [finding for finding in before.findings if finding.patch and (finding.patch.safe or unsafe)]

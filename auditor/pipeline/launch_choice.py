@@ -39,7 +39,7 @@ def scan_for_a_run(
     root = find_root([script], root)
     settings = load_settings(root)
     # A silenced finding must still claim what the run sees of it, or that would be reported in its place.
-    audit = scan([script], root=root, suppress=False)
+    audit = scan([script], root=root, suppress=False, merge=False)
     name = relative_name(script, root)
     if unread := next((skipped for skipped in audit.files.skipped if skipped.named), None):
         raise UsageError(f"cannot run {unread.path}: {unread.reason}")

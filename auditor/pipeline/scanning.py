@@ -25,6 +25,7 @@ def scan(
     jobs: int | None = None,
     cache: bool = True,
     suppress: bool = True,
+    merge: bool = True,
     diff: str | None = None,
     baseline: Path | str | None = None,
     save_baseline: Callable[[str], None] | None = None,
@@ -32,9 +33,10 @@ def scan(
 ) -> Audit:
     """`select` replaces that of the settings; `ignore` and `assume` add to theirs. Raises `UsageError`.
 
-    Without `suppress`, the findings that comments silence are kept. With `diff` (a git ref) or `baseline` (a
-    file), only new findings are. `save_baseline` accepts every finding: it is given the new text for `baseline`, which
-    need not exist yet. The settings' `baseline` is for the caller to pass.
+    Without `suppress`, the findings that comments silence are kept. Without `merge`, each place of a fault is a
+    finding of its own. With `diff` (a git ref) or `baseline` (a file), only new findings are kept. `save_baseline`
+    accepts every finding: it is given the new text for `baseline`, which need not exist yet. The settings' `baseline`
+    is for the caller to pass.
     """
     if save_baseline and diff is not None:
         raise UsageError("a baseline holds every finding, so `--write-baseline` cannot be combined with `--diff`")
@@ -78,9 +80,9 @@ def scan(
         if suppress:
             audit.unused_suppressions = unused_suppressions(audit.findings, survey)
             apply_suppressions(audit, folder, store)
-        complete(audit, folder, store)
         if diff is None and baseline is None:
-            return audit
+            return complete(audit, folder, store, merge=merge)
+        complete(audit, folder, store)
 
         comparison = Comparison(audit, survey)
         if baseline is not None:
@@ -91,7 +93,7 @@ def scan(
             comparison.with_sightings(accepted, f"the baseline {relative_name(absolute(Path(baseline)), folder)}")
         if base is not None:
             comparison.with_commit(base, f"the merge base with {diff}", assume, suppress=suppress)
-        comparison.keep_new()
+        comparison.keep_new(merge=merge)
     return embed(audit, folder)
 
 

@@ -82,7 +82,7 @@ def frames_of(finding: Finding, sources: Sources, *, context: int) -> list[Frame
 
 def _links(finding: Finding) -> list[Link]:
     own = Related.at(finding.location, "")
-    chain = list(finding.related)
+    chain = finding.chain
     on_line = [link for link in chain if (link.path, link.line) == (own.path, own.line)]
     exact = [link for link in on_line if link == Related.at(finding.location, link.message)]
     primary = exact or [link for link in on_line if link.column is None]
@@ -92,7 +92,7 @@ def _links(finding: Finding) -> list[Link]:
         links.append(_link(own if is_primary else link, link.message, is_primary, number if len(chain) > 1 else None))
     if finding.path and not primary:
         links.insert(0, _link(own, "", True, None))
-    return links
+    return links + [_link(place, place.message, False, None) for place in finding.repeats]
 
 
 def _link(at: Related, message: str, primary: bool, number: int | None) -> Link:

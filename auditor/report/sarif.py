@@ -72,9 +72,11 @@ def _result(finding: Finding, rule_index: int, stand_in: str) -> Object:
     }
     if finding.fingerprint:
         result["partialFingerprints"] = {FINGERPRINT_KEY: finding.fingerprint}
-    if finding.related:
-        steps = [{"location": _location(link), "executionOrder": order} for order, link in enumerate(finding.related)]
+    if finding.chain:
+        steps = [{"location": _location(link), "executionOrder": order} for order, link in enumerate(finding.chain)]
         result["codeFlows"] = [{"threadFlows": [{"locations": steps}]}]
+    if finding.repeats:
+        result["relatedLocations"] = [{"id": index, **_location(at)} for index, at in enumerate(finding.repeats)]
     if finding.patch:
         result["fixes"] = [_fix(finding.patch)]
     return result

@@ -31,7 +31,7 @@ def anchor_of(finding: Finding, diff: Diff) -> Anchor | None:
     lines = own.edited(finding.line, finding.end_line) or own.shown(finding.line, finding.end_line)
     candidates = [(finding.path, line) for line in lines]
     # The end of a chain is nearest to the fault.
-    chain = finding.related[::-1]
+    chain = [*reversed(finding.chain), *finding.repeats]
     candidates += [(at.path, line) for at in chain for line in diff.of(at.path).edited(at.line, at.end_line)]
     candidates += [(at.path, at.line) for at in chain if at.line in diff.of(at.path).lines]
     return next((Anchor(path, line, line) for path, line in candidates), None)

@@ -107,7 +107,7 @@ class Planner:
 
     def _following_edits(self, posted: list[_Posted]) -> list[_Posted]:
         """A fault whose line was only added to, or whose function was renamed, keeps its comment."""
-        current = {*self._audit.known, *(finding.fingerprint for finding in self._audit.findings)}
+        current = {*self._still_there(), *(finding.fingerprint for finding in self._audit.findings)}
         commented = {one.marker.fingerprint for one in posted}
         waiting = [finding for finding in self._audit.findings if finding.fingerprint not in commented]
         followed = []
@@ -119,6 +119,10 @@ class Planner:
                 one = one._replace(marker=replace(one.marker, fingerprint=heir.fingerprint), renamed=True)
             followed.append(one)
         return followed
+
+    def _still_there(self) -> set[str | None]:
+        """The faults that are not fixed although no finding has their fingerprint."""
+        return {*self._audit.known, *(one.fingerprint for finding in self._audit.findings for one in finding.repeats)}
 
     def _is_edit_of(self, marker: Marker, finding: Finding) -> bool:
         old, new = (set(re.findall(r"\w+", text)) for text in (marker.quoted, self._quoted(finding)))
@@ -138,7 +142,7 @@ class Planner:
     def _revise(self, posted: list[_Posted], plan: Plan) -> set[str]:
         """Returns the fingerprints of the comments that will then stand as fixed."""
         findings = {finding.fingerprint: finding for finding in self._audit.findings}
-        fixed = set()
+        fixed, still_there = set(), self._still_there()
         for comment, marker, text, renamed in posted:
             if finding := findings.get(marker.fingerprint):
                 if (
@@ -152,7 +156,7 @@ class Planner:
                     plan.revisions.append(Revision(comment, body, False if marker.fixed else None))
             elif marker.fixed:
                 fixed.add(marker.fingerprint)
-            elif marker.fingerprint not in self._audit.known:
+            elif marker.fingerprint not in still_there:
                 doubt = doubt_about(marker, self._audit, self._diff)
                 if doubt or self._misaligned:
                     why = doubt or "the audit is not of the change's head"

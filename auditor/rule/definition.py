@@ -145,6 +145,7 @@ class Rule:
             fix=fault.fix or _unwrap(self.fix),
             conditions=list(dict.fromkeys(fault.conditions)),
             subject=fault.subject,
+            cause=fault.cause,
             witnesses=sorted(set(fault.witnesses) - {fault.at}),
             # A note may be wrong, so its fix is never applied unasked.
             patch=replace(fault.patch, safe=False) if fault.patch and severity == "note" else fault.patch,

@@ -48,7 +48,7 @@ def test_fixture(case, tmp_path):
         root = tmp_path
         (root / case.name).write_bytes(case.read_bytes())
 
-    audit = scan([root], root=root, jobs=1)
+    audit = scan([root], root=root, jobs=1, merge=False)
 
     assert (audit.files.skipped, audit.gaps) == ([], [])
     assert sorted((f.path, f.line, f.rule, f.severity) for f in audit.findings) == expected_in(root)

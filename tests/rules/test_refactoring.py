@@ -46,7 +46,7 @@ def faults_after(case, steps, seed, root):
                 script.with_name(added[0]).write_text(added[1])
             tree = ast.parse(ast.unparse(tree))
         script.write_text(ast.unparse(tree))
-    audit = scan([root], root=root, jobs=1)
+    audit = scan([root], root=root, jobs=1, merge=False)
     assert (audit.files.skipped, audit.gaps) == ([], [])
     return sorted((SAME_FAULT.get(finding.rule, finding.rule), finding.severity) for finding in audit.findings)
 

@@ -31,10 +31,12 @@ def described(finding: Finding, sources: Sources, *, diff: bool = True) -> str:
     blocks = [f"**{finding.severity.capitalize()}:** {sentence(finding.message)}", " ".join(tags)]
     if finding.cost:
         blocks.append(f"**Cost:** {sentence(finding.cost)}")
-    if finding.related:
+    if finding.chain:
         blocks += ["**How it happens:**", _chain(finding, sources)]
     elif quote := _quote(sources, finding.path, finding.line):
         blocks.append(fenced(quote, "python"))
+    if finding.repeats:
+        blocks += ["**Also at:**", bullets([place(at.path, at.line) for at in finding.repeats])]
     if finding.conditions:
         blocks.append(f"**Applies:** {sentence('; '.join(finding.conditions))}")
     if finding.doubts:
@@ -65,10 +67,10 @@ def bullets(items: list[str]) -> str:
 
 def _chain(finding: Finding, sources: Sources) -> str:
     """A long chain loses its middle: the fault is usually at its end."""
-    left_out = len(finding.related) - MOST_ITEMS
+    left_out = len(finding.chain) - MOST_ITEMS
     middle = range(MOST_ITEMS // 2, MOST_ITEMS // 2 + left_out) if left_out > 1 else range(0)
     items = []
-    for index, link in enumerate(finding.related):
+    for index, link in enumerate(finding.chain):
         if index not in middle:
             where = place(link.path, link.line) if link.path else ""
             label = " ".join(filter(None, (where, prose(shortened(link.message, LONGEST_TEXT)))))

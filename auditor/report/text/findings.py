@@ -18,7 +18,7 @@ def write_finding(page: Page, finding: Finding, sources: Sources) -> None:
     title: list[Piece] = [(f"{finding.severity}[{finding.rule}]", style), (":", "bold"), " "]
     page.prose(capitalised(finding.message), lead=title, hang=["    "], style="bold")
 
-    frames = frames_of(finding, sources, context=1 if len(finding.related) <= 1 else 0)
+    frames = frames_of(finding, sources, context=1 if len(finding.chain) <= 1 else 0)
     digits = max([2, *(len(str(number)) for frame in frames for number in frame.lines)])
     writer = FrameWriter(page, digits=digits, primary_style=style)
     if finding.path:
