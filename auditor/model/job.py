@@ -7,7 +7,19 @@ from msgspec import Struct
 from auditor.model.finding import Related
 from auditor.model.launch import Launch, Launcher
 
-__all__ = ["Job", "Launch", "Launcher"]
+__all__ = ["Effect", "GaveUp", "Job", "Launch", "Launcher"]
+
+# What code may do that bears on a finding. `releases` is resetting a metric or removing a hook.
+Effect = Literal[
+    "selects-device", "collective", "reads-rank", "splits-data", "sets-epoch", "backward", "empties", "releases"
+]  # fmt: skip
+# Why code was not followed. `unresolved` is not there to read. `lost` is a callee that became unknown. `handed-over`
+# is the project's own function, given to a library. `too-many` is a table or a name with more options than are kept.
+# A `hook` is a method that a framework may call, and `uncalled` any other function of which no call was seen.
+GaveUp = Literal[
+    "unresolved", "lost", "lost-receiver", "handed-over", "too-many", "recursion", "costly", "budget", "hook",
+    "uncalled",
+]  # fmt: skip
 
 
 class Job(Struct, kw_only=True):

@@ -16,9 +16,10 @@ from auditor.analysis.edits.syntax import Syntax
 from auditor.analysis.interpreter import libraries
 from auditor.analysis.interpreter.python import modules
 from auditor.analysis.interpreter.python.machine import WORK_BUDGET, Machine
+from auditor.analysis.interpreter.tracking import unfollowed_calls
 from auditor.analysis.jobs import configuring, launching, uncalled_code
 from auditor.analysis.jobs.summary import summarise
-from auditor.analysis.timeline.events.language import Unresolved
+from auditor.analysis.timeline.events.language import Unfollowed, Unresolved
 from auditor.analysis.timeline.events.ranks import MultiProcess
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.analysis.timeline.uncalled import Emptiers
@@ -159,6 +160,7 @@ def _within_budget(m: Machine, action: Callable[[], object]) -> None:
     except (OutOfBudget, RecursionError):
         m.limits["the code has too many paths, so the analysis stopped before its end"] = None
         m.selection_hidden = ALWAYS
+        m.emit(Unfollowed(m.now()._replace(guard=ALWAYS), "budget", m.main.shown))
 
 
 def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
@@ -167,12 +169,14 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
     called = {key for key, profile in m.profiles.items() if profile.calls}
     ran = [module for module in (m.main, *m.modules.values()) if module.started and module.path.suffix == ".py"]
     uncalled = [function for key, function in m.functions.items() if key not in called]
+    unfollowed_calls.note_uncalled(m, uncalled)
     timeline = Timeline(
         m.events,
         m.versions,
         partial(_editor, m),
         Syntax([module.shown for module in m.modules_run()], partial(_body, m), cache(partial(_importers, m))),
         m.calls,
+        unfollowed_calls.new_summaries(m),
         library=m.library,
         packaged=frozenset(module.shown for module in ran if is_file(module.path.with_name("__init__.py"))),
         selection_hidden=m.selection_hidden,

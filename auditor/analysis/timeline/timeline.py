@@ -23,6 +23,7 @@ from auditor.analysis.timeline.events.memory import GradientTaken
 from auditor.analysis.timeline.events.models import Backward, OptimizerStep
 from auditor.analysis.timeline.events.ranks import GroupStarted, MultiProcess, Strength
 from auditor.analysis.timeline.evidence import Link, in_order
+from auditor.analysis.timeline.summaries import Summaries
 from auditor.model.finding import Related
 from auditor.model.launch import Launch
 from auditor.sources.python import ir
@@ -69,6 +70,7 @@ class Timeline(Struct, dict=True):
     edit_at: Callable[[Site], Editor]
     syntax: Syntax
     calls: Sequence[CallMade]
+    summaries: Summaries
     # The code was reached by no job, so its callers are unknown.
     library: bool = False
     # Of the files that were run, those that are part of a package.

@@ -31,6 +31,7 @@ from auditor.analysis.interpreter.tracking import (
     models,
     placing,
     tensors,
+    unfollowed_calls,
 )
 from auditor.analysis.timeline.events.data import EpochSet
 from auditor.analysis.timeline.events.models import Backward, OptimizerStep
@@ -85,6 +86,7 @@ def under_decorator(m: Machine, node: ir.Expr, decorator: Value, function: Value
     name = last_name(node.callee if isinstance(node, ir.Call) else node)
     scope = RANK_DECORATORS.get(decorator.name.rpartition(".")[2] if isinstance(decorator, External) else name)
     if scope is None:
+        unfollowed_calls.note_library_call(m, name, Arguments([function]))
         return function
     return calls.call(m, External("torch.distributed._on_first_rank"), Arguments([Const(scope), function]))
 
@@ -104,6 +106,7 @@ def call(m: Machine, callee: Unknown, arguments: Arguments) -> Value:
     if known := rank_by_name(m, callee.name, arguments):
         return known
     placing.call_unseen(m, callee.name, arguments, callee.owner)
+    unfollowed_calls.note_lost_call(m, callee, arguments)
     lost_receivers.follow(m, callee)
     if callee.name.endswith("scaler") and len(arguments.positional) > 1:
         # timm's `loss_scaler(loss, optimizer)`, which many projects use, makes the whole step.

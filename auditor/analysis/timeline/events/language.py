@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec import field
 
@@ -11,6 +11,7 @@ from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import Arguments, Container, Value
 from auditor.analysis.timeline.events.base import Context, Event
+from auditor.model.job import GaveUp as GaveUp
 
 
 class CallMade(NamedTuple):
@@ -57,13 +58,6 @@ class Unresolved(Event):
     name: str
 
 
-# What a claim of absence may be about.
-Effect = Literal["selects-device", "collective", "empties", "sets-epoch", "backward", "splits-data", "releases"]
-# `unresolved` is code that is not there to read. `lost` is a callee or a receiver that became unknown. `handed-over`
-# is the project's own function, given to such code. `too-many` is a table or a name with more options than are kept.
-GaveUp = Literal["unresolved", "lost", "handed-over", "too-many", "recursion", "costly", "budget"]
-
-
 class Unfollowed(Event):
     """The interpreter gave up on some code that the job may run here."""
 
@@ -73,3 +67,13 @@ class Unfollowed(Event):
     functions: Sequence[Value] = ()
     # What it was given, the receiver included.
     arguments: Sequence[Value] = ()
+
+    @property
+    def is_untimed(self) -> bool:
+        """Nothing shows when it would run."""
+        return self.why in ("hook", "uncalled")
+
+    @property
+    def has_no_end(self) -> bool:
+        """It stands for all the rest of the job."""
+        return self.why == "budget" and not self.functions

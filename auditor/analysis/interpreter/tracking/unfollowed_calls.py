@@ -1,0 +1,101 @@
+"""Records the calls behind which the project's own code may run unseen."""
+
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from msgspec import Struct
+
+from auditor.analysis.domain.conditions import ALWAYS
+from auditor.analysis.domain.sites import Site
+from auditor.analysis.domain.values import Arguments, Bound, Class, Function, Instance, Unknown
+from auditor.analysis.interpreter.python import stubs
+from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.timeline.events.language import Unfollowed
+from auditor.analysis.timeline.summaries import Summaries, within
+from auditor.frameworks.effects import BASES_WITHOUT_HOOKS, OF_MEMBERS, RELEASING_METHODS
+from auditor.model.job import GaveUp
+from auditor.sources.python.outlines import Outline
+from auditor.sources.python.store import ModuleStore
+from auditor.sources.python.walking import SHRINKING_METHODS
+
+# A store keeps its trees, so their identities last as long as it does.
+_outlines: WeakKeyDictionary[ModuleStore, dict[int, Outline]] = WeakKeyDictionary()
+
+
+class _SoFar(Struct):
+    summaries: Summaries | None = None
+
+
+def new_summaries(m: Machine) -> Summaries:
+    return Summaries(m.functions, partial(stubs.resolve, m), _outlines.setdefault(m.store, {}))
+
+
+def summaries(m: Machine) -> Summaries:
+    """While the job is still being read. They know of the functions that have been defined by then."""
+    state = m.state(_SoFar)
+    state.summaries = state.summaries or new_summaries(m)
+    return state.summaries
+
+
+def note_library_call(m: Machine, name: str, arguments: Arguments) -> None:
+    """A library may call the functions that it is given."""
+    given = (one for argument in arguments.values() for one in within(argument, 1))
+    if functions := [one for one in given if isinstance(one, Function | Bound)]:
+        m.give_up("handed-over", name, functions, arguments.values())
+
+
+def note_lost_call(m: Machine, callee: Unknown, arguments: Arguments) -> list[Function]:
+    """The project's functions that the callee may be."""
+    if not m.frame.scope.module.shown:
+        return []
+    note_library_call(m, callee.name, arguments)
+    receiver = callee.owner
+    if callee.role or (isinstance(receiver, Unknown) and receiver.role):
+        return []
+    if not isinstance(receiver, Unknown | Instance) or not callee.name:
+        m.give_up("lost", callee.name, arguments=arguments.values())
+        return []
+    if isinstance(receiver, Instance):
+        return []
+    functions = [one for one in summaries(m).named(callee.name) if _accepts(one, arguments)]
+    if functions or _has_an_effect(callee.name, arguments):
+        m.give_up("lost-receiver", callee.name, functions, (receiver, *arguments.values()))
+    return functions
+
+
+def note_uncalled(m: Machine, functions: list[Function]) -> None:
+    """At the end of a job. A constructor is left out, since no object that matters here has come from it."""
+    built = {cls for call in m.calls if isinstance(call.result, Instance) for cls in call.result.cls.lineage}
+    with_hooks = {base for cls in built if cls.in_project and _has_hooks(cls) for base in cls.lineage}
+    moment = m.now()._replace(guard=ALWAYS)
+    for function in functions:
+        if function.definition.name != "__init__":
+            there = moment._replace(site=Site(function.scope.module.shown, function.definition))
+            why: GaveUp = "hook" if function.scope.defines in with_hooks else "uncalled"
+            m.events.append(Unfollowed(there, why, function.definition.name, [function]))
+
+
+def _has_hooks(cls: Class) -> bool:
+    bases = [base for base in cls.ancestors if not base.in_project]
+    return bases[0].name not in BASES_WITHOUT_HOOKS if bases else cls.open
+
+
+def _has_an_effect(method: str, arguments: Arguments) -> bool:
+    """If the receiver is a library's."""
+    if method in RELEASING_METHODS and not arguments.values():
+        return True
+    return method in OF_MEMBERS or method in SHRINKING_METHODS
+
+
+def _accepts(function: Function, arguments: Arguments) -> bool:
+    definition = function.definition
+    if definition.decorators or arguments.rest or arguments.more_keywords:
+        return True
+    parameters = definition.parameters[bool(function.scope.defines) :]
+    kinds = [parameter.kind for parameter in parameters]
+    left = [one for one in parameters if one.kind == "positional"][len(arguments.positional) :]
+    return (
+        ("*" in kinds or len(arguments.positional) <= kinds.count("positional"))
+        and ("**" in kinds or arguments.keywords.keys() <= {one.name for one in parameters})
+        and all(one.default or one.name in arguments.keywords for one in left)
+    )

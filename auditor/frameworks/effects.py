@@ -1,0 +1,44 @@
+"""What library calls do, for code that is only summarised. Most is read from the stubs, through their `fx` effects."""
+
+from auditor.frameworks import collectives
+from auditor.frameworks.cuda_calls import CUDA_CALLS, MASK
+from auditor.frameworks.ranks import RANK_VARIABLES
+from auditor.model.job import Effect
+
+_OF_FUNCTIONS: dict[str, Effect] = {
+    **{call.name: "selects-device" for call in CUDA_CALLS if call.selects_device},
+    "torch.accelerator.set_device_idx": "selects-device",
+    "fx.select_device": "selects-device",
+    "fx.collective": "collective",
+    "fx.set_epoch": "sets-epoch",
+    "fx.rank": "reads-rank",
+    "fx.is_first_rank": "reads-rank",
+    "torch.autograd.backward": "backward",
+}
+
+# Tensors, files and models have methods of these names too.
+_AMBIGUOUS = {"gather", "reduce", "save", "load", "train", "test", "fit", "predict", "evaluate", "clip_grad_norm_"}
+# By the last part of a name, whatever it belongs to.
+OF_MEMBERS: dict[str, Effect] = {
+    **{name: "collective" for methods in collectives.METHODS.values() for name in methods.keys() - _AMBIGUOUS},
+    **dict.fromkeys(collectives.TELLTALE_METHODS, "collective"),
+    "set_epoch": "sets-epoch",
+    "backward": "backward",
+    "manual_backward": "backward",
+    **dict.fromkeys(("DistributedSampler", "StatefulDistributedSampler", "shard"), "splits-data"),
+    **dict.fromkeys(("split_dataset_by_node", "split_by_node", "split_between_processes"), "splits-data"),
+    **dict.fromkeys(("prepare", "prepare_data_loader", "setup_dataloaders"), "splits-data"),
+}
+
+# Of code that spells out the name of an environment variable.
+OF_VARIABLES: dict[str, Effect] = {MASK: "selects-device", **dict.fromkeys(RANK_VARIABLES, "reads-rank")}
+
+# A metric's and a hook handle's. They take no arguments.
+RELEASING_METHODS = frozenset({"reset", "remove"})
+
+# A framework calls no method of their subclasses that the stubs do not call.
+BASES_WITHOUT_HOOKS = frozenset({"Module", "Dataset", "IterableDataset", "Sampler", "Optimizer", "Function"})
+
+
+def of_function(name: str) -> Effect | None:
+    return "collective" if collectives.disguised_function(name) else _OF_FUNCTIONS.get(name)
