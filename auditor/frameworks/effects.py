@@ -2,6 +2,7 @@
 
 from auditor.frameworks import collectives
 from auditor.frameworks.cuda_calls import CUDA_CALLS, MASK
+from auditor.frameworks.libraries import STUBS, is_understood
 from auditor.frameworks.ranks import RANK_VARIABLES
 from auditor.model.job import Effect
 
@@ -38,6 +39,19 @@ RELEASING_METHODS = frozenset({"reset", "remove"})
 
 # A framework calls no method of their subclasses that the stubs do not call.
 BASES_WITHOUT_HOOKS = frozenset({"Module", "Dataset", "IterableDataset", "Sampler", "Optimizer", "Function"})
+
+# They load, import, copy or pass on objects, so what they return may be the project's.
+_PASS_OBJECTS_ON = frozenset(STUBS) | frozenset(
+    """
+    attr attrs builtins collections copy dataclasses importlib inspect itertools joblib operator pickle pkgutil pydoc
+    queue random runpy shelve sys typing weakref yaml
+    """.split()  # noqa: SIM905
+)
+
+
+def makes_its_own_objects(function: str) -> bool:
+    package = function.partition(".")[0]
+    return is_understood(package) and package not in _PASS_OBJECTS_ON
 
 
 def of_function(name: str) -> Effect | None:

@@ -7,12 +7,13 @@ from msgspec import Struct
 
 from auditor.analysis.domain.conditions import ALWAYS
 from auditor.analysis.domain.sites import Site
-from auditor.analysis.domain.values import Arguments, Bound, Class, Function, Instance, Unknown
+from auditor.analysis.domain.values import Arguments, Bound, Class, External, Function, Instance, Unknown, Value
 from auditor.analysis.interpreter.python import stubs
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.language import Unfollowed
 from auditor.analysis.timeline.summaries import Summaries, within
-from auditor.frameworks.effects import BASES_WITHOUT_HOOKS, OF_MEMBERS, RELEASING_METHODS
+from auditor.frameworks.effects import BASES_WITHOUT_HOOKS, OF_MEMBERS, RELEASING_METHODS, makes_its_own_objects
+from auditor.frameworks.libraries import is_understood
 from auditor.model.job import GaveUp
 from auditor.sources.python.outlines import Outline
 from auditor.sources.python.store import ModuleStore
@@ -24,6 +25,9 @@ _outlines: WeakKeyDictionary[ModuleStore, dict[int, Outline]] = WeakKeyDictionar
 
 class _SoFar(Struct):
     summaries: Summaries | None = None
+    # The library call that each unknown came from, among the first `read` of the job's calls.
+    makers: dict[Value, str] = {}
+    read: int = 0
 
 
 def new_summaries(m: Machine) -> Summaries:
@@ -48,14 +52,17 @@ def note_lost_call(m: Machine, callee: Unknown, arguments: Arguments) -> list[Fu
     """The project's functions that the callee may be."""
     if not m.frame.scope.module.shown:
         return []
-    note_library_call(m, callee.name, arguments)
-    receiver = callee.owner
-    if callee.role or (isinstance(receiver, Unknown) and receiver.role):
+    receiver, maker = callee.owner, _maker_of(m, callee)
+    if maker and not is_understood(maker.partition(".")[0]) and any(map(_is_an_object, arguments.values())):
+        m.give_up("unresolved", f"{maker}.{callee.name}" if receiver else maker, arguments=arguments.values())
+    else:
+        note_library_call(m, callee.name, arguments)
+    if callee.role or isinstance(receiver, Instance) or makes_its_own_objects(maker):
         return []
-    if not isinstance(receiver, Unknown | Instance) or not callee.name:
+    if not isinstance(receiver, Unknown) or not callee.name:
         m.give_up("lost", callee.name, arguments=arguments.values())
         return []
-    if isinstance(receiver, Instance):
+    if receiver.role:
         return []
     functions = [one for one in summaries(m).named(callee.name) if _accepts(one, arguments)]
     if functions or _has_an_effect(callee.name, arguments):
@@ -73,6 +80,27 @@ def note_uncalled(m: Machine, functions: list[Function]) -> None:
             there = moment._replace(site=Site(function.scope.module.shown, function.definition))
             why: GaveUp = "hook" if function.scope.defines in with_hooks else "uncalled"
             m.events.append(Unfollowed(there, why, function.definition.name, [function]))
+
+
+def _maker_of(m: Machine, value: Unknown) -> str:
+    """The library's function that returned it, or returned what it is a part or a product of."""
+    state = m.state(_SoFar)
+    for call in m.calls[state.read :]:
+        if isinstance(call.result, Unknown) and call.result not in state.makers:
+            callee = call.callee
+            state.makers[call.result] = callee.name if isinstance(callee, External) else _known_maker(state, callee)
+    state.read = len(m.calls)
+    return _known_maker(state, value)
+
+
+def _known_maker(state: _SoFar, value: Value | None) -> str:
+    while isinstance(value, Unknown) and value not in state.makers:
+        value = value.owner
+    return state.makers[value] if isinstance(value, Unknown) else ""
+
+
+def _is_an_object(value: Value) -> bool:
+    return any(isinstance(one, Instance) for one in within(value, 1))
 
 
 def _has_hooks(cls: Class) -> bool:
