@@ -13,6 +13,7 @@ from auditor.sources.files.kinds import kind_of
 from auditor.sources.files.read_log import digest, note, recording
 from auditor.sources.files.reading import absolute, describe_os_error, is_folder, relative_name
 from auditor.sources.search.code_text import Mention, mention_in
+from auditor.sources.search.config_names import ConfigNames
 from auditor.sources.search.importers import ImportIndex
 from auditor.sources.settings import Settings
 
@@ -104,6 +105,17 @@ class Project:
                 self._mentions[pattern, place] = next(filter(None, found), None)
         note(("mention", pattern, str(place)), ascii(self._mentions[pattern, place]))
         return self._mentions[pattern, place]
+
+    def names_config(self, config: Path) -> bool:
+        """Whether code, a command or a document of the project names the file, or a config that one of them names."""
+        with recording():
+            answer = config.is_relative_to(self.root) and self._config_names.is_named(config, self.root)
+        note(("names config", str(config)), str(answer))
+        return answer
+
+    @cached_property
+    def _config_names(self) -> ConfigNames:
+        return ConfigNames(self.all_files())
 
     def _python_files_in(self, folder: Path) -> list[Path]:
         files = self.all_files()
