@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+import renamer
 
 from auditor.model.audit import Audit
 from auditor.model.errors import UsageError
@@ -42,8 +43,8 @@ class FixCommit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     group: Literal["development", "check", "mined", "held out"]
 
 
-def repositories() -> list[Repository]:
-    text = (CHECKOUT / "benchmarks" / "pinned" / "repositories.toml").read_bytes()
+def repositories(listed_in: str = "repositories.toml") -> list[Repository]:
+    text = (CHECKOUT / "benchmarks" / "pinned" / listed_in).read_bytes()
     return msgspec.toml.decode(text, type=dict[str, list[Repository]])["repository"]
 
 
@@ -66,19 +67,22 @@ class Scanner:
     tree: Path
     clones: Path
 
-    def scan(self, repository: str, commit: str, paths: tuple[str, ...]) -> Audit:
-        key = hashlib.sha256(json.dumps([commit, paths]).encode()).hexdigest()[:16]
+    def scan(self, repository: str, commit: str, paths: tuple[str, ...], *, renamed: bool = False) -> Audit:
+        how = Path(renamer.__file__).read_text() if renamed else ""
+        key = hashlib.sha256(json.dumps([commit, paths, how]).encode()).hexdigest()[:16]
         saved = RESULTS / self._digest / f"{key}.json"
         if not saved.exists():
-            result = self._run(repository, commit, paths)
+            result = self._run(repository, commit, paths, renamed=renamed)
             saved.parent.mkdir(parents=True, exist_ok=True)
             saved.write_bytes(result)
         return msgspec.json.decode(saved.read_bytes(), type=Audit)
 
-    def _run(self, repository: str, commit: str, paths: tuple[str, ...]) -> bytes:
+    def _run(self, repository: str, commit: str, paths: tuple[str, ...], *, renamed: bool) -> bytes:
         with tempfile.TemporaryDirectory(prefix="audit-real-code-") as scratch:
             root = Path(scratch, "trees", repository.partition("/")[2])
             export(clone_of(self.clones, repository), commit, root, partial=True)
+            if renamed:
+                renamer.rename_project(root)
             for package, folder in PACKAGES.items():
                 Path(scratch, package).symlink_to(self.tree / folder)
             present = [path for path in paths if (root / path).exists()]
