@@ -13,10 +13,11 @@ from auditor.analysis.domain.conditions import ALWAYS, Condition, OutOfBudget, a
 from auditor.analysis.domain.sites import Site
 from auditor.analysis.edits.editor import Editor
 from auditor.analysis.edits.syntax import Syntax
-from auditor.analysis.interpreter import libraries
+from auditor.analysis.interpreter import libraries, wiring
 from auditor.analysis.interpreter.python import modules
 from auditor.analysis.interpreter.python.machine import WORK_BUDGET, Machine
 from auditor.analysis.interpreter.tracking import unfollowed_calls
+from auditor.analysis.interpreter.tracking.state import JobState
 from auditor.analysis.jobs import configuring, launching, uncalled_code
 from auditor.analysis.jobs.summary import summarise
 from auditor.analysis.timeline.events.language import Unfollowed, Unresolved
@@ -76,7 +77,7 @@ class Analysis(Struct):
 def analyse_job(
     project: Project, store: ModuleStore, script: Path, versions: Mapping[str, Resolved], launches: Sequence[Launch]
 ) -> Analysis:
-    m = Machine(project, store, script, versions, library=False)
+    m = Machine(project, store, script, versions, wiring, library=False)
     m.launches = launches
     shared = launching.begin(m)
     _within_budget(m, lambda: configuring.begin(m))
@@ -91,7 +92,7 @@ def analyse_library(
     project: Project, store: ModuleStore, file: Path, versions: Mapping[str, Resolved], entered: Entered | None
 ) -> Analysis:
     """`entered` is None if no job has imported the file."""
-    m = Machine(project, store, file, versions, library=True)
+    m = Machine(project, store, file, versions, wiring, library=True)
     m.modules[file] = m.main
     modules.set_name(m.main, m.main.name)
     _within_budget(m, lambda: uncalled_code.import_alone(m))
@@ -108,7 +109,7 @@ def analyse_alone(
     project: Project, store: ModuleStore, file: Path, versions: Mapping[str, Resolved]
 ) -> Analysis | None:
     """A shell script or a config by itself. None if it has nothing to do with training."""
-    m = Machine(project, store, file, versions, library=False)
+    m = Machine(project, store, file, versions, wiring, library=False)
     m.refill_budget()
     read = launching.read_alone if kind_of(file) == "shell" else configuring.read_alone
     writes_a_config = kind_of(file) == "shell" and configuring.read_here_documents(m, file)
@@ -159,7 +160,7 @@ def _within_budget(m: Machine, action: Callable[[], object]) -> None:
         action()
     except (OutOfBudget, RecursionError):
         m.limits["the code has too many paths, so the analysis stopped before its end"] = None
-        m.selection_hidden = ALWAYS
+        m.state(JobState).selection_hidden = ALWAYS
         m.emit(Unfollowed(m.now()._replace(guard=ALWAYS), "budget", m.main.shown))
 
 
@@ -179,7 +180,7 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
         unfollowed_calls.new_summaries(m),
         library=m.library,
         packaged=frozenset(module.shown for module in ran if is_file(module.path.with_name("__init__.py"))),
-        selection_hidden=m.selection_hidden,
+        selection_hidden=m.state(JobState).selection_hidden,
         may_have_selected=may_have_selected,
         survives=ALWAYS if m.library or m.limits else m.path,
         uncalled=tuple(function.definition for function in uncalled),
@@ -200,7 +201,11 @@ def _may_have_selected(m: Machine) -> Condition:
     """When code that the scan cannot see has run. If that is too intricate to say, it may always have."""
     m.refill_budget()
     try:
-        return m.selection_hidden | m.unsure | any_of(one.guard for one in m.events if isinstance(one, Unresolved))
+        return (
+            m.state(JobState).selection_hidden
+            | m.unsure
+            | any_of(one.guard for one in m.events if isinstance(one, Unresolved))
+        )
     except OutOfBudget:
         return ALWAYS
 

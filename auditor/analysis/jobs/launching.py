@@ -11,6 +11,7 @@ from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import Const
 from auditor.analysis.interpreter.libraries.configs.launch_outcomes import settled
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.interpreter.tracking.state import ProcessState
 from auditor.analysis.timeline.events.base import Moment
 from auditor.analysis.timeline.events.device import DeviceSelected
 from auditor.analysis.timeline.events.launch import Documented, Launched
@@ -36,7 +37,7 @@ def begin(m: Machine) -> list[Launch]:
         if not shared:
             moment = moment_at(m, launch.location)
             m.emit(DeviceSelected(moment, "the launch command, which shows each process one GPU", isolates=True))
-            m.isolated = ALWAYS
+            m.state(ProcessState).isolated = ALWAYS
         elif launch.starts_ranks and not launch.one_gpu_each:
             m.emit(_evidence(m, launch))
     return [launch for launch in shared if launch.launcher != "plain"]
@@ -82,7 +83,7 @@ def _under(m: Machine, launch: Launch) -> Condition:
 
 
 def _gpus_chosen(m: Machine, launch: Launch) -> Argument | None:
-    chosen = m.environment.values.get("CUDA_VISIBLE_DEVICES")
+    chosen = m.state(ProcessState).environment.values.get("CUDA_VISIBLE_DEVICES")
     if chosen is None:
         return None
     value = value_in(chosen, launch)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from auditor.analysis.domain.launch_values import TestedInputs
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.interpreter.tracking.state import JobState
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.device import CudaUsed, DeviceSelected
 from auditor.analysis.timeline.events.language import Unresolved
@@ -22,15 +24,17 @@ def summarise(m: Machine, timeline: Timeline, launches: Sequence[Launch]) -> Job
     return Job(
         path=m.main.shown,
         trains=timeline.trains,
-        frameworks=sorted(m.frameworks),
-        launcher=m.own_launcher or _launcher(evidence, launches),
+        frameworks=sorted(m.state(JobState).frameworks),
+        launcher=m.state(JobState).own_launcher or _launcher(evidence, launches),
         multi_process="firm" if firm else "weak" if evidence else "none",
         evidence=_listed((event, event.reason) for event in firm or evidence),
         uses_cuda=bool(selections) or any(use.effect == "context" for use in timeline.of(CudaUsed)),
         devices=next((event.devices for event in reversed(evidence) if event.devices), None),
         selections=_listed((event, f"selected by {event.by}") for event in selections),
-        assumptions=[timeline.version_clause(name).removeprefix("with ") for name in sorted(m.frameworks)],
-        inputs=list(m.tested_inputs),
+        assumptions=[
+            timeline.version_clause(name).removeprefix("with ") for name in sorted(m.state(JobState).frameworks)
+        ],
+        inputs=list(dict.fromkeys(one.input.label for one in m.state(TestedInputs).values if one.input)),
         unresolved=_listed((event, f"`{name}`") for name, event in reversed(unresolved.items())),
         limits=list(m.limits),
     )

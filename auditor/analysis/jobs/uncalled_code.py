@@ -9,6 +9,7 @@ from auditor.analysis.domain.values import Arguments, Bound, Class, Function, In
 from auditor.analysis.interpreter.python import attributes, calls, classes, modules
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import placing
+from auditor.analysis.interpreter.tracking.state import ProcessState, ThreadState
 from auditor.analysis.jobs import repetition
 from auditor.analysis.timeline.events.ranks import MultiProcess
 from auditor.frameworks.ranks import DISTRIBUTED_NAMES
@@ -50,9 +51,9 @@ def roots(m: Machine, is_reached: IsReached) -> Iterator[Callable[[], None]]:
 
 
 def _afresh(m: Machine, function: Function, action: Callable[[], object]) -> None:
-    m.path = m.selected = m.grad = ALWAYS
-    m.isolated = m.unsure = NEVER
-    m.in_group, m.loops, m.depth = LAUNCHED, [], 0
+    m.path = m.state(ThreadState).selected = m.state(ThreadState).grad = ALWAYS
+    m.state(ProcessState).isolated = m.unsure = NEVER
+    m.state(ProcessState).in_group, m.loops, m.depth = LAUNCHED, [], 0
     m.site = Site(m.main.shown, function.definition)
     action()
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+from auditor.analysis.domain import texts
 from auditor.analysis.domain.choices import boolean, choose, or_else, when_equal
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition, any_of, certain
 from auditor.analysis.domain.model_parts import is_model
@@ -39,7 +40,6 @@ from auditor.analysis.interpreter.python import (
     classes,
     containers,
     dynamic_names,
-    operators,
     statements,
     stubs,
 )
@@ -76,7 +76,7 @@ def _bool(m: Machine, arguments: Arguments) -> Value:
 @native("builtins.str", "os.fspath", "os.path.expanduser", "os.path.abspath", "os.path.realpath")
 def _str(m: Machine, arguments: Arguments) -> Value:
     def one(value: Value) -> Value:
-        return value if isinstance(value, Unknown) and not value.sources else operators.text([value])
+        return value if isinstance(value, Unknown) and not value.sources else texts.join([value])
 
     return m.each(arguments.get(0), one)
 
@@ -85,17 +85,17 @@ def _str(m: Machine, arguments: Arguments) -> Value:
 def _join(m: Machine, arguments: Arguments) -> Value:
     if len(arguments.positional) == 1:
         return _str(m, arguments)
-    return operators.text([part for value in arguments.positional for part in (Const("/"), value)][1:])
+    return texts.join([part for value in arguments.positional for part in (Const("/"), value)][1:])
 
 
 @native("os.path.dirname")
 def _dirname(m: Machine, arguments: Arguments) -> Value:
-    return operators.text([arguments.get(0), Const("/..")])
+    return texts.join([arguments.get(0), Const("/..")])
 
 
 @native("sys.path.append", "sys.path.insert")
 def _extend_path(m: Machine, arguments: Arguments) -> Value:
-    folder = string_of(operators.text(arguments.positional[-1:]))
+    folder = string_of(texts.join(arguments.positional[-1:]))
     if folder and "\0" not in folder:
         m.importer.add_folder(absolute(m.main.path.parent / Path(folder)))
     return NONE

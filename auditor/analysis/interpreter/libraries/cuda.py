@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from auditor.analysis.domain import texts
 from auditor.analysis.domain.choices import boolean, choose, or_else
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition, any_of, new_condition
 from auditor.analysis.domain.devices import depends_on_rank, placements
@@ -24,10 +25,10 @@ from auditor.analysis.domain.values import (
     string_of,
 )
 from auditor.analysis.interpreter.libraries import native
-from auditor.analysis.interpreter.python import operators
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import compare, truth
 from auditor.analysis.interpreter.tracking import neighbours, tensors
+from auditor.analysis.interpreter.tracking.state import JobState, ProcessState, ThreadState, calls_of_this_torch
 from auditor.analysis.timeline.events.data import MovedToSetting
 from auditor.analysis.timeline.events.device import CudaUsed, DeviceNamed, DeviceScopeMade, DeviceSelected
 from auditor.frameworks.cuda_calls import PIN_MEMORY
@@ -84,7 +85,7 @@ def _from_text(m: Machine, text: Text) -> Value:
     if not isinstance(first, Const):
         # `f"{kind}:{rank}"`
         kinds = [(when, one) for when, one in options(as_device(m, first))]
-        named = [(when, operators.text([one, *rest])) for when, one in kinds if isinstance(one, Device)]
+        named = [(when, texts.join([one, *rest])) for when, one in kinds if isinstance(one, Device)]
         return choose([*((when, as_device(m, one)) for when, one in named), (~any_of(w for w, _ in named), text)])
     if first.value != "cuda:":
         return text
@@ -126,7 +127,7 @@ def place(m: Machine, what: str, target: Value, only: str | None = None) -> Cuda
 
 
 def _pin(m: Machine, what: str) -> CudaUsed:
-    row = m.cuda_calls[PIN_MEMORY]
+    row = calls_of_this_torch(m)[PIN_MEMORY]
     use = place(m, what, CURRENT, row.only)
     use.unless = row.unless
     return use
@@ -156,14 +157,14 @@ def select(
 ) -> DeviceSelected:
     neighbours.look_around(m)
     event = m.emit(DeviceSelected(m.now(only), by, isolates, device=device))
-    m.selected |= event.guard
+    m.state(ThreadState).selected |= event.guard
     if isolates:
-        m.isolated |= event.guard
+        m.state(ProcessState).isolated |= event.guard
     return event
 
 
 def call_from_table(m: Machine, name: str, arguments: Arguments) -> Value:
-    row, last = m.cuda_calls[name], name.rpartition(".")[2]
+    row, last = calls_of_this_torch(m)[name], name.rpartition(".")[2]
     target = _or_current(arguments.get(0, "device")) if row.takes_device else CURRENT
     if row.selects_device:
         # Without an index it selects the device that is already current.
@@ -191,7 +192,9 @@ def call_from_table(m: Machine, name: str, arguments: Arguments) -> Value:
 
 def checks_through_nvml(m: Machine) -> bool:
     """Importing Lightning sets the variable."""
-    return "lightning" in m.frameworks or m.read(m.environment, "PYTORCH_NVML_BASED_CUDA_CHECK") == Const("1")
+    return "lightning" in m.state(JobState).frameworks or m.read(
+        m.state(ProcessState).environment, "PYTORCH_NVML_BASED_CUDA_CHECK"
+    ) == Const("1")
 
 
 def current_index(m: Machine, read: CudaUsed) -> Value:
@@ -260,7 +263,7 @@ def _pin_memory(m: Machine, arguments: Arguments) -> Value:
 @native("fx.takes_device")
 def _takes_device(m: Machine, arguments: Arguments) -> Value:
     """(name of a call in the table)"""
-    return TRUE if m.cuda_calls[string_of(arguments.get(0)) or ""].takes_device else FALSE
+    return TRUE if calls_of_this_torch(m)[string_of(arguments.get(0)) or ""].takes_device else FALSE
 
 
 @native("fx.select_device")
@@ -274,11 +277,11 @@ def _select_device(m: Machine, arguments: Arguments) -> Value:
 @native("fx.swap_selected")
 def _swap_selected(m: Machine, arguments: Arguments) -> Value:
     """(selected, by=None): sets whether the current device is the rank's, and returns whether it was."""
-    before = boolean(m.selected)
+    before = boolean(m.state(ThreadState).selected)
     wanted = truth(m, arguments.get(0))
     if by := string_of(arguments.get(1)):
         m.emit(DeviceSelected(m.now(wanted), by, temporary=True))
-    m.selected = m.on_path(wanted, m.selected)
+    m.state(ThreadState).selected = m.on_path(wanted, m.state(ThreadState).selected)
     return before
 
 
@@ -302,5 +305,5 @@ def _own_device(m: Machine, arguments: Arguments) -> Value:
 @native("fx.may_have_selected")
 def _may_have_selected(m: Machine, arguments: Arguments) -> Value:
     """The framework selects the device somewhere that the scan did not see."""
-    m.selection_hidden |= m.path
+    m.state(JobState).selection_hidden |= m.path
     return NONE

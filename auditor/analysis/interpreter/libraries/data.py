@@ -26,6 +26,8 @@ from auditor.analysis.interpreter.libraries import native, processes
 from auditor.analysis.interpreter.python import attributes, calls, containers
 from auditor.analysis.interpreter.python.machine import Frame, Machine
 from auditor.analysis.interpreter.python.predicates import passes, truth
+from auditor.analysis.interpreter.tracking.loaders import unknown_batches
+from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.data import (
     WORKER,
@@ -122,7 +124,7 @@ def _sample_of(m: Machine, arguments: Arguments) -> Value:
 @native("fx.pass_over")
 def _pass_over(m: Machine, arguments: Arguments) -> Value:
     """(loader), from its `__iter__`. Gives the batches. A framework's own loop reseeds its samplers."""
-    loader, batches = arguments.get(0), containers.batches()
+    loader, batches = arguments.get(0), unknown_batches()
     batch = batches.items[0][1]
     assert isinstance(loader, Instance) and isinstance(batch, Unknown)
     in_project = m.frame.caller is not None and bool(m.frame.caller.scope.module.shown)
@@ -167,7 +169,11 @@ def _read(m: Machine, loader: Instance, batch: Unknown, reader: str | None) -> L
             ProcessesStarted(m.now(built.workers.some), "a `DataLoader` with workers", built.method, built.code, built)
         )
     indexed, streams = (truth(m, or_else(m.read(loader.slots, name), FALSE)) for name in ("_split", "_split_streams"))
-    return m.emit(LoaderRead(m.now(), built, batch, reader, bool(m.grad & m.path), indexed, streams, _rank_names(m)))
+    return m.emit(
+        LoaderRead(
+            m.now(), built, batch, reader, bool(m.state(ThreadState).grad & m.path), indexed, streams, _rank_names(m)
+        )
+    )
 
 
 def _rank_names(m: Machine) -> frozenset[str]:

@@ -18,9 +18,9 @@ from auditor.analysis.domain.values import (
     string_of,
     words_in,
 )
-from auditor.analysis.interpreter.libraries import cuda, native
-from auditor.analysis.interpreter.python import environment_variables
+from auditor.analysis.interpreter.libraries import cuda, environment_variables, native
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.interpreter.tracking.state import ProcessState
 from auditor.analysis.timeline.events.device import MaskSet, ProgramStarted
 from auditor.frameworks.cuda_calls import MASK
 
@@ -30,7 +30,7 @@ _USES_NO_GPU = re.compile(r"\s*(git|nvidia-smi|mkdir|cp|mv|rm|ln|ls|tar|unzip|wg
 def write(m: Machine, key: Value, value: Value) -> None:
     name = string_of(key)
     if name:
-        m.write(m.environment, name, value)
+        m.write(m.state(ProcessState).environment, name, value)
     if name == MASK:
         _set_mask(m, value)
 
@@ -50,7 +50,7 @@ def _get(m: Machine, arguments: Arguments) -> Value:
 @native("os.environ.setdefault")
 def _setdefault(m: Machine, arguments: Arguments) -> Value:
     value = _get(m, arguments)
-    unset = when_equal(m.read(m.environment, string_of(arguments.get(0))), MISSING)
+    unset = when_equal(m.read(m.state(ProcessState).environment, string_of(arguments.get(0))), MISSING)
     if string_of(arguments.get(0)) == MASK:
         with m.assuming(unset):
             write(m, arguments.get(0), arguments.get(1))

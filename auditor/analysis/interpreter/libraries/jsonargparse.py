@@ -27,6 +27,7 @@ from auditor.analysis.interpreter.libraries.configs import files as config_files
 from auditor.analysis.interpreter.libraries.configs.variants import Variant
 from auditor.analysis.interpreter.python import attributes, calls, classes, containers, stubs
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.interpreter.tracking.state import ProcessState, ThreadState
 from auditor.model.launch import Argument, Launch
 from auditor.sources.configs import Mapping, Node, Scalar, read_config
 from auditor.sources.configs.composing import flags, trees
@@ -146,14 +147,12 @@ def _cli(m: Machine, arguments: Arguments) -> Value:
     commands = _commands(m, components)
     if not commands:
         return _run(m, components, "")
-    entry, before = m.path, (m.selected, m.isolated, m.unsure, m.grad, m.in_group, m.nccl)
     for (name, command), when in zip(commands.items(), _exclusive(len(commands)), strict=True):
         # Each command is a run of its own.
         m.refill_budget()
-        m.path = entry & when & new_condition(("", f"with the command `{name}`"), default=False)
-        _run(m, command, name)
-        m.selected, m.isolated, m.unsure, m.grad, m.in_group, m.nccl = before
-    m.path = entry
+        with m.aside(ThreadState, ProcessState):
+            m.path &= when & new_condition(("", f"with the command `{name}`"), default=False)
+            _run(m, command, name)
     return Unknown()
 
 

@@ -1,10 +1,11 @@
 """The default device, and what stubs tell the device rules."""
 
+from auditor.analysis.domain import texts
 from auditor.analysis.domain.values import NONE, Arguments, Value
 from auditor.analysis.interpreter.libraries import cuda, native
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.analysis.interpreter.python.operators import text
 from auditor.analysis.interpreter.tracking import neighbours, placing
+from auditor.analysis.interpreter.tracking.state import ProcessState
 from auditor.analysis.timeline.events.device import DeviceNamed, RankDeclared
 
 
@@ -39,6 +40,6 @@ def _wait_for_event(m: Machine, arguments: Arguments) -> Value:
 def _declare_rank(m: Machine, arguments: Arguments) -> Value:
     """(rank, init_method)"""
     neighbours.look_around(m)
-    address = text([arguments.get(1), m.read(m.environment, "MASTER_ADDR")])
+    address = texts.join([arguments.get(1), m.read(m.state(ProcessState).environment, "MASTER_ADDR")])
     m.emit(RankDeclared(m.now(), arguments.get(0), address))
     return NONE

@@ -28,6 +28,7 @@ from auditor.analysis.interpreter.python import calls, containers
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import compare, passes, truth
 from auditor.analysis.interpreter.tracking import unknowns
+from auditor.analysis.interpreter.tracking.state import JobState, ProcessState, ThreadState
 from auditor.analysis.timeline.events.data import WORKER, StartMethod
 from auditor.analysis.timeline.events.ranks import CollectiveCalled, GroupStarted, MultiProcess, Strength
 from auditor.model.job import Launcher
@@ -83,8 +84,8 @@ def _start_group(m: Machine, arguments: Arguments) -> Value:
         names = [one.value for _, one in options(arguments.positional[0]) if isinstance(one, Const)]
         also_on_cpu = any(name is None or "cpu:" in str(name) for name in names)
         m.emit(GroupStarted(m.now(), nccl, _local_rank_name(m), also_on_cpu))
-        m.nccl |= m.path & nccl
-    m.in_group |= m.path
+        m.state(ProcessState).nccl |= m.path & nccl
+    m.state(ProcessState).in_group |= m.path
     return NONE
 
 
@@ -106,7 +107,7 @@ def _is_nccl(m: Machine, backend: Value) -> Condition:
 
 @native("torch.distributed.is_initialized")
 def _is_initialized(m: Machine, arguments: Arguments) -> Value:
-    return boolean(m.in_group | (m.unsure & LAUNCHED))
+    return boolean(m.state(ProcessState).in_group | (m.unsure & LAUNCHED))
 
 
 @native("fx.collective")
@@ -119,7 +120,7 @@ def _collective(m: Machine, arguments: Arguments) -> Value:
 
 @native("fx.uses_nccl")
 def _uses_nccl(m: Machine, arguments: Arguments) -> Value:
-    return boolean(m.nccl)
+    return boolean(m.state(ProcessState).nccl)
 
 
 @native("fx.in_thread")
@@ -135,18 +136,12 @@ def _in_process(m: Machine, arguments: Arguments) -> Value:
 
 
 def elsewhere(m: Machine, kind: Literal["thread", "process"], arguments: Arguments, name: str = "") -> Value:
-    saved = m.path, m.selected, m.unsure, m.grad, m.loops
-    of_process = m.isolated, m.in_group, m.nccl, dict(m.environment.values)
-    m.selected, m.grad, m.loops = NEVER, ALWAYS, []
-    if kind == "thread":
-        m.unsure = NEVER
-    try:
+    with m.aside(ThreadState) if kind == "thread" else m.aside(ThreadState, ProcessState):
+        m.state(ThreadState).selected, m.state(ThreadState).grad, m.loops = NEVER, ALWAYS, []
+        if kind == "thread":
+            m.unsure = NEVER
         with m.inside(kind, name):
             return calls.call(m, arguments.get(0), arguments.skip(1))
-    finally:
-        m.path, m.selected, m.unsure, m.grad, m.loops = saved
-        if kind == "process":
-            m.isolated, m.in_group, m.nccl, m.environment.values = of_process
 
 
 def is_in_worker(m: Machine) -> bool:
@@ -209,16 +204,16 @@ def _varies(m: Machine, arguments: Arguments) -> Value:
 @native("fx.launches_inside")
 def _launches_inside(m: Machine, arguments: Arguments) -> Value:
     """On any path: Fabric refuses `launch()` in a process that its command line started."""
-    m.launches_inside = True
+    m.state(JobState).launches_inside = True
     return _starts_its_own_ranks(m, arguments)
 
 
 @native("fx.unless_launched_inside")
 def _unless_launched_inside(m: Machine, arguments: Arguments) -> Value:
-    return NONE if m.launches_inside else _starts_its_own_ranks(m, arguments)
+    return NONE if m.state(JobState).launches_inside else _starts_its_own_ranks(m, arguments)
 
 
 @native("fx.starts_its_own_ranks")
 def _starts_its_own_ranks(m: Machine, arguments: Arguments) -> Value:
-    m.own_launcher = cast(Launcher, string_of(arguments.get(0)))
+    m.state(JobState).own_launcher = cast(Launcher, string_of(arguments.get(0)))
     return NONE

@@ -18,10 +18,12 @@ from auditor.analysis.domain.values import (
     string_of,
 )
 from auditor.analysis.interpreter.libraries import cuda, native
-from auditor.analysis.interpreter.python import classes, containers
+from auditor.analysis.interpreter.python import classes
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.tracking import device_maps, hidden_collectives, models, tensors
+from auditor.analysis.interpreter.tracking.loaders import unknown_batches
+from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.device import CheckpointLoaded, CheckpointSaved, GpusProbed
 from auditor.analysis.timeline.events.models import ModelLoaded, OptimizerStep, Sharded, WeightsSaved
 
@@ -30,14 +32,14 @@ from auditor.analysis.timeline.events.models import ModelLoaded, OptimizerStep, 
 def _swap_grad(m: Machine, arguments: Arguments) -> Value:
     """Sets the grad mode, and returns what it was."""
     # Only this path's mode, since a larger condition would be cut down to an opaque one and come back wrong.
-    before = boolean(m.simplify(m.grad))
-    m.grad = m.on_path(truth(m, arguments.get(0)), m.grad)
+    before = boolean(m.simplify(m.state(ThreadState).grad))
+    m.state(ThreadState).grad = m.on_path(truth(m, arguments.get(0)), m.state(ThreadState).grad)
     return before
 
 
 @native("torch.is_grad_enabled")
 def _is_grad_enabled(m: Machine, arguments: Arguments) -> Value:
-    return boolean(m.simplify(m.grad))
+    return boolean(m.simplify(m.state(ThreadState).grad))
 
 
 @native("torch.is_tensor")
@@ -93,7 +95,7 @@ def _step(m: Machine, arguments: Arguments) -> Value:
 
 @native("fx.batches")
 def _batches(m: Machine, arguments: Arguments) -> Value:
-    return hidden_collectives.note_batches(m, containers.batches())
+    return hidden_collectives.note_batches(m, unknown_batches())
 
 
 @native("fx.load_checkpoint")

@@ -23,6 +23,7 @@ from auditor.analysis.interpreter.python import calls
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.tracking import optimizers, recomputation, saving, wrapping
+from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.models import (
     CheckpointedRun,
     CheckpointingAsked,
@@ -130,7 +131,7 @@ def _checkpoint(m: Machine, arguments: Arguments) -> Value:
     output = calls.call(m, function, inputs)
     owners = [one.receiver if isinstance(one, Bound) else one for _, one in options(function)]
     owners += m.state(wrapping.Running).models
-    m.emit(CheckpointedRun(m.now(m.grad), asked, tuple(owners), list(inputs.values()), output))
+    m.emit(CheckpointedRun(m.now(m.state(ThreadState).grad), asked, tuple(owners), list(inputs.values()), output))
     return output
 
 

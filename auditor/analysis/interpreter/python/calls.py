@@ -39,6 +39,7 @@ from auditor.analysis.interpreter.python import (
 )
 from auditor.analysis.interpreter.python.machine import STATEMENT_BUDGET, Frame, Machine, Profile
 from auditor.analysis.interpreter.tracking import decisions, models, tensors, unknowns
+from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.language import GaveUp
 from auditor.analysis.timeline.events.models import Backward
 from auditor.sources.python import ir
@@ -143,7 +144,7 @@ def call_function(
         m.depth -= 1
         profile.active -= 1
     profile.calls += 1
-    profile.calls_with_grad += bool(m.grad & entry)
+    profile.calls_with_grad += bool(m.state(ThreadState).grad & entry)
     profile.work += work_done() - began
     profile.idle_calls = 0 if len(m.kinds_of_event) > kinds_before else profile.idle_calls + 1
 
@@ -200,7 +201,9 @@ def _is_worth_entering(m: Machine, function: Function, profile: Profile) -> bool
         if function.scope.module is not m.main and m.frame.scope.module is not m.main and m.depth > 2:
             return profile.work <= CHEAP_WORK * profile.calls and len(function.definition.body) <= 3
         # Training and evaluation often share a function, and each needs its own look at it.
-        calls = profile.calls_with_grad if m.grad & m.path else profile.calls - profile.calls_with_grad
+        calls = (
+            profile.calls_with_grad if m.state(ThreadState).grad & m.path else profile.calls - profile.calls_with_grad
+        )
         return calls < 2 or profile.work <= CHEAP_WORK * profile.calls
     costly = profile.work > max(QUIET_WORK, CHEAP_WORK * profile.calls)
     return profile.idle_calls < MOST_IDLE_CALLS or not costly

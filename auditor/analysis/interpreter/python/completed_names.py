@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
+from auditor.analysis.domain import texts
 from auditor.analysis.domain.choices import MOST_CALLABLES, MOST_OPTIONS, choose, code_in, is_code
 from auditor.analysis.domain.conditions import NEVER, Condition, any_of, new_condition
 from auditor.analysis.domain.launch_values import value_in
 from auditor.analysis.domain.values import Const, Text, Unknown, Value, options, string_of
-from auditor.analysis.interpreter.python import operators
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import compare
 
@@ -32,7 +32,7 @@ def _spelled(m: Machine, value: Value) -> Value:
     whole: Value = Const("")
     for part in value.parts:
         whole = choose(
-            (first & second, operators.text([start, end]))
+            (first & second, texts.join([start, end]))
             for first, start in options(whole)
             for second, end in options(spelled(m, part))
         )

@@ -13,7 +13,7 @@ from auditor.analysis.domain.choices import (
     or_else,
     when_equal,
 )
-from auditor.analysis.domain.conditions import ALWAYS, any_of
+from auditor.analysis.domain.conditions import any_of
 from auditor.analysis.domain.values import (
     MISSING,
     NONE,
@@ -31,10 +31,11 @@ from auditor.analysis.domain.values import (
     options,
     sequence,
 )
-from auditor.analysis.interpreter.libraries import environment
-from auditor.analysis.interpreter.python import attributes, calls, completed_names, dynamic_names, environment_variables
+from auditor.analysis.interpreter.libraries import environment, environment_variables
+from auditor.analysis.interpreter.python import attributes, calls, completed_names, dynamic_names
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import device_maps, growing, tensors, unknowns
+from auditor.analysis.interpreter.tracking.loaders import unknown_batches
 from auditor.model.finding import Location
 
 # The entry for all keys that the scan cannot tell apart.
@@ -189,7 +190,9 @@ def as_sequence(m: Machine, iterable: Value) -> Container:
         return fields
     if iterable == NONE:
         return Container("list")
-    return batches() if unknowns.is_loader(iterable) else sequence("list", [tensors.part(iterable)], exact=False)
+    return (
+        unknown_batches() if unknowns.is_loader(iterable) else sequence("list", [tensors.part(iterable)], exact=False)
+    )
 
 
 def _fields(m: Machine, record: Value) -> Container | None:
@@ -197,10 +200,6 @@ def _fields(m: Machine, record: Value) -> Container | None:
     classes = [cls for cls in record.cls.lineage if cls.is_dataclass] if isinstance(record, Instance) else []
     names = classes[0].annotated if classes else []
     return sequence("tuple", [attributes.get(m, record, name) for name in names]) if names else None
-
-
-def batches() -> Container:
-    return Container("list", [(ALWAYS, Unknown(role="batch"))], exact=False, of_batches=True)
 
 
 def pairs(m: Machine, mapping: Container, view: str) -> Container:

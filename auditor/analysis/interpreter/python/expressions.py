@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from auditor.analysis.domain import texts
 from auditor.analysis.domain.choices import boolean, choose
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition
 from auditor.analysis.domain.sites import Site
@@ -229,7 +230,7 @@ _HANDLERS: dict[type, Callable[[Machine, Any], Value]] = {
     ir.Starred: lambda m, node: evaluate(m, node.value),
     ir.Collection: _collection,
     ir.Dictionary: _dictionary,
-    ir.FormattedString: lambda m, node: operators.text([evaluate(m, part) for part in node.parts]),
+    ir.FormattedString: lambda m, node: texts.join([evaluate(m, part) for part in node.parts]),
     ir.Comprehension: _comprehension,
     ir.NamedExpr: _named,
     ir.Yield: _yield,

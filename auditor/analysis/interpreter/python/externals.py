@@ -20,6 +20,7 @@ from auditor.analysis.interpreter.libraries import cuda
 from auditor.analysis.interpreter.python import calls, stubs
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import decisions, models, placing, tensors, unknowns
+from auditor.analysis.interpreter.tracking.state import calls_of_this_torch
 from auditor.analysis.timeline.events.language import Unresolved
 from auditor.frameworks.libraries import is_understood
 from auditor.frameworks.tensors import FUNCTION_MODULES
@@ -36,7 +37,7 @@ def call(m: Machine, callee: External, arguments: Arguments) -> Value:
     described = stubs.resolve(m, callee)
     if described is not callee:
         return calls.call(m, described, arguments)
-    if name in m.cuda_calls:
+    if name in calls_of_this_torch(m):
         return cuda.call_from_table(m, name, arguments)
     module, _, last = name.rpartition(".")
     if module in FUNCTION_MODULES:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from copy import copy
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,11 +31,11 @@ from auditor.analysis.domain.values import (
     Value,
     options,
 )
+from auditor.analysis.interpreter.python.hooks import Hooks
 from auditor.analysis.interpreter.python.import_paths import Importer
 from auditor.analysis.timeline.events.base import Context, ContextKind, Event, Moment
 from auditor.analysis.timeline.events.language import Assigned, CallMade, Emptied, GaveUp, Stored, Unfollowed
-from auditor.frameworks.cuda_calls import cuda_calls
-from auditor.model.launch import Launch, Launcher
+from auditor.model.launch import Launch
 from auditor.sources.project import Project
 from auditor.sources.python import ir
 from auditor.sources.python.store import ModuleStore
@@ -106,15 +107,22 @@ class _Inside(Struct):
 
 class Machine:
     def __init__(
-        self, project: Project, store: ModuleStore, script: Path, versions: Mapping[str, Resolved], *, library: bool
+        self,
+        project: Project,
+        store: ModuleStore,
+        script: Path,
+        versions: Mapping[str, Resolved],
+        hooks: Hooks,
+        *,
+        library: bool,
     ) -> None:
+        self.hooks = hooks
         self.project = project
         self.store = store
         self.versions = versions
-        # Library code has unknown callers, so its device and grad mode are unknown too.
+        # Library code has unknown callers, so the state that they leave is unknown too.
         self.library = library
         self.importer = Importer(project.root, script)
-        self.cuda_calls = cuda_calls(versions["torch"].version)
 
         self.main = Module(self.importer.dotted_name(script), script, project.relative(script))
         self.path = ALWAYS
@@ -126,13 +134,8 @@ class Machine:
         # The right side of the assignment that is being made.
         self.operand: Value = MISSING
 
-        self.selected = NEVER
-        self.isolated = NEVER
+        # When code that the scan cannot see has run.
         self.unsure = NEVER
-        self.grad = ALWAYS
-        self.in_group = NEVER
-        self.nccl = NEVER
-        self.environment = Slots()
 
         self.modules: dict[Path, Module] = {}
         # For each stub program: a pattern of names, the text that they all end in, and what describes them.
@@ -147,11 +150,6 @@ class Machine:
         self.events: list[Event] = []
         self.calls: list[CallMade] = []
         self.kinds_of_event: set[tuple[type, int, str]] = set()
-        self.own_launcher: Launcher | None = None
-        self.launches_inside = False
-        self.selection_hidden = NEVER
-        self.frameworks: set[str] = set()
-        self.tested_inputs: dict[str, None] = {}
         self.unreadable: dict[str, str] = {}
         self.limits: dict[str, None] = {}
         self.statements = 0
@@ -162,11 +160,24 @@ class Machine:
         self._states: dict[type, Any] = {}
 
     def state(self, kind: type[S]) -> S:
-        """The job's one object of this class, in which a family of natives keeps what it must remember."""
-        if kind not in self._states:
-            self._states[kind] = kind()
-        state: S = self._states[kind]
+        """The job's one object of this class, in which an observer or a library keeps what it must remember."""
+        try:
+            state: S = self._states[kind]
+        except KeyError:
+            state = self._states[kind] = kind()
         return state
+
+    @contextmanager
+    def aside(self, *kinds: type) -> Iterator[None]:
+        """A block that works on copies of these kinds of state. Afterwards they and the path are as before it."""
+        control = self.path, self.unsure, self.loops
+        states: dict[type, Any] = {kind: self.state(kind) for kind in kinds}
+        self._states.update({kind: copy(state) for kind, state in states.items()})
+        try:
+            yield
+        finally:
+            self.path, self.unsure, self.loops = control
+            self._states.update(states)
 
     def modules_run(self) -> list[Module]:
         """The project's, the script first."""
@@ -203,8 +214,7 @@ class Machine:
             self.events.append(Unfollowed(moment, why, name, functions, arguments))
 
     def now(self, only: Condition = ALWAYS) -> Moment:
-        selected = self.selected | self.isolated
-        return Moment(len(self.events), self.site, self.context, self.path & only, selected, self.unsure)
+        return self.hooks.moment(self, self.path & only)
 
     def emit(self, event: E) -> E:
         if event.guard:

@@ -2,6 +2,7 @@
 
 import re
 
+from auditor.analysis.domain import texts
 from auditor.analysis.domain.choices import boolean, may_be_missing, or_else
 from auditor.analysis.domain.values import (
     MISSING,
@@ -15,7 +16,7 @@ from auditor.analysis.domain.values import (
     sequence,
     string_of,
 )
-from auditor.analysis.interpreter.python import containers, operators
+from auditor.analysis.interpreter.python import containers
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import passes
 from auditor.analysis.interpreter.tracking import device_maps
@@ -50,9 +51,9 @@ def call_text_method(m: Machine, receiver: Value, name: str, arguments: Argument
             Const(getattr(known, name)()) if known and hasattr(known, name) and not arguments.positional else receiver
         )
     if name == "format" and known is not None:
-        return operators.fill(re.split(r"\{[^{}]*\}", known), list(arguments.values()))
+        return texts.fill(re.split(r"\{[^{}]*\}", known), list(arguments.values()))
     if name == "joinpath" and isinstance(receiver, (Const, Text)):
-        return operators.text([receiver, Const("/"), *arguments.positional])
+        return texts.join([receiver, Const("/"), *arguments.positional])
     is_path = isinstance(receiver, (Const, Text)) or (isinstance(receiver, Unknown) and receiver.input)
     if name in ("open", "read_text") and is_path:
         return opened(receiver, encoding_given(arguments, *((0, 2) if name == "open" else (None, 0))))
@@ -66,7 +67,7 @@ def _folded(m: Machine, text: str, name: str, arguments: list[Value]) -> Value |
     if name == "join" and arguments and isinstance(items := arguments[0], Container) and items.kind != "dict":
         is_known = items.exact and all(m.path.implies(when) for when, _ in items.items)
         pieces = [piece for part in items.contents() for piece in (Const(text), part)][1:]
-        return operators.text(pieces) if is_known and len(pieces) <= operators.MOST_TEXT_PARTS else None
+        return texts.join(pieces) if is_known and len(pieces) <= texts.MOST_TEXT_PARTS else None
     known = [argument.value for argument in arguments if isinstance(argument, Const)]
     if name == "join" or len(known) < len(arguments):
         return None
@@ -74,7 +75,7 @@ def _folded(m: Machine, text: str, name: str, arguments: list[Value]) -> Value |
         result = getattr(text, name)(*known)
     except (TypeError, ValueError, OverflowError):
         return None
-    return Const(result[: operators.LONGEST_TEXT]) if isinstance(result, str) else sequence("list", map(Const, result))
+    return Const(result[: texts.LONGEST_TEXT]) if isinstance(result, str) else sequence("list", map(Const, result))
 
 
 def _call_list_method(m: Machine, items: Container, name: str, arguments: Arguments) -> Value:

@@ -10,6 +10,7 @@ from auditor.analysis.interpreter.python import attributes, dynamic_names, lazy_
 from auditor.analysis.interpreter.python.import_paths import package_folder, submodule, top_package
 from auditor.analysis.interpreter.python.machine import Frame, Machine
 from auditor.analysis.interpreter.tracking import placing
+from auditor.analysis.interpreter.tracking.state import JobState, ThreadState
 from auditor.frameworks.libraries import FRAMEWORK_OF, is_never_vendored
 from auditor.sources.files.reading import Unreadable, is_folder
 from auditor.sources.python import ir
@@ -64,7 +65,7 @@ def import_start_of(m: Machine, dotted: str) -> tuple[Value, list[str]]:
     known = next((module for module in m.modules.values() if module.name == top and module.started), None)
     if path is None and (known is None or not package_folder(known.path) or is_never_vendored(top)):
         if top in FRAMEWORK_OF:
-            m.frameworks.add(FRAMEWORK_OF[top])
+            m.state(JobState).frameworks.add(FRAMEWORK_OF[top])
         return (m.main, rest) if top == "__main__" else (External(dotted), [])
     first = _module_at(m, path, top) if path else known
     assert first
@@ -158,7 +159,7 @@ def _find(m: Machine, dotted: str, names: list[str]) -> list[Value]:
     path = m.importer.top_level(top, rest or names, importing.path) if importing.shown else None
     if path is None:
         if importing.shown and top in FRAMEWORK_OF:
-            m.frameworks.add(FRAMEWORK_OF[top])
+            m.state(JobState).frameworks.add(FRAMEWORK_OF[top])
             placing.import_library(m, top)
         return [External(top), External(dotted)]
     return _descend(m, _module_at(m, path, top), rest)
@@ -195,12 +196,12 @@ def _module_at(m: Machine, path: Path, name: str) -> Module:
 def _start(m: Machine, module: Module) -> None:
     if not module.started:
         set_name(module, module.name)
-        selected = m.selected
+        selected = m.state(ThreadState).selected
         with m.inside("import", module.name):
             # When library code imports a file, and in what state, is not known.
-            m.selected = ALWAYS if m.library else selected
+            m.state(ThreadState).selected = ALWAYS if m.library else selected
             run_module(m, module)
-        m.selected = selected if m.library else m.selected
+        m.state(ThreadState).selected = selected if m.library else m.state(ThreadState).selected
 
 
 def set_name(module: Module, name: str) -> None:

@@ -5,13 +5,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from auditor.analysis.domain import texts
 from auditor.analysis.domain.choices import choose
 from auditor.analysis.domain.values import (
-    Choice,
     Const,
     Container,
-    Device,
-    Rank,
     Text,
     Unknown,
     Value,
@@ -22,9 +20,6 @@ from auditor.analysis.domain.values import (
 from auditor.analysis.interpreter.python import containers
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import growing, rank_arithmetic, tensors
-
-LONGEST_TEXT = 500
-MOST_TEXT_PARTS = 16
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -65,9 +60,9 @@ def _binary(m: Machine, left: Value, symbol: str, right: Value) -> Value:
             return _fold(_ARITHMETIC[symbol], one, other)
     if symbol == "%" and (template := string_of(left)) is not None:
         values = [item for _, item in right.items] if isinstance(right, Container) else [right]
-        return fill(re.split(r"%[-+ #0-9.]*[a-z]", template), values)
+        return texts.fill(re.split(r"%[-+ #0-9.]*[a-z]", template), values)
     if symbol in ("+", "/") and (_is_text(left) or _is_text(right)):
-        return text([left, right] if symbol == "+" else [left, Const("/"), right])
+        return texts.join([left, right] if symbol == "+" else [left, Const("/"), right])
     if (result := rank_arithmetic.binary(m, left, symbol, right)) is not None:
         return result
     if isinstance(left, Container) and symbol in ("+", "*", "|"):
@@ -85,31 +80,3 @@ def _fold(operation: Callable[[Any, Any], Any], left: float, right: float) -> Va
 
 def _is_text(value: Value) -> bool:
     return isinstance(value, Text) or string_of(value) is not None
-
-
-def fill(pieces: list[str], values: list[Value]) -> Value:
-    """A template's text, with a value between each two pieces."""
-    parts: list[Value] = [Const(pieces[0])]
-    for index, piece in enumerate(pieces[1:]):
-        parts += [values[index] if index < len(values) else Unknown(), Const(piece)]
-    return text(parts)
-
-
-def text(parts: list[Value]) -> Value:
-    joined: list[Value] = []
-    for part in (inner for outer in parts for inner in _parts_of(outer)):
-        if isinstance(part, Const) and joined and isinstance(joined[-1], Const):
-            joined[-1] = Const(f"{joined[-1].value}{part.value}"[:LONGEST_TEXT], joined[-1].at)
-        elif part != Const(""):
-            joined.append(Const(str(part.value), part.at) if isinstance(part, Const) else part)
-    if len(joined) > 1:
-        return Text(tuple(joined[:MOST_TEXT_PARTS]))
-    if joined and isinstance(joined[0], (Const, Rank, Choice)):
-        return joined[0]
-    return Text(tuple(joined)) if joined else Const("")
-
-
-def _parts_of(value: Value) -> tuple[Value, ...]:
-    if isinstance(value, Device):
-        return (Const(value.kind),) if value.index is None else (Const(f"{value.kind}:"), value.index)
-    return value.parts if isinstance(value, Text) else (value,)

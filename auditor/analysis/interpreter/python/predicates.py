@@ -37,7 +37,7 @@ from auditor.analysis.domain.values import (
     options,
     string_of,
 )
-from auditor.analysis.interpreter.python import environment_variables
+from auditor.analysis.interpreter.libraries import environment_variables
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import rank_dependence
 from auditor.frameworks.ranks import RANK_GUARDS, rank_scope
@@ -216,7 +216,6 @@ def _related(m: Machine, value: Unknown, test: Test) -> Condition:
     if test in value.tests:
         return value.tests[test]
     if value.input:
-        m.tested_inputs[value.input.label] = None
         m.state(TestedInputs).values[value] = None
     fresh = new_condition(*_describe(value.input, test)) if value.input else new_condition()
     m.state(rank_dependence.Origins).tested[fresh.atom] = rank_dependence.Tested(value, test, work_done())

@@ -9,6 +9,7 @@ from auditor.analysis.domain.values import FALSE, Instance, Unknown, Value
 from auditor.analysis.interpreter.python.machine import Frame, Machine
 from auditor.analysis.interpreter.tracking import forward_hooks
 from auditor.analysis.interpreter.tracking.callers import wrappers_around_calls
+from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.base import Context
 from auditor.analysis.timeline.events.memory import EvalModeSet, ModelRun
 
@@ -57,7 +58,11 @@ def note_layer_run(m: Machine, layer: Instance | Unknown, weights: Unknown, outp
     run.outputs.append(output)
     forward_hooks.run(m, layer, output)
     # Code that makes the grad mode depend on something has its reasons.
-    if run.recorded_in_eval_mode or not m.path.implies(m.grad) or may_be_frozen(m, layer, whole_of(layer)):
+    if (
+        run.recorded_in_eval_mode
+        or not m.path.implies(m.state(ThreadState).grad)
+        or may_be_frozen(m, layer, whole_of(layer))
+    ):
         return
     recorded = weights.tracked.surely_on(m.path)
     evaluating, set_by = _mode_of(modes, layer)

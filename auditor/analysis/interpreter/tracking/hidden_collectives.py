@@ -24,6 +24,7 @@ from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.python.surroundings import body_of, statements_on_the_way
 from auditor.analysis.interpreter.tracking import rank_dependence
+from auditor.analysis.interpreter.tracking.state import JobState, ThreadState
 from auditor.analysis.timeline.events.ranks import (
     KEEPS_BUFFERS,
     SPLIT,
@@ -137,7 +138,7 @@ def _note_method(m: Machine, when: Condition, receiver: Value, name: str, argume
         logged = arguments.get(1 if name == "log" else 0, "value")
         if isinstance(logged, Instance) and _is_metric(logged) and not _is_kept_apart(logged):
             # Only a value for the whole epoch is computed, and that is the default outside training.
-            by_epoch = _surely(m, arguments.keywords.get("on_epoch", boolean(~m.grad)))
+            by_epoch = _surely(m, arguments.keywords.get("on_epoch", boolean(~m.state(ThreadState).grad)))
             _emit(m, when & by_epoch & ~synced, "Logging a metric, which gathers its state,", Disguise("metric"))
     elif disguise := table.METHODS.get(kind, {}).get(name) or table.TELLTALE_METHODS.get(name):
         owner = f"{kind.rpartition(' ')[2]}." if kind not in ("", "lightning module", "training arguments") else ""
@@ -158,8 +159,13 @@ def _is_on_one_device(m: Machine, trainer: Value) -> bool:
 def _kind_of(m: Machine, receiver: Value) -> str:
     if isinstance(receiver, Unknown):
         if receiver.name == "trainer":
-            return next((f"{name} trainer" for name in ("lightning", "transformers") if name in m.frameworks), "")
-        if receiver.name in ("model", "engine") and m.frameworks & {"deepspeed", "lightning"} == {"deepspeed"}:
+            return next(
+                (f"{name} trainer" for name in ("lightning", "transformers") if name in m.state(JobState).frameworks),
+                "",
+            )
+        if receiver.name in ("model", "engine") and m.state(JobState).frameworks & {"deepspeed", "lightning"} == {
+            "deepspeed"
+        }:
             return "engine"
         return table.RECEIVER_NAMES.get(receiver.name.lstrip("_"), "")
     for cls in receiver.cls.lineage if isinstance(receiver, Instance) else ():
@@ -176,7 +182,11 @@ def _note_use_of_model(m: Machine, when: Condition, model: Value, name: str) -> 
         return
     if name in ("forward", "generate"):
         what = "A forward pass" if name == "forward" else "`generate`"
-        m.emit(MayBeCollective(m.now(when), what, "forward", "sharded model", model, bool(m.grad & m.path)))
+        m.emit(
+            MayBeCollective(
+                m.now(when), what, "forward", "sharded model", model, bool(m.state(ThreadState).grad & m.path)
+            )
+        )
     else:
         m.emit(MayBeCollective(m.now(when), f"`{name}`", "state_dict", "fsdp1 model", model))
 
@@ -201,7 +211,7 @@ def _sign_of_sharding(m: Machine) -> Location | None:
 def _documented_sharding(m: Machine) -> Location | None:
     """Where the README beside the script tells its users to turn one of them on in Accelerate's config."""
     readme = m.main.path.with_name("README.md")
-    if m.library or "accelerate" not in m.frameworks or readme not in m.project.all_files():
+    if m.library or "accelerate" not in m.state(JobState).frameworks or readme not in m.project.all_files():
         return None
     lines = enumerate(read_text(readme, m.project.settings.max_file_bytes).splitlines(), 1)
     number = next((number for number, line in lines if _TURNS_SHARDING_ON.search(line)), None)

@@ -10,6 +10,7 @@ from auditor.analysis.domain.values import Arguments, Bound, Class, Function, Un
 from auditor.analysis.interpreter.python import calls, classes
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import rank_dependence
+from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.ranks import CollectiveCalled, Guessed
 
 
@@ -39,12 +40,12 @@ def _is_named_after(name: str, cls: Class) -> bool:
 
 
 def _collectives_of(m: Machine, cls: Class, method: str) -> list[CollectiveCalled]:
-    saved = m.path, m.selected, m.unsure, m.grad, m.loops, m.profiles
-    start = len(m.events)
-    m.loops, m.profiles = [], {key: copy(profile) for key, profile in m.profiles.items()}
-    try:
-        calls.call(m, Bound(cls.slots.values[method], classes.blank(m, cls)), Arguments(more_keywords=True))
-        return [event for event in m.events[start:] if isinstance(event, CollectiveCalled)]
-    finally:
-        m.path, m.selected, m.unsure, m.grad, m.loops, m.profiles = saved
-        del m.events[start:]
+    start, profiles = len(m.events), m.profiles
+    with m.aside(ThreadState):
+        m.loops, m.profiles = [], {key: copy(profile) for key, profile in profiles.items()}
+        try:
+            calls.call(m, Bound(cls.slots.values[method], classes.blank(m, cls)), Arguments(more_keywords=True))
+            return [event for event in m.events[start:] if isinstance(event, CollectiveCalled)]
+        finally:
+            m.profiles = profiles
+            del m.events[start:]

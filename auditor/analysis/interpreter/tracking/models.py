@@ -10,6 +10,7 @@ from auditor.analysis.interpreter.python import attributes, calls
 from auditor.analysis.interpreter.python.machine import WORK_BUDGET, Machine
 from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.tracking import forwards, optimizers, recomputation, saving, tensors, wrapping
+from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.device import StateRestored
 from auditor.analysis.timeline.events.models import EvalModeWanted, LibraryPass, TrainModeSet
@@ -54,7 +55,7 @@ def _forward(m: Machine, model: Instance | Unknown, arguments: Arguments, *, has
     if forward:
         m.limits["the models have too many paths, so the inner layers of later forward passes were not followed"] = None
     output = opaque_output(m, model, arguments)
-    _note_eval_mode_wanted(m, model, ~m.grad)
+    _note_eval_mode_wanted(m, model, ~m.state(ThreadState).grad)
     recomputation.note_forward(m, model, arguments, output)
     return output
 

@@ -21,6 +21,7 @@ from auditor.analysis.domain.values import (
 from auditor.analysis.interpreter import libraries
 from auditor.analysis.interpreter.libraries import cuda
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.interpreter.tracking.state import ProcessState
 from auditor.analysis.timeline.events.device import DeviceNamed, DriverImported, StateRestored
 from auditor.frameworks.tensors import FACTORIES
 from auditor.sources.python import ir
@@ -80,7 +81,7 @@ def import_library(m: Machine, package: str) -> None:
     if (
         package == "deepspeed"
         and not cuda.checks_through_nvml(m)
-        and m.read(m.environment, "DS_ACCELERATOR") is MISSING
+        and m.read(m.state(ProcessState).environment, "DS_ACCELERATOR") is MISSING
     ):
         m.emit(DriverImported(m.now(), "importing `deepspeed`"))
 

@@ -26,6 +26,7 @@ from auditor.analysis.domain.values import (
     options,
 )
 from auditor.analysis.interpreter.python.machine import Loop, Machine
+from auditor.analysis.interpreter.tracking.state import ProcessState
 from auditor.analysis.timeline.events.language import Assigned
 from auditor.analysis.timeline.events.ranks import Origin
 from auditor.frameworks.ranks import hints_at_rank
@@ -127,7 +128,7 @@ def parts(values: Iterable[Value], depth: int = 3) -> Iterator[Unknown]:
 
 def picks_ranks(m: Machine, condition: Condition) -> bool:
     """Whether it holds for only some of the ranks. `not distributed or rank == 0` does, once there is a group."""
-    return tells_ranks_apart(condition) and is_one_sided((condition & m.in_group) or condition)
+    return tells_ranks_apart(condition) and is_one_sided((condition & m.state(ProcessState).in_group) or condition)
 
 
 def note_one_sided_state(m: Machine, loop: Loop) -> None:
@@ -147,7 +148,7 @@ def _are_one_sided(m: Machine, writes: list[Assigned]) -> bool:
     """The guards are not joined, since their union can be far larger than they are."""
     if not all(picks_ranks(m, write.guard) for write in writes):
         return False
-    return len({ranks_in((write.guard & m.in_group) or write.guard) for write in writes}) == 1
+    return len({ranks_in((write.guard & m.state(ProcessState).in_group) or write.guard) for write in writes}) == 1
 
 
 def one_sided_write(m: Machine, value: Value) -> Assigned | None:

@@ -21,6 +21,7 @@ from auditor.analysis.domain.values import (
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.tracking import models, wrapping
+from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.models import CheckpointedRun, CheckpointingAsked, CheckpointingEnabled, Forward
 from auditor.frameworks.sharding import ABOUT_CHECKPOINTING, CHECKPOINTING_OFF, CHECKPOINTING_ON
@@ -96,9 +97,9 @@ def note_forward(m: Machine, model: Instance | Unknown, arguments: Arguments, ou
     in_eval_mode = when_equal(m.read(model.slots, models.TRAINING), FALSE)
     on = NEVER
     for when, enabled in _marks(m, model, _ENABLED):
-        on |= when & m.grad
+        on |= when & m.state(ThreadState).grad
         if isinstance(enabled, CheckpointingEnabled) and models.TRAINING in model.slots.values:
-            m.emit(Forward(m.now(when & m.grad), model, enabled, in_eval_mode, output))
+            m.emit(Forward(m.now(when & m.state(ThreadState).grad), model, enabled, in_eval_mode, output))
     for when, asked in _marks(m, model, _ASKED):
         assert isinstance(asked, CheckpointingAsked)
         # Embeddings that the caller computes may come from layers that are trained.

@@ -22,6 +22,7 @@ from auditor.analysis.interpreter.libraries import memory
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.tracking import placing
+from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.memory import Concatenated
 from auditor.frameworks import tensors as table
 from auditor.sources.python import ir
@@ -63,7 +64,11 @@ def derive(m: Machine, operands: Iterable[Value], *, tensor: bool = False) -> Un
 
 def _recorded(m: Machine) -> Condition:
     """Settled now, since a long path may be replaced by an opaque test before anyone asks."""
-    return m.grad if m.grad is ALWAYS or m.grad & m.path else NEVER
+    return (
+        m.state(ThreadState).grad
+        if m.state(ThreadState).grad is ALWAYS or m.state(ThreadState).grad & m.path
+        else NEVER
+    )
 
 
 def weights(m: Machine, *, needs_proof: bool = False) -> Unknown:
@@ -128,7 +133,7 @@ def changes_in_place(method: str) -> bool:
 
 def share_change(m: Machine, before: Value, after: Value) -> None:
     """A tensor that a helper changes in place also changes for the callers that hold it, or whose objects do."""
-    frame = m.frame.caller if m.loops and is_tensor(before) and m.grad & m.path else None
+    frame = m.frame.caller if m.loops and is_tensor(before) and m.state(ThreadState).grad & m.path else None
     while frame:
         places = [frame.scope.slots, *([frame.receiver.slots] if isinstance(frame.receiver, Instance) else ())]
         for slots in places:

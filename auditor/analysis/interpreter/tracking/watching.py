@@ -23,6 +23,7 @@ from auditor.analysis.domain.values import (
 from auditor.analysis.interpreter.python import calls, modules
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import hidden_collectives, rank_dependence, writes
+from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.language import CallMade
 from auditor.analysis.timeline.events.models import CheckpointingAsked
 from auditor.analysis.timeline.events.ranks import CollectiveCalled, Origin
@@ -155,7 +156,7 @@ def _kind_of_result(name: str, dotted: str, is_arithmetic: bool) -> _Result:
 
 def _note_training_output(m: Machine, made: Unknown, arguments: Arguments) -> None:
     """What a model gives in training comes from the rank's own data, even if the scan did not see that being read."""
-    trains = (m.loops or m.library) and not m.context.nearest("forward") and m.grad & m.path
+    trains = (m.loops or m.library) and not m.context.nearest("forward") and m.state(ThreadState).grad & m.path
     rank_dependence.note(
         m, made, arguments.values(), adds=Origin(frozenset([made])) if trains else rank_dependence.SHARED
     )

@@ -8,6 +8,7 @@ from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.model_parts import owners_of
 from auditor.analysis.domain.values import Instance, Marker, Unknown, Value, options
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.models import ForwardPass, Wrapped, WrapperUsed
 
 # Hidden attributes: of a wrapper, and of the module that it wraps.
@@ -51,7 +52,7 @@ def is_inside_a_wrapper(m: Machine, value: Value) -> bool:
 def running(m: Machine, model: Instance | Unknown, forward: Callable[[], Value]) -> Value:
     state = m.state(Running)
     noted = not state.models or WRAPPED in model.slots.values
-    run = m.emit(ForwardPass(m.now(m.grad), model, tuple(state.wraps), Unknown())) if noted else None
+    run = m.emit(ForwardPass(m.now(m.state(ThreadState).grad), model, tuple(state.wraps), Unknown())) if noted else None
     if any(event.wrapper is None for _, event in wraps_of(m, model)):
         note_used(m, model, "forward")
     state.models.append(model)

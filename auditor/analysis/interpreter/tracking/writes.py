@@ -28,6 +28,7 @@ from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.python.surroundings import statements_around, statements_on_the_way
 from auditor.analysis.interpreter.tracking import rank_dependence
+from auditor.analysis.interpreter.tracking.state import JobState, ProcessState
 from auditor.analysis.timeline.events.ranks import Written
 from auditor.frameworks import writers as table
 from auditor.frameworks.writers import Writer
@@ -72,7 +73,7 @@ def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: 
     writer, target, what = found
     if _is_excused(writer, name, arguments) or _takes_turns(m, forgives_errors=writer.kind in ("remove", "folder")):
         return
-    hooked = bool(m.frameworks & {"lightning", "transformers"})
+    hooked = bool(m.state(JobState).frameworks & {"lightning", "transformers"})
     if writer.kind == "tracker":
         if _starts_a_run_everywhere(m, arguments):
             m.emit(Written(m.now(when), what, "tracker", "", framework_has_hooks=hooked))
@@ -99,7 +100,7 @@ def _left_blank_by_other_ranks(m: Machine, path: Value) -> Iterator[tuple[Condit
     for index, part in enumerate(parts):
         blank = any_of(when for when, option in options(part) if string_of(option) == "")
         filled = [when for when, option in options(part) if string_of(option) != ""]
-        if blank and filled and all(ranks_in(when & m.in_group) == "first" for when in filled):
+        if blank and filled and all(ranks_in(when & m.state(ProcessState).in_group) == "first" for when in filled):
             yield blank & OTHER_RANK, Text((*parts[:index], *parts[index + 1 :]))
 
 
@@ -143,8 +144,13 @@ def _is_excused(writer: Writer, name: str, arguments: Arguments) -> bool:
 def _starts_a_run_everywhere(m: Machine, arguments: Arguments) -> bool:
     """A mode or a name that depends on the rank shows that the author has thought of the other ranks."""
     settings = [value for keyword, value in arguments.keywords.items() if keyword != "config"]
-    settings += [*arguments.positional, *(m.read(m.environment, name) for name in ("WANDB_MODE", "WANDB_DISABLED"))]
-    grouped = m.read(m.environment, "WANDB_RUN_GROUP") is not MISSING or "settings" in arguments.keywords
+    settings += [
+        *arguments.positional,
+        *(m.read(m.state(ProcessState).environment, name) for name in ("WANDB_MODE", "WANDB_DISABLED")),
+    ]
+    grouped = (
+        m.read(m.state(ProcessState).environment, "WANDB_RUN_GROUP") is not MISSING or "settings" in arguments.keywords
+    )
     disabled = string_of(arguments.get(None, "mode")) == "disabled"
     return not (grouped or disabled or any(rank_dependence.origin_of(m, value).personal for value in settings))
 

@@ -21,6 +21,7 @@ from auditor.analysis.interpreter.libraries.configs.choosing import (
 )
 from auditor.analysis.interpreter.libraries.configs.reading import Reader
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.interpreter.tracking.state import ProcessState
 from auditor.analysis.timeline.events.base import Moment
 from auditor.analysis.timeline.events.config import (
     AccelerateConfigured,
@@ -169,7 +170,10 @@ def _apply_fsdp(m: Machine, setup: Setup) -> None:
     options = setup.options
     known = definite(options)
     # The plugin takes its defaults from the variables that the launcher sets, and a script can set them too.
-    if options.absent("fsdp_auto_wrap_policy") is ALWAYS and m.read(m.environment, "FSDP_AUTO_WRAP_POLICY") is MISSING:
+    if (
+        options.absent("fsdp_auto_wrap_policy") is ALWAYS
+        and m.read(m.state(ProcessState).environment, "FSDP_AUTO_WRAP_POLICY") is MISSING
+    ):
         known += (Setting(("fsdp_auto_wrap_policy",), "NO_WRAP", setup.at, origin="default"),)
     is_second = any(version.number == 2 for version in options.known("fsdp_version"))
     moment = m.now(setup.when)

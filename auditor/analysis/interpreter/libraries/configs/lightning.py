@@ -15,6 +15,7 @@ from auditor.analysis.interpreter.libraries.configs.choosing import choose_unrea
 from auditor.analysis.interpreter.libraries.configs.handing_over import is_a, keywords, optimizers_in, own_keywords
 from auditor.analysis.interpreter.libraries.configs.reading import Reader
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.interpreter.tracking.state import ProcessState
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured, Ranks, StrategyChosen
 from auditor.model.finding import Location
 
@@ -73,7 +74,7 @@ def _with_each_config(
 def _from_the_environment(read: Reader) -> Value:
     exported = read.launch.variable(_CONFIG_VARIABLE) if read.launch else None
     inherited = Const(exported.text, exported.location) if exported else NONE
-    return or_else(read.m.read(read.m.environment, _CONFIG_VARIABLE), inherited)
+    return or_else(read.m.read(read.m.state(ProcessState).environment, _CONFIG_VARIABLE), inherited)
 
 
 def _registered(name: str, at: Location) -> Settings:

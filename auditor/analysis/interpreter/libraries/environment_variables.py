@@ -5,6 +5,7 @@ from auditor.analysis.domain.conditions import LAUNCHED
 from auditor.analysis.domain.values import MISSING, NONE, Const, Count, External, Input, Rank, Unknown, Value, string_of
 from auditor.analysis.interpreter.python import predicates
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.interpreter.tracking.state import ProcessState
 from auditor.analysis.timeline.events.ranks import MultiProcess
 from auditor.frameworks.ranks import RANK_VARIABLES, SIZE_VARIABLES, TORCHRUN_VARIABLES
 
@@ -17,7 +18,7 @@ def read(m: Machine, key: Value, default: Value) -> Value:
 
 
 def read_variable(m: Machine, name: str, default: Value) -> Value:
-    value = m.read(m.environment, name)
+    value = m.read(m.state(ProcessState).environment, name)
     return or_else(value, _inherited(m, name, default)) if may_be_missing(value) else value
 
 
