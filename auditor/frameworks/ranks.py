@@ -1,8 +1,9 @@
 """The names under which launchers, frameworks and projects expose a process's rank."""
 
-import re
 from functools import cache
 from typing import Literal
+
+from auditor.frameworks.conventions_ranks import FIRST_RANK_NAMES, RANK_NAMES
 
 RankScope = Literal["local", "global"]
 
@@ -23,10 +24,9 @@ TORCHRUN_VARIABLES = frozenset({"LOCAL_RANK", "RANK", "WORLD_SIZE", "LOCAL_WORLD
 _RANKS: dict[str, RankScope] = {
     "local_rank": "local",
     "local_process_index": "local",
-    "rank": "global",
     "global_rank": "global",
-    "world_rank": "global",
     "process_index": "global",
+    **dict.fromkeys(RANK_NAMES, "global"),
 }
 
 # Attributes and functions that are true on the first rank only.
@@ -34,15 +34,9 @@ RANK_GUARDS: dict[str, RankScope] = {
     "is_main_process": "global",
     "is_global_zero": "global",
     "is_world_process_zero": "global",
-    "is_master": "global",
-    "is_primary": "global",
-    "is_rank_zero": "global",
-    "is_main": "global",
-    "is_chief": "global",
-    "is_master_process": "global",
-    "master_process": "global",
     "is_local_main_process": "local",
     "is_local_process_zero": "local",
+    **dict.fromkeys(FIRST_RANK_NAMES, "global"),
 }
 
 # A file that uses one of these is written to run as several ranks.
@@ -65,14 +59,6 @@ def rank_scope(name: str) -> RankScope | None:
     return _RANKS.get(name.lower().lstrip("_").removeprefix("get_"))
 
 
-_RANK_WORDS = re.compile(
-    r"(?<!lora_)(?<!low_)rank(?!ing|ed|s\b)|master|chief|primary|leader|(^|_)main(_|$)|process_(index|zero|id)|global_zero|should_(save|log)"
-    r"|(proc|gpu|node|worker|device|task|shard|replica)_?(id|idx|index)$|^gpu$|is_(root|first_process|writer|logger)",
-    re.IGNORECASE,
-)
-
-
-@cache
-def hints_at_rank(name: str) -> bool:
-    """Whether something of this name may tell one rank from another. It is enough to stay silent, not to report."""
-    return bool(_RANK_WORDS.search(name))
+def is_a_guess(name: str) -> bool:
+    """Whether it is only projects that use this name for the rank or for a test of it."""
+    return name in FIRST_RANK_NAMES or name.lower().lstrip("_") in RANK_NAMES

@@ -16,6 +16,7 @@ from auditor.model.launch import Launch
 from auditor.sources.python import ir
 
 if TYPE_CHECKING:
+    from auditor.analysis.domain.rank_variation import Made, Origin
     from auditor.analysis.timeline.events.base import Context, Event
     from auditor.analysis.timeline.events.device import CheckpointLoaded
 
@@ -113,6 +114,12 @@ class Unknown(Value):
     tests: dict[tuple[str, object], Condition] = field(default_factory=dict)
     # If it joins a place's old and new tensors: the path of that write, and the new one.
     latest: tuple[Condition, Value] | None = None
+    # For `rank_variation`: how it came about, what tracing that gave, and when a collective made the ranks agree on it.
+    made: Made | None = None
+    traced: Origin | None = None
+    agreed: int | None = None
+    # The job told its process group that this is the rank.
+    is_the_rank: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)

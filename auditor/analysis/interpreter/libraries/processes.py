@@ -51,6 +51,14 @@ def _is_first_rank(m: Machine, arguments: Arguments) -> Value:
     return unknowns.first_rank("local" if string_of(arguments.get(0)) == "local" else "global")
 
 
+@native("fx.is_the_rank")
+def _is_the_rank(m: Machine, arguments: Arguments) -> Value:
+    for _, given in options(arguments.get(0)):
+        if isinstance(given, Unknown):
+            given.is_the_rank = True
+    return NONE
+
+
 @native("fx.world_size", "torch.distributed.get_world_size")
 def _world_size(m: Machine, arguments: Arguments) -> Value:
     return Count("ranks")

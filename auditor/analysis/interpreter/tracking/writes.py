@@ -6,6 +6,7 @@ from functools import cache
 
 from auditor.analysis.domain.conditions import Condition, any_of
 from auditor.analysis.domain.rank_conditions import OTHER_RANK, ranks_in
+from auditor.analysis.domain.rank_variation import From, comes_from, origin_of
 from auditor.analysis.domain.values import (
     FALSE,
     MISSING,
@@ -38,6 +39,7 @@ from auditor.sources.python.walking import last_name, walk
 _TAKES_TURNS = re.compile(r"(?<![bc])lock|_first|first_|suppress|split_between", re.IGNORECASE)
 # In the first pass of a loop, a step counter is still a constant.
 _FIRST_COUNT = re.compile(r"(?<![^\W_])0*[012](?![^\W_])")
+_PERSONAL = ~(From.CLOCK | From.LOST)
 _RACE_ERRORS = ("FileExistsError", "FileNotFoundError")
 _DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr")
 _STREAMS = tuple(map(External, ("os.devnull", "sys.stdout", "sys.stderr")))
@@ -86,7 +88,7 @@ def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: 
                 return
             safe_in_newest = "Transformers"
     for chosen, path in options(target):
-        if _is_shared(m, path) and not rank_dependence.origin_of(m, target).personal:
+        if _is_shared(m, path) and not comes_from(target, _PERSONAL):
             m.emit(Written(m.now(when & chosen), what, writer.kind, _file_name(m, path), safe_in_newest, hooked))
         for blank, rest in _left_blank_by_other_ranks(m, path):
             if m.path & when & chosen & blank and _is_shared(m, rest):
@@ -152,7 +154,7 @@ def _starts_a_run_everywhere(m: Machine, arguments: Arguments) -> bool:
         m.read(m.state(ProcessState).environment, "WANDB_RUN_GROUP") is not MISSING or "settings" in arguments.keywords
     )
     disabled = string_of(arguments.get(None, "mode")) == "disabled"
-    return not (grouped or disabled or any(rank_dependence.origin_of(m, value).personal for value in settings))
+    return not (grouped or disabled or any(comes_from(value, _PERSONAL) for value in settings))
 
 
 def _is_a_transformers_model(callee: Value) -> bool:
@@ -163,8 +165,8 @@ def _is_a_transformers_model(callee: Value) -> bool:
 
 
 def _is_shared(m: Machine, path: Value) -> bool:
-    origin = rank_dependence.origin_of(m, path)
-    if origin.personal or origin.clock or origin.data or _NODE_LOCAL.search(words_in(path)):
+    origin = origin_of(path)
+    if origin.kinds & ~From.LOST or origin.data or _NODE_LOCAL.search(words_in(path)):
         return False
     return path != NONE and not _is_a_device(path) and _is_accounted_for(m, path, 8)
 
@@ -181,7 +183,7 @@ def _is_accounted_for(m: Machine, value: Value, depth: int) -> bool:
             return True
         case Unknown() if value.input:
             return True
-        case Unknown() if made := m.state(rank_dependence.Origins).made.get(value):
+        case Unknown() if made := value.made:
             parts = made.operands
         case Unknown() if value.owner is not None:
             return bool(_NAMES_A_PLACE_OR_STEP.search(value.name)) and not _is_from_an_item(value)

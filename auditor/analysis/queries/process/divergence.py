@@ -7,6 +7,7 @@ from msgspec import Struct
 from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.graphs import ancestors
 from auditor.analysis.domain.rank_conditions import on_first, on_others
+from auditor.analysis.domain.rank_variation import Origin
 from auditor.analysis.domain.values import Unknown
 from auditor.analysis.queries.process.lockstep import may_let_the_others_stay, side_of, syncs
 from auditor.analysis.queries.rank_evidence import is_hearsay
@@ -20,7 +21,6 @@ from auditor.analysis.timeline.events.ranks import (
     CollectiveCalled,
     Decided,
     MayBeCollective,
-    Origin,
     StopAsked,
     UnevenInputsAllowed,
 )
@@ -90,7 +90,7 @@ class _Search:
                 continue
             missed = self._cut_short(decided) if decided.cause in ("memory", "error") else self._missed(decided)
             if missed and (scenario := self._timeline.on_several_ranks(decided, self._when(decided, missed))):
-                yield Divergence(decided, decided.cause, missed, scenario, decided.origin.state)
+                yield Divergence(decided, decided.cause, missed, scenario, decided.update)
 
     def stop_flags(self) -> Iterator[Divergence]:
         asked = self._timeline.of(StopAsked)
@@ -106,7 +106,7 @@ class _Search:
 
     def _was_broadcast(self, decided: Decided) -> bool:
         """The sender keeps its own copy of what it broadcasts, so its update is still seen in the test."""
-        update = decided.origin.state
+        update = decided.update
         return update is not None and any(
             wait.operation in ("broadcast", "objects") and self._side(wait.when) == "both"
             for wait in self._waits
@@ -125,7 +125,7 @@ class _Search:
             # Ranks that each evaluate the whole validation set get the same figure.
             own = any(one in self._own_data or SPLIT in one.slots.values for one in origin.data)
             return own and not any(join.precedes(event) for join in self._timeline.of(UnevenInputsAllowed))
-        return cause not in (None, "hint")
+        return cause not in (None, "hint", "untraced")
 
     def _missed(self, decided: Decided) -> Wait | None:
         jump = decided.jump

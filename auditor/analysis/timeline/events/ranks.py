@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from auditor.analysis.domain.conditions import Condition
-from auditor.analysis.domain.values import Unknown, Value
+from auditor.analysis.domain.rank_variation import Origin
+from auditor.analysis.domain.values import Value
 from auditor.analysis.timeline.events.base import Context, Event
 from auditor.analysis.timeline.events.language import Assigned
 from auditor.frameworks.collectives import Need
@@ -14,24 +15,12 @@ from auditor.model.finding import Location
 from auditor.model.job import Launcher
 
 # Why ranks may decide differently. `state` is a variable that only some ranks update. `hint` is a test that the scan
-# cannot evaluate and that looks like one of the rank.
-Cause = Literal["rank", "state", "data", "emptiness", "clock", "memory", "error", "hint"]
+# cannot evaluate, of something that may differ between ranks. `untraced` has the form of a test of the rank, and is
+# made of a value whose assignment was lost.
+Cause = Literal["rank", "state", "data", "emptiness", "clock", "memory", "error", "hint", "untraced"]
 
 # Hidden attributes: of a batch that no other rank reads, and of a DDP wrapper that broadcasts no buffers.
 SPLIT, KEEPS_BUFFERS = "<split>", "<keeps buffers>"
-
-
-class Origin(NamedTuple):
-    """What a value was computed from that may differ from one rank to the next."""
-
-    # The batches, and the outputs of training passes, that it was read from with no reduction in between.
-    data: frozenset[Unknown] = frozenset()
-    # It is only their size.
-    is_size: bool = False
-    state: Assigned | None = None
-    clock: bool = False
-    # The rank itself, a process id, a random name, or something that the scan cannot see into.
-    personal: bool = False
 
 
 class Jump(NamedTuple):
@@ -58,6 +47,10 @@ class Decided(Event):
     once_per_node: bool = False
     # Some ranks test what another has sent them.
     reads_a_message: bool = False
+    # Only a name of the project's own says that it tests the rank.
+    guessed: bool = False
+    # The update that only some ranks make, to a variable that it tests.
+    update: Assigned | None = None
 
     def encloses(self, event: Event) -> bool:
         return self.moment.order < event.moment.order < self.end

@@ -1,0 +1,116 @@
+"""What the result of a call in the project's code owes to the rank."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from auditor.analysis.domain.model_parts import is_model
+from auditor.analysis.domain.rank_variation import SHARED, From, Made, Origin, origin_of
+from auditor.analysis.domain.values import (
+    Arguments,
+    Choice,
+    Container,
+    Device,
+    External,
+    Method,
+    Unknown,
+    Value,
+    is_tensor,
+    options,
+)
+from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.interpreter.tracking import rank_dependence
+from auditor.analysis.interpreter.tracking.state import ThreadState
+from auditor.analysis.timeline.events.base import Event
+from auditor.analysis.timeline.events.ranks import CollectiveCalled
+from auditor.frameworks.conventions_ranks import REDUCING_WORDS
+from auditor.frameworks.results import PLACING_KEYWORDS, Result, keeps_of, result_of
+from auditor.frameworks.tensors import FUNCTION_MODULES
+
+_ADDED: dict[Result | None, Origin] = {
+    "clock": Origin(From.CLOCK),
+    "process": Origin(From.PROCESS),
+    "random": Origin(From.RANDOM),
+    "unseen": Origin(From.UNSEEN),
+}
+
+
+def note_call(
+    m: Machine, callee: Value, name: str, arguments: Arguments, result: Value, began: int, events: Sequence[Event]
+) -> None:
+    """`began` is on the clock that dates values, and `events` are those of the call."""
+    if not isinstance(result, (Unknown, Choice, Container)):
+        return
+    shared = any(isinstance(event, CollectiveCalled) and event.operation != "barrier" for event in events)
+    # The items of a library's list, such as the counter of `enumerate`, have their own histories.
+    for made in rank_dependence.parts([result], 3 if shared or name == "range" else 0):
+        if made.slots.age < began:
+            continue
+        if shared and not is_model(callee):
+            rank_dependence.agree(m, [made])
+        elif any(is_model(one) for _, one in options(callee)):
+            _note(made, Made(contents_of(arguments), adds=_own_in_training(m, made)))
+        elif not isinstance(callee, (External, Unknown, Method)):
+            continue
+        elif _may_reduce(name) and not _is_arithmetic(callee):
+            rank_dependence.agree(m, [made, *arguments.values()])
+        else:
+            _note(made, _making(m, made, callee, name, arguments))
+
+
+def contents_of(arguments: Arguments) -> tuple[Value, ...]:
+    """The arguments, less those that only say on which device the result goes."""
+    placing = [value for keyword, value in arguments.keywords.items() if keyword in PLACING_KEYWORDS]
+    return tuple(one for one in arguments.values() if one not in placing and not _is_a_device(one))
+
+
+def _is_a_device(value: Value) -> bool:
+    return any(isinstance(one, Device) for _, one in options(value))
+
+
+def _note(result: Unknown, made: Made) -> None:
+    result.made, result.traced = made, None
+
+
+def _making(m: Machine, made: Unknown, callee: External | Unknown | Method, name: str, arguments: Arguments) -> Made:
+    receiver, given = _receiver_of(callee), contents_of(arguments)
+    operands = (receiver, *given) if receiver else given
+    kind = result_of(name, callee.name if isinstance(callee, External) else "", bool(receiver and is_tensor(receiver)))
+    match kind:
+        case "shared":
+            return Made(())
+        case "moved":
+            return Made(operands[:1])
+        case "computed":
+            return Made(operands, keeps_of(name))
+        case None if isinstance(callee, Unknown):
+            return Made((callee, *given), "nothing", _of_unseen_code(m, made, given))
+    return Made(operands, "nothing", _ADDED.get(kind, SHARED))
+
+
+def _of_unseen_code(m: Machine, made: Unknown, given: tuple[Value, ...]) -> Origin:
+    """It may be a model or a criterion. A backward pass through its result then shows that."""
+    own = _own_in_training(m, made)
+    may_be_a_batch = (is_tensor(one) or (origin := origin_of(one)).data or From.LOST in origin.kinds for one in given)
+    return own if own.data and any(may_be_a_batch) else SHARED
+
+
+def _own_in_training(m: Machine, made: Unknown) -> Origin:
+    """What a model gives in training comes from the rank's own data, even if the scan did not see that being read."""
+    trains = (m.loops or m.library) and not m.context.nearest("forward") and m.state(ThreadState).grad & m.path
+    return Origin(data=frozenset([made])) if trains else SHARED
+
+
+def _receiver_of(callee: Value) -> Value | None:
+    return callee.owner if isinstance(callee, Unknown) else callee.receiver if isinstance(callee, Method) else None
+
+
+@cache
+def _may_reduce(name: str) -> bool:
+    return bool(REDUCING_WORDS.search(name))
+
+
+def _is_arithmetic(callee: Value) -> bool:
+    """As `torch.gather` is."""
+    receiver = _receiver_of(callee)
+    is_torchs = isinstance(callee, External) and callee.name.rpartition(".")[0] in FUNCTION_MODULES
+    return is_torchs or bool(receiver and is_tensor(receiver))
