@@ -14,8 +14,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         built, count = corpus.built, corpus.built.workers.usual
         yield Fault(
             at=corpus.read_at,
-            severity="note",
-            confidence="low",
+            harm="real",
+            doubts=corpus.doubts,
             message=f"`{corpus.holder}` holds every record as Python objects, and each worker comes to own a copy",
             cost=f"Host memory grows during an epoch, up to {f'{count} more copies' if count else 'a copy per worker'} "
             "of the records on each rank. That matters only if they are many.",

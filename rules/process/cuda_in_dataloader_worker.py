@@ -26,14 +26,13 @@ def _fault(timeline: Timeline, found: CudaInWorker) -> Fault:
     conditions = [*timeline.conditions(found.when, use), *filter(None, [found.if_gpu])]
     if built is None:
         conditions.append("when a `DataLoader` with workers reads this data set")
-    elif built.workers.usual is None and not any("worker" in each for each in conditions):
+    elif built.workers.usual is None and not timeline.conditions(built.workers.some):
         conditions.append("when `num_workers` is above 0")
-    doubtful = built is None or timeline.library or found.if_gpu or built.method in ("spawn", "unknown")
     what = use.what[:1].upper() + use.what[1:]
     return Fault(
         at=use.at,
-        severity="note" if doubtful else "warning",
-        confidence="low" if doubtful else "high" if built and built.workers.usual else "medium",
+        harm=found.harm,
+        doubts=found.doubts,
         message=f"{what} puts the samples on the GPU, and a loader's workers then index them there"
         if found.resident
         else f"{what} uses CUDA inside a loader's worker process",

@@ -32,8 +32,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         event, made_at = order.event, order.made_at
         yield Fault(
             at=event.at,
-            severity="note" if timeline.library else "warning",
-            confidence="low" if timeline.library else "medium" if order.inferred else "high",
+            harm="real",
+            doubts=order.doubts,
             message=f"{_cause(order)}, so every epoch has the same batches",
             cost="Each rank sees the same samples in the same order throughout the run. Nothing fails, and the model "
             "may end up worse.",
@@ -108,7 +108,7 @@ RULE = Rule(
     """,
     silent="""
         `shuffle=False`; a single pass; evaluation; a new seed for each epoch; a sampler that counts its own epochs; a
-        loader that Lightning, Fabric, Accelerate or a Trainer runs; a `set_epoch` that the scan cannot rule out.
+        loader that Lightning, Fabric, Accelerate or a Trainer runs; a `set_epoch` on an object of unknown class.
     """,
     fix="Call `sampler.set_epoch(epoch)` before each pass over the loader.",
     bad="""

@@ -20,12 +20,11 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         return
     event, asked_by = start.event, start.event.asked_by
     where = f"on {start.platform}" if start.platform else _WHERE[start.fails]
-    sure = start.fails in ("always", "on its platform")
     guard = f"if __name__ == {timeline.editor(event).quoted('__main__')}:"
     yield Fault(
         at=start.at,
-        severity="warning" if sure else "note",
-        confidence="high" if start.fails == "always" else "medium",
+        harm=start.harm,
+        doubts=start.doubts,
         message=f'Top-level code starts processes with {event.what}, outside `if __name__ == "__main__":`',
         cost="Each spawned child imports the script, gets here again and fails before it has done any work.",
         chain=timeline.chain(

@@ -4,9 +4,6 @@ from collections.abc import Iterator
 
 from auditor.analysis.domain.conditions import ALWAYS, Condition
 from auditor.analysis.domain.values import Instance, Value, is_a, options
-from auditor.analysis.timeline.executed import method_named, nodes_of
-from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name
 
 DEEPEST_WRAPPING = 3
 
@@ -32,32 +29,3 @@ def wrapped_by(sampler: Instance) -> Value | None:
         if name in ("sampler", "batch_sampler"):
             return value
     return None
-
-
-def is_seeded_by_epoch(sampler: Instance) -> bool:
-    """Whether its order stays the same until something outside it changes its epoch."""
-    if method_named(sampler.cls, "__iter__") is None:
-        return is_a(sampler, "DistributedSampler")
-    if not (is_a(sampler, "DistributedSampler") or method_named(sampler.cls, "set_epoch")):
-        return False
-    nodes = nodes_of(sampler.cls, without=("__init__", "set_epoch", "load_state_dict"))
-    calls = [node for node in nodes if isinstance(node, ir.Call)]
-    written = [target for node in nodes if isinstance(node, ir.Assign) for target in node.targets]
-    written += [node.target for node in nodes if isinstance(node, ir.AugmentedAssign)]
-    if any(isinstance(target, ir.Attribute) and target.name.lstrip("_") in ("epoch", "seed") for target in written):
-        return False
-    if any(last_name(call.callee) == "set_epoch" for call in calls):
-        return False
-    reads_epoch = any(isinstance(node, ir.Attribute) and node.name.lstrip("_") == "epoch" for node in nodes)
-    seeds = any(last_name(call.callee) in _SEEDING for call in calls)
-    return (reads_epoch and seeds) or (is_a(sampler, "DistributedSampler") and any(map(_is_inherited_order, calls)))
-
-
-_SEEDING = ("manual_seed", "seed", "Random", "RandomState", "default_rng")
-
-
-def _is_inherited_order(call: ir.Call) -> bool:
-    match call.callee:
-        case ir.Attribute(name="__iter__", value=ir.Call(callee=ir.Name(name="super"))):
-            return True
-    return False

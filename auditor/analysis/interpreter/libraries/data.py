@@ -12,6 +12,7 @@ from auditor.analysis.domain.values import (
     Const,
     Container,
     Device,
+    External,
     Function,
     Instance,
     Marker,
@@ -22,10 +23,11 @@ from auditor.analysis.domain.values import (
     options,
     string_of,
 )
-from auditor.analysis.interpreter.libraries import native, processes
+from auditor.analysis.interpreter.libraries import native, processes, sampling
 from auditor.analysis.interpreter.python import attributes, calls, containers
 from auditor.analysis.interpreter.python.machine import Frame, Machine
 from auditor.analysis.interpreter.python.predicates import passes, truth
+from auditor.analysis.interpreter.tracking import samples
 from auditor.analysis.interpreter.tracking.loaders import unknown_batches
 from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.base import Event
@@ -37,11 +39,12 @@ from auditor.analysis.timeline.events.data import (
     LoaderBuilt,
     LoaderPassed,
     LoaderRead,
+    MainTested,
     ProcessesStarted,
     Workers,
 )
 from auditor.analysis.timeline.executed import Executed
-from auditor.analysis.timeline.samplers import is_seeded_by_epoch, nests
+from auditor.analysis.timeline.samplers import nests
 
 _BUILT = "<built>"
 
@@ -62,10 +65,28 @@ def _loader_built(m: Machine, arguments: Arguments) -> Value:
     """(loader, shuffle, sampler, multiprocessing_context). One worker's part is run here, whoever reads the loader."""
     loader, shuffle, sampler, context = arguments.positional
     assert isinstance(loader, Instance)
+    first_call = len(m.calls)
     done, sample = _work(m, loader)
+    made, by_sample = m.calls[first_call:], samples.take_indexed(m)
+    index, drawing, orders = sampling.try_out(m, sampler)
     workers = count_workers(m, m.read(loader.slots, "num_workers"))
     dataset, method = m.read(loader.slots, "dataset"), processes.start_method(m, context)
-    event = LoaderBuilt(m.now(), dataset, shuffle, sampler, workers, method, done, sample, executed(m))
+    event = LoaderBuilt(
+        m.now(),
+        dataset,
+        shuffle,
+        sampler,
+        workers,
+        method,
+        done,
+        made,
+        sample,
+        by_sample,
+        index,
+        drawing,
+        orders,
+        executed(m),
+    )
     loader.slots.values[_BUILT] = Marker(m.emit(event))
     return NONE
 
@@ -115,10 +136,21 @@ def _sample_of(m: Machine, arguments: Arguments) -> Value:
             return containers.get_item(m, dataset, Unknown())
         streams = attributes.in_class(m, dataset.cls.lineage, "_streams") == TRUE
         if not streams and (item := attributes.defined(m, dataset, "__getitem__")):
-            return calls.call(m, item, Arguments([Unknown()]))
+            _note_counted(m, dataset)
+            return calls.call(m, item, Arguments([samples.new_index(m)]))
         return containers.element(m, containers.as_sequence(m, dataset))
 
     return m.each(arguments.get(0), fetch)
+
+
+def _note_counted(m: Machine, dataset: Instance) -> None:
+    first = len(m.calls)
+    if length := attributes.defined(m, dataset, "__len__"):
+        calls.call(m, length, Arguments())
+    for call in m.calls[first:]:
+        if call.callee == External("builtins.len"):
+            for _, counted in options(call.arguments.get(0)):
+                samples.note_item(m, counted, samples.new_index(m))
 
 
 @native("fx.pass_over")
@@ -132,7 +164,7 @@ def _pass_over(m: Machine, arguments: Arguments) -> Value:
         return batches
     batched = m.read(loader.slots, "_batched") == TRUE
     for when, nest in nests(m.read(loader.slots, "batch_sampler" if batched else "sampler")):
-        sampler = nest[-1] if nest and is_seeded_by_epoch(nest[-1]) else None
+        sampler = nest[-1] if nest and nest[-1] in read.built.orders else None
         shuffles = truth(m, or_else(m.read(sampler.slots, "shuffle"), TRUE)) if sampler else NEVER
         for guard, by in ((when & shuffles, sampler), (when & ~shuffles, None)):
             if guard & m.path:
@@ -165,9 +197,8 @@ def _read(m: Machine, loader: Instance, batch: Unknown, reader: str | None) -> L
         built.work += _work(m, loader)[0]
         del m.state(_Job).worked_on[loader]
     if built.workers.usual != 0 and not built.workers.guessed:
-        m.emit(
-            ProcessesStarted(m.now(built.workers.some), "a `DataLoader` with workers", built.method, built.code, built)
-        )
+        what = "a `DataLoader` with workers"
+        m.emit(ProcessesStarted(m.now(built.workers.some), what, built.method, m.main.path, m.project.root, built))
     indexed, streams = (truth(m, or_else(m.read(loader.slots, name), FALSE)) for name in ("_split", "_split_streams"))
     return m.emit(
         LoaderRead(
@@ -218,6 +249,12 @@ def _data_parallel(m: Machine, arguments: Arguments) -> Value:
     return NONE
 
 
+@native("fx.asks_which_process")
+def _asks_which_process(m: Machine, arguments: Arguments) -> Value:
+    m.emit(MainTested(m.now()))
+    return Unknown()
+
+
 @native("tqdm.contrib.concurrent.process_map")
 def _process_map(m: Machine, arguments: Arguments) -> Value:
     _start_processes(m, Arguments([Const("`process_map`")]))
@@ -231,5 +268,5 @@ def _start_processes(m: Machine, arguments: Arguments) -> Value:
     when, least = (workers.several, 2) if arguments.get(None, "more_than") == Const(1) else (workers.some, 1)
     if not workers.guessed and (workers.usual is None or workers.usual >= least):
         method = processes.start_method(m, or_else(arguments.get(1, "method"), NONE))
-        m.emit(ProcessesStarted(m.now(when), string_of(arguments.get(0)) or "", method, executed(m)))
+        m.emit(ProcessesStarted(m.now(when), string_of(arguments.get(0)) or "", method, m.main.path, m.project.root))
     return NONE

@@ -2,6 +2,7 @@
 
 from auditor.analysis.domain.choices import or_else, when_equal
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition, any_of, certain
+from auditor.analysis.domain.methods import method_named
 from auditor.analysis.domain.values import (
     MISSING,
     NONE,
@@ -23,7 +24,6 @@ from auditor.analysis.interpreter.python.predicates import compare, truth
 from auditor.analysis.interpreter.tracking.logits import vocabulary_head
 from auditor.analysis.timeline.events.memory import LogitsKept
 from auditor.analysis.timeline.events.models import LibraryPass
-from auditor.analysis.timeline.executed import method_named
 from auditor.sources.python.walking import called_names
 
 # TRL's other trainers have a `prediction_step` of their own, which returns little.

@@ -2,9 +2,9 @@
 
 from auditor.analysis.domain.choices import or_else
 from auditor.analysis.domain.values import NONE, Arguments, Bound, Const, External, Unknown, Value, string_of
+from auditor.analysis.timeline.events.data import FILE_PATH
 from auditor.sources.configs.loading import LENIENT
 
-_PATH = ("path", None)
 _ENCODING = ("encoding", None)
 
 
@@ -22,7 +22,7 @@ def encoding_given(arguments: Arguments, mode_at: int | None, encoding_at: int) 
 def opened(path: Value, encoding: str | None = "utf-8") -> Value:
     file, text = Unknown(), Unknown()
     file.slots.values[_ENCODING] = text.slots.values[_ENCODING] = Const(encoding)
-    file.slots.values[_PATH] = text.slots.values[_PATH] = path
+    file.slots.values[FILE_PATH] = text.slots.values[FILE_PATH] = path
     # `cast` returns its second argument.
     file.slots.values["read"] = Bound(Bound(External("typing.cast"), file), text)
     return file
@@ -34,4 +34,4 @@ def encoding_of(value: Value) -> str | None:
 
 
 def path_of(value: Value) -> Value | None:
-    return value.slots.values.get(_PATH) if isinstance(value, Unknown) else None
+    return value.slots.values.get(FILE_PATH) if isinstance(value, Unknown) else None

@@ -1,13 +1,13 @@
 """Whether what a fix adds holds on every path that gets to it: on the CPU, in one process, and for other callers."""
 
 from auditor.analysis.domain.conditions import ALWAYS, LAUNCHED, any_of
+from auditor.analysis.domain.methods import method_named
 from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import External, RankRead, Value, built_at, is_a
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.data import LoaderPassed
 from auditor.analysis.timeline.events.device import CudaUsed, DeviceSelected
 from auditor.analysis.timeline.events.ranks import GroupStarted, MultiProcess
-from auditor.analysis.timeline.executed import method_named
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.model.finding import Location
 from auditor.sources.python import ir

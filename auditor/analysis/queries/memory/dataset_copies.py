@@ -7,21 +7,28 @@ from msgspec import Struct
 
 from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.graphs import ancestors
-from auditor.analysis.domain.values import MISSING, Container, Instance, Unknown, Value, instances_in, is_a, options
-from auditor.analysis.timeline.events.data import LoaderBuilt
-from auditor.analysis.timeline.executed import Executed, method_named, nodes_of
+from auditor.analysis.domain.values import (
+    MISSING,
+    Container,
+    External,
+    Instance,
+    Unknown,
+    Value,
+    instances_in,
+    is_a,
+    options,
+)
+from auditor.analysis.queries.reach import reach
+from auditor.analysis.timeline.events.data import FILE_PATH, LoaderBuilt
+from auditor.analysis.timeline.events.language import CallMade
 from auditor.analysis.timeline.timeline import Timeline
-from auditor.model.finding import Location
-from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name, walk
+from auditor.model.finding import Doubt, Location
 
 MANY_WORKERS = 4
 
-_PARSERS = re.compile(
-    r"(u|or|simple)?json\.loads?|(c?[pP]ickle|pkl|mmcv|mmengine)\.loads?|csv\.\w*[rR]eader|.*\.to_dict"
-)
-_LINES = re.compile(r".*\.(readlines|splitlines)|\.open")
-_LOADS_A_FILE = re.compile(r"open|load|read", re.IGNORECASE)
+_PARSERS = re.compile(r"(u|or|simple)?json\.loads?|(_|c)?[pP]ickle\.loads?|mm(cv|engine)\.load|csv\.\w*[rR]eader")
+_LINES = (".readlines", ".splitlines")
+_LOADS_A_FILE = re.compile(r"open|load(?!s$)|read", re.IGNORECASE)
 # What is asked of such a result shows that it is an array or a table.
 _FLAT = frozenset({"shape", "iloc", "loc", "astype", "dtype", "reshape"})
 
@@ -32,19 +39,26 @@ class HeldCorpus(Struct, frozen=True):
     holder: str
     read_at: Location
     when: Condition
+    doubts: set[Doubt]
 
 
 def held_corpora(timeline: Timeline) -> Iterator[HeldCorpus]:
-    for built in timeline.of(LoaderBuilt):
-        workers = built.workers
-        if workers.guessed or (workers.usual is not None and workers.usual < MANY_WORKERS):
-            continue
+    loaders = [built for built in timeline.of(LoaderBuilt) if _has_many_workers(built)]
+    calls = {call.site.location: call for call in timeline.calls} if loaders else {}
+    for built in loaders:
         for dataset in _own_datasets(built.dataset):
-            for name in _per_sample_attributes(dataset):
-                at = _read_at(dataset, name, built.code)
-                if at and (when := built.guard & workers.several):
-                    yield HeldCorpus(built, f"{dataset.cls.name}.{name}", at, when)
+            for name, records in _held_by_sample(dataset, built):
+                if at := _read_at(records, built, calls):
+                    when = built.guard & built.workers.several
+                    doubts = reach(timeline, built, when) | {"needs-a-run"}  # how many records there are
+                    yield HeldCorpus(built, f"{dataset.cls.name}.{name}", at, when, doubts)
                     break
+
+
+def _has_many_workers(built: LoaderBuilt) -> bool:
+    workers = built.workers
+    is_few = workers.usual is not None and workers.usual < MANY_WORKERS
+    return not (workers.guessed or is_few) and bool(built.guard & workers.several)
 
 
 def _own_datasets(value: Value, depth: int = 3) -> Iterator[Instance]:
@@ -57,46 +71,42 @@ def _own_datasets(value: Value, depth: int = 3) -> Iterator[Instance]:
             yield from (inner for part in parts.contents() for inner in _own_datasets(part, depth - 1))
 
 
-def _per_sample_attributes(dataset: Instance) -> list[str]:
-    """Those that `__getitem__` indexes with its argument, or that `__len__` counts."""
-    item, length = method_named(dataset.cls, "__getitem__"), method_named(dataset.cls, "__len__")
-    if not item or len(item.definition.parameters) < 2:
-        return []
-    index, nodes = item.definition.parameters[1].name, nodes_of(dataset.cls)
-    held = [
-        node.value
-        for node in walk(item.definition.body)
-        if isinstance(node, ir.Subscript) and isinstance(node.index, ir.Name) and node.index.name == index
-    ]
-    counted = [node for node in walk(length.definition.body if length else []) if isinstance(node, ir.Call)]
-    held += [call.arguments[0].value for call in counted if last_name(call.callee) == "len" and call.arguments]
-    flat = {last_name(node.value) for node in nodes if isinstance(node, ir.Attribute) and node.name in _FLAT}
-    return [
-        name for name in dict.fromkeys(node.name for node in held if isinstance(node, ir.Attribute)) if name not in flat
-    ]
+def _held_by_sample(dataset: Instance, built: LoaderBuilt) -> Iterator[tuple[str, Value]]:
+    for name, held in dataset.slots.values.items():
+        for _, value in options(held):
+            is_flat = isinstance(value, Unknown) and not _FLAT.isdisjoint(value.slots.values)
+            if not is_flat and any(value is one for one in built.by_sample):
+                yield str(name), value
 
 
-def _read_at(dataset: Instance, name: str, code: Executed) -> Location | None:
-    item = method_named(dataset.cls, "__getitem__")
-    calls = [node for node in walk(item.definition.body if item else []) if isinstance(node, ir.Call)]
-    # Lines that name the files which `__getitem__` opens are an index, and small beside the data.
-    is_index = any(_LOADS_A_FILE.search(last_name(call.callee)) and last_name(call.callee) != "loads" for call in calls)
-    for _, value in options(dataset.slots.values.get(name, MISSING)):
-        for source in _origins(value):
-            callee = code.called_at(source.made_at)
-            is_lines = _LINES.fullmatch(callee) and (isinstance(value, Container) or callee != ".open")
-            is_lines = is_lines or _is_list_of_file(code.call_at(source.made_at))
-            if _PARSERS.fullmatch(callee) or (is_lines and not is_index):
-                return source.made_at
+def _read_at(records: Value, built: LoaderBuilt, calls: dict[Location, CallMade]) -> Location | None:
+    # Lines that name the files which a worker opens are an index, and small beside the data.
+    is_index = any(_LOADS_A_FILE.search(_library_name(call.callee).rpartition(".")[2]) for call in built.calls)
+    for source in _origins(records):
+        call = calls.get(source.made_at) if source.made_at else None
+        if call and (_parses(call) or (_gives_lines(call, records) and not is_index)):
+            return source.made_at
     return None
 
 
-def _is_list_of_file(call: ir.Call | None) -> bool:
-    """`file.read().split(...)`"""
-    match call:
-        case ir.Call(callee=ir.Attribute(name="split", value=ir.Call(callee=ir.Attribute(name="read" | "read_text")))):
-            return True
-    return False
+def _library_name(callee: Value) -> str:
+    """Dotted for a function, `.name` for a method, and empty for the project's own."""
+    if isinstance(callee, External):
+        return callee.name
+    return f".{callee.name}" if isinstance(callee, Unknown) and callee.owner is not None else ""
+
+
+def _parses(call: CallMade) -> bool:
+    name = _library_name(call.callee)
+    return name == ".to_dict" or bool(_PARSERS.fullmatch(name))
+
+
+def _gives_lines(call: CallMade, records: Value) -> bool:
+    name = _library_name(call.callee)
+    if name == "builtins.open":
+        return isinstance(records, Container)
+    text = call.callee.owner if isinstance(call.callee, Unknown) else None
+    return name in _LINES or (name == ".split" and isinstance(text, Unknown) and FILE_PATH in text.slots.values)
 
 
 def _origins(value: Value) -> list[Unknown]:

@@ -1,30 +1,37 @@
 """Training passes over a `DistributedSampler` that repeat with the same order."""
 
-import re
 from collections.abc import Iterator
 
 from msgspec import Struct
 
-from auditor.analysis.domain.values import MISSING, TRUE, Const, Container, Instance, Unknown, Value, built_at, options
+from auditor.analysis.domain.values import (
+    MISSING,
+    TRUE,
+    Const,
+    Container,
+    External,
+    Instance,
+    Unknown,
+    Value,
+    built_at,
+    options,
+)
+from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.process.training_loaders import training_reads
+from auditor.analysis.queries.reach import reach
+from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.base import Context
-from auditor.analysis.timeline.events.data import EpochSet, LoaderBuilt, LoaderPassed, LoaderRead
-from auditor.analysis.timeline.events.language import Unresolved
+from auditor.analysis.timeline.events.data import EpochOrder, EpochSet, LoaderBuilt, LoaderPassed, LoaderRead
 from auditor.analysis.timeline.events.models import Backward
-from auditor.analysis.timeline.executed import method_named, nodes_of
-from auditor.analysis.timeline.samplers import Nest, is_seeded_by_epoch, nests
 from auditor.analysis.timeline.timeline import Timeline
-from auditor.model.finding import Location
+from auditor.model.finding import Doubt, Location
 from auditor.sources.python import ir
-from auditor.sources.python.walking import walk
-
-# Names under which a framework may call a function that the job itself never mentions.
-_HOOK = re.compile(r"(on|before|after|pre|post)_|.*epoch_(start|begin|end)")
 
 
 class RepeatedOrder(Struct, frozen=True):
     event: LoaderPassed
     made_at: Location | None
+    doubts: set[Doubt]
     # The call that tells it the epoch, but only once or always the same.
     set_once: EpochSet | None = None
     # `itertools.cycle` reads the loader once, and then replays what it has stored.
@@ -39,56 +46,59 @@ def repeated_orders(timeline: Timeline) -> Iterator[RepeatedOrder]:
     if not any(event.shuffled_by for event in timeline.of(LoaderPassed)):
         yield from _of_a_lost_loader(timeline)
         return
-    reported: set[Location | Instance] = set()
+    reported: set[Instance] = set()
     for read in training_reads(timeline):
         for event in read.passes:
             sampler = event.shuffled_by
-            if sampler and sampler not in reported and (order := _repeats(timeline, read, event, sampler)):
+            if sampler and sampler not in reported and (found := _repeats(timeline, event, read.built.orders[sampler])):
                 reported.add(sampler)
-                yield order
+                yield found
 
 
 def _of_a_lost_loader(timeline: Timeline) -> Iterator[RepeatedOrder]:
     """The first loader that a job builds has such a sampler, and its own loop trains on batches of unknown origin."""
     built = next(iter(timeline.of(LoaderBuilt)), None)
-    if (
-        not built
-        or timeline.library
-        or built.handed_over
-        or any(each.built is built for each in timeline.of(LoaderRead))
-    ):
+    if not built or timeline.library or built.handed_over or timeline.of(EpochSet):
         return
-    samplers = [nest[-1] for _, nest in nests(built.sampler) if len(nest) == 1 and is_seeded_by_epoch(nest[-1])]
-    sampler = next((each for each in samplers if each.slots.values.get("shuffle") == TRUE), None)
-    if not sampler or "set_epoch" in built.code.names or _was_changed(sampler) or _may_be_set_unseen(timeline, built):
+    if any(read.built is built for read in timeline.of(LoaderRead)) or any(training_reads(timeline)):
         return
-    # A library that is given the loader may be a trainer's, which reseeds it.
-    if any(re.search("prepare|setup|boost|initiali[sz]e", each.name) for each in timeline.of(Unresolved)):
-        return
-    for step in timeline.of(Backward) if next(training_reads(timeline), None) is None else ():
-        loops = [each for each in step.context.outwards() if each.kind == "loop" and sampler.slots.age < each.age]
+    plain = (order for order in built.orders.values() if not order.wrapped)
+    order = next((each for each in plain if each.sampler.slots.values.get("shuffle") == TRUE), None)
+    event = _pass_that_trains(timeline, built, order.sampler) if order else None
+    if order and event and not _was_changed(order, event):
+        doubts = _doubts(timeline, event, order) | {"conditional"}
+        yield RepeatedOrder(event, built_at(order.sampler), doubts, inferred=True)
+
+
+def _pass_that_trains(timeline: Timeline, built: LoaderBuilt, sampler: Instance) -> LoaderPassed | None:
+    for step in timeline.of(Backward):
+        loops = [each for each in step.context.enclosing("loop") if sampler.slots.age < each.age]
         inner = next((each for each in loops[:-1] if each.over_batches), None)
         if inner and inner.parent and isinstance(inner.site.node, ir.For) and step.guard & built.guard:
             moment = step.moment._replace(site=inner.site, context=inner.parent, guard=step.guard & built.guard)
-            yield RepeatedOrder(LoaderPassed(moment, sampler, True, True), built_at(sampler), inferred=True)
-            return
+            return LoaderPassed(moment, sampler, True, True)
+    return None
 
 
-def _repeats(timeline: Timeline, read: LoaderRead, event: LoaderPassed, sampler: Instance) -> RepeatedOrder | None:
-    made_at = built_at(sampler)
-    loops = [each for each in event.context.outwards() if each.kind == "loop" and _outlives(sampler, each)]
-    if read.built.code.called_at(event.at) == "itertools.cycle" and not loops:
-        return RepeatedOrder(event, made_at, replayed=True)
-    wrappers = next((nest[:-1] for _, nest in nests(read.built.sampler) if sampler in nest), ())
-    if not (loops or _is_restart(event.context) or _is_endless(wrappers)):
+def _repeats(timeline: Timeline, event: LoaderPassed, order: EpochOrder) -> RepeatedOrder | None:
+    sampler = order.sampler
+    loops = [each for each in event.context.enclosing("loop") if _outlives(sampler, each)]
+    callees = (call.callee for call in timeline.callees.made_at(event.moment.site.node))
+    if not loops and External("itertools.cycle") in callees:
+        return RepeatedOrder(event, built_at(sampler), reach(timeline, event), replayed=True)
+    if not (loops or _is_restart(event.context) or order.endless) or _was_changed(order, event):
         return None
-    told = [each for each in timeline.of(EpochSet) if each.sampler is sampler]
-    if any(map(_can_advance, told)):
-        return None
-    if _was_changed(sampler) or _passes_it_on(wrappers) or _may_be_set_unseen(timeline, read.built):
+    told = [each for each in timeline.of(EpochSet) if each.sampler in (sampler, None)]
+    if any(each.sampler is None or _can_advance(each) for each in told):
         return None
     remade = bool(loops) and all(loop.age < sampler.slots.age for loop in loops)
-    return RepeatedOrder(event, made_at, set_once=told[0] if told else None, remade=remade)
+    doubts = _doubts(timeline, event, order)
+    return RepeatedOrder(event, built_at(sampler), doubts, set_once=next(iter(told), None), remade=remade)
+
+
+def _doubts(timeline: Timeline, event: LoaderPassed, order: EpochOrder) -> set[Doubt]:
+    unseen = unfollowed_that_may(timeline, "sets-epoch", event.guard, on=order.sampler)
+    return reach(timeline, event) | doubt("unfollowed", unseen)
 
 
 def _outlives(sampler: Instance, loop: Context) -> bool:
@@ -116,40 +126,15 @@ def _can_advance(told: EpochSet) -> bool:
 
 def _is_restart(context: Context) -> bool:
     """An endless iterator begins its next pass inside `__next__`."""
-    return any(each.kind == "call" and each.name.endswith(".__next__") for each in context.outwards())
+    return any(each.name.endswith(".__next__") for each in context.enclosing("call"))
 
 
-def _is_endless(wrappers: Nest) -> bool:
-    methods = [method.definition for each in wrappers if (method := method_named(each.cls, "__iter__"))]
-    return any(isinstance(node, ir.While) for node in walk(methods))
-
-
-def _was_changed(sampler: Instance) -> bool:
-    """By an assignment, or by a `set_epoch` of the project's own. Either leaves a number that is not constant."""
-    for name in ("epoch", "_epoch", "seed"):
-        for _, value in options(sampler.slots.values.get(name, MISSING)):
-            is_later = isinstance(value, Unknown) and (name != "seed" or value.slots.age > sampler.slots.age)
-            if is_later and not getattr(value, "input", None):
-                return True
-    return False
-
-
-def _passes_it_on(wrappers: Nest) -> bool:
-    nodes = (node for each in wrappers for node in nodes_of(each.cls, without=("set_epoch",)))
-    return any(isinstance(node, ir.Attribute) and node.name in ("set_epoch", "epoch") for node in nodes)
-
-
-def _may_be_set_unseen(timeline: Timeline, built: LoaderBuilt) -> bool:
-    """On an object that the scan lost track of, in a call that it did not follow, or in code that it cannot read."""
-    names = built.code.names
-    callable_ = [
-        function
-        for function in timeline.uncalled
-        if function.name != "set_epoch"
-        and (function.name in names or function.name == "<lambda>" or function.decorators or _HOOK.match(function.name))
-    ]
-    return (
-        any(event.sampler is None for event in timeline.of(EpochSet))
-        or any("epoch" in event.name.lower() for event in timeline.of(Unresolved))
-        or any(isinstance(node, ir.Attribute) and node.name == "set_epoch" for node in walk(callable_))
-    )
+def _was_changed(order: EpochOrder, event: LoaderPassed) -> bool:
+    """Whether a part of its seed was assigned, or set by a method of the project's own, since the loader was built."""
+    held = order.sampler.slots.values
+    if any(held.get(name, first) != first for name, first in order.seed.items()):
+        return True
+    # A loader that is built anew in each epoch finds its sampler changed already.
+    loops = event.context.enclosing("loop")
+    parts = (one for value in order.seed.values() for _, one in options(value) if isinstance(one, Unknown))
+    return bool(loops) and any(not one.input and one.slots.age >= loops[-1].age for one in parts)

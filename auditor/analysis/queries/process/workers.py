@@ -6,10 +6,13 @@ from msgspec import Struct
 
 from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.values import Container, Unknown, Value, options
+from auditor.analysis.queries.certainty import doubt
+from auditor.analysis.queries.reach import reach
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.data import DatasetAlone, LoaderBuilt, MovedToSetting
 from auditor.analysis.timeline.events.device import CudaUsed
 from auditor.analysis.timeline.timeline import Timeline
+from auditor.model.finding import Doubt, Harm
 
 # These ask the driver and leave torch's own CUDA state alone, so they work in a forked child.
 _HARMLESS = (".is_available", ".device_count")
@@ -21,8 +24,14 @@ class CudaInWorker(Struct, frozen=True):
     # None in library code that builds no loader.
     built: LoaderBuilt | None
     when: Condition
+    doubts: set[Doubt]
     # The use put the samples on the GPU beforehand, and the worker indexes them there.
     resident: bool = False
+
+    @property
+    def harm(self) -> Harm:
+        """Workers that are spawned on purpose can use CUDA, at the price of their contexts."""
+        return "slight" if self.built and self.built.method == "spawn" else "real"
 
     @property
     def if_gpu(self) -> str | None:
@@ -37,13 +46,20 @@ def cuda_in_workers(timeline: Timeline) -> Iterator[CudaInWorker]:
         uses += [(each, True) for each in timeline.of(CudaUsed) if each.at in made and each.allocates]
         for use, resident in uses if not built.workers.guessed else ():
             if (when := use.guard & built.guard & built.workers.some).is_plausible:
-                yield CudaInWorker(use, built, when, resident)
+                yield CudaInWorker(use, built, when, _doubts(timeline, use, built, when), resident)
     methods = {f"{each.dataset.cls.name}.{name}" for each in timeline.of(DatasetAlone) for name in _PER_SAMPLE}
     for use in _uses_among(timeline.events) if methods else ():
         calls = use.context.enclosing("call")
         allocates = use.allocates or isinstance(use.device, Unknown)
         if calls and calls[-1].name in methods and allocates and use.guard.is_plausible:
-            yield CudaInWorker(use, None, use.guard)
+            yield CudaInWorker(use, None, use.guard, reach(timeline, use))
+
+
+def _doubts(timeline: Timeline, use: CudaUsed, built: LoaderBuilt, when: Condition) -> set[Doubt]:
+    is_unknown = (isinstance(use.device, Unknown) and use.only) or built.method == "unknown"
+    return (
+        reach(timeline, use, when) | doubt("unknown-value", is_unknown) | doubt("conditional", not built.workers.usual)
+    )
 
 
 def _uses_among(events: list[Event]) -> Iterator[CudaUsed]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct, field
@@ -9,8 +11,11 @@ from msgspec import Struct, field
 from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.values import Instance, Unknown, Value
 from auditor.analysis.timeline.events.base import Event
+from auditor.analysis.timeline.events.language import CallMade
 from auditor.analysis.timeline.executed import Executed
 
+# The hidden attribute in which an open file, and the text that is read from it, keep their path.
+FILE_PATH = ("path", None)
 # The name of a `process` context that is a loader's worker or a pool's, and so no rank.
 WORKER = "worker"
 # `default` is the platform's. `inherited` is `spawn`, because the process was itself spawned.
@@ -29,6 +34,17 @@ class Workers(Struct, frozen=True):
     guessed: bool
 
 
+class EpochOrder(Struct, frozen=True):
+    """A sampler whose order stays the same until something outside it changes its epoch."""
+
+    sampler: Instance
+    # The attributes that its seed is made from, as they were when the loader was built.
+    seed: dict[Hashable, Value]
+    # It is inside another sampler, which may begin one pass over it after another.
+    wrapped: bool
+    endless: bool
+
+
 class LoaderBuilt(Event):
     dataset: Value
     shuffle: Value
@@ -38,7 +54,14 @@ class LoaderBuilt(Event):
     method: StartMethod
     # What a worker does to make one batch. These events are not in the timeline: the rank does not run them.
     work: list[Event]
+    calls: list[CallMade]
     sample: Value
+    # What the data set indexes by the number of a sample, or counts for its length.
+    by_sample: list[Value]
+    # An index that its sampler yields, and what that does for it. These events are not in the timeline either.
+    order: Value
+    sampling: list[Event]
+    orders: dict[Instance, EpochOrder]
     code: Executed
     handed_over: bool = False
 
@@ -82,7 +105,9 @@ class DataParallel(Event):
 class ProcessesStarted(Event):
     what: str
     method: StartMethod
-    code: Executed
+    # What each spawned child imports, and the project's folder.
+    script: Path
+    root: Path
     # Where the number of processes is asked for, if that is another place.
     asked_by: Event | None = None
 
