@@ -1,6 +1,7 @@
 """What a rule may ask about loaders, their workers, child processes and a Trainer's evaluation."""
 
 from auditor.analysis.queries.memory.dataset_copies import HeldCorpus, held_corpora
+from auditor.analysis.queries.process.shared_writes import SharedWrite, shared_writes
 from auditor.analysis.queries.process.shuffling import RepeatedOrder
 from auditor.analysis.queries.process.spawning import UnguardedStart, guard_edit, unguarded_start
 from auditor.analysis.queries.process.splitting import (
@@ -22,11 +23,13 @@ __all__ = [
     "ProcessesStarted",
     "RepeatedByWorkers",
     "RepeatedOrder",
+    "SharedWrite",
     "UnguardedStart",
     "Unsplit",
     "cuda_in_workers",
     "guard_edit",
     "held_corpora",
+    "shared_writes",
     "streams_repeated_by_workers",
     "unguarded_start",
     "unsplit_loaders",

@@ -4,60 +4,61 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline
-from auditor.rule.devices import is_launched_alone
-from auditor.rule.ranks import SharedWrite, shared_writes
+from auditor.rule.data import SharedWrite, shared_writes
 
 from .._wording import numbered
 
 _VERBS = {"append": "appends to", "remove": "removes", "folder": "creates"}
-_TABLES = (".csv", ".tsv", ".json", ".jsonl")
 _COSTS = {
     "checkpoint": "The writes overlap, so now and then the checkpoint is corrupt, which shows only when it is loaded.",
-    "file": "The writes overlap. The file holds whichever came last or a mix of them, and a reader may find it empty.",
-    "append": "Each entry appears once for each rank, and the ranks' entries interleave.",
+    "different": "Each rank writes the results of its own batches. The file holds whichever came last, or a mix.",
+    "read back": "The job also reads this file, and one rank may find it empty or cut short while another writes it.",
+    "rewritten": "The writes overlap again and again throughout the run, and a reader may find the file empty.",
+    "same once": "The writes overlap, but happen once, and nothing in the job reads the file meanwhile.",
+    "table": "Each row appears once for each rank, and the ranks' rows interleave.",
+    "log": "Each entry appears once for each rank, and the ranks' entries interleave.",
     "remove": "A rank that comes second fails, or removes what a faster rank has just written.",
     "folder": "When two ranks get here together, the second fails with `FileExistsError`.",
-    "tracker": "One job shows up as several runs, each with the figures of one rank.",
+    "runs": "One job shows up as several runs, each with the figures of one rank.",
+    "empty runs": "Each rank that logs nothing leaves an empty file of events.",
 }
 _FIXES = {
+    "different": "Gather the results on global rank 0 and write them there, or put the rank in the path.",
     "folder": "Pass `exist_ok=True`.",
-    "tracker": "Start the tracker on global rank 0 only, and log from there.",
+    **dict.fromkeys(("runs", "empty runs"), "Start the tracker on global rank 0 only, and log from there."),
 }
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
-    for shared in shared_writes(timeline):
-        if not is_launched_alone(timeline, shared.write):
-            yield _fault(shared, timeline)
+    return (_fault(shared, timeline) for shared in shared_writes(timeline))
 
 
 def _fault(shared: SharedWrite, timeline: Timeline) -> Fault:
     write, scenario, guard, nodes = shared.write, shared.scenario, shared.guard, shared.nodes
-    who = "The first rank of every node" if shared.per_node else "Every rank" + " but the first" * write.but_first
-    target = f"`{write.name}`" if write.name else "the same folder" if write.kind == "folder" else "the same path"
-    deed = "starts a run of its own" if write.kind == "tracker" else f"{_VERBS.get(write.kind, 'writes')} {target}"
+    name, is_tracker = write.target.name, write.kind in ("tracker", "events")
+    who = "The first rank of every node" if guard else "Every rank" + " but the first" * write.target.but_first
+    target = f"`{name}`" if name else "the same folder" if write.kind == "folder" else "the same path"
+    deed = "starts a run of its own" if is_tracker else f"{_VERBS.get(write.kind, 'writes')} {target}"
     conditions = timeline.conditions_of(scenario, write)
-    if shared.per_node:
-        conditions.append("on several nodes" + " that share a file system" * (write.kind != "tracker"))
+    if guard:
+        conditions.append("on several nodes" + " that share a file system" * (not is_tracker))
     if write.safe_in_newest:
         conditions.append(f"with a release of {write.safe_in_newest} that does not yet save from one rank by itself")
-    doubtful = timeline.library or write.safe_in_newest or (shared.per_node and not nodes)
-    # Repeated lines in a log are a nuisance. In a table they are wrong data.
-    is_mild = write.kind == "folder" or (write.kind == "append" and not write.name.endswith(_TABLES))
     return Fault(
         at=write.at,
-        severity="note" if doubtful or is_mild else "warning",
-        confidence="low" if doubtful else "high" if scenario.firm else "medium",
+        harm=shared.harm,
+        doubts=shared.doubts,
+        cause=shared.cause,
         message=f"{who} {deed} with {write.what}",
-        cost=_COSTS[write.kind],
-        fix="Test the global rank, not the local one." if shared.per_node else _FIXES.get(write.kind),
+        cost=_COSTS[shared.hazard],
+        fix="Test the global rank, not the local one." if guard else _FIXES.get(shared.hazard),
         chain=timeline.chain(
             Link(write, "starts the job on several nodes", at=nodes, first=True) if nodes else scenario.link,
             Link(guard, "tests the local rank, which is 0 once on each node", at=guard.test_at) if guard else None,
             Link(write, f"{who.lower()} gets here", traced=True),
         ),
         conditions=conditions,
-        subject="each node" if shared.per_node else "tracker" if write.kind == "tracker" else None,
+        subject="each node" if guard else "tracker" if is_tracker else None,
     )
 
 
@@ -99,12 +100,17 @@ RULE = Rule(
         Each rank runs the whole script. Without a test of the rank, all of them save the checkpoint, dump the config or
         call `wandb.init`, at about the same time. A test of the local rank still leaves one writer on each node,
         and a folder name that only the first rank fills in leaves the others writing to the working directory.
+
+        It is a warning when the ranks save weights, write results of their own batches, write in every step or epoch,
+        read the file back, add rows to a table, remove something, or each log to a tracker. The same settings written
+        once, repeated lines in a log and a folder that all create get a note.
     """,
     silent="""
         A test of the global rank, here, in a caller or in a decorator; a path with the rank, the process id, the time
         or part of a batch in it; a path under `/tmp`; the frameworks' own saves, which all ranks must call;
         `makedirs(exist_ok=True)`; a lock or `main_process_first`; `wandb.init(group=...)`; data that one rank on each
-        node prepares; a test written as `rank % gpus_per_node`; a script that every command launches as one process.
+        node prepares; a test written as `rank % gpus_per_node`; a script that every command launches as one process;
+        a file that all open for appending and one writes to.
     """,
     fix="Write from global rank 0 only. If other ranks read the file, add a barrier after it.",
     bad="""

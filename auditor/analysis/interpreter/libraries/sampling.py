@@ -23,23 +23,20 @@ from auditor.analysis.interpreter.libraries import native, processes
 from auditor.analysis.interpreter.python import containers
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.base import Event
-from auditor.analysis.timeline.events.data import WORKER, EpochOrder, EpochSet
-from auditor.analysis.timeline.events.language import CallMade
+from auditor.analysis.timeline.events.data import WORKER, EpochOrder, EpochSet, Shuffled
 from auditor.analysis.timeline.samplers import Nest, nests
+from auditor.frameworks.results import SEEDING
 from auditor.sources.python import ir
-
-_SHUFFLE_BY = "fx.shuffle_by"
-_SEEDING = ("manual_seed", "seed", "Random", "RandomState", "default_rng", "shuffle_by")
 
 
 class Sampling(NamedTuple):
-    index: Value
+    item: Value
     events: list[Event]
     orders: dict[Instance, EpochOrder]
 
 
 class _Pass(NamedTuple):
-    index: Value
+    item: Value
     events: list[Event]
     # The innermost sampler's attributes that went into a seed.
     seeded_by: list[Hashable]
@@ -49,17 +46,17 @@ class _Pass(NamedTuple):
     repeats: int
 
 
-@native(_SHUFFLE_BY)
+@native("fx.shuffle_by")
 def _shuffle_by(m: Machine, arguments: Arguments) -> Value:
     """(*parts of the seed)"""
-    m.calls.append(CallMade(m.site, m.context, m.path, External(_SHUFFLE_BY), arguments, NONE))
+    m.emit(Shuffled(m.now(), arguments.values()))
     return NONE
 
 
 def try_out(m: Machine, sampler: Value) -> Sampling:
     passes = [(when, nest, _try_a_pass(m, nest)) for when, nest in nests(sampler) if nest]
     orders = {nest[-1]: order for _, nest, whole in passes if (order := _epoch_order(m, nest, whole))}
-    index = choose((when, whole.index) for when, _, whole in passes) if passes else NONE
+    index = choose((when, whole.item) for when, _, whole in passes) if passes else NONE
     return Sampling(index, [event for _, _, whole in passes for event in whole.events], orders)
 
 
@@ -81,18 +78,18 @@ def _try_a_pass(m: Machine, nest: Nest) -> _Pass:
     indices = processes.elsewhere(m, "process", Arguments([External("builtins.iter"), copies[0]]), WORKER)
     index = containers.element(m, containers.as_sequence(m, indices))
     events, m.events[first_event:] = m.events[first_event:], []
-    calls, m.calls[first_call:] = m.calls[first_call:], []
-    seedings = [call for call in calls if _seeds(call.callee)]
-    parts = ancestors(value for call in seedings for value in call.arguments.values())
+    seedings = [(call.context, call.arguments.values()) for call in m.calls[first_call:] if _seeds(call.callee)]
+    seedings += [(event.context, event.seed) for event in events if isinstance(event, Shuffled)]
+    parts = ancestors(value for _, seed in seedings for value in seed)
     names = [name for name, value in before.items() if any(one in parts for _, one in unknowns_in(value))]
     is_rewritten = any(copies[-1].slots.values[name] is not before[name] for name in names)
-    repeats = (sum(isinstance(one.site.node, ir.While) for one in call.context.enclosing("loop")) for call in seedings)
+    repeats = (sum(isinstance(one.site.node, ir.While) for one in around.enclosing("loop")) for around, _ in seedings)
     advances = is_rewritten or any(isinstance(event, EpochSet) for event in events)
     return _Pass(index, events, names, advances, max(repeats, default=0))
 
 
 def _seeds(callee: Value) -> bool:
-    return isinstance(callee, External | Unknown) and callee.name.rpartition(".")[2] in _SEEDING
+    return isinstance(callee, External | Unknown) and callee.name.rpartition(".")[2] in SEEDING
 
 
 def _copies(m: Machine, nest: Nest) -> list[Instance]:

@@ -2,7 +2,7 @@
 
 from auditor.analysis.domain.choices import or_else
 from auditor.analysis.domain.values import NONE, Arguments, Bound, Const, External, Unknown, Value, string_of
-from auditor.analysis.timeline.events.data import FILE_PATH
+from auditor.analysis.timeline.events.files import FILE_PATH
 from auditor.sources.configs.loading import LENIENT
 
 _ENCODING = ("encoding", None)

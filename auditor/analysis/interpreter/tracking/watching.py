@@ -18,7 +18,6 @@ def call(m: Machine, node: ir.Call, callee: Value, arguments: Arguments) -> Valu
     result = calls.call(m, callee, arguments)
     m.calls.append(CallMade(Site(m.frame.scope.module.shown, node), m.context, path, callee, arguments, result))
     name = callee.name.rpartition(".")[2] if isinstance(callee, External) else last_name(node.callee)
-    writes.note_manager(m, node, name)
     hidden_collectives.note_result(callee, arguments, result)
     for when, one in options(callee):
         if not _is_the_projects(one) and m.path & when:

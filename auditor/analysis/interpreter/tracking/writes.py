@@ -1,12 +1,12 @@
-"""Records the writes whose target is the same on every rank."""
+"""Records the writes whose target is the same on every rank, what goes into them, and the files that are read."""
 
-import re
-from collections.abc import Iterator
-from functools import cache
+from typing import NamedTuple
 
-from auditor.analysis.domain.conditions import Condition, any_of
-from auditor.analysis.domain.rank_conditions import OTHER_RANK, ranks_in
-from auditor.analysis.domain.rank_variation import From, comes_from, origin_of
+from msgspec import Struct
+
+from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition
+from auditor.analysis.domain.model_parts import is_model
+from auditor.analysis.domain.rank_variation import From, comes_from
 from auditor.analysis.domain.values import (
     FALSE,
     MISSING,
@@ -14,221 +14,147 @@ from auditor.analysis.domain.values import (
     TRUE,
     Arguments,
     Bound,
-    Const,
     External,
     Instance,
     Method,
-    Text,
     Unknown,
     Value,
+    is_a,
     options,
     string_of,
-    words_in,
 )
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import truth
-from auditor.analysis.interpreter.python.surroundings import statements_around, statements_on_the_way
-from auditor.analysis.interpreter.tracking import rank_dependence
+from auditor.analysis.interpreter.tracking import file_contents, taking_turns
+from auditor.analysis.interpreter.tracking.shared_paths import shared_paths
 from auditor.analysis.interpreter.tracking.state import JobState, ProcessState
-from auditor.analysis.timeline.events.ranks import Written
+from auditor.analysis.timeline.events.files import FileRead, Filled, SharedPath, Written
 from auditor.frameworks import writers as table
 from auditor.frameworks.writers import Writer
-from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name, walk
 
-_TAKES_TURNS = re.compile(r"(?<![bc])lock|_first|first_|suppress|split_between", re.IGNORECASE)
-# In the first pass of a loop, a step counter is still a constant.
-_FIRST_COUNT = re.compile(r"(?<![^\W_])0*[012](?![^\W_])")
-_PERSONAL = ~(From.CLOCK | From.LOST)
-_RACE_ERRORS = ("FileExistsError", "FileNotFoundError")
-_DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr")
-_STREAMS = tuple(map(External, ("os.devnull", "sys.stdout", "sys.stderr")))
-_NODE_LOCAL = re.compile(r"(^|\s)/(tmp|dev/shm|local|scratch/local)\b|TMPDIR|LOCAL_SCRATCH")
-_NAMES_A_PLACE_OR_STEP = re.compile(
-    r"dir|path|folder|root|out|save|ckpt|checkpoint|name|file|log|epoch|step|iter|prefix|suffix|tag|exp|run"
-    r"|^(it|itr|e|ep)$|count|version|seed|fold|split|stage|model|arch|backbone|project",
-    re.IGNORECASE,
-)
+_WHO = From.RANK | From.FIRST_RANK | From.PROCESS | From.NAME
 
 
-class _Managers:
-    """The calls that make a lock or its like, under whatever name that was imported."""
+class _Call(NamedTuple):
+    """A call of a library by the project's own code."""
 
-    def __init__(self) -> None:
-        self.taking_turns: set[int] = set()
+    name: str
+    # Empty for a method.
+    dotted: str
+    receiver: Value
+    arguments: Arguments
+    result: Value
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return (self.receiver, *self.arguments.values())
+
+    @property
+    def shown(self) -> str:
+        is_listed = self.dotted in table.FUNCTIONS or self.dotted in table.OPENERS
+        return f"`{'.'.join(self.dotted.removeprefix('builtins.').split('.')[-2:]) if is_listed else self.name}`"
 
 
-@cache
-def _is_for_taking_turns(name: str) -> bool:
-    return bool(_TAKES_TURNS.search(name))
-
-
-def note_manager(m: Machine, node: ir.Call, name: str) -> None:
-    if _is_for_taking_turns(name):
-        m.state(_Managers).taking_turns.add(id(node))
+class _OpenFiles(Struct):
+    opened: dict[Unknown, list[Written]] = {}
 
 
 def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: Arguments) -> None:
-    found = _writer(callee, name, arguments) if _may_write(callee, name) else None
-    if found is None:
+    dotted = callee.name if isinstance(callee, External) else ""
+    call = _Call(name, dotted, _receiver_of(callee), arguments, m.calls[-1].result)
+    taking_turns.note_call(m, name)
+    file_contents.note_result(m, call.dotted or name, call.result)
+    if m.state(_OpenFiles).opened and _writes_to_an_open_file(m, when, call):
         return
-    writer, target, what = found
-    if _is_excused(writer, name, arguments) or _takes_turns(m, forgives_errors=writer.kind in ("remove", "folder")):
+    if found := _writer(call):
+        _note_write(m, when, call, *found)
+    elif name in table.READERS and arguments.positional:
+        m.emit(FileRead(m.now(when), arguments.positional[0]))
+
+
+def _receiver_of(callee: Value) -> Value:
+    if isinstance(callee, Method | Bound):
+        return callee.receiver
+    return (callee.owner or MISSING) if isinstance(callee, Unknown) else MISSING
+
+
+def _writer(call: _Call) -> tuple[Writer, Value] | None:
+    """How it writes, and where to."""
+    arguments = call.arguments
+    opens = call.dotted in table.OPENERS or (call.name in table.OPENER_NAMES and arguments.positional)
+    if opens and (writer := table.opener(string_of(arguments.get(1, "mode")) or "")):
+        return writer, arguments.get(0, "file")
+    if writer := table.FUNCTIONS.get(call.dotted) if call.dotted else table.METHODS.get(call.name):
+        return writer, arguments.get(writer.position, writer.keyword)
+    if call.receiver is MISSING or isinstance(call.receiver, Instance):
+        return None
+    mode = string_of(arguments.get(0, "mode")) if call.name == "open" else None
+    writer = table.opener(mode) if mode else table.PATH_METHODS.get(call.name)
+    return (writer, call.receiver) if writer else None
+
+
+def _note_write(m: Machine, when: Condition, call: _Call, writer: Writer, target: Value) -> None:
+    is_excused = writer.excuse and call.arguments.get(writer.excuse_at, writer.excuse) not in (MISSING, FALSE, NONE)
+    if is_excused or taking_turns.is_in_force(m, forgives_errors=writer.kind in ("remove", "folder")):
         return
-    hooked = bool(m.state(JobState).frameworks & {"lightning", "transformers"})
-    if writer.kind == "tracker":
-        if _starts_a_run_everywhere(m, arguments):
-            m.emit(Written(m.now(when), what, "tracker", "", framework_has_hooks=hooked))
-        return
-    safe_in_newest = None
-    if name == "save_pretrained":
-        when &= truth(m, arguments.keywords.get("is_main_process", TRUE))
-        if _is_a_transformers_model(callee) and int(m.versions["transformers"].version.partition(".")[0]) >= 5:
-            if m.versions["transformers"].origin != "newest":
-                return
-            safe_in_newest = "Transformers"
-    for chosen, path in options(target):
-        if _is_shared(m, path) and not comes_from(target, _PERSONAL):
-            m.emit(Written(m.now(when & chosen), what, writer.kind, _file_name(m, path), safe_in_newest, hooked))
-        for blank, rest in _left_blank_by_other_ranks(m, path):
-            if m.path & when & chosen & blank and _is_shared(m, rest):
-                moment = m.now(when & chosen & blank)
-                m.emit(Written(moment, what, writer.kind, _file_name(m, rest), safe_in_newest, hooked, but_first=True))
+    writes, safe_in_newest = _when_it_saves(m, call) if call.name == "save_pretrained" else (ALWAYS, None)
+    paths = _shared_runs(m, call) if writer.kind in ("tracker", "events") else shared_paths(m, target)
+    has_hooks = bool(m.state(JobState).frameworks & {"lightning", "transformers"})
+    files = [
+        m.emit(Written(m.now(when & writes & its), call.shown, writer.kind, shared, safe_in_newest, has_hooks))
+        for its, shared in paths
+    ]
+    if writer.opens:
+        _note_opened(m, call.result, files)
+    else:
+        _fill(m, when, files, call, [one for one in call.operands if one is not target], writer.kind == "tensors")
 
 
-def _left_blank_by_other_ranks(m: Machine, path: Value) -> Iterator[tuple[Condition, Value]]:
-    """What remains of a path whose folder only the first rank fills in."""
-    parts = path.parts if isinstance(path, Text) else ()
-    for index, part in enumerate(parts):
-        blank = any_of(when for when, option in options(part) if string_of(option) == "")
-        filled = [when for when, option in options(part) if string_of(option) != ""]
-        if blank and filled and all(ranks_in(when & m.state(ProcessState).in_group) == "first" for when in filled):
-            yield blank & OTHER_RANK, Text((*parts[:index], *parts[index + 1 :]))
+def _when_it_saves(m: Machine, call: _Call) -> tuple[Condition, str | None]:
+    """From release 5, a model of Transformers saves from the first rank only."""
+    asked = truth(m, call.arguments.keywords.get("is_main_process", TRUE))
+    model, release = call.receiver, m.versions["transformers"]
+    is_of_transformers = is_a(model, "PreTrainedModel") if isinstance(model, Instance) else is_model(model)
+    if not is_of_transformers or int(release.version.partition(".")[0]) < 5:
+        return asked, None
+    return (asked, "Transformers") if release.origin == "newest" else (NEVER, None)
 
 
-def _may_write(callee: Value, name: str) -> bool:
-    if isinstance(callee, External) and (callee.name in table.OPENERS or callee.name in table.FUNCTIONS):
-        return True
-    return name == "open" or name in table.OPENER_NAMES or name in table.METHODS or name in table.PATH_METHODS
-
-
-def _writer(callee: Value, name: str, arguments: Arguments) -> tuple[Writer, Value, str] | None:
-    """How it writes, where to, and what to call it."""
-    # A file system's `open`, as in fsspec, iopath and smart_open, is called like the built-in one.
-    is_listed = isinstance(callee, External) and callee.name in table.OPENERS
-    mode = string_of(arguments.get(1, "mode")) or ""
-    if name in table.OPENER_NAMES and not is_listed and arguments.positional and table.WRITING_MODE.fullmatch(mode):
-        return Writer("append" if "a" in mode else "file"), arguments.get(0), f"`{name}`"
-    if isinstance(callee, External):
-        what = f"`{'.'.join(callee.name.removeprefix('builtins.').split('.')[-2:])}`"
-        if callee.name in table.OPENERS:
-            kind = table.opened_for(string_of(arguments.get(1, "mode")) or "")
-            return (Writer(kind), arguments.get(0, "file"), what) if kind else None
-        writer = table.FUNCTIONS.get(callee.name)
-        return (writer, arguments.get(writer.position, writer.keyword), what) if writer else None
-    if writer := table.METHODS.get(name):
-        return writer, arguments.get(writer.position, writer.keyword), f"`{name}`"
-    receiver = callee.receiver if isinstance(callee, Method) else callee.owner if isinstance(callee, Unknown) else None
-    kind = table.opened_for(string_of(arguments.get(0, "mode")) or "") if name == "open" else None
-    writer = Writer(kind) if kind and len(string_of(arguments.get(0, "mode")) or "") < 4 else None
-    writer = writer or table.PATH_METHODS.get(name)
-    return (writer, receiver, f"`{name}`") if writer and receiver and not isinstance(receiver, Instance) else None
-
-
-def _is_excused(writer: Writer, name: str, arguments: Arguments) -> bool:
-    if not writer.excuse:
-        return False
-    # `makedirs(path, mode, exist_ok)` and `rmtree(path, ignore_errors)`.
-    positional = arguments.get({"makedirs": 2, "rmtree": 1}.get(name))
-    return arguments.get(None, writer.excuse) not in (MISSING, FALSE, NONE) or positional not in (MISSING, FALSE)
-
-
-def _starts_a_run_everywhere(m: Machine, arguments: Arguments) -> bool:
+def _shared_runs(m: Machine, call: _Call) -> list[tuple[Condition, SharedPath]]:
     """A mode or a name that depends on the rank shows that the author has thought of the other ranks."""
+    arguments, environment = call.arguments, m.state(ProcessState).environment
     settings = [value for keyword, value in arguments.keywords.items() if keyword != "config"]
-    settings += [
-        *arguments.positional,
-        *(m.read(m.state(ProcessState).environment, name) for name in ("WANDB_MODE", "WANDB_DISABLED")),
-    ]
-    grouped = (
-        m.read(m.state(ProcessState).environment, "WANDB_RUN_GROUP") is not MISSING or "settings" in arguments.keywords
-    )
-    disabled = string_of(arguments.get(None, "mode")) == "disabled"
-    return not (grouped or disabled or any(comes_from(value, _PERSONAL) for value in settings))
+    settings += [*arguments.positional, *(m.read(environment, name) for name in ("WANDB_MODE", "WANDB_DISABLED"))]
+    is_grouped = m.read(environment, "WANDB_RUN_GROUP") is not MISSING or "settings" in arguments.keywords
+    is_disabled = string_of(arguments.get(None, "mode")) == "disabled"
+    if is_grouped or is_disabled or any(comes_from(value, _WHO) for value in settings):
+        return []
+    is_traced = "mode" not in arguments.keywords or not comes_from(arguments.keywords["mode"], ~From.CLOCK)
+    return [(ALWAYS, SharedPath(NONE, "", is_traced))]
 
 
-def _is_a_transformers_model(callee: Value) -> bool:
-    model = callee.receiver if isinstance(callee, Bound) else callee.owner if isinstance(callee, Unknown) else None
-    if isinstance(model, Instance):
-        return any(cls.name == "PreTrainedModel" for cls in model.cls.lineage)
-    return isinstance(model, Unknown) and (model.role == "model" or "model" in model.name)
+def _note_opened(m: Machine, result: Value, files: list[Written]) -> None:
+    for _, one in options(result):
+        if files and isinstance(one, Unknown):
+            m.state(_OpenFiles).opened[one] = files
 
 
-def _is_shared(m: Machine, path: Value) -> bool:
-    origin = origin_of(path)
-    if origin.kinds & ~From.LOST or origin.data or _NODE_LOCAL.search(words_in(path)):
-        return False
-    return path != NONE and not _is_a_device(path) and _is_accounted_for(m, path, 8)
+def _writes_to_an_open_file(m: Machine, when: Condition, call: _Call) -> bool:
+    opened = m.state(_OpenFiles).opened
+    given = [(its, one) for value in call.operands for its, one in options(value) if type(one) is Unknown]
+    handles = {one: its for its, one in given if one in opened}
+    for handle, its in handles.items():
+        if call.name in table.FILE_WRAPPERS:
+            _note_opened(m, call.result, opened[handle])
+        elif call.name not in table.WRITES_NOTHING:
+            _fill(m, when & its, opened[handle], call, [one for one in call.operands if one is not handle], False)
+    return bool(handles)
 
 
-def _is_a_device(path: Value) -> bool:
-    return path in _STREAMS or string_of(path) in _DEVICES
-
-
-def _is_accounted_for(m: Machine, value: Value, depth: int) -> bool:
-    """Whether it is made of constants, settings and counters. An item of some list may be this rank's share of it."""
-    parts: tuple[Value, ...]
-    match value:
-        case Const() | External():
-            return True
-        case Unknown() if value.input:
-            return True
-        case Unknown() if made := value.made:
-            parts = made.operands
-        case Unknown() if value.owner is not None:
-            return bool(_NAMES_A_PLACE_OR_STEP.search(value.name)) and not _is_from_an_item(value)
-        case Unknown() if not value.sources:
-            return bool(_NAMES_A_PLACE_OR_STEP.search(value.name))
-        case Method():
-            return bool(_NAMES_A_PLACE_OR_STEP.search(value.name))
-        case Unknown():
-            parts = value.sources
-        case Text():
-            parts = value.parts
-        case _:
-            parts = tuple(option for _, option in options(value) if option is not value)
-            if not parts:
-                return False
-    return depth > 0 and all(_is_accounted_for(m, part, depth - 1) for part in parts)
-
-
-def _is_from_an_item(value: Unknown) -> bool:
-    """Attributes and constant keys are kept by their owner. Other items are not."""
-    owner = value.owner
-    if not isinstance(owner, Unknown):
-        return False
-    return value not in rank_dependence.parts(owner.slots.values.values(), 0) or _is_from_an_item(owner)
-
-
-def _file_name(m: Machine, path: Value) -> str:
-    parts = path.parts if isinstance(path, Text) else (path,)
-    text = "".join(string_of(part) or "\0" for part in parts).rpartition("/")[2]
-    if m.loops:
-        text = _FIRST_COUNT.sub("\0", text)
-    return re.sub("\0+", "*", text) if text.strip("\0.") else ""
-
-
-def _takes_turns(m: Machine, *, forgives_errors: bool) -> bool:
-    """Whether it happens under a lock or a `main_process_first`, or in a `try` that absorbs the race."""
-    if forgives_errors and any(isinstance(block, ir.Try) and block.handlers for block in statements_around(m, m.site)):
-        return True
-    handlers = [
-        handler for block in statements_on_the_way(m) if isinstance(block, ir.Try) for handler in block.handlers
-    ]
-    if forgives_errors and any(last_name(part) in _RACE_ERRORS for part in walk(each.exception for each in handlers)):
-        return True
-    return any(
-        id(block.manager) in m.state(_Managers).taking_turns or _is_for_taking_turns(last_name(block.manager))
-        for block in statements_on_the_way(m)
-        if isinstance(block, ir.With)
-    )
+def _fill(m: Machine, when: Condition, files: list[Written], call: _Call, values: list[Value], as_is: bool) -> None:
+    for file in files:
+        if call.dotted in table.COPIERS:
+            content = file_contents.of_file(m, call.arguments.get(0, "src"))
+        else:
+            content = file_contents.of_values(m, values, as_is=as_is or call.dotted in table.PICKLERS)
+        m.emit(Filled(m.now(when & file.guard), file, content))

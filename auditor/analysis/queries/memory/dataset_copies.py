@@ -19,7 +19,8 @@ from auditor.analysis.domain.values import (
     options,
 )
 from auditor.analysis.queries.reach import reach
-from auditor.analysis.timeline.events.data import FILE_PATH, LoaderBuilt
+from auditor.analysis.timeline.events.data import LoaderBuilt
+from auditor.analysis.timeline.events.files import FILE_PATH
 from auditor.analysis.timeline.events.language import CallMade
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.model.finding import Doubt, Location
@@ -50,7 +51,7 @@ def held_corpora(timeline: Timeline) -> Iterator[HeldCorpus]:
             for name, records in _held_by_sample(dataset, built):
                 if at := _read_at(records, built, calls):
                     when = built.guard & built.workers.several
-                    doubts = reach(timeline, built, when) | {"needs-a-run"}  # how many records there are
+                    doubts: set[Doubt] = {"needs-a-run", *reach(timeline, built, when)}  # for their number
                     yield HeldCorpus(built, f"{dataset.cls.name}.{name}", at, when, doubts)
                     break
 

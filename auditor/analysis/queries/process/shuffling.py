@@ -66,8 +66,9 @@ def _of_a_lost_loader(timeline: Timeline) -> Iterator[RepeatedOrder]:
     order = next((each for each in plain if each.sampler.slots.values.get("shuffle") == TRUE), None)
     event = _pass_that_trains(timeline, built, order.sampler) if order else None
     if order and event and not _was_changed(order, event):
-        doubts = _doubts(timeline, event, order) | {"conditional"}
-        yield RepeatedOrder(event, built_at(order.sampler), doubts, inferred=True)
+        yield RepeatedOrder(
+            event, built_at(order.sampler), {"conditional", *_doubts(timeline, event, order)}, inferred=True
+        )
 
 
 def _pass_that_trains(timeline: Timeline, built: LoaderBuilt, sampler: Instance) -> LoaderPassed | None:

@@ -14,8 +14,6 @@ from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.language import CallMade
 from auditor.analysis.timeline.executed import Executed
 
-# The hidden attribute in which an open file, and the text that is read from it, keep their path.
-FILE_PATH = ("path", None)
 # The name of a `process` context that is a loader's worker or a pool's, and so no rank.
 WORKER = "worker"
 # `default` is the platform's. `inherited` is `spawn`, because the process was itself spawned.
@@ -119,6 +117,12 @@ class LoaderPassed(Event):
     shuffled_by: Instance | None
     batched: bool
     with_gradients: bool
+
+
+class Shuffled(Event):
+    """A library's sampler drew an order."""
+
+    seed: tuple[Value, ...]
 
 
 class EpochSet(Event):

@@ -10,7 +10,6 @@ from auditor.analysis.domain.values import Value
 from auditor.analysis.timeline.events.base import Context, Event
 from auditor.analysis.timeline.events.language import Assigned
 from auditor.frameworks.collectives import Need
-from auditor.frameworks.writers import WriteKind
 from auditor.model.finding import Location
 from auditor.model.job import Launcher
 
@@ -101,21 +100,6 @@ class HandedOver(Event):
 
     # The last name of each thing that the function calls.
     calls: set[str]
-
-
-class Written(Event):
-    """A file was changed, or a tracker's run was started, in a way that is the same on every rank that gets here."""
-
-    what: str
-    kind: WriteKind
-    # The end of the path, as far as it is known.
-    name: str
-    # The package that writes from one rank by itself, in the release that is taken for want of a pin.
-    safe_in_newest: str | None = None
-    # The code uses a framework that calls its hooks on every rank.
-    framework_has_hooks: bool = False
-    # The first rank has a path of its own, and the rest share this one.
-    but_first: bool = False
 
 
 # `weak` code is written to be launched as several ranks. A `bare` Trainer merely can be.
