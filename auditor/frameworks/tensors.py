@@ -65,12 +65,11 @@ DIFFERENTIABLE_FUNCTIONS = tuple(
 # They keep every value of their tensor.
 SAME_VALUES = _names("detach cpu clone contiguous float half")
 
-# What scripts call the function that computes their loss.
-LOSS_FUNCTION = re.compile(r"(^|_)(criterion|loss_?(fn|fct|func|function))$")
+# They take numbers or predictions from a model's output.
+READ_OUT = _names("item tolist numpy detach argmax max topk")
 
-# And a model that is trained. Those that are usually frozen or run without gradients are left out.
-TRAINED_MODEL = re.compile(r"^_?(ddp_|student_|policy_)?(model|net|network|actor|critic|generator|discriminator)$")
-LOSS_METHOD = re.compile(r"(^|_)(criterion|loss|losses|loss_?(fn|fct|func|function))$")
+# They make a tensor that holds no data.
+MADE_UP = _names("zeros ones empty full rand randn randint")
 
 # Methods that a trainer calls for each batch, to back-propagate what they return.
 STEP_METHOD = re.compile(r"^_?(train(ing)?_step|compute_objectives|(compute|get|calc|calculate)_loss(es)?)$")
@@ -107,5 +106,8 @@ HOOK_METHODS = _names(
     register_full_backward_pre_hook register_hook register_post_accumulate_grad_hook
     """
 )
+
+# Where a module keeps its hooks.
+HOOK_TABLES = _names("_forward_hooks _forward_pre_hooks _backward_hooks _backward_pre_hooks")
 
 FUNCTION_MODULES = _names("torch torch.nn.functional torch.linalg torch.special torch.fft torch.nn.utils.rnn einops")

@@ -2,14 +2,12 @@
 
 from auditor.analysis.queries.memory.emptying import LopsidedGrowth, lopsided_growth
 from auditor.analysis.queries.memory.evaluation import RecordedEvaluation, recorded_evaluations
-from auditor.analysis.queries.memory.hooks import PiledHook, piled_hooks
-from auditor.analysis.queries.memory.metrics import InnerMetric, StaleMetric, forgotten_inner_metrics, stale_metrics
+from auditor.analysis.queries.memory.hooks import piled_hooks
+from auditor.analysis.queries.memory.metrics import StaleMetric, forgotten_inner_metrics, stale_metrics
 from auditor.analysis.queries.step_loops import header_of
 
 __all__ = [
-    "InnerMetric",
     "LopsidedGrowth",
-    "PiledHook",
     "RecordedEvaluation",
     "StaleMetric",
     "forgotten_inner_metrics",

@@ -2,7 +2,19 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline, format_bytes
+from auditor.rule import (
+    Evidence,
+    Fault,
+    Finding,
+    Judgement,
+    Link,
+    Recording,
+    Rule,
+    Sighting,
+    Timeline,
+    format_bytes,
+    reach,
+)
 from auditor.rule.data import LogitsKept
 
 from .._paths import is_in_a_test_folder
@@ -17,8 +29,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         memory = "host memory" if kept.guard.implies(kept.on_host) else "GPU memory"
         yield Fault(
             at=kept.asked_at,
-            severity="note" if timeline.library else "warning",
-            confidence="low" if timeline.library else "high",
+            harm="real",
+            doubts=reach(timeline, kept),
             message=f"The Trainer keeps the logits of {model} for every example "
             + ("that `predict` is given" if kept.by_predict else "until it calls `compute_metrics`"),
             cost=f"They take examples x length x vocabulary x 4 bytes of {memory}: 95 GiB for 1,000 examples of 512 "

@@ -6,19 +6,24 @@ from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Patch, Recor
 from auditor.rule.fixes import Risk, blocks_for_no_grad
 from auditor.rule.memory import RecordedEvaluation, header_of, recorded_evaluations
 
+from .._paths import is_in_a_test_folder
+
 
 def check(timeline: Timeline) -> Iterator[Fault]:
     for found in recorded_evaluations(timeline):
+        if is_in_a_test_folder(found.run.at.path):
+            continue
         run, loop = found.run, found.scope if found.scope.kind == "loop" else None
         name = f"`{found.function.name}`" if found.function else "This evaluation loop"
         header = header_of(loop) if loop else None
         yield Fault(
             at=run.at,
-            severity="warning" if loop and (found.in_eval_mode or not timeline.library) else "note",
-            confidence="high" if loop and found.in_eval_mode and not timeline.library else "medium",
+            harm=found.harm,
+            doubts=found.doubts,
+            cause=found.cause,
             message=f"{name} runs the model with autograd on, and no backward pass follows",
             cost="Each forward pass keeps all its activations, as in training, and they stay for as long as its "
-            "output does." + (" A caller that the scan did not see may turn autograd off." if timeline.library else ""),
+            "output does.",
             chain=timeline.chain(
                 Link(run.mode_set, "sets eval mode, which leaves autograd on") if run.mode_set else None,
                 Link(run, "nothing in this loop takes a gradient", header) if header else None,
@@ -35,7 +40,7 @@ def _turn_autograd_off(timeline: Timeline, found: RecordedEvaluation) -> Patch |
         editor = timeline.edit_at(block)
         torch, imports = editor.module_name("torch")
         if risk <= Risk.DOUBT and (edits := editor.put_under(f"{torch}.no_grad()")):
-            return patch("Turn autograd off", imports, edits, safe=risk == Risk.NONE and not timeline.library)
+            return patch("Turn autograd off", imports, edits, safe=risk == Risk.NONE)
     return None
 
 
@@ -88,8 +93,8 @@ RULE = Rule(
     silent="""
         `no_grad`, `inference_mode` or `set_grad_enabled`, as a block, as a decorator or in a caller; Lightning's and
         the Trainer's evaluation hooks; `generate`; frozen models; code that takes gradients, such as saliency maps,
-        adversarial examples and physics losses. It is a note for a function that runs the model once, outside any loop,
-        and for library code that leaves the model's mode to its callers.
+        adversarial examples and physics losses; shape probes and benchmarks on made-up inputs; tests. It is a note for
+        a function that runs the model once, outside any loop.
     """,
     fix="Put the loop under `with torch.no_grad():`, or decorate its function with `@torch.no_grad()`.",
     bad="""

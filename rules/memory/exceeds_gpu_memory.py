@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Estimate, Evidence, Fault, Finding, Location, Peak, Recording, Rule, format_bytes
+from auditor.rule import Estimate, Evidence, Fault, Finding, Location, Peak, Recording, Rule, doubt, format_bytes
 
 _ADVICE = {
     "parameters": "The largest part is parameters. Shard them (FSDP, ZeRO-3), or keep frozen ones in half precision.",
@@ -24,8 +24,8 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
     counts = " or ".join(str(each.devices) for each, _ in too_large)
     yield Fault(
         at=recording.locate(owner.path, owner.line) if owner else Location(""),
-        severity="error" if len(too_large) == len(as_written) else "warning",
-        confidence="medium" if estimate.doubts else "high",
+        harm="fatal",
+        doubts=doubt("conditional", len(too_large) < len(as_written) or estimate.doubts),
         message=f"The job does not fit on {counts} x {estimate.gpu}",
         cost="It runs out of memory within its first steps, after the wait in the queue.",
         fix=_fix(peak, recording.estimates),
@@ -61,7 +61,7 @@ RULE = Rule(
     """,
     silent="""
         A job that fits, however tightly. It is a warning, and no error, when one of several compared numbers of GPUs is
-        enough.
+        enough, or when the estimate has doubts of its own.
     """,
     fix="Shrink the largest part of the peak, which `audit estimate` names, or use more or larger GPUs.",
     bad="""

@@ -14,8 +14,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         fate = "its handle is thrown away" if hook.dropped else "its handle is never used"
         yield Fault(
             at=added.at,
-            severity="warning",
-            confidence="high" if hook.dropped and not timeline.library else "medium",
+            harm="real",
+            doubts=hook.doubts,
             message=f"`{added.method}` adds one more hook on every {often}, and none is removed",
             cost="All the earlier hooks still run, so each step is slower than the last, and whatever they refer to "
             "or collect stays in memory.",

@@ -14,6 +14,7 @@ from auditor.rule import (
     Recording,
     Rule,
     SourceLine,
+    doubt,
     format_bytes,
     growing_holders,
     unheld_lines,
@@ -68,7 +69,6 @@ def _holder_fault(seen: list[tuple[HolderHistory, RankRecording]], recording: Re
     keeps_graphs = history.chains_graphs and history.graph_nodes.rises
     # A dictionary that gains keys may be a cache, which stops once it is full.
     maybe_cache = holder.kind == "dict" and history.length.rises and not keeps_graphs
-    serious = holder.in_project and not maybe_cache and (keeps_graphs or rate >= NEGLIGIBLE_BYTES_PER_STEP)
     if history.bytes.rises:
         message, fix = f"`{holder.name}` grew by {format_bytes(history.bytes.per_step)} per step", None
     else:
@@ -76,8 +76,9 @@ def _holder_fault(seen: list[tuple[HolderHistory, RankRecording]], recording: Re
         fix = f"Use `.item()` or `.detach()` on what goes into `{holder.name}`."
     return Fault(
         at=_location(next(filter(in_project, holder.made_at), None), recording),
-        severity="warning" if serious else "note",
-        confidence="medium" if serious else "low",
+        harm="real" if keeps_graphs or rate >= NEGLIGIBLE_BYTES_PER_STEP else "slight",
+        # A few steps cannot show that growth never stops.
+        doubts={"conditional"} | doubt("may-be-meant", maybe_cache) | doubt("unfollowed", not holder.in_project),
         message=message,
         cost=_cost(rate),
         fix=fix,
@@ -90,9 +91,9 @@ def _line_fault(at: SourceLine, evidence: list[Evidence], recording: Recording) 
     rate = max(each.bytes_per_step or 0 for each in evidence)
     return Fault(
         at=_location(at if in_project(at) else None, recording),
+        harm="real",
         # With no holder there is no telling whether something releases them later.
-        severity="note",
-        confidence="low",
+        doubts={"unknown-value"},
         message=f"live tensors grew by {format_bytes(rate)} per step, and their holder was not found",
         cost=_cost(rate),
         fix="Look for a hook, a thread, a queue or native code that keeps these tensors.",

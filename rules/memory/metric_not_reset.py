@@ -5,51 +5,52 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline, format_bytes
-from auditor.rule.memory import InnerMetric, forgotten_inner_metrics, stale_metrics
+from auditor.rule.memory import StaleMetric, forgotten_inner_metrics, stale_metrics
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
-    yield from (_inside_another(timeline, found) for found in forgotten_inner_metrics(timeline))
+    yield from (_inside_another(timeline, attribute, inner) for attribute, inner in forgotten_inner_metrics(timeline))
     for stale in stale_metrics(timeline):
-        update, kind = stale.update, stale.update.metric.cls.name
-        name = f"`{update.name}`" if update.name else f"This `{kind}`"
+        update = stale.update
+        name = f"`{update.name}`" if update.name else f"This `{update.metric.cls.name}`"
         yield Fault(
             at=update.at,
-            severity="note" if stale.single_pass else "warning",
-            confidence="medium" if stale.single_pass or timeline.library else "high",
+            harm="real",
+            doubts=stale.doubts,
             message=f"{name} is updated on every step and never reset",
-            cost=_cost(kind, keeps_inputs=stale.keeps_inputs, is_computed=stale.compute is not None),
+            cost=_cost(stale),
             chain=timeline.chain(
                 Link(update, "made once, for the whole run", stale.made_at, first=True) if stale.made_at else None,
                 Link(update, "adds this batch to its state", traced=True),
                 Link(stale.compute, "reads the score, which resets nothing") if stale.compute else None,
             ),
-            conditions=timeline.conditions(stale.when),
+            conditions=timeline.conditions(update.guard),
             subject=update.name or None,
         )
 
 
-def _inside_another(timeline: Timeline, found: InnerMetric) -> Fault:
+def _inside_another(timeline: Timeline, attribute: str, inner: StaleMetric) -> Fault:
+    update = inner.update
     return Fault(
-        at=found.made_at,
-        severity="warning",
-        confidence="medium",
-        message=f"`{found.attribute}` is a metric inside a metric, and the outer one's `reset` does not reach it",
-        cost=_cost(found.inner.cls.name, keeps_inputs=found.keeps_inputs, is_computed=found.is_computed),
+        at=inner.made_at or update.at,
+        harm="real",
+        doubts=inner.doubts,
+        message=f"`{attribute}` is a metric inside a metric, and the outer one's `reset` does not reach it",
+        cost=_cost(inner),
         chain=timeline.chain(
-            Link(found.outer, "made once, with the outer metric", found.made_at),
-            Link(found.outer, "adds to its state", found.fed_at),
+            Link(update, "made once, with the outer metric", inner.made_at, first=True),
+            Link(update, "adds to its state"),
         ),
-        subject=found.attribute,
-        witnesses=[found.fed_at],
+        subject=attribute,
+        witnesses=[update.at],
     )
 
 
-def _cost(kind: str, *, keeps_inputs: bool, is_computed: bool) -> str:
-    costs = []
-    if keeps_inputs:
+def _cost(stale: StaleMetric) -> str:
+    costs, kind = [], stale.update.metric.cls.name
+    if stale.keeps_inputs:
         costs.append(f"`{kind}` keeps something of every batch on the device, so memory grows for the whole run.")
-    if is_computed:
+    if stale.compute:
         costs.append("Each score covers all the batches since the run began, so it lags behind the model.")
     return " ".join(costs)
 

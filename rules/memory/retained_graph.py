@@ -14,6 +14,7 @@ from auditor.rule import (
     Value,
     accumulations,
     chains,
+    doubt,
     makers,
     patch,
 )
@@ -27,7 +28,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     for kept in accumulations(timeline):
         value = kept.store.value
         attached = timeline.graphs.attached(value) & kept.store.guard
-        if attached.is_plausible and not kept.unbounded and not timeline.graphs.is_needed(value):
+        is_brief = kept.flushed == "each-update" and timeline.graphs.is_freed(value)
+        if attached.is_plausible and not (kept.unbounded or is_brief or timeline.graphs.is_needed(value)):
             yield _collected(timeline, kept)
 
 
@@ -37,8 +39,8 @@ def _running_value(timeline: Timeline, chain: Chain) -> Fault:
     source = timeline.graphs.forward_behind(write.value)
     return Fault(
         at=write.at,
-        severity="note" if chain.sometimes_reset and freed else "warning",
-        confidence="medium" if chain.sometimes_reset or timeline.library else "high",
+        harm="real",
+        doubts=chain.doubts,
         message=f"`{holder}` keeps the autograd graph of every step that is added to it",
         cost=_cost(timeline, write.value),
         chain=timeline.chain(
@@ -57,11 +59,10 @@ def _collected(timeline: Timeline, kept: Accumulation) -> Fault:
     holder = store.container.holder
     source = timeline.graphs.forward_behind(store.value)
     freed = timeline.graphs.is_freed(store.value)
-    mild = kept.occasional or (kept.flushed and freed)
     return Fault(
         at=store.at,
-        severity="note" if mild else "warning",
-        confidence="medium" if kept.occasional or timeline.library else "high",
+        harm="slight" if kept.flushed and freed else "real",
+        doubts=kept.doubts | doubt("guessed", timeline.graphs.is_guessed(store.value)),
         message=f"{f'`{holder}`' if holder else 'this container'} keeps tensors together with their autograd graphs",
         cost=_cost(timeline, store.value),
         chain=timeline.chain(
@@ -110,8 +111,9 @@ RULE = Rule(
     """,
     silent="""
         `.item()`, `.detach()` and `float()`; values made under `no_grad`; sums that are back-propagated later; the
-        results of `argmax` and comparisons; frozen models. It is a note when the graphs have been back-propagated and
-        the holder is reset every few steps.
+        results of `argmax` and comparisons; frozen models; graphs that have been back-propagated, in a total that
+        is reset every few steps or a list that is emptied at each update. It is a note when such a list is emptied less
+        often.
     """,
     fix="""
         Store `.item()` for a number, or `.detach()` for a tensor or for each part of a recurrent state. In

@@ -20,8 +20,8 @@ def _emptied_on_one_rank(timeline: Timeline, found: LopsidedGrowth) -> Fault:
     store, holder = found.store, found.store.container.holder
     return Fault(
         at=store.at,
-        severity="note" if found.scenario.hypothetical else "warning",
-        confidence="high" if found.scenario.firm else "medium",
+        harm="real",
+        doubts=found.doubts,
         message=f"`{holder}` grows on every rank, and only rank 0 empties it",
         cost="The other ranks keep everything that they ever put in it, so their memory grows while rank 0's does not.",
         fix="Empty it on every rank, outside the test of the rank or before the early `return`.",
@@ -44,14 +44,11 @@ def _fault(timeline: Timeline, kept: Accumulation) -> Fault:
     cost = f"Memory grows{ranks} for as long as the job runs."
     if attached and not graphs.is_freed(store.value):
         cost += " No backward pass frees these tensors' graphs, so each also keeps its step's activations."
-    if kept.may_be_emptied:
-        cost += " Code that the scan saw no call of, or could not follow, may empty it."
-    doubtful = kept.occasional or kept.may_be_emptied or (kept.single_pass and not attached)
     made = Link(store, "made once, and never emptied", container.made_at, first=True) if container.made_at else None
     return Fault(
         at=store.at,
-        severity="note" if doubtful else "warning",
-        confidence="low" if kept.may_be_emptied else "medium" if doubtful or timeline.library else "high",
+        harm="real",
+        doubts=kept.doubts,
         message=f"{name} gains a tensor on {'some steps' if kept.occasional else 'every step'} and is never emptied",
         cost=cost,
         chain=timeline.chain(made, Link(store, "keeps one more tensor", traced=True)),
@@ -76,7 +73,7 @@ RULE = Rule(
     silent="""
         A container that is cleared or replaced during training, in any hook, base class or callback; a deque with
         `maxlen`; Python numbers; a list gathered in one evaluation pass. It is a note when tensors are kept on some
-        steps only, or when a method that the scan saw no call of would empty it.
+        steps only, or when code that the scan did not follow may empty it.
     """,
     fix="""
         Empty it when each epoch ends, give it a limit with `deque(maxlen=...)`, or keep numbers with `.item()`.

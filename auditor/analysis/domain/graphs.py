@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterable
 
 from auditor.analysis.domain.choices import LARGEST_CONDITION
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition
-from auditor.analysis.domain.values import Container, Instance, Unknown, Value, is_tensor, options
+from auditor.analysis.domain.values import NONE, Container, Instance, Unknown, Value, is_tensor, options
 from auditor.model.finding import Location
+
+# A hidden attribute: only the name of the function that made it says that it has a graph.
+GUESSED = "<guessed>"
 
 
 class Graphs:
@@ -37,6 +40,17 @@ class Graphs:
         """Whether a backward pass released the activations behind it."""
         behind = ancestors([value], lambda node: bool(node.tracked))
         return any(node in self._backpropagated and (node.origin or node in self._losses) for node in behind)
+
+    def is_guessed(self, value: Value, apart_from: Value = NONE) -> bool:
+        """Whether a guess from a name is all that ties it to a loss or to a model's weights."""
+        known = _with_latest(apart_from)
+
+        def is_traced(node: Unknown) -> bool:
+            is_proven = GUESSED not in node.slots.values or (node in self._backpropagated and not node.origin)
+            return bool(node.tracked) and is_proven and node not in known
+
+        behind = filter(is_traced, ancestors([value], is_traced))
+        return not any((node.origin or node in self._losses) and self.attached(node) for node in behind)
 
     def holds_tensor(self, value: Value) -> bool:
         return any(when.is_plausible and (is_tensor(node) or self.attached(node)) for when, node in unknowns_in(value))

@@ -4,7 +4,7 @@ from bisect import bisect_right
 
 from auditor.model.finding import Edit, Location
 from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name, walk
+from auditor.sources.python.walking import walk
 
 _BLOCKS = (ir.FunctionDef, ir.With, ir.For, ir.While)
 
@@ -18,13 +18,6 @@ def blocks_around(node: ir.Node, module: ir.Module) -> list[ir.Node]:
     earlier = (block for block in walk(statements) if isinstance(block, _BLOCKS) and block.span <= node.span)
     around = [block for block in earlier if _extent(block).contains(own)]
     return sorted(around, key=lambda block: block.span[:2], reverse=True)
-
-
-def wrapper_names(node: ir.Node, module: ir.Module) -> list[str]:
-    blocks = blocks_around(node, module)
-    wrappers = [block.manager for block in blocks if isinstance(block, ir.With)]
-    wrappers += [each for block in blocks if isinstance(block, ir.FunctionDef) for each in block.decorators]
-    return [last_name(wrapper.callee if isinstance(wrapper, ir.Call) else wrapper) for wrapper in wrappers]
 
 
 def decorate(path: str, lines: list[str], function: ir.FunctionDef, decorator: str) -> list[Edit] | None:

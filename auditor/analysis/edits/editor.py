@@ -188,19 +188,10 @@ class Editor:
         return None
 
     @property
-    def wrapper_names(self) -> list[str]:
-        """The names in the `with` statements around the place, and in the decorators of the functions around it."""
-        return block_editing.wrapper_names(self._node, self._module)
-
-    @property
     def function(self) -> ir.FunctionDef | None:
         """The innermost one around this place."""
         blocks = block_editing.blocks_around(self._node, self._module)
         return next((block for block in blocks if isinstance(block, ir.FunctionDef)), None)
-
-    @property
-    def names_in_statement(self) -> set[str]:
-        return set(map(last_name, walk([self._statement]))) if self._statement else set()
 
     @property
     def is_discarded(self) -> bool:

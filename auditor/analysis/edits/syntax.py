@@ -26,6 +26,9 @@ class Syntax:
         self._paths: dict[int, str] = {}
         self._named: dict[str, dict[str, list[ir.Node]]] = {}
 
+    def top_level(self, path: str) -> list[ir.Stmt]:
+        return self._load(path)
+
     def knows(self, path: str, node: ir.Node) -> bool:
         """False for a node that the interpreter made up, as for a call that a config describes."""
         self.named_in(path, "")

@@ -5,24 +5,30 @@ from auditor.analysis.timeline.events.models import Backward, OptimizerStep
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.model.finding import Location
 from auditor.sources.python import ir
+from auditor.sources.python.walking import walk
 
 
 class StepLoops:
     def __init__(self, timeline: Timeline) -> None:
-        stepping = {loop for step in timeline.of(OptimizerStep) for loop in loops_around(step)}
-        self.training = set(stepping)
+        self._updating = {loop for step in timeline.of(OptimizerStep) for loop in loops_around(step)}
+        self.training = set(self._updating)
         self._steps: set[Context] = set()
         for backward in timeline.of(Backward):
             around = loops_around(backward)
             self.training.update(around)
             # A loop that accumulates gradients is part of one step.
-            self._steps.update([loop for loop in around if loop in stepping][:1] or around[:1])
+            self._steps.update([loop for loop in around if loop in self._updating][:1] or around[:1])
 
     def take_as_step(self, loop: Context) -> None:
         self._steps.add(loop)
 
     def is_step(self, loop: Context) -> bool:
         return (loop.over_batches or loop in self._steps) and loop.nearest("forward") is None
+
+    def is_within_one_update(self, loop: Context) -> bool:
+        """Whether it only accumulates gradients, for a step that a loop around it takes."""
+        outer = loop.enclosing("loop")[1:]
+        return loop in self.training and loop not in self._updating and any(one in self._updating for one in outer)
 
     def run_around(self, event: Event) -> Context | None:
         """The outermost loop that trains."""
@@ -45,3 +51,10 @@ def header_of(loop: Context) -> Location | None:
     if isinstance(node, ir.For | ir.While):
         return Location(path, *(node.iterable if isinstance(node, ir.For) else node.test).span)
     return None
+
+
+def recurs(branch: Context) -> bool:
+    """Whether its test comes round again and again, as `step % 10 == 0` does."""
+    node = branch.site.node
+    parts = walk([node.test]) if isinstance(node, ir.If) else ()
+    return any(isinstance(part, ir.Binary) and part.operator == "%" for part in parts)

@@ -1,7 +1,7 @@
 """Hooks and their handles, metrics, and gradients that are taken without a backward pass."""
 
 from auditor.analysis.domain.choices import or_else
-from auditor.analysis.domain.model_parts import owners_of, whole_of
+from auditor.analysis.domain.model_parts import owners_of, parts_of, whole_of
 from auditor.analysis.domain.values import (
     FALSE,
     MISSING,
@@ -18,6 +18,7 @@ from auditor.analysis.domain.values import (
     Slots,
     Unknown,
     Value,
+    is_a,
     options,
     string_of,
 )
@@ -26,7 +27,7 @@ from auditor.analysis.interpreter.python import attributes
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import forward_hooks, forwards, models, tensors
 from auditor.analysis.timeline.events.base import Context
-from auditor.analysis.timeline.events.memory import GradientTaken, HookAdded, MetricMade, MetricUsed, UntracedRelease
+from auditor.analysis.timeline.events.memory import GradientTaken, HookAdded, MetricUsed
 from auditor.frameworks.tensors import DIFFERENTIABLE_FUNCTIONS, FORWARD_METHODS, HOOK_METHODS
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
@@ -37,8 +38,8 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
     if name in FORWARD_METHODS and isinstance(owner, Unknown) and isinstance(whole := whole_of(owner), Unknown):
         is_frozen = forwards.may_be_frozen(m, owner, owner.slots.values.get(name, owner))
         return models.opaque_output(m, whole, arguments) if whole.role == "model" and not is_frozen else None
-    if name in ("remove", "reset") and isinstance(owner, Unknown) and not arguments.values():
-        m.emit(UntracedRelease(m.now(), name, owner))
+    if name == "reset" and isinstance(owner, Unknown) and owner.role == "model" and owner.owner:
+        _reset_metrics_in(m, owner.owner)
     if name in ("requires_grad_", "freeze") and isinstance(owner, Unknown) and not owner.role:
         forwards.note_maybe_frozen(m, owner)
     if name == "requires_grad_" and or_else(arguments.get(0, "requires_grad"), TRUE) == TRUE:
@@ -51,13 +52,21 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
     def ran_twice(context: Context) -> bool:
         return any(loop.context is context and loop.repeating for loop in loops)
 
-    added = m.emit(HookAdded(m.now(), name, owner, repeating, ran_twice, m.functions.values()))
+    handle = Instance(Class("RemovableHandle", Slots(), [], in_project=False), Slots(m.path), m.context)
+    added = m.emit(HookAdded(m.now(), name, owner, repeating, ran_twice, handle))
     if name == "register_forward_hook":
         forward_hooks.note_added(m, added, arguments.get(0, "hook"))
     use = Bound(External("fx.use_handle"), Marker(added))
     # Asking for `remove` is enough, since it is often handed to a finalizer or an exit stack.
-    methods = Slots(values={"remove": Decorated("property", use), "__exit__": use})
-    return Instance(Class("RemovableHandle", methods, [], in_project=False), Slots(m.path), m.context)
+    handle.cls.slots.values.update(remove=Decorated("property", use), __exit__=use)
+    return handle
+
+
+def _reset_metrics_in(m: Machine, model: Value) -> None:
+    """An item of `children()` or `modules()` stands for all of them."""
+    for part in parts_of(model):
+        if isinstance(part, Instance) and is_a(part, "Metric"):
+            m.emit(MetricUsed(m.now(), part, "reset", ""))
 
 
 def _thaw_the_whole(m: Machine, part: Value) -> None:
@@ -104,8 +113,6 @@ def _wrap_own_methods(m: Machine, arguments: Arguments) -> Value:
     instance = arguments.get(0)
     if isinstance(instance, Instance) and instance.cls.in_project:
         lineage = instance.cls.lineage
-        definitions = [(module.shown, node) for module, node, cls in m.classes if cls in lineage and module.shown]
-        m.emit(MetricMade(m.now(), instance, definitions))
         wrapped = Slots()
         for name in map(string_of, arguments.positional[1:]):
             own = attributes.in_class(m, [cls for cls in lineage if cls.in_project], name or "")

@@ -26,6 +26,7 @@ from auditor.analysis.interpreter.python import containers
 from auditor.analysis.interpreter.python.machine import Frame, Machine
 from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.tracking import recomputation
+from auditor.frameworks.conventions_memory import EMBEDDING_NAME
 
 _LOADER_CONFIG = "HfDeepSpeedConfig"
 
@@ -119,7 +120,7 @@ def _names_embeddings(m: Machine, arguments: Arguments) -> Value:
     """(list of module names). True also if one is not known."""
     names = arguments.get(0)
     texts = [string_of(one) for name in getattr(names, "contents", tuple)() for _, one in options(name)]
-    return Const(any(text is None or "emb" in text or "wte" in text for text in texts))
+    return Const(any(text is None or EMBEDDING_NAME.search(text) for text in texts))
 
 
 @native("fx.is_pretrained_class")

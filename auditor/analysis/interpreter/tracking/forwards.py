@@ -1,14 +1,11 @@
 """Records each call of a model, with the grad mode and the eval mode that its layers ran in."""
 
-from functools import partial
-
 from auditor.analysis.domain.choices import when_equal
 from auditor.analysis.domain.conditions import NEVER, Condition
 from auditor.analysis.domain.model_parts import is_model, parts_of, whole_of
 from auditor.analysis.domain.values import FALSE, Instance, Unknown, Value
 from auditor.analysis.interpreter.python.machine import Frame, Machine
-from auditor.analysis.interpreter.tracking import forward_hooks
-from auditor.analysis.interpreter.tracking.callers import wrappers_around_calls
+from auditor.analysis.interpreter.tracking import forward_hooks, wrapping
 from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.base import Context
 from auditor.analysis.timeline.events.memory import EvalModeSet, ModelRun
@@ -52,7 +49,7 @@ def note_layer_run(m: Machine, layer: Instance | Unknown, weights: Unknown, outp
         run = modes.run
     else:
         moment = m.now()._replace(site=entry.site, context=entry.parent) if entry and entry.parent else m.now()
-        run = m.emit(ModelRun(moment, layer, partial(wrappers_around_calls, m), NEVER, NEVER))
+        run = m.emit(ModelRun(moment, layer, NEVER, NEVER))
         modes.run, modes.entry = run, entry
     run.weights.append(weights)
     run.outputs.append(output)
@@ -64,11 +61,19 @@ def note_layer_run(m: Machine, layer: Instance | Unknown, weights: Unknown, outp
         or may_be_frozen(m, layer, whole_of(layer))
     ):
         return
+    if any(_is_known_to_train(m, model) for model in (layer, *m.state(wrapping.Running).models)):
+        return
     recorded = weights.tracked.surely_on(m.path)
     evaluating, set_by = _mode_of(modes, layer)
     run.recorded = run.recorded or recorded
     run.recorded_in_eval_mode = recorded & (evaluating | when_equal(mode, FALSE))
     run.mode_set = set_by if recorded & evaluating else None
+
+
+def _is_known_to_train(m: Machine, model: Value) -> bool:
+    """Under `if model.training:`, whichever mode the scan has seen it put in."""
+    flag = model.slots.values.get("training") if isinstance(model, Instance | Unknown) else None
+    return isinstance(flag, Unknown) and m.path.implies(flag.tests.get(("bool", None), NEVER))
 
 
 def _mode_of(modes: _Modes, layer: Value | None) -> tuple[Condition, EvalModeSet | None]:

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 from auditor.analysis.domain.choices import choose, narrow
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition
+from auditor.analysis.domain.graphs import GUESSED
 from auditor.analysis.domain.values import (
     MISSING,
+    TRUE,
     Arguments,
     Choice,
     Const,
@@ -25,6 +27,7 @@ from auditor.analysis.interpreter.tracking import placing
 from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.memory import Concatenated
 from auditor.frameworks import tensors as table
+from auditor.frameworks.conventions_memory import LOSS_FUNCTION_NAME, LOSS_METHOD_NAME, TRAINED_MODEL_NAME
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
 
@@ -104,17 +107,22 @@ def opaque_result(m: Machine, arguments: Arguments, receiver: Value = MISSING) -
         return derive(m, arguments.positional)  # a gradient scaler's
     if name == "apply" and receiver is MISSING:
         return derive(m, arguments.positional)  # called on a class, which is a `torch.autograd.Function`
-    if table.LOSS_METHOD.search(name):
-        sources += (weights(m, needs_proof=True),)
+    if LOSS_METHOD_NAME.search(name):
+        sources += (_guessed(weights(m, needs_proof=True)),)
     # A criterion that a config or a caller picked is differentiable, whichever it is.
-    needs_proof = not table.LOSS_FUNCTION.search(name)
+    needs_proof = not LOSS_FUNCTION_NAME.search(name)
     made = Unknown(sources=sources, tracked=_recorded(m), needs_proof=needs_proof, made_at=m.site.location)
-    return _following_checkpoints(made)
+    return _following_checkpoints(made if needs_proof else _guessed(made))
+
+
+def _guessed(made: Unknown) -> Unknown:
+    made.slots.values[GUESSED] = TRUE
+    return made
 
 
 def is_called_as_a_model(m: Machine, callee: Unknown, arguments: Arguments) -> bool:
     """An object of unknown class that has a model's name and is given a batch, not the arguments of a constructor."""
-    if not m.loops or not table.TRAINED_MODEL.match(callee.name):
+    if not m.loops or not TRAINED_MODEL_NAME.match(callee.name):
         return False
     in_a_step = any(one.over_batches or one.repeats_a_step for one in m.context.outwards())
     return in_a_step or any(map(is_tensor, arguments.values()))

@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import Literal
 
 from auditor.analysis.domain.sites import Site
+from auditor.analysis.queries.fixes.callees import callees_of
 from auditor.analysis.queries.fixes.holders import Holder, has_unseen_readers, reads_by_reflection
 from auditor.analysis.timeline.callees import Callee
 from auditor.analysis.timeline.timeline import Timeline
@@ -55,7 +56,7 @@ class Follower:
     """A subclass says which uses are harmless for its kind of change. All others count as not followed."""
 
     def __init__(self, timeline: Timeline) -> None:
-        self.timeline, self.syntax, self.callees = timeline, timeline.syntax, timeline.callees
+        self.timeline, self.syntax, self.callees = timeline, timeline.syntax, callees_of(timeline)
         self.risk = Risk.NONE
         self._pending: list[tuple[ir.Node, Callers]] = []
         self._seen: set[tuple[int, ...]] = set()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from auditor.analysis.domain.sites import Site
+from auditor.analysis.queries.fixes.callees import callees_of
 from auditor.analysis.queries.fixes.following import Follower, Risk, Use
 from auditor.analysis.queries.memory.evaluation import RecordedEvaluation
 from auditor.analysis.timeline.callees import Callee
@@ -11,6 +12,7 @@ from auditor.analysis.timeline.events.memory import HookAdded, ModelRun
 from auditor.analysis.timeline.events.models import Backward
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.frameworks import tensors as table
+from auditor.frameworks.conventions_memory import LOSS_FUNCTION_NAME, TRAINED_MODEL_NAME
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 
@@ -48,7 +50,7 @@ class _GraphUses(Follower):
                 return "keeps"
             if callee.kind == "tensor method" or name in _FRAMEWORK_METHODS or name in table.WITHOUT_GRAPH:
                 return "goes on"
-        if callee.kind == "given" and (table.TRAINED_MODEL.match(name) or table.LOSS_FUNCTION.search(name)):
+        if callee.kind == "given" and (TRAINED_MODEL_NAME.match(name) or LOSS_FUNCTION_NAME.search(name)):
             return Risk.DOUBT
         return super().argument(argument, call, callee)
 
@@ -116,8 +118,8 @@ def _risk_of_no_grad(timeline: Timeline, block: ir.Node, is_the_block: Callable[
 def _may_start_a_graph(timeline: Timeline, node: ir.Node) -> bool:
     """Weights that are read directly, and a model that is called on a path which the job does not take."""
     if isinstance(node, ir.Call):
-        unreached = not timeline.callees.made_at(node)
-        return unreached and any(callee.kind in ("given", "project") for callee in timeline.callees.of(node))
+        unreached = not callees_of(timeline).made_at(node)
+        return unreached and any(callee.kind in ("given", "project") for callee in callees_of(timeline).of(node))
     return isinstance(node, ir.Attribute) and node.name in _WEIGHTS
 
 
@@ -128,7 +130,7 @@ def _risk_inside(timeline: Timeline, blocks: list[ir.Node]) -> Risk:
         for node in walk([block]):
             if last_name(node) in _TAKES_A_GRADIENT | _READS_THE_GRAPH | {"requires_grad_"}:
                 return Risk.HARM
-            for callee in timeline.callees.of(node) if isinstance(node, ir.Call) else ():
+            for callee in callees_of(timeline).of(node) if isinstance(node, ir.Call) else ():
                 if callee.name.startswith(("torch.autograd.", "torch.func.")) and "Variable" not in callee.name:
                     return Risk.HARM
                 if callee.definition and id(callee.definition) not in seen:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from auditor.analysis.domain.values import Bound, Instance, options
+from auditor.analysis.queries.fixes.callees import callees_of
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
@@ -27,7 +28,7 @@ def has_unseen_readers(timeline: Timeline, holder: Holder, *, is_local: bool) ->
             return True
         if isinstance(node, ir.FunctionDef) and "setter" in map(last_name, node.decorators):
             return True
-    return any(isinstance(one, Instance | Bound) for one in timeline.callees.handed_over)
+    return any(isinstance(one, Instance | Bound) for one in callees_of(timeline).handed_over)
 
 
 def reads_by_reflection(timeline: Timeline, holder: Holder) -> Iterator[ir.Node]:
@@ -42,7 +43,7 @@ def reads_by_reflection(timeline: Timeline, holder: Holder) -> Iterator[ir.Node]
         if isinstance(node, ir.Attribute) and not owners.isdisjoint(("self", last_name(node.value))):
             yield node
     for call in _calls_of_builtins(timeline, holder, "vars", "getattr"):
-        runs = timeline.callees.made_at(call)
+        runs = callees_of(timeline).made_at(call)
         objects = (one for run in runs for _, one in options(run.arguments.get(0)))
         has_it = any(holder.name in one.slots.values for one in objects if isinstance(one, Instance))
         is_spelt_out = any(isinstance(argument.value, ir.Constant) for argument in call.arguments[1:2])

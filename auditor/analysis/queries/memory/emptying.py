@@ -7,12 +7,14 @@ from msgspec import Struct
 from auditor.analysis.domain.conditions import any_of
 from auditor.analysis.domain.rank_conditions import OTHER_RANK, on_first, on_others
 from auditor.analysis.domain.values import Container, Unknown, options
+from auditor.analysis.queries.certainty import doubt
+from auditor.analysis.queries.reach import reach
 from auditor.analysis.queries.step_loops import loops_around
+from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.base import Context
 from auditor.analysis.timeline.events.language import Emptied, Stored
 from auditor.analysis.timeline.timeline import Scenario, Timeline
-from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name
+from auditor.model.finding import Doubt
 
 
 class LopsidedGrowth(Struct, frozen=True):
@@ -21,6 +23,7 @@ class LopsidedGrowth(Struct, frozen=True):
     store: Stored
     emptied: Emptied
     scenario: Scenario
+    doubts: set[Doubt]
 
 
 def emptyings(timeline: Timeline, container: Container) -> list[Emptied]:
@@ -45,7 +48,7 @@ def lopsided_growth(timeline: Timeline) -> Iterator[LopsidedGrowth]:
     reported: set[str] = set()
     for emptied in timeline.of(Emptied):
         holder = emptied.container.holder
-        if not holder or holder in reported or emptied.container.escaped or _hands_on(emptied):
+        if not holder or holder in reported or _hands_on(timeline, emptied):
             continue
         if not (others := on_first(emptied.guard) & ~on_others(emptied.guard) & OTHER_RANK):
             continue
@@ -53,14 +56,16 @@ def lopsided_growth(timeline: Timeline) -> Iterator[LopsidedGrowth]:
         outlived = [loop for loop in loops_around(emptied) if emptied.container.age < loop.age]
         for one in timeline.of(Emptied):
             in_time = timeline.library or any(map(one.within, outlived))
-            if one.container.holder == holder and in_time and not _hands_on(one):
+            if one.container.holder == holder and in_time and not _hands_on(timeline, one):
                 others &= ~(one.guard if one.at == emptied.at else one.guard.possibly())
         for store in timeline.of(Stored) if others else ():
             if store.container.holder != holder or not _grows_until(timeline, store, emptied):
                 continue
             if scenario := timeline.on_several_ranks(store, others):
                 reported.add(holder)
-                yield LopsidedGrowth(store, emptied, scenario)
+                unseen = unfollowed_that_may(timeline, "empties", scenario.when, on=store.container)
+                doubts = reach(timeline, store, scenario) | doubt("unfollowed", unseen)
+                yield LopsidedGrowth(store, emptied, scenario, doubts)
                 break
 
 
@@ -68,10 +73,9 @@ def _grows_until(timeline: Timeline, store: Stored, emptied: Emptied) -> bool:
     container = store.container
     if container.bounded or not _is_bulky(timeline, store):
         return False
-    lives_on = (timeline.library and "." in container.holder) or any(
+    return (timeline.library and "." in container.holder) or any(
         container.age < loop.age and emptied.within(loop) for loop in loops_around(store)
     )
-    return lives_on and not timeline.may_be_emptied_elsewhere(container.holder)
 
 
 def _is_bulky(timeline: Timeline, store: Stored) -> bool:
@@ -85,12 +89,8 @@ def _is_bulky(timeline: Timeline, store: Stored) -> bool:
     )
 
 
-def _hands_on(event: Emptied) -> bool:
+def _hands_on(timeline: Timeline, event: Emptied) -> bool:
     """`results = postprocess(results)` replaces the list and keeps what was in it."""
-    match event.moment.site.node:
-        case ir.Assign(targets=[target], value=ir.Call(arguments=arguments)):
-            return any(
-                isinstance(one.value, ir.Name | ir.Attribute) and one.value.name == last_name(target)
-                for one in arguments
-            )
-    return False
+    calls = (call for call in timeline.calls if call.context is event.context and event.at.contains(call.site.location))
+    given = (one for call in calls for argument in call.arguments.values() for _, one in options(argument))
+    return event.container in given

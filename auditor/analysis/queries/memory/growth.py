@@ -2,20 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Literal
 
 from msgspec import Struct
 
-from auditor.analysis.domain.conditions import Condition
+from auditor.analysis.domain.conditions import Condition, any_of
 from auditor.analysis.domain.graphs import ancestors
 from auditor.analysis.domain.values import Container, Slots, Unknown, Value, is_tensor, options, sequence
+from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.memory.emptying import emptyings, is_emptied, is_emptied_by_another_method
 from auditor.analysis.queries.memory.evaluation import recorded_evaluations
+from auditor.analysis.queries.reach import reach
 from auditor.analysis.queries.step_loops import StepLoops, contexts_inside, loops_around
+from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.base import Context, Event
 from auditor.analysis.timeline.events.language import Assigned, Carried, Stored
 from auditor.analysis.timeline.events.memory import Concatenated, ModelRun, StoredUnderCounter
+from auditor.analysis.timeline.events.models import OptimizerStep
 from auditor.analysis.timeline.timeline import Timeline, asked_once
-from auditor.model.finding import Location
+from auditor.model.finding import Doubt, Location
 from auditor.sources.python import ir
 
 MOST_MAKERS = 3
@@ -28,14 +33,11 @@ class Accumulation(Struct, frozen=True):
     step_loop: Context
     # It lives through a whole training run, and nothing empties it meanwhile.
     unbounded: bool
-    # The run is one pass over a loader.
-    single_pass: bool
     # It is stored under a test whose outcome the scan cannot know, so perhaps on few steps.
     occasional: bool
-    # Code that the scan could not follow may empty it.
-    may_be_emptied: bool
-    # Something inside the loop of steps empties it, so it never holds a whole epoch.
-    flushed: bool = False
+    # It is emptied at each update of the weights, or every so many steps, so it never holds a whole epoch.
+    flushed: Literal["each-update", "sometimes"] | None
+    doubts: set[Doubt]
 
     @property
     def in_helper(self) -> bool:
@@ -58,8 +60,7 @@ class Chain(Struct, frozen=True):
     carried: Carried
     write: Assigned
     when: Condition
-    # On some steps it is set afresh.
-    sometimes_reset: bool
+    doubts: set[Doubt]
 
     @property
     def in_helper(self) -> bool:
@@ -105,19 +106,28 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
         limited = container.measured or any(branch.tests_a_limit for branch in branches[store.at])
         if (occasional and limited) or (step_loop.short and step_loop is run):
             continue  # it is filled up to a limit, or for a few steps
-        yield Accumulation(
-            store,
-            step_loop,
-            unbounded,
-            single_pass=run is not None and (run.over_batches or _stands_for_callers(run)),
-            occasional=occasional,
-            may_be_emptied=unbounded and (elsewhere or _may_be_emptied_unseen(timeline, container)),
-            flushed=is_emptied(timeline, store, step_loop),
-        )
+        doubts = reach(timeline, store) | doubt("unknown-value", occasional)
+        if unbounded:
+            unseen = elsewhere or unfollowed_that_may(timeline, "empties", store.guard, within=run, on=container)
+            doubts |= doubt("unfollowed", unseen) | doubt("may-be-meant", _collects_one_pass(timeline, store, run))
+        yield Accumulation(store, step_loop, unbounded, occasional, _flushed(timeline, store, step_loop, loops), doubts)
 
 
-def _may_be_emptied_unseen(timeline: Timeline, container: Container) -> bool:
-    return container.escaped or timeline.may_be_emptied_elsewhere(container.holder)
+def _flushed(
+    timeline: Timeline, store: Stored, step_loop: Context, loops: StepLoops
+) -> Literal["each-update", "sometimes"] | None:
+    *_, lifetime = (loop for loop in loops_around(store) if store.container.age < loop.age)
+    emptied = any_of(one.guard for one in emptyings(timeline, store.container) if one.within(step_loop))
+    updated = any_of(step.guard for step in timeline.of(OptimizerStep) if step.within(step_loop))
+    if loops.is_within_one_update(lifetime) or (updated and updated.implies(emptied)):
+        return "each-update"
+    return "sometimes" if store.guard & emptied else None
+
+
+def _collects_one_pass(timeline: Timeline, store: Stored, run: Context | None) -> bool:
+    """Plain results of a run that has no epochs, which may well be wanted at its end."""
+    is_one_pass = run is not None and (run.over_batches or _stands_for_callers(run))
+    return is_one_pass and not timeline.graphs.attached(store.value) & store.guard
 
 
 def _is_emptied_on_each_pass(timeline: Timeline, store: Stored, loop: Context) -> bool:
@@ -183,8 +193,14 @@ def chains(timeline: Timeline) -> Iterator[Chain]:
                 continue
             when = write.guard & attached & chained
             kept = graphs.depends_on(carried.after, write.value, computed=False)
-            if (when & kept).is_plausible and not graphs.is_needed(write.value):
-                yield Chain(carried, write, when & kept, sometimes_reset=bool(when & carried.guard & ~kept))
+            if not (when & kept).is_plausible or graphs.is_needed(write.value):
+                continue
+            is_reset = bool(when & carried.guard & ~kept) or loops.is_within_one_update(carried.loop)
+            # A few steps' graphs without their activations cost nothing.
+            if not (is_reset and graphs.is_freed(write.value)):
+                doubts = reach(timeline, write, when & kept) | doubt("conditional", is_reset)
+                doubts |= doubt("guessed", graphs.is_guessed(write.value, apart_from=carried.before))
+                yield Chain(carried, write, when & kept, doubts)
 
 
 def _is_in_a_helper(event: Event, step_loop: Context) -> bool:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable
 
 from msgspec import field
 
 from auditor.analysis.domain.conditions import Condition
-from auditor.analysis.domain.values import Container, Function, Instance, Unknown, Value
+from auditor.analysis.domain.values import Container, Instance, Unknown, Value
 from auditor.analysis.timeline.events.base import Context, Event
 from auditor.model.finding import Location
-from auditor.sources.python import ir
 
 
 class EvalModeSet(Event):
@@ -21,8 +20,6 @@ class ModelRun(Event):
     """One call of a model from code that is no part of a model. Its layers add to it as they run."""
 
     first_layer: Instance | Unknown
-    # For a function's name: the context managers and decorators under which neighbouring files call it.
-    wrappers_elsewhere: Callable[[str], Iterable[str]]
     # When autograd records a layer that has trainable weights, and when it does so in eval mode.
     recorded: Condition
     recorded_in_eval_mode: Condition
@@ -44,29 +41,13 @@ class HookAdded(Event):
     # The loops that were on their second pass, and a test of whether a loop around it ever got one.
     repeating: tuple[Context, ...]
     ran_twice: Callable[[Context], bool]
-    # The project's functions, any of which may reach into a module's table of hooks.
-    functions: Collection[Function]
+    handle: Instance
     handle_used: bool = False
-
-
-class UntracedRelease(Event):
-    """`remove()` or `reset()` on an object of unknown class, which may be a handle or a metric."""
-
-    method: str
-    owner: Unknown
-
-
-class MetricMade(Event):
-    """A metric of one of the project's own classes."""
-
-    metric: Instance
-    # That class and its bases in the project, each with the path of its file.
-    definitions: list[tuple[str, ir.ClassDef]]
 
 
 class MetricUsed(Event):
     metric: Instance
-    # `update`, `compute`, `reset`, or `log` for one that Lightning is given and so resets.
+    # `update`, `compute` or `reset`.
     action: str
     # What the line calls it.
     name: str
