@@ -67,7 +67,7 @@ TELLTALE_METHODS: dict[str, Disguise] = {
     "_zero3_consolidated_16bit_state_dict": _WEIGHTS,
 }
 
-# The stub classes of each kind, and what a receiver of unknown class is usually called.
+# The stub classes of each kind.
 RECEIVER_CLASSES = {
     "Accelerator": "accelerator",
     "PartialState": "accelerator",
@@ -76,15 +76,8 @@ RECEIVER_CLASSES = {
     "TrainingArguments": "training arguments",
     "Engine": "engine",
 }
-RECEIVER_NAMES = {
-    "accelerator": "accelerator",
-    "fabric": "fabric",
-    "strategy": "strategy",
-    "training_type_plugin": "strategy",
-    "pl_module": "lightning module",
-    "training_args": "training arguments",
-    **dict.fromkeys(("model_engine", "ds_engine", "deepspeed_engine"), "engine"),
-}
+# The attributes by which their objects hold one another.
+FRAMEWORK_ATTRIBUTES = frozenset({"trainer", "strategy", "training_type_plugin", "accelerator", "fabric"})
 
 _FSDP = r"torch\.distributed\.fsdp\.(.*\.)?FullyShardedDataParallel\."
 _CHECKPOINT = r"torch\.distributed\.(_shard\.)?checkpoint\.(.*\.)?"

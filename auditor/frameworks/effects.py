@@ -1,9 +1,12 @@
 """What library calls do, for code that is only summarised. Most is read from the stubs, through their `fx` effects."""
 
+from functools import cache
+
 from auditor.frameworks import collectives
 from auditor.frameworks.cuda_calls import CUDA_CALLS, MASK
 from auditor.frameworks.libraries import STUBS, is_understood
 from auditor.frameworks.ranks import RANK_VARIABLES
+from auditor.frameworks.sharding import ABOUT_CHECKPOINTING
 from auditor.model.job import Effect
 
 _OF_FUNCTIONS: dict[str, Effect] = {
@@ -14,13 +17,16 @@ _OF_FUNCTIONS: dict[str, Effect] = {
     "fx.set_epoch": "sets-epoch",
     "fx.rank": "reads-rank",
     "fx.is_first_rank": "reads-rank",
+    "fx.checkpoint": "checkpoints",
+    "fx.ask_for_checkpointing": "checkpoints",
     "torch.autograd.backward": "backward",
+    "torch.autograd.grad": "backward",
 }
 
 # Tensors, files and models have methods of these names too.
 _AMBIGUOUS = {"gather", "reduce", "save", "load", "train", "test", "fit", "predict", "evaluate", "clip_grad_norm_"}
 # By the last part of a name, whatever it belongs to.
-OF_MEMBERS: dict[str, Effect] = {
+_OF_MEMBERS: dict[str, Effect] = {
     **{name: "collective" for methods in collectives.METHODS.values() for name in methods.keys() - _AMBIGUOUS},
     **dict.fromkeys(collectives.TELLTALE_METHODS, "collective"),
     "set_epoch": "sets-epoch",
@@ -54,5 +60,15 @@ def makes_its_own_objects(function: str) -> bool:
     return is_understood(package) and package not in _PASS_OBJECTS_ON
 
 
+@cache
 def of_function(name: str) -> Effect | None:
-    return "collective" if collectives.disguised_function(name) else _OF_FUNCTIONS.get(name)
+    """By its full name, for a library that is or is not known."""
+    if collectives.disguised_function(name):
+        return "collective"
+    by_last_part = of_method(name.rpartition(".")[2])
+    return _OF_FUNCTIONS.get(name) or (None if by_last_part == "collective" else by_last_part)
+
+
+@cache
+def of_method(name: str) -> Effect | None:
+    return "checkpoints" if ABOUT_CHECKPOINTING.search(name) else _OF_MEMBERS.get(name)

@@ -9,9 +9,11 @@ from auditor.model.launch import Launch, Launcher
 
 __all__ = ["Effect", "GaveUp", "Job", "Launch", "Launcher"]
 
-# What code may do that bears on a finding. `releases` is resetting a metric or removing a hook.
+# What code may do that bears on a finding. `releases` is resetting a metric or removing a hook, and
+# `checkpoints` is gradient checkpointing.
 Effect = Literal[
-    "selects-device", "collective", "reads-rank", "splits-data", "sets-epoch", "backward", "empties", "releases"
+    "selects-device", "collective", "reads-rank", "splits-data", "sets-epoch", "backward", "empties", "releases",
+    "checkpoints",
 ]  # fmt: skip
 # Why code was not followed. `unresolved` is not there to read. `lost` is a callee that became unknown. `handed-over`
 # is the project's own function, given to a library. `too-many` is a table or a name with more options than are kept.

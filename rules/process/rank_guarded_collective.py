@@ -22,27 +22,23 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 
 
 def _under_a_rank_test(lone: LoneCollective, timeline: Timeline) -> Fault:
-    call, scenario, guard, guessed = lone.call, lone.scenario, lone.guard, lone.guessed
+    call, scenario, guard = lone.call, lone.scenario, lone.guard
     callers, absent = ("only the first rank", "the others") if lone.on_first else ("every rank but the first", "it")
     supposed = lone.need is not None and lone.need.supposed
-    doubtful = lone.unsure or scenario.hypothetical or supposed
     chain = timeline.chain(
         scenario.link,
         Link(guard, f"{callers} goes on from this test to the call", at=guard.test_at) if guard else None,
-        Link(guessed, f"the project has one method named `{guessed.method}`, which this is taken to be")
-        if guessed
-        else None,
         Link(call, f"{callers} gets here", traced=True),
     )
     return Fault(
         at=call.at,
-        severity="note" if doubtful else "warning",
-        confidence="low" if doubtful else "high" if scenario.firm and not guessed else "medium",
+        harm="real",
+        doubts=lone.doubts,
         message=f"{call.what} needs every rank, and {callers} calls it",
-        cost=f"The caller waits for {absent} until the process group times out, with the GPUs idle."
-        + (" This is a note because code that the scan did not see may make the matching call." * lone.unsure),
+        cost=f"The caller waits for {absent} until the process group times out, with the GPUs idle.",
         chain=[lone.need.because, *chain] if lone.need else chain,
         conditions=timeline.conditions_of(scenario, call) + ["when DeepSpeed or FSDP shards the model"] * supposed,
+        cause=guard.test_at if guard else None,
     )
 
 
@@ -51,8 +47,8 @@ def _under_one_ranks_state(found: Divergence, timeline: Timeline) -> Fault:
     assert isinstance(decision, Decided)
     return Fault(
         at=decision.test_at,
-        severity="note" if scenario.hypothetical else "warning",
-        confidence="medium",
+        harm="real",
+        doubts=found.doubts,
         message=f"{missed.what} needs every rank, and this test before it reads a value that only some ranks update",
         cost="Once their values differ, some ranks make the call and the rest do not. The job hangs until the process "
         "group times out.",

@@ -15,8 +15,7 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
     stack = hang.call.site.stack
     yield Fault(
         at=recording.locate(stack[-1].path, stack[-1].line) if stack else Location(""),
-        severity="error",
-        confidence="high",
+        harm="fatal",
         message=_message(hang),
         cost="The job holds its GPUs idle until the process group times out, or goes on with garbled values.",
         fix=_fix(hang),

@@ -5,26 +5,28 @@ from collections.abc import Iterable, Iterator
 from auditor.analysis.domain.conditions import ALWAYS, Condition
 from auditor.analysis.domain.values import (
     Class,
-    Const,
     Container,
     Function,
     Instance,
-    Text,
     Unknown,
     Value,
+    may_have_graph,
     options,
 )
 from auditor.analysis.timeline.events.base import Context, Event
 from auditor.analysis.timeline.events.language import Unfollowed
 from auditor.analysis.timeline.summaries import Summary, run_by_calling, within
 from auditor.analysis.timeline.timeline import Timeline
-from auditor.frameworks.effects import OF_MEMBERS, RELEASING_METHODS
+from auditor.frameworks.effects import RELEASING_METHODS, of_function, of_method
 from auditor.model.job import Effect
 from auditor.sources.python.walking import SHRINKING_METHODS
 
 # Code needs no argument to have these.
 _ON_THE_PROCESS: frozenset[Effect] = frozenset({"selects-device", "collective", "reads-rank"})
 _ON_A_HOLDER: frozenset[Effect] = frozenset({"empties", "releases"})
+_ONLY_IF_GIVEN: frozenset[Effect] = frozenset({"collective", "splits-data"})
+# A project seldom writes code for these that it never uses, unlike the spare helpers that set up or join ranks.
+_EVEN_IF_UNCALLED: frozenset[Effect] = _ON_A_HOLDER | {"checkpoints"}
 # How far into its arguments code is taken to reach.
 DEEPEST_HELD = 3
 
@@ -50,11 +52,8 @@ def unfollowed_that_may(
     ]
 
 
-def may_run(timeline: Timeline, one: Unfollowed) -> list[Function]:
+def may_run(one: Unfollowed) -> list[Function]:
     """The project's functions that it may start with."""
-    if one.why == "lost" and not one.functions:
-        earlier = (other for other in timeline.of(Unfollowed) if other.why == "too-many" and other.precedes(one))
-        return [function for other in earlier for value in other.functions for function in run_by_calling(value)]
     functions = [function for value in one.functions for function in run_by_calling(value)]
     if one.why == "unresolved":
         # Such a library may use the project's objects in any way.
@@ -64,33 +63,47 @@ def may_run(timeline: Timeline, one: Unfollowed) -> list[Function]:
 
 
 def _may(timeline: Timeline, one: Unfollowed, effect: Effect, on: Value | None, holders: frozenset[str]) -> bool:
-    if one.why == "uncalled" and effect not in _ON_A_HOLDER:
-        return False
-    if one.has_no_end or _library_may(one, effect, on, holders):
+    if one.has_no_end:
         return True
-    functions = may_run(timeline, one)
+    if one.why == "uncalled" and effect not in _EVEN_IF_UNCALLED:
+        return False
+    if on and effect in _ONLY_IF_GIVEN and on not in _held_by(one.arguments):
+        return False
+    if _library_may(one, effect, on, holders):
+        return True
+    functions, summaries = may_run(one), timeline.summaries
     if on is None or effect not in _ON_A_HOLDER:
-        return timeline.summaries.may(functions, effect)
+        picks_its_share = on and effect == "splits-data" and summaries.may(functions, "reads-rank")
+        return picks_its_share or summaries.may(functions, effect)
     is_given = bool(functions) and on in _held_by(one.arguments)
 
     def test(function: Function, summary: Summary) -> bool:
         return function.definition.name != "__init__" and _lets_go(summary, effect, on, holders, is_given)
 
-    return timeline.summaries.reach(functions, (effect, on, is_given), test)
+    return summaries.reach(functions, (effect, on, is_given), test)
 
 
 def _library_may(one: Unfollowed, effect: Effect, on: Value | None, holders: frozenset[str]) -> bool:
     if one.why == "unresolved":
-        given = _held_by(one.arguments)
-        return effect in _ON_THE_PROCESS or (on in given if on else any(not isinstance(v, Const | Text) for v in given))
+        return effect in _ON_THE_PROCESS or of_function(one.name) == effect or _is_given_enough(one, effect, on)
     if one.why != "lost-receiver":
         return False
-    receiver = one.arguments[0]
     if effect == "empties":
+        receiver = one.arguments[0]
         return one.name in SHRINKING_METHODS and isinstance(receiver, Unknown) and receiver.name in holders
     if effect == "releases":
         return one.name in _releasing_methods(on) and len(one.arguments) == 1
-    return OF_MEMBERS.get(one.name) == effect
+    return of_method(one.name) == effect
+
+
+def _is_given_enough(one: Unfollowed, effect: Effect, on: Value | None) -> bool:
+    """An unknown library can change only what it can get at."""
+    given = _held_by(one.arguments)
+    if on:
+        return on in given
+    if effect == "backward":
+        return any(isinstance(value, Unknown) and may_have_graph(value) and value.tracked for value in given)
+    return effect != "checkpoints" and any(isinstance(value, Instance | Container) for value in given)
 
 
 def _lets_go(summary: Summary, effect: Effect, on: Value, holders: frozenset[str], is_given: bool) -> bool:

@@ -50,5 +50,6 @@ def _describe(context: Context) -> str:
     return {
         "import": f"`{context.name}` is imported here",
         "call": f"`{context.name}` is called from here",
+        "guess": context.name and f"the project has one method named `{context.name}`, which this is taken to be",
         "thread": "a new thread starts here, with GPU 0 as its current device",
     }.get(context.kind, "")

@@ -1,8 +1,8 @@
 """What the project's functions may do, by themselves or through others, found without running them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import islice
 
 from msgspec import Struct
 
@@ -40,15 +40,18 @@ class Summary(Struct):
     callees: list[Function] = []
 
 
-class Summaries(Struct, dict=True):
+class Summaries:
     """A stub's functions are summarised like the project's, which is how library calls get their effects."""
 
-    # The project's, as far as they have been defined.
-    functions: Mapping[int, Function]
-    # The stub for an external name, or the name itself.
-    describe: Callable[[Value], Value]
-    # By the identity of the definition. Jobs share them.
-    outlines: dict[int, Outline]
+    def __init__(
+        self, functions: dict[int, Function], describe: Callable[[Value], Value], outlines: dict[int, Outline]
+    ) -> None:
+        """`functions` are the project's, and may still grow. `describe` finds stubs. Jobs share the `outlines`."""
+        self.functions, self._describe, self._outlines = functions, describe, outlines
+        self._summaries: dict[Function, Summary] = {}
+        self._cleared: defaultdict[Hashable, set[Function]] = defaultdict(set)
+        self._by_name: defaultdict[str, list[Function]] = defaultdict(list)
+        self._indexed = 0
 
     def may(self, functions: Iterable[Function], effect: Effect) -> bool:
         return self.reach(functions, effect, lambda _, summary: effect in summary.effects)
@@ -70,24 +73,19 @@ class Summaries(Struct, dict=True):
 
     def named(self, name: str) -> list[Function]:
         """The methods and the modules' functions of this name, and what builds a class of this name."""
-        for function in list(self.functions.values())[len(self._indexed) :] if self._is_behind else ():
-            self._indexed.append(function)
+        newest_first = islice(reversed(self.functions.values()), len(self.functions) - self._indexed)
+        for function in reversed(list(newest_first)):
             owner, own = function.scope.defines, function.definition.name
             if owner or not function.scope.definition:
                 self._by_name[owner.name if owner and own in _CONSTRUCTORS else own].append(function)
+        self._indexed = len(self.functions)
         return self._by_name.get(name, [])
-
-    @property
-    def _is_behind(self) -> bool:
-        return len(self._indexed) < len(self.functions)
 
     def _summary(self, function: Function) -> Summary:
         if function not in self._summaries:
             text = self._outline(function.definition)
             summary = self._summaries[function] = Summary(text)
             summary.effects.update(table.OF_VARIABLES[name] for name in text.strings & table.OF_VARIABLES.keys())
-            if text.strides:
-                summary.effects.add("splits-data")
             if text.emptied:
                 summary.effects.add("empties")
             if any(len(call) > 1 and call[-1] in table.RELEASING_METHODS for call in text.bare_calls):
@@ -101,25 +99,26 @@ class Summaries(Struct, dict=True):
         return self._summaries[function]
 
     def _outline(self, definition: ir.FunctionDef) -> Outline:
-        if id(definition) not in self.outlines:
-            self.outlines[id(definition)] = outline(definition)
-        return self.outlines[id(definition)]
+        if id(definition) not in self._outlines:
+            self._outlines[id(definition)] = outline(definition)
+        return self._outlines[id(definition)]
 
     def _add_call(self, summary: Summary, caller: Function, name: Dotted) -> None:
-        own = self._own_methods(caller, name)
-        for _, callee in () if own else options(_resolve(caller, summary.outline, name)):
-            described = self.describe(callee)
-            summary.callees += run_by_calling(described)
-            is_unknown = not isinstance(callee, External | Function | Class | Bound)
-            if isinstance(callee, External) and (effect := table.of_function(callee.name)):
+        if own := self._own_methods(caller, name):
+            summary.callees += own
+            return
+        for _, callee in options(_resolve(caller, summary.outline, name)):
+            known = run_by_calling(self._describe(callee))
+            summary.callees += known
+            is_method = not (known or isinstance(callee, External | Class)) and len(name) > 1
+            if (effect := table.of_function(callee.name) if isinstance(callee, External) else None) or (
+                is_method and (effect := table.of_method(name[-1]))
+            ):
                 summary.effects.add(effect)
-            elif (is_unknown or isinstance(callee, External)) and (effect := table.OF_MEMBERS.get(name[-1])):
-                summary.effects.update([effect] if effect != "collective" or is_unknown else [])
-            # An import inside a function may be of the project's own code.
-            is_open = summary.outline.variables.get(name[0]) or (is_unknown and len(name) > 1)
-            if is_open and caller.scope.module.shown and name[0] != "super" and name[-1] not in _BUILTIN_METHODS:
+            # What a function imports for itself may be the project's own.
+            is_open = (is_method and name[0] != "super") or summary.outline.variables.get(name[0])
+            if is_open and caller.scope.module.shown and name[-1] not in _BUILTIN_METHODS:
                 summary.callees += self.named(name[-1])
-        summary.callees += own
 
     def _own_methods(self, caller: Function, name: Dotted) -> list[Function]:
         """For `self.name` and `super().name`."""
@@ -130,22 +129,6 @@ class Summaries(Struct, dict=True):
             return _methods(cls.ancestors, [name[1]])
         overrides = [one for one in self.named(name[1]) if one.scope.defines and cls in one.scope.defines.ancestors]
         return _methods(cls.lineage, [name[1]]) + overrides
-
-    @cached_property
-    def _summaries(self) -> dict[Function, Summary]:
-        return {}
-
-    @cached_property
-    def _cleared(self) -> defaultdict[Hashable, set[Function]]:
-        return defaultdict(set)
-
-    @cached_property
-    def _indexed(self) -> list[Function]:
-        return []
-
-    @cached_property
-    def _by_name(self) -> defaultdict[str, list[Function]]:
-        return defaultdict(list)
 
 
 def run_by_calling(value: Value) -> list[Function]:

@@ -23,8 +23,6 @@ class Outline(Struct):
     strings: set[str] = set()
     # Its own variables, and for each that it imports the full name.
     variables: dict[str, str] = {}
-    # It takes every n-th item of something, for an n that is no literal.
-    strides: bool = False
 
 
 def outline(function: ir.FunctionDef) -> Outline:
@@ -37,8 +35,6 @@ def outline(function: ir.FunctionDef) -> Outline:
                 _note_call(found, dotted(callee), bare=not node.arguments)
             case ir.Constant(value=str(text)):
                 found.strings.add(text)
-            case ir.Slice(step=ir.Name() | ir.Attribute() | ir.Call()):
-                found.strides = True
             case ir.Assign(targets=targets) | ir.Delete(targets=targets):
                 _note_targets(found, targets, function)
             case ir.For(target=target) | ir.Clause(target=target) | ir.With(target=ir.Name() as target):

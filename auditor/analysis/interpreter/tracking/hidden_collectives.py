@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 from auditor.analysis.domain.choices import boolean, when_equal
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition, any_of
@@ -34,12 +35,12 @@ from auditor.analysis.timeline.events.ranks import (
 )
 from auditor.frameworks import collectives as table
 from auditor.frameworks.collectives import Disguise
+from auditor.frameworks.conventions_unfollowed import RECEIVER_NAMES, RECEIVER_NAMES_BY_FRAMEWORK, SHARDING_NAME
 from auditor.model.finding import Location
 from auditor.sources.files.reading import read_text
 from auditor.sources.python import ir
 from auditor.sources.python.walking import walk
 
-_SHARDING = re.compile(r"deepspeed|fsdp|zero_?(3|stage)", re.IGNORECASE)
 _TURNS_SHARDING_ON = re.compile(
     r"distributed_type: *['\"]?(deepspeed|fsdp)|^(?=.*accelerate config)(?=.*(deepspeed|fsdp))", re.IGNORECASE
 )
@@ -66,7 +67,8 @@ def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: 
         if isinstance(callee, External) and arguments.keywords.get("enabled", TRUE) == TRUE:
             _emit(m, when, f"`{name}`", table.disguised_function(callee.name))
         elif receiver:
-            _note_method(m, when, receiver, name, arguments)
+            with nullcontext() if name in table.TELLTALE_METHODS else _guessing(m, receiver):
+                _note_method(m, when, receiver, name, arguments)
 
 
 def _is_narrowed(arguments: Arguments) -> bool:
@@ -76,7 +78,8 @@ def _is_narrowed(arguments: Arguments) -> bool:
 
 def note_attribute(m: Machine, owner: Value, name: object) -> None:
     if name == "log_dir" and m.frame.scope.module.shown and _kind_of(m, owner) == "lightning trainer":
-        _emit(m, ALWAYS, "Reading `trainer.log_dir`, which broadcasts the path,", Disguise("objects"))
+        with _guessing(m, owner):
+            _emit(m, ALWAYS, "Reading `trainer.log_dir`, which broadcasts the path,", Disguise("objects"))
 
 
 def note_result(callee: Value, arguments: Arguments, result: Value) -> None:
@@ -156,18 +159,22 @@ def _is_on_one_device(m: Machine, trainer: Value) -> bool:
     return isinstance(connector, Instance) and m.read(connector.slots, "several") == FALSE
 
 
+def _guessing(m: Machine, receiver: Value) -> AbstractContextManager[object]:
+    """A library's own attribute, such as a Trainer's `strategy`, is no guess."""
+    is_named = isinstance(receiver, Unknown) and not _is_a_frameworks_attribute(m, receiver)
+    return m.inside("guess") if is_named else nullcontext()
+
+
+def _is_a_frameworks_attribute(m: Machine, value: Unknown) -> bool:
+    return value.name in table.FRAMEWORK_ATTRIBUTES and isinstance(value.owner, Instance) and bool(_kind_of(m, value.owner))
+
+
 def _kind_of(m: Machine, receiver: Value) -> str:
     if isinstance(receiver, Unknown):
-        if receiver.name == "trainer":
-            return next(
-                (f"{name} trainer" for name in ("lightning", "transformers") if name in m.state(JobState).frameworks),
-                "",
-            )
-        if receiver.name in ("model", "engine") and m.state(JobState).frameworks & {"deepspeed", "lightning"} == {
-            "deepspeed"
-        }:
-            return "engine"
-        return table.RECEIVER_NAMES.get(receiver.name.lstrip("_"), "")
+        used = m.state(JobState).frameworks
+        tables = [names for framework, names in RECEIVER_NAMES_BY_FRAMEWORK.items() if framework in used]
+        name = receiver.name.lstrip("_")
+        return next((names[name] for names in (*tables, RECEIVER_NAMES) if name in names), "")
     for cls in receiver.cls.lineage if isinstance(receiver, Instance) else ():
         if not cls.in_project and cls.name == "Trainer" and cls.slots.values:
             return "lightning trainer" if "fit" in cls.slots.values else "transformers trainer"
@@ -219,4 +226,4 @@ def _documented_sharding(m: Machine) -> Location | None:
 
 
 def _mentions_of_sharding(code: Iterable[ir.Node]) -> Iterator[ir.Node]:
-    return (node for node in walk(code) if isinstance(node, (ir.Name, ir.Attribute)) and _SHARDING.search(node.name))
+    return (node for node in walk(code) if isinstance(node, (ir.Name, ir.Attribute)) and SHARDING_NAME.search(node.name))

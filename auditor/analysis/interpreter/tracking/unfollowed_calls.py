@@ -11,8 +11,8 @@ from auditor.analysis.domain.values import Arguments, Bound, Class, External, Fu
 from auditor.analysis.interpreter.python import stubs
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.language import Unfollowed
-from auditor.analysis.timeline.summaries import Summaries, within
-from auditor.frameworks.effects import BASES_WITHOUT_HOOKS, OF_MEMBERS, RELEASING_METHODS, makes_its_own_objects
+from auditor.analysis.timeline.summaries import Summaries, run_by_calling, within
+from auditor.frameworks.effects import BASES_WITHOUT_HOOKS, RELEASING_METHODS, makes_its_own_objects, of_method
 from auditor.frameworks.libraries import is_understood
 from auditor.model.job import GaveUp
 from auditor.sources.python.outlines import Outline
@@ -57,12 +57,10 @@ def note_lost_call(m: Machine, callee: Unknown, arguments: Arguments) -> list[Fu
         m.give_up("unresolved", f"{maker}.{callee.name}" if receiver else maker, arguments=arguments.values())
     else:
         note_library_call(m, callee.name, arguments)
-    if callee.role or isinstance(receiver, Instance) or makes_its_own_objects(maker):
-        return []
-    if not isinstance(receiver, Unknown) or not callee.name:
-        m.give_up("lost", callee.name, arguments=arguments.values())
-        return []
-    if receiver.role:
+    if functions := [function for value in _candidates(callee) for function in run_by_calling(value)]:
+        m.give_up("lost", callee.name, functions, arguments.values())
+        return functions
+    if callee.role or not isinstance(receiver, Unknown) or receiver.role or makes_its_own_objects(maker):
         return []
     functions = [one for one in summaries(m).named(callee.name) if _accepts(one, arguments)]
     if functions or _has_an_effect(callee.name, arguments):
@@ -80,6 +78,10 @@ def note_uncalled(m: Machine, functions: list[Function]) -> None:
             there = moment._replace(site=Site(function.scope.module.shown, function.definition))
             why: GaveUp = "hook" if function.scope.defines in with_hooks else "uncalled"
             m.events.append(Unfollowed(there, why, function.definition.name, [function]))
+
+
+def _candidates(callee: Unknown) -> tuple[Value, ...]:
+    return callee.sources if callee.selects else ()
 
 
 def _maker_of(m: Machine, value: Unknown) -> str:
@@ -112,7 +114,7 @@ def _has_an_effect(method: str, arguments: Arguments) -> bool:
     """If the receiver is a library's."""
     if method in RELEASING_METHODS and not arguments.values():
         return True
-    return method in OF_MEMBERS or method in SHRINKING_METHODS
+    return method in SHRINKING_METHODS or of_method(method) is not None
 
 
 def _accepts(function: Function, arguments: Arguments) -> bool:

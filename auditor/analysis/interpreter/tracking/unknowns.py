@@ -1,6 +1,5 @@
 """Attributes and calls of values whose class the scan cannot see. A method is known by its name."""
 
-import re
 from collections.abc import Hashable
 
 from auditor.analysis.domain.choices import boolean, may_be_missing, narrow, or_else
@@ -17,8 +16,11 @@ from auditor.analysis.domain.values import (
     Rank,
     Unknown,
     Value,
+    instances_in,
+    is_a,
     is_tensor,
     may_have_graph,
+    options,
     sequence,
 )
 from auditor.analysis.interpreter.libraries import cuda, inputs
@@ -36,12 +38,14 @@ from auditor.analysis.interpreter.tracking import (
 from auditor.analysis.timeline.events.data import EpochSet
 from auditor.analysis.timeline.events.models import Backward, OptimizerStep
 from auditor.frameworks import tensors as table
+from auditor.frameworks.conventions_unfollowed import LOADER_NAME
 from auditor.frameworks.ranks import RANK_DECORATORS, RANK_GUARDS, RankScope, rank_scope
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
 
-_LOADER = re.compile(r"loader|batches|(^|_)dl$", re.IGNORECASE)
-_OPTIMIZER = re.compile(r"optim|(^|_)opt($|_)", re.IGNORECASE)
+# Attributes that only a DataLoader has, and only an optimizer.
+_OF_A_LOADER = frozenset({"batch_sampler", "sampler", "collate_fn", "num_workers"})
+_OF_AN_OPTIMIZER = frozenset({"zero_grad", "param_groups"})
 
 
 def member(m: Machine, owner: Unknown | Instance, key: Hashable) -> Value:
@@ -73,8 +77,13 @@ def _new_member(m: Machine, owner: Unknown | Instance, key: Hashable) -> Value:
 
 
 def is_loader(value: Value) -> bool:
-    name = value.name if isinstance(value, Unknown) else value.cls.name if isinstance(value, Instance) else ""
-    return bool(_LOADER.search(name))
+    """For something that is iterated. It has a loader's attributes or holds one, or else is named like one."""
+    if isinstance(value, Instance):
+        held = (one for attribute in value.slots.values.values() for one in instances_in(attribute))
+        return any(is_a(one, "DataLoader") for one in held) or bool(LOADER_NAME.search(value.cls.name))
+    return isinstance(value, Unknown) and bool(
+        _OF_A_LOADER & value.slots.values.keys() or LOADER_NAME.search(value.name)
+    )
 
 
 def first_rank(scope: RankScope) -> Value:
@@ -106,15 +115,29 @@ def call(m: Machine, callee: Unknown, arguments: Arguments) -> Value:
     if known := rank_by_name(m, callee.name, arguments):
         return known
     placing.call_unseen(m, callee.name, arguments, callee.owner)
-    unfollowed_calls.note_lost_call(m, callee, arguments)
-    lost_receivers.follow(m, callee)
-    if callee.name.endswith("scaler") and len(arguments.positional) > 1:
-        # timm's `loss_scaler(loss, optimizer)`, which many projects use, makes the whole step.
+    lost_receivers.follow(m, unfollowed_calls.note_lost_call(m, callee, arguments))
+    if len(arguments.positional) > 1 and may_have_graph(arguments.get(0)) and _is_optimizer(arguments.get(1)):
+        # What is given a loss and an optimizer makes the whole step, as timm's `NativeScaler` does.
         m.emit(Backward(m.now(), arguments.positional[0]))
         m.emit(OptimizerStep(m.now()))
     if _is_part_of_a_model(m, callee, arguments) or tensors.is_called_as_a_model(m, callee, arguments):
         return models.opaque_output(m, callee, arguments, needs_proof=True)
     return tensors.opaque_result(m, arguments, callee.owner or MISSING)
+
+
+def _is_optimizer(value: Value) -> bool:
+    return any(
+        is_a(one, "Optimizer")
+        if isinstance(one, Instance)
+        else isinstance(one, Unknown) and (one.role == "optimizer" or bool(_OF_AN_OPTIMIZER & one.slots.values.keys()))
+        for _, one in options(value)
+    )
+
+
+def _follows_a_backward(m: Machine, arguments: Arguments) -> bool:
+    """The first `step()` after one is the optimizer's. An environment's takes an action."""
+    latest = (event for event in reversed(m.events) if isinstance(event, Backward | OptimizerStep))
+    return all(map(_is_optimizer, arguments.positional)) and isinstance(next(latest, None), Backward)
 
 
 def _is_part_of_a_model(m: Machine, callee: Unknown, arguments: Arguments) -> bool:
@@ -136,7 +159,7 @@ def _call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> V
         takes_loss = arguments.positional and not is_tensor(owner)
         m.emit(Backward(m.now(), arguments.positional[0] if takes_loss else owner))
         return NONE
-    if name == "step" and isinstance(owner, Unknown) and (owner.role == "optimizer" or _OPTIMIZER.search(owner.name)):
+    if name == "step" and isinstance(owner, Unknown) and (_is_optimizer(owner) or _follows_a_backward(m, arguments)):
         closure = arguments.get(0, "closure")
         loss = calls.call(m, closure, Arguments()) if isinstance(closure, Function) else NONE
         m.emit(OptimizerStep(m.now()))

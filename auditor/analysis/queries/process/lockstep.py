@@ -6,15 +6,23 @@ from functools import cached_property
 from msgspec import Struct
 
 from auditor.analysis.domain.conditions import ALWAYS, Condition
-from auditor.analysis.domain.rank_conditions import OTHER_RANK, Side, on_first, on_others, ranks_in, tells_ranks_apart
+from auditor.analysis.domain.rank_conditions import OTHER_RANK, Side, on_first, on_others, ranks_in
+from auditor.analysis.domain.values import Function
+from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.process.gathering import Needed, needs_every_rank
-from auditor.analysis.queries.rank_evidence import is_in_the_main_file
+from auditor.analysis.queries.reach import reach
+from auditor.analysis.queries.unfollowed import may_run, unfollowed_that_may
 from auditor.analysis.timeline.events.base import Context, Event
-from auditor.analysis.timeline.events.language import Unresolved
-from auditor.analysis.timeline.events.ranks import CollectiveCalled, Decided, Guessed, HandedOver, MayBeCollective
+from auditor.analysis.timeline.events.language import Unfollowed
+from auditor.analysis.timeline.events.ranks import CollectiveCalled, Decided, MayBeCollective
+from auditor.analysis.timeline.summaries import Summary
 from auditor.analysis.timeline.timeline import Scenario, Timeline
+from auditor.model.finding import Doubt
 from auditor.sources.python import ir
-from auditor.sources.python.walking import last_name
+from auditor.sources.python.outlines import dotted
+
+# Code often makes these in two halves, one for the first rank and one for the others.
+_OFTEN_IN_HALVES = ("barrier", "broadcast", "objects")
 
 
 class Sync(Struct, eq=False, dict=True):
@@ -42,11 +50,9 @@ class LoneCollective(Struct, frozen=True):
     scenario: Scenario
     # Whether it is the first rank that makes the call, or all the others.
     on_first: bool
-    # Those that skip it may make the matching call in code that the scan could not follow.
-    unsure: bool
-    guard: Decided | None = None
-    need: Needed | None = None
-    guessed: Guessed | None = None
+    doubts: set[Doubt]
+    guard: Decided | None
+    need: Needed | None
 
 
 def syncs(timeline: Timeline) -> list[Sync]:
@@ -69,26 +75,19 @@ def lone_collectives(timeline: Timeline) -> Iterator[LoneCollective]:
     if not sided:
         return
     matched = {sync.way for pair in partners(sided) for sync in pair}
-    unresolved = (event.guard for event in timeline.of(Unresolved) if tells_ranks_apart(event.guard))
-    hidden = {side_of(guard, timeline) for guard in unresolved}
     for sync in sided:
         call = sync.event
         if sync.way in matched or _has_a_twin(sync, timeline) or _is_answered_by_the_rest(sync, every):
             continue
-        if _is_answered_by_a_callback(sync, timeline):
-            continue
         if sync.need and _is_for_an_unsharded_model(call, timeline):
+            continue
+        unseen = _unfollowed_that_may_answer(sync, timeline)
+        if any(_runs_the_same_code(one, call, timeline) for one in unseen):
             continue
         if scenario := timeline.on_several_ranks(call, sync.when):
             guard = rank_guard_of(call, timeline)
-            guesses = [guess for guess in timeline.of(Guessed) if guess.moment.order < call.moment.order < guess.end]
-            unsure = ("others" if sync.side == "first" else "first") in hidden or _caller_may_match(sync, timeline)
-            # Seen from another file's function, the arguments that such a test reads are mostly guesses.
-            unsure |= timeline.library and guard is not None and not is_in_the_main_file(guard)
-            unsure |= any(not guess.well_named for guess in guesses)
-            yield LoneCollective(
-                call, scenario, sync.side == "first", unsure, guard, sync.need, guesses[0] if guesses else None
-            )
+            doubts = reach(timeline, call, scenario) | doubt("unfollowed", unseen) | _doubts(sync, guard, timeline)
+            yield LoneCollective(call, scenario, sync.side == "first", doubts, guard, sync.need)
 
 
 def partners(sided: list[Sync]) -> list[tuple[Sync, Sync]]:
@@ -169,16 +168,61 @@ def _is_answered_by_the_rest(sync: Sync, every: list[Sync]) -> bool:
     )
 
 
-def _is_answered_by_a_callback(sync: Sync, timeline: Timeline) -> bool:
+def _unfollowed_that_may_answer(sync: Sync, timeline: Timeline) -> list[Unfollowed]:
+    """What the absent ranks run in the call's stead, and what all ranks run that may hold its other half."""
+    own, theirs = (on_first, on_others) if sync.side == "first" else (on_others, on_first)
+    in_its_stead = [
+        one
+        for one in unfollowed_that_may(timeline, "collective")
+        if one.has_no_end or (theirs(one.guard) & own(sync.when) & ~own(one.guard)).is_plausible
+    ]
+    if sync.event.operation not in _OFTEN_IN_HALVES:
+        return in_its_stead
+    by_rank = unfollowed_that_may(timeline, "reads-rank", sync.when)
+    return in_its_stead + [
+        one
+        for one in unfollowed_that_may(timeline, "collective")
+        if one.why in ("lost", "lost-receiver") and one in by_rank
+    ]
+
+
+def _runs_the_same_code(one: Unfollowed, call: Event, timeline: Timeline) -> bool:
     """`study.optimize(objective)` on the first rank, while the others make the calls that `objective` makes."""
-    theirs = "others" if sync.side == "first" else "first"
-    for handed in timeline.of(HandedOver):
-        if side_of(handed.guard, timeline) in (theirs, "both") and not handed.guard & sync.when:
-            apart = sync.contexts.difference(handed.context.outwards())
-            sites = [sync.event.moment.site, *(context.site for context in apart if context.kind == "call")]
-            if any(isinstance(site.node, ir.Call) and last_name(site.node.callee) in handed.calls for site in sites):
-                return True
-    return False
+    apart = set(call.context.enclosing("call")).difference(one.context.outwards())
+    sites = [call.moment.site, *(context.site for context in apart)]
+    callees = {dotted(site.node.callee)[-1] for site in sites if isinstance(site.node, ir.Call)}
+
+    def calls_one(_: Function, summary: Summary) -> bool:
+        return any(name[-1] in callees for name in summary.outline.calls)
+
+    return not one.guard & call.guard and timeline.summaries.reach(may_run(one), frozenset(callees), calls_one)
+
+
+def _doubts(sync: Sync, guard: Decided | None, timeline: Timeline) -> set[Doubt]:
+    return (
+        doubt("not-launched", sync.need and sync.need.supposed)
+        | doubt("one-process", _stops_the_rest(sync, timeline))
+        | doubt("unknown-value", guard and _may_be_turned_off(sync, guard, timeline))
+    )
+
+
+def _stops_the_rest(sync: Sync, timeline: Timeline) -> bool:
+    """The absent ranks have failed a check, so nobody runs the script this way."""
+    own, theirs = (on_first, on_others) if sync.side == "first" else (on_others, on_first)
+    survives = timeline.survives & timeline.when_several_ranks
+    return bool(own(survives) & own(sync.when)) and not theirs(survives) & own(sync.when)
+
+
+def _may_be_turned_off(sync: Sync, guard: Decided, timeline: Timeline) -> bool:
+    """A helper that is called under the test makes the call only if a value says so that the scan has lost."""
+    helpers = [context for context in sync.event.context.enclosing("call") if not guard.within(context)]
+    if not helpers:
+        return False
+    helper = helpers[-1]
+    entry = next(
+        (one for one in timeline.calls if one.site.node is helper.site.node and one.context is helper.parent), None
+    )
+    return entry is not None and not sync.event.guard.surely_on(entry.guard) & sync.when & timeline.when_several_ranks
 
 
 def _has_a_twin(sync: Sync, timeline: Timeline) -> bool:
@@ -189,8 +233,3 @@ def _has_a_twin(sync: Sync, timeline: Timeline) -> bool:
         and not on_first(other.guard) & on_first(sync.event.guard)
         for other in timeline.of(MayBeCollective)
     )
-
-
-def _caller_may_match(sync: Sync, timeline: Timeline) -> bool:
-    """A library's function may hold one half of a pair, and its unseen caller the other."""
-    return timeline.library and sync.event.operation in ("barrier", "broadcast", "objects")
