@@ -7,7 +7,7 @@ from msgspec import Struct
 from auditor.model.finding import Related
 from auditor.model.launch import Launch, Launcher
 
-__all__ = ["Effect", "GaveUp", "Job", "Launch", "Launcher"]
+__all__ = ["Effect", "GaveUp", "Job", "Launch", "Launcher", "NotFollowed"]
 
 # What code may do that bears on a finding. `releases` is resetting a metric or removing a hook, and
 # `checkpoints` is gradient checkpointing.
@@ -22,6 +22,13 @@ GaveUp = Literal[
     "unresolved", "lost", "lost-receiver", "handed-over", "too-many", "recursion", "costly", "budget", "hook",
     "uncalled",
 ]  # fmt: skip
+
+
+class NotFollowed(Related, frozen=True, kw_only=True):
+    """The first place at which the scan gave up on some code. The message names that code."""
+
+    why: GaveUp
+    may: list[Effect]
 
 
 class Job(Struct, kw_only=True):
@@ -43,7 +50,12 @@ class Job(Struct, kw_only=True):
     assumptions: list[str] = []
     # Flags and environment variables that the job tests and the scan left free.
     inputs: list[str] = []
-    # Calls that the scan could not follow.
+    # Calls that the scan could not follow, since their code is not there to read.
     unresolved: list[Related] = []
+    # The other places at which it gave up, where what it left out may bear on a finding.
+    unfollowed: list[NotFollowed] = []
+    # How many more there are like those, and how many that cannot have such an effect.
+    unfollowed_unlisted: int = 0
+    unfollowed_harmless: int = 0
     # Budgets that ran out: part of the job was not analysed.
     limits: list[str] = []

@@ -43,7 +43,7 @@ def by_cell(audit: Audit) -> Audit:
     )
 
 
-_LINKS_OF_A_JOB = ("evidence", "selections", "unresolved")
+_LINKS_OF_A_JOB = ("evidence", "selections", "unresolved", "unfollowed")
 
 
 def _name(path: str, cell: int) -> str:

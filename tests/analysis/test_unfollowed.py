@@ -143,3 +143,28 @@ def test_emptying_is_told_by_the_attribute(timeline, body, may):
             log.kept.append(batch)
     """)
     assert names(unfollowed_that_may(job, "empties", on=job.of(Stored)[0].container)) == ["flush"] * may
+
+
+def test_a_function_that_is_given_to_a_library_counts(timeline):
+    job = timeline("""
+        def trial():
+            dist.barrier()
+        wandb.agent("sweep", function=trial)
+        wandb.log({"loss": 1.0})
+    """)
+    assert names(unfollowed_that_may(job, "collective")) == ["wandb.agent"]
+
+
+def test_an_unknown_library_can_change_only_what_it_is_given(timeline):
+    job = timeline("""
+        import unheard_of
+        given, kept = [], []
+        for batch in lost:
+            given.append(batch)
+            kept.append(batch)
+            unheard_of.flush({"items": given})
+    """)
+    given, kept = (event.container for event in job.of(Stored)[:2])
+    assert set(names(unfollowed_that_may(job, "empties", on=given))) == {"unheard_of.flush"}
+    assert not unfollowed_that_may(job, "empties", on=kept)
+    assert not unfollowed_that_may(job, "backward")

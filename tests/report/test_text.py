@@ -216,7 +216,7 @@ def test_jobs_say_what_was_assumed_and_not_followed():
         "device no selection was seen",
         "assumed torch 2.13, the newest known",
         "left free `--resume`",
-        "not followed train.py:20: `plugin.start`",
+        "train.py:20: `plugin.start`",
     } <= set(lines)
 
 

@@ -1,26 +1,36 @@
 """Describes a job for `audit jobs` and for the dry run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import get_args
+
+from msgspec.structs import asdict
 
 from auditor.analysis.domain.launch_values import TestedInputs
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking.state import JobState
+from auditor.analysis.queries.unfollowed import effects_of
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.device import CudaUsed, DeviceSelected
-from auditor.analysis.timeline.events.language import Unresolved
+from auditor.analysis.timeline.events.language import Unfollowed
 from auditor.analysis.timeline.events.ranks import MultiProcess
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.model.finding import Related
-from auditor.model.job import Job, Launch, Launcher
+from auditor.model.job import Effect, Job, Launch, Launcher, NotFollowed
 
 MOST_LISTED = 20
+# Almost any code rebinds an attribute, and reading the rank is harmless by itself.
+_LISTED: list[Effect] = [effect for effect in get_args(Effect) if effect not in ("empties", "reads-rank")]
 
 
 def summarise(m: Machine, timeline: Timeline, launches: Sequence[Launch]) -> Job:
     evidence = timeline.of(MultiProcess)
     firm = [event for event in evidence if event.firm]
     selections = [event for event in timeline.of(DeviceSelected) if not event.temporary]
-    unresolved = {event.name: event for event in reversed(timeline.of(Unresolved))}
+    unfollowed = [] if m.library else _unfollowed(timeline)
+    with_effects = [one for one in unfollowed if one.may]
+    unresolved = _first_of_each(
+        (one for one in timeline.of(Unfollowed) if one.why == "unresolved"), lambda one: one.name
+    )
     return Job(
         path=m.main.shown,
         trains=timeline.trains,
@@ -35,9 +45,28 @@ def summarise(m: Machine, timeline: Timeline, launches: Sequence[Launch]) -> Job
             timeline.version_clause(name).removeprefix("with ") for name in sorted(m.state(JobState).frameworks)
         ],
         inputs=list(dict.fromkeys(one.input.label for one in m.state(TestedInputs).values if one.input)),
-        unresolved=_listed((event, f"`{name}`") for name, event in reversed(unresolved.items())),
+        unresolved=_listed((event, f"`{event.name}`") for event in unresolved),
+        unfollowed=with_effects[:MOST_LISTED],
+        unfollowed_unlisted=len(with_effects[MOST_LISTED:]),
+        unfollowed_harmless=len(unfollowed) - len(with_effects),
         limits=list(m.limits),
     )
+
+
+def _unfollowed(timeline: Timeline) -> list[NotFollowed]:
+    """A function that nothing would call is no part of the job."""
+    events = (one for one in timeline.of(Unfollowed) if one.why not in ("unresolved", "uncalled"))
+    return [
+        NotFollowed(**asdict(Related.at(one.at, f"`{one.name}`")), why=one.why, may=effects_of(timeline, one, _LISTED))
+        for one in _first_of_each(events, lambda one: (one.why, one.name, id(one.moment.site.node)))
+    ]
+
+
+def _first_of_each(events: Iterable[Unfollowed], key: Callable[[Unfollowed], Hashable]) -> Iterable[Unfollowed]:
+    first: dict[Hashable, Unfollowed] = {}
+    for one in events:
+        first.setdefault(key(one), one)
+    return first.values()
 
 
 def _launcher(evidence: list[MultiProcess], launches: Sequence[Launch]) -> Launcher:

@@ -52,6 +52,11 @@ def unfollowed_that_may(
     ]
 
 
+def effects_of(timeline: Timeline, one: Unfollowed, effects: Iterable[Effect]) -> list[Effect]:
+    """Those that it may have, on whichever object."""
+    return [effect for effect in effects if _may(timeline, one, effect, None, frozenset())]
+
+
 def may_run(one: Unfollowed) -> list[Function]:
     """The project's functions that it may start with."""
     functions = [function for value in one.functions for function in run_by_calling(value)]

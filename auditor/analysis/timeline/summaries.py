@@ -111,9 +111,8 @@ class Summaries:
             known = run_by_calling(self._describe(callee))
             summary.callees += known
             is_method = not (known or isinstance(callee, External | Class)) and len(name) > 1
-            if (effect := table.of_function(callee.name) if isinstance(callee, External) else None) or (
-                is_method and (effect := table.of_method(name[-1]))
-            ):
+            effect = table.of_function(callee.name) if isinstance(callee, External) else None
+            if effect := table.of_method(name[-1]) if is_method else effect:
                 summary.effects.add(effect)
             # What a function imports for itself may be the project's own.
             is_open = (is_method and name[0] != "super") or summary.outline.variables.get(name[0])

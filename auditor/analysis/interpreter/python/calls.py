@@ -38,7 +38,7 @@ from auditor.analysis.interpreter.python import (
     stubs,
 )
 from auditor.analysis.interpreter.python.machine import STATEMENT_BUDGET, Frame, Machine, Profile
-from auditor.analysis.interpreter.tracking import decisions, models, tensors, unknowns
+from auditor.analysis.interpreter.tracking import models, tensors, unknowns
 from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.language import GaveUp
 from auditor.analysis.timeline.events.models import Backward
@@ -60,7 +60,6 @@ def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
         case External():
             return externals.call(m, callee, arguments)
         case Unknown():
-            decisions.note_handed_over(m, arguments)
             return unknowns.call(m, callee, arguments)
         case Method():
             return methods.call_method(m, callee.receiver, callee.name, arguments)

@@ -19,7 +19,7 @@ from auditor.analysis.interpreter import libraries
 from auditor.analysis.interpreter.libraries import cuda
 from auditor.analysis.interpreter.python import calls, stubs
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.analysis.interpreter.tracking import decisions, models, placing, tensors, unknowns
+from auditor.analysis.interpreter.tracking import models, placing, tensors, unfollowed_calls, unknowns
 from auditor.analysis.interpreter.tracking.state import calls_of_this_torch
 from auditor.analysis.timeline.events.language import Unresolved
 from auditor.frameworks.libraries import is_understood
@@ -54,8 +54,9 @@ def call(m: Machine, callee: External, arguments: Arguments) -> Value:
         placing.call_unseen(m, last, arguments)
     if not is_understood(name.partition(".")[0]):
         note_unresolved(m, name, arguments)
-        decisions.note_handed_over(m, arguments)
         _run_main_function(m, arguments.get(0))
+    else:
+        unfollowed_calls.note_library_call(m, name, arguments)
     result = tensors.opaque_result(m, arguments)
     if name.startswith(_WITHOUT_AUTOGRAD):
         result.tracked = NEVER

@@ -166,7 +166,11 @@ def _guessing(m: Machine, receiver: Value) -> AbstractContextManager[object]:
 
 
 def _is_a_frameworks_attribute(m: Machine, value: Unknown) -> bool:
-    return value.name in table.FRAMEWORK_ATTRIBUTES and isinstance(value.owner, Instance) and bool(_kind_of(m, value.owner))
+    return (
+        value.name in table.FRAMEWORK_ATTRIBUTES
+        and isinstance(value.owner, Instance)
+        and bool(_kind_of(m, value.owner))
+    )
 
 
 def _kind_of(m: Machine, receiver: Value) -> str:
@@ -226,4 +230,6 @@ def _documented_sharding(m: Machine) -> Location | None:
 
 
 def _mentions_of_sharding(code: Iterable[ir.Node]) -> Iterator[ir.Node]:
-    return (node for node in walk(code) if isinstance(node, (ir.Name, ir.Attribute)) and SHARDING_NAME.search(node.name))
+    return (
+        node for node in walk(code) if isinstance(node, (ir.Name, ir.Attribute)) and SHARDING_NAME.search(node.name)
+    )

@@ -81,9 +81,9 @@ def is_loader(value: Value) -> bool:
     if isinstance(value, Instance):
         held = (one for attribute in value.slots.values.values() for one in instances_in(attribute))
         return any(is_a(one, "DataLoader") for one in held) or bool(LOADER_NAME.search(value.cls.name))
-    return isinstance(value, Unknown) and bool(
-        _OF_A_LOADER & value.slots.values.keys() or LOADER_NAME.search(value.name)
-    )
+    if isinstance(value, Unknown):
+        return not _OF_A_LOADER.isdisjoint(value.slots.values) or bool(LOADER_NAME.search(value.name))
+    return False
 
 
 def first_rank(scope: RankScope) -> Value:
