@@ -13,7 +13,7 @@ _PROCESSES = {
 }
 _WHY: dict[GaveUp, str] = {
     "unresolved": "is not there to read",
-    "lost": "is one of several functions",
+    "lost": "could not be traced",
     "lost-receiver": "is called on an object of unknown class",
     "handed-over": "is given a function of the project's",
     "too-many": "has too many options",

@@ -70,7 +70,11 @@ def _build(m: Machine, cls: Class, instances: dict[Class, Instance]) -> None:
 
 def _call(m: Machine, function: Function, instance: Instance | None) -> None:
     parameters = function.definition.parameters
-    callee: Value = Bound(function, instance) if instance and parameters and parameters[0].name == "self" else function
+    # A decorator such as `no_grad` has put a wrapper in its place.
+    bound = function.scope.slots.values.get(function.definition.name)
+    callee: Value = bound if function.definition.decorators and isinstance(bound, Function) else function
+    if instance and parameters and parameters[0].name == "self":
+        callee = Bound(callee, instance)
 
     def call() -> Value:
         return calls.call(m, callee, Arguments(more_keywords=True))

@@ -10,6 +10,7 @@ from auditor.analysis.domain.values import (
     Instance,
     Unknown,
     Value,
+    is_tensor,
     may_have_graph,
     options,
 )
@@ -91,6 +92,8 @@ def _may(timeline: Timeline, one: Unfollowed, effect: Effect, on: Value | None, 
 def _library_may(one: Unfollowed, effect: Effect, on: Value | None, holders: frozenset[str]) -> bool:
     if one.why == "unresolved":
         return effect in _ON_THE_PROCESS or of_function(one.name) == effect or _is_given_enough(one, effect, on)
+    if one.why == "lost" and not one.functions:
+        return effect in _ON_A_HOLDER and on in _held_by(one.arguments)
     if one.why != "lost-receiver":
         return False
     if effect == "empties":
@@ -107,7 +110,8 @@ def _is_given_enough(one: Unfollowed, effect: Effect, on: Value | None) -> bool:
     if on:
         return on in given
     if effect == "backward":
-        return any(isinstance(value, Unknown) and may_have_graph(value) and value.tracked for value in given)
+        computed = (value for value in given if isinstance(value, Unknown) and (is_tensor(value) or not value.owner))
+        return any(may_have_graph(value) and value.tracked for value in computed)
     return effect != "checkpoints" and any(isinstance(value, Instance | Container) for value in given)
 
 

@@ -7,7 +7,17 @@ from msgspec import Struct
 
 from auditor.analysis.domain.conditions import ALWAYS
 from auditor.analysis.domain.sites import Site
-from auditor.analysis.domain.values import Arguments, Bound, Class, External, Function, Instance, Unknown, Value
+from auditor.analysis.domain.values import (
+    Arguments,
+    Bound,
+    Class,
+    Container,
+    External,
+    Function,
+    Instance,
+    Unknown,
+    Value,
+)
 from auditor.analysis.interpreter.python import stubs
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.language import Unfollowed
@@ -60,7 +70,11 @@ def note_lost_call(m: Machine, callee: Unknown, arguments: Arguments) -> list[Fu
     if functions := [function for value in _candidates(callee) for function in run_by_calling(value)]:
         m.give_up("lost", callee.name, functions, arguments.values())
         return functions
-    if callee.role or not isinstance(receiver, Unknown) or receiver.role or makes_its_own_objects(maker):
+    if callee.role or makes_its_own_objects(maker):
+        return []
+    if receiver is None and any(isinstance(one, Instance | Container) for one in arguments.values()):
+        m.give_up("lost", callee.name, arguments=arguments.values())
+    if not isinstance(receiver, Unknown) or receiver.role:
         return []
     functions = [one for one in summaries(m).named(callee.name) if _accepts(one, arguments)]
     if functions or _has_an_effect(callee.name, arguments):
