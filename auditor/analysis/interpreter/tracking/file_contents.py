@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from auditor.analysis.domain.graphs import ancestors
 from auditor.analysis.domain.model_parts import is_model
-from auditor.analysis.domain.rank_variation import From, lineage, origin_of
+from auditor.analysis.domain.rank_variation import From, joined, lineage, origin_of
 from auditor.analysis.domain.values import Instance, Unknown, Value, options
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.files import Content, Filled
@@ -30,8 +30,6 @@ def of_values(m: Machine, values: list[Value], *, as_is: bool) -> Content:
     parts = lineage(values)
     if as_is and any(_has_weights(m, part) for part in parts):
         return "weights"
-    if any(map(_is_own_data, values)):
-        return "own data"
     return "unknown" if any(map(_is_lost, parts)) else "settings"
 
 
@@ -41,6 +39,15 @@ def of_file(m: Machine, path: Value) -> Content:
     return next((fill.content for fill in fills if fill.file.target.path == path), "unknown")
 
 
+def data_in(values: list[Value]) -> frozenset[Unknown]:
+    """What a library makes of a batch, such as a table or a picture, is still that batch's."""
+    origin = joined(map(origin_of, values))
+    if origin.data and not origin.is_size:
+        return origin.data
+    sources = ancestors(values) if From.UNSEEN in origin.kinds else ()
+    return frozenset(one for one in sources if one.role == "batch" and not one.sources)
+
+
 def _is_an_accessory(m: Machine, value: Value) -> bool:
     is_attribute = isinstance(value, Unknown) and value.owner is not None and value.name in table.ACCESSORIES
     return is_attribute or value in m.state(_Results).accessories
@@ -48,13 +55,6 @@ def _is_an_accessory(m: Machine, value: Value) -> bool:
 
 def _has_weights(m: Machine, value: Value) -> bool:
     return is_model(value) or value in m.state(_Results).states
-
-
-def _is_own_data(value: Value) -> bool:
-    origin = origin_of(value)
-    if origin.data:
-        return not origin.is_size
-    return bool(origin.kinds & From.UNSEEN) and any(one.role == "batch" for one in ancestors([value]))
 
 
 def _is_lost(value: Value) -> bool:

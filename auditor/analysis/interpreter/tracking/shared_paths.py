@@ -20,7 +20,7 @@ from auditor.analysis.domain.values import (
 )
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking.state import ProcessState
-from auditor.analysis.timeline.events.files import SharedPath
+from auditor.analysis.timeline.events.files import SharedPath, Tracing
 from auditor.frameworks import writers as table
 
 # In the first pass of a loop, a step counter is still a constant.
@@ -30,10 +30,10 @@ _FIRST_COUNT = re.compile(r"(?<![^\W_])0*[012](?![^\W_])")
 def shared_paths(m: Machine, target: Value) -> Iterator[tuple[Condition, SharedPath]]:
     for when, path in options(target):
         if _may_be_shared(path) and not comes_from(target, From.RANK | From.FIRST_RANK):
-            yield when, SharedPath(path, _file_name(m, path), _is_traced(path))
+            yield when, SharedPath(path, _file_name(m, path), _tracing(path))
         for blank, rest in _left_blank_by_other_ranks(m, path):
             if _may_be_shared(rest):
-                yield when & blank, SharedPath(rest, _file_name(m, rest), _is_traced(rest), but_first=True)
+                yield when & blank, SharedPath(rest, _file_name(m, rest), _tracing(rest), but_first=True)
 
 
 def _left_blank_by_other_ranks(m: Machine, path: Value) -> Iterator[tuple[Condition, Value]]:
@@ -62,8 +62,12 @@ def _is_an_item(value: Value) -> bool:
     return all(one is not value for held in owner.slots.values.values() for _, one in options(held))
 
 
-def _is_traced(path: Value) -> bool:
-    return not comes_from(path, From.LOST) and not any(map(_has_no_history, lineage([path])))
+def _tracing(path: Value) -> Tracing:
+    parts = lineage([path])
+    owners = {part.owner for part in parts if isinstance(part, Unknown)}
+    if any(_has_no_history(part) for part in parts if part not in owners):
+        return "lost"
+    return "to an attribute" if comes_from(path, From.LOST) else "whole"
 
 
 def _has_no_history(value: Value) -> bool:

@@ -129,8 +129,8 @@ def _shared_runs(m: Machine, call: _Call) -> list[tuple[Condition, SharedPath]]:
     is_disabled = string_of(arguments.get(None, "mode")) == "disabled"
     if is_grouped or is_disabled or any(comes_from(value, _WHO) for value in settings):
         return []
-    is_traced = "mode" not in arguments.keywords or not comes_from(arguments.keywords["mode"], ~From.CLOCK)
-    return [(ALWAYS, SharedPath(NONE, "", is_traced))]
+    may_be_disabled = comes_from(arguments.keywords.get("mode", NONE), From.UNSEEN | From.LOST)
+    return [(ALWAYS, SharedPath(NONE, "", "lost" if may_be_disabled else "whole"))]
 
 
 def _note_opened(m: Machine, result: Value, files: list[Written]) -> None:
@@ -157,4 +157,4 @@ def _fill(m: Machine, when: Condition, files: list[Written], call: _Call, values
             content = file_contents.of_file(m, call.arguments.get(0, "src"))
         else:
             content = file_contents.of_values(m, values, as_is=as_is or call.dotted in table.PICKLERS)
-        m.emit(Filled(m.now(when & file.guard), file, content))
+        m.emit(Filled(m.now(when & file.guard), file, content, file_contents.data_in(values)))

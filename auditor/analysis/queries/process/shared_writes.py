@@ -12,6 +12,7 @@ from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.process.lockstep import Sync, partners, rank_guard_of, side_of, syncs
 from auditor.analysis.queries.process.write_hazards import Hazard, harm_of, hazard_of, is_after_a_step
 from auditor.analysis.queries.reach import reach
+from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.files import Filled, Written
 from auditor.analysis.timeline.events.models import Backward
@@ -106,7 +107,16 @@ def _by_every_node(write: Written, fills: Sequence[Filled], timeline: Timeline) 
 
 
 def _doubts(write: Written, scenario: Scenario, timeline: Timeline) -> set[Doubt]:
-    return reach(timeline, write, scenario) | doubt("unknown-value", write.safe_in_newest or not write.target.is_traced)
+    return reach(timeline, write, scenario) | doubt(
+        "unknown-value", write.safe_in_newest or _may_differ(write, timeline)
+    )
+
+
+def _may_differ(write: Written, timeline: Timeline) -> bool:
+    """An attribute that was set out of sight is a setting, unless the project's code may have put the rank in it."""
+    if write.target.tracing != "to an attribute":
+        return write.target.tracing == "lost"
+    return any(one.functions for one in unfollowed_that_may(timeline, "reads-rank", write.guard, before=write))
 
 
 def _is_worth_telling(found: SharedWrite, timeline: Timeline, every: list[Sync]) -> bool:

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 from auditor.analysis.domain.rank_conditions import OTHER_RANK
+from auditor.analysis.domain.rank_variation import varies_by_rank
+from auditor.analysis.domain.values import FALSE, NONE, Unknown, Value, options
 from auditor.analysis.queries.process.lockstep import syncs
 from auditor.analysis.timeline.events.base import Event
+from auditor.analysis.timeline.events.data import LoaderRead
 from auditor.analysis.timeline.events.files import FileRead, Filled, Written
 from auditor.analysis.timeline.events.models import Backward, OptimizerStep
 from auditor.analysis.timeline.timeline import Timeline
@@ -41,7 +44,7 @@ def hazard_of(timeline: Timeline, write: Written, fills: Sequence[Filled]) -> Ha
         write.kind == "tensors" and "unknown" in contents and is_after_a_step(timeline, write)
     ):
         return "checkpoint"
-    if "own data" in contents:
+    if any(_is_a_ranks_own(timeline, batch) for fill in fills for batch in fill.data):
         return "different"
     if _is_read_meanwhile(timeline, write):
         return "read back"
@@ -57,8 +60,18 @@ def _steps(timeline: Timeline) -> list[Event]:
 
 
 def _of_appending(timeline: Timeline, write: Written, fills: Sequence[Filled]) -> Hazard:
-    has_rows = any(fill.content != "settings" or _recurs(timeline, fill) for fill in fills)
+    has_rows = any(fill.content != "settings" or fill.data or _recurs(timeline, fill) for fill in fills)
     return "table" if has_rows and write.target.name.endswith(TABLE_FORMATS) else "log"
+
+
+def _is_a_ranks_own(timeline: Timeline, batch: Unknown) -> bool:
+    """Ranks that each go through a whole data set in order, as many do to evaluate, come to the same results."""
+    read = next((read for read in timeline.of(LoaderRead) if read.batch is batch), None)
+    if read is None or read.split_indexed or read.split_streams:
+        return True
+    built = read.built
+    is_in_order = built.sampler == NONE and built.shuffle in (NONE, FALSE)
+    return not is_in_order or "yes" in (varies_by_rank(built.dataset), varies_by_rank(built.sample))
 
 
 def _recurs(timeline: Timeline, event: Event) -> bool:
@@ -69,9 +82,13 @@ def _recurs(timeline: Timeline, event: Event) -> bool:
 
 def _is_read_meanwhile(timeline: Timeline, write: Written) -> bool:
     """With nothing between the write and the read that makes the ranks wait for each other."""
-    reads = [read for read in timeline.of(FileRead) if read.path == write.target.path]
+    reads = [read for read in timeline.of(FileRead) if _may_be(read.path, write.target.path)]
     waits = [sync.event for sync in syncs(timeline)] if reads else []
     return any(
         read.guard & write.guard & OTHER_RANK and not any(wait.precedes(read) != wait.precedes(write) for wait in waits)
         for read in reads
     )
+
+
+def _may_be(value: Value, path: Value) -> bool:
+    return any(one == path for _, one in options(value))

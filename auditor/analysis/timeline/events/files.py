@@ -2,23 +2,24 @@
 
 from typing import Literal, NamedTuple
 
-from auditor.analysis.domain.values import Value
+from auditor.analysis.domain.values import Unknown, Value
 from auditor.analysis.timeline.events.base import Event
 from auditor.frameworks.writers import WriteKind
 
 # The hidden attribute in which an open file, and the text that is read from it, keep their path.
 FILE_PATH = ("path", None)
 
-# `own data` comes from the rank's own batches. `settings` are flags, configs and their like.
-Content = Literal["weights", "own data", "settings", "unknown"]
+# `settings` are flags, configs and their like.
+Content = Literal["weights", "settings", "unknown"]
+# How far the parts of a path were followed: all the way, to an attribute that was set out of sight, or nowhere.
+Tracing = Literal["whole", "to an attribute", "lost"]
 
 
 class SharedPath(NamedTuple):
     path: Value
     # Its end, as far as that is known.
     name: str
-    # Every part of it was followed to where it comes from.
-    is_traced: bool
+    tracing: Tracing
     # The first rank has a path of its own, and the rest share this one.
     but_first: bool = False
 
@@ -40,6 +41,8 @@ class Filled(Event):
 
     file: Written
     content: Content
+    # The batches, and the outputs of training passes, that it comes from with no reduction in between.
+    data: frozenset[Unknown]
 
 
 class FileRead(Event):
