@@ -126,6 +126,8 @@ class Finding(Struct, kw_only=True):
     doubts: list[Doubt] = []
     # The place to change, where one change there mends faults at several others.
     cause: Location | None = None
+    # The numbers that a run's verdict is judged against.
+    figures: dict[str, int] = {}
 
     @property
     def location(self) -> Location:

@@ -34,8 +34,9 @@ _ASK_AGAIN: dict[str, Callable[..., object]] = {
     "all files": lambda project: project.all_files(),
     "importers": lambda project, limit, *files: project.importers(map(Path, files), int(limit)),
     "mention": lambda project, pattern, path: project.first_mention(pattern, Path(path)),
+    "names config": lambda project, path: project.names_config(Path(path)),
 }
-_SEARCHES = ("importers", "mention")
+_SEARCHES = ("importers", "mention", "names config")
 
 
 class Checked(Struct, eq=False):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from inspect import cleandoc
 from typing import TYPE_CHECKING
@@ -52,6 +52,8 @@ class Fault:
     evidence: Iterable[Evidence] = ()
     # The place to change, where one change there mends faults at several others. They then make one finding.
     cause: Location | None = None
+    # Numbers for `confirm`, which gets only the finding.
+    figures: Mapping[str, int] | None = None
 
     @property
     def rating(self) -> tuple[Severity, Confidence]:
@@ -146,6 +148,7 @@ class Rule:
             conditions=list(dict.fromkeys(fault.conditions)),
             subject=fault.subject,
             cause=fault.cause,
+            figures=dict(fault.figures or {}),
             witnesses=sorted(set(fault.witnesses) - {fault.at}),
             # A note may be wrong, so its fix is never applied unasked.
             patch=replace(fault.patch, safe=False) if fault.patch and severity == "note" else fault.patch,

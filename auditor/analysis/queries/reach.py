@@ -48,7 +48,8 @@ def _is_a_side_path(timeline: Timeline, when: Condition, distributed: Condition)
     commands = _commands(timeline)
     if not when or any(command.settles() & when for command in commands):
         return False
-    if commands and not any(command.picks & when for command in commands):
+    picked = [command.picks for command in commands if command.picks & distributed]
+    if picked and not any(picks & when for picks in picked):
         return True
     options = set(when.given(timeline.survives).departures()) - set(distributed.departures())
     training = [event.guard for event in (*timeline.of(Backward), *timeline.of(OptimizerStep))]
@@ -87,12 +88,13 @@ def _starts_one_process(timeline: Timeline, command: Launched, event: Event) -> 
     listed = count_of_gpus(launch.variable("CUDA_VISIBLE_DEVICES"))
     if listed and listed.count == 1 and not listed.is_default and not command.gpus_chosen:
         return True
-    # With the command's own flags, a launcher is all that a script needs in order to run as several ranks.
+    if any(one.launcher in ("spawn", "lightning") for one in evidence):
+        return False
+    # It would take both a launcher and flags that no command shows.
     if evidence and not any(one.guard & command.settles() for one in evidence):
         return True
     # Evaluation scripts borrow a trainer's set-up, and are run alone.
-    starts_its_own = any(one.launcher in ("spawn", "lightning") for one in evidence)
-    return not (timeline.trains or starts_its_own or any(map(_is_in_the_script, timeline.of(MultiProcess))))
+    return not (timeline.trains or any(map(_is_in_the_script, timeline.of(MultiProcess))))
 
 
 def _shows_one_gpu(timeline: Timeline, evidence: MultiProcess) -> bool:

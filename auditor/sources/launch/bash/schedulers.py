@@ -14,7 +14,8 @@ from auditor.sources.launch.bash.text import Sources, Text
 from auditor.sources.launch.words import UNKNOWN
 
 _DIRECTIVE = re.compile(r"^#SBATCH[ \t]+([^#\n]*)", re.M)
-_FIRST_COMMAND = re.compile(r"^[ \t]*[^#\s]", re.M)
+# A script runs in the first component of a heterogeneous job, so the directives of the others are not its own.
+_FIRST_COMMAND = re.compile(r"^[ \t]*[^#\s]|^#SBATCH[ \t]+(?:hetjob|packjob)\b", re.M)
 _QUOTES = re.compile(r"[\"']()")
 
 
