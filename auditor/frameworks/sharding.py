@@ -18,12 +18,10 @@ CHECKPOINTING_OFF = frozenset({"gradient_checkpointing_disable", "activation_che
 ABOUT_CHECKPOINTING = re.compile(
     r"(grad|gradient|act|activation)s?_?(checkpoint|ckpt)|checkpoint(ing)?_activations", re.IGNORECASE
 )
-# The whole name of an option that promises it, whatever else the script is told.
+# The whole name of an option that promises it: the libraries' own spellings, which scripts copy.
 CHECKPOINTING_OPTION = re.compile(
     r"(use_|enable_)?((grad|gradient|act|activation)s?_(checkpoint(ing)?|ckpt)|checkpoint_activations)"
 )
-# Such a name may also mean a saved checkpoint, so only the option's help can tell.
-VAGUE_CHECKPOINTING_OPTION = re.compile(r"(use|enable|with)_(checkpoint(ing)?|ckpt|cp)|checkpointing")
 
 _SIZE = re.compile(r"(?<![a-z0-9.])(?:(\d+)x)?(\d+(?:[._]\d+)?)([bm])(?![a-z])")
 _SMALL_FAMILIES = re.compile(

@@ -4,34 +4,26 @@ from auditor.analysis.queries.sharding.bypasses import bypasses
 from auditor.analysis.queries.sharding.data_parallel import replicated_by_hand, replicated_by_trainer
 from auditor.analysis.queries.sharding.idle_settings import idle_blocks
 from auditor.analysis.queries.sharding.modes import (
-    SkippedCheckpointing,
-    back_in_train_mode,
     skipped_checkpointing,
     trained_forwards,
 )
 from auditor.analysis.queries.sharding.options import IdleOption, idle_options
 from auditor.analysis.queries.sharding.reentrancy import Clash, clashes_with_ddp, starved_runs
-from auditor.analysis.queries.sharding.single_units import WholeWrap, configured_single_units, wraps_without_policy
+from auditor.analysis.queries.sharding.single_units import configured_single_units, wraps_without_policy
 from auditor.analysis.queries.sharding.stale_parameters import StaleOptimizer, stale_optimizers
-from auditor.analysis.queries.sharding.zero3 import EmptySave, WholeLoad, empty_saves, whole_loads
+from auditor.analysis.queries.sharding.zero3 import WholeLoad, empty_saves, whole_loads
 from auditor.analysis.queries.strategies import Strategy, strategies
 from auditor.analysis.timeline.events.config import TrainerStarted
-from auditor.analysis.timeline.events.models import CheckpointedRun, CheckpointingAsked, Wrapped
+from auditor.analysis.timeline.events.models import CheckpointingAsked
 
 __all__ = [
-    "CheckpointedRun",
     "CheckpointingAsked",
     "Clash",
-    "EmptySave",
     "IdleOption",
-    "SkippedCheckpointing",
     "StaleOptimizer",
     "Strategy",
     "TrainerStarted",
     "WholeLoad",
-    "WholeWrap",
-    "Wrapped",
-    "back_in_train_mode",
     "bypasses",
     "clashes_with_ddp",
     "configured_single_units",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Fault, Link, Timeline
+from auditor.rule import Fault, Link, Timeline, reach
 from auditor.rule.models import IdleOption, idle_blocks, idle_options, starved_runs
 
 from ._confirm import BLOCK, NO_INPUT_GRADIENT
@@ -18,8 +18,8 @@ def unused_blocks(timeline: Timeline) -> Iterator[Fault]:
     for use, setting, when in idle_blocks(timeline):
         yield Fault(
             at=setting.at,
-            severity="note" if timeline.library else "warning",
-            confidence="high",
+            harm="real",
+            doubts=reach(timeline, use, when),
             message="the `activation_checkpointing` block has no effect, because the model checkpoints nothing",
             cost=KEEPS_ACTIVATIONS,
             fix="Turn on the model's own checkpointing, as with `gradient_checkpointing_enable()`, or run its layers "
@@ -37,8 +37,8 @@ def lost_gradients(timeline: Timeline) -> Iterator[Fault]:
         asked, frozen_by = run.asked, run.frozen_by
         yield Fault(
             at=asked.at,
-            severity="note" if timeline.library else "warning",
-            confidence="medium" if timeline.library else "high",
+            harm="real",
+            doubts=reach(timeline, run, when),
             message="no input of this re-entrant checkpoint needs a gradient, so the layers inside it get none",
             cost="Those layers never learn, and torch only prints a warning. If nothing after them is trained either, "
             "`backward` fails.",
@@ -59,19 +59,18 @@ def lost_gradients(timeline: Timeline) -> Iterator[Fault]:
 
 def unapplied_options(timeline: Timeline) -> Iterator[Fault]:
     for option in idle_options(timeline):
-        yield _in_part(timeline, option) if option.applied else _never_read(option)
+        yield _in_part(timeline, option) if option.applied else _never_applied(timeline, option)
 
 
-def _never_read(option: IdleOption) -> Fault:
-    verb = "applied" if option.is_read else "read"
+def _never_applied(timeline: Timeline, option: IdleOption) -> Fault:
     return Fault(
-        at=option.defined_at,
-        severity="warning",
-        confidence="high",
-        message=f"`{option.label}` is offered and never {verb}, so it turns nothing on",
+        at=option.offered.at,
+        harm="real",
+        doubts=reach(timeline, option.offered),
+        message=f"`{option.offered.label}` is offered and never applied, so it turns nothing on",
         cost=KEEPS_ACTIVATIONS,
         fix="Turn the model's checkpointing on when the option is set, or remove the option.",
-        subject=option.label,
+        subject=option.offered.label,
     )
 
 
@@ -79,16 +78,16 @@ def _in_part(timeline: Timeline, option: IdleOption) -> Fault:
     applied, load = option.applied[0], option.load
     return Fault(
         at=applied.at,
-        severity="warning",
-        confidence="medium",
-        message=f"`{option.label}` is applied on this path only, and the script also trains on another",
+        harm="real",
+        doubts=reach(timeline, option.offered) | {"conditional"},
+        message=f"`{option.offered.label}` is applied on this path only, and the script also trains on another",
         cost=KEEPS_ACTIVATIONS,
         fix="Apply the option after the paths have joined, to whichever model was built.",
         chain=timeline.chain(
-            Link(option.offered, "offers checkpointing", option.defined_at, first=True),
+            Link(option.offered, "offers checkpointing", first=True),
             Link(applied, "turns it on", traced=True),
             Link(load, "this model can be trained without it") if load else None,
         ),
         conditions=timeline.conditions(option.when),
-        subject=option.label,
+        subject=option.offered.label,
     )

@@ -13,6 +13,7 @@ from auditor.rule import (
     Rule,
     Timeline,
     patch,
+    reach,
 )
 from auditor.rule.fixes import has_other_callers, is_handed_to_unseen_code
 from auditor.rule.models import skipped_checkpointing, trained_forwards
@@ -32,9 +33,8 @@ def _in_eval_mode(timeline: Timeline) -> Iterator[Fault]:
         loads = [load for load in timeline.of(ModelLoaded) if load.model is forward.model]
         yield Fault(
             at=forward.enabled.at,
-            # Whoever runs library code may call `train()` first.
-            severity="note" if timeline.library else "warning",
-            confidence="medium" if timeline.library else "high",
+            harm="real",
+            doubts=reach(timeline, forward, skipped.when),
             message="gradient checkpointing stops after an evaluation, because the model is left in eval mode"
             if relapse
             else "gradient checkpointing is skipped, because the model is still in eval mode when it is trained",

@@ -2,7 +2,19 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline, format_bytes
+from auditor.rule import (
+    Evidence,
+    Fault,
+    Finding,
+    Judgement,
+    Link,
+    Recording,
+    Rule,
+    Sighting,
+    Timeline,
+    format_bytes,
+    reach,
+)
 from auditor.rule.models import replicated_by_hand, replicated_by_trainer
 
 from ._confirm import not_seen
@@ -14,11 +26,14 @@ _COST = (
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
-    for wrap in replicated_by_hand(timeline):
+    wraps = list(replicated_by_hand(timeline))
+    for wrap in wraps:
         yield Fault(
             at=wrap.asked_at or wrap.at,
-            severity="note",
-            confidence="high",
+            harm="slight",
+            doubts=reach(timeline, wrap),
+            # Moving to DDP is one change, however many models there are.
+            cause=wraps[0].at,
             message="`DataParallel` gathers the work of all GPUs on the first one",
             cost=_COST,
             conditions=[*timeline.conditions(wrap.guard, wrap), "when it sees several GPUs"],
@@ -28,8 +43,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         launch = exposure.launch
         yield Fault(
             at=launch.location if launch else exposure.at,
-            severity="note",
-            confidence="high",
+            harm="slight",
+            doubts=reach(timeline, started),
             message=f"one process sees {exposure.gpus} GPUs, so the Trainer falls back on `DataParallel`",
             cost=_COST,
             fix=f"Start the script with `torchrun --nproc-per-node {exposure.gpus}`, or show it one GPU.",

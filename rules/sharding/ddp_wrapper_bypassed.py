@@ -14,8 +14,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         prepared = wrap.kind == "prepared"
         yield Fault(
             at=entry.at,
-            severity="note" if timeline.library or scenario.hypothetical else "warning",
-            confidence="high" if scenario.firm else "medium",
+            harm="real",
+            doubts=bypass.doubts,
             message="the training forward pass goes round the DDP wrapper, so the gradients are never averaged",
             cost="Each rank trains its own copy on its own share of the data. Nothing fails, the copies drift apart, "
             "and the saved model has seen one rank's batches only.",

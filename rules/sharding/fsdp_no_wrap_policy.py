@@ -24,9 +24,8 @@ def _in_settings(timeline: Timeline) -> Iterator[Fault]:
         names = ",".join(unit.blocks or ["YourBlock"])
         yield Fault(
             at=unit.at,
-            # Whichever script uses such a file may wrap its blocks by hand.
-            severity="warning" if wrap else "note",
-            confidence="high" if unit.blocks else "medium",
+            harm="real",
+            doubts=unit.doubts,
             message="FSDP's wrap policy is `NO_WRAP`, by this setting or by default, so the whole model is one unit",
             cost=_COST,
             fix="Add `auto_wrap` to `fsdp`, as in `full_shard auto_wrap`."
@@ -45,8 +44,8 @@ def _in_code(timeline: Timeline) -> Iterator[Fault]:
         at = wrap.asked_at or wrap.at
         yield Fault(
             at=at,
-            severity="warning",
-            confidence="high" if blocks else "medium",
+            harm="real",
+            doubts=whole.doubts,
             message=_message(wrap),
             cost=_COST,
             fix=_fix(wrap, blocks or []),
@@ -90,8 +89,8 @@ RULE = Rule(
     """,
     silent="""
         Any policy; blocks that are wrapped by hand, also in `configure_model`; a policy that the script or the Trainer
-        puts on the plugin or in `FSDP_AUTO_WRAP_POLICY`; `NO_SHARD`; a model with no repeated block.
-        A small model is reported too, since dry runs use scaled-down ones.
+        puts on the plugin or in `FSDP_AUTO_WRAP_POLICY`; `NO_SHARD`; a model with no repeated block; one submodule
+        of a model that cannot be seen into. A small model is reported too, since dry runs use scaled-down ones.
     """,
     fix="Pass an `auto_wrap_policy` that names the model's repeated block.",
     bad="""

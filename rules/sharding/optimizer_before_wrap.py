@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline
+from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline, reach
 from auditor.rule.models import StaleOptimizer, stale_optimizers
 
 from ._confirm import not_seen
@@ -16,8 +16,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         early = not wrap.precedes(built)
         yield Fault(
             at=built.at,
-            severity="warning",
-            confidence="high",
+            harm="real",
+            doubts=reach(timeline, wrap, stale.when),
             message=f"the optimizer is built before {api} replaces the model's parameters"
             if early
             else f"the optimizer gets parameters that were collected before {api} replaced them",

@@ -13,11 +13,10 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     for clash in clashes_with_ddp(timeline):
         run, wrap, scenario = clash.run, clash.wrap, clash.scenario
         asked = run.asked
-        is_sure = scenario.firm and scenario.is_unavoidable and asked.default_of != "transformers"
         yield Fault(
             at=asked.at,
-            severity="note" if timeline.library or scenario.hypothetical else "error" if is_sure else "warning",
-            confidence="high" if scenario.firm else "medium",
+            harm="fatal",
+            doubts=clash.doubts,
             message="re-entrant checkpointing cannot run while DDP searches for unused parameters",
             cost='The first backward pass fails with "Expected to mark a variable ready only once".',
             fix=_fix(clash),

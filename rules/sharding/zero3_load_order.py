@@ -2,7 +2,20 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline, format_bytes
+from auditor.rule import (
+    Evidence,
+    Fault,
+    Finding,
+    Judgement,
+    Link,
+    Recording,
+    Rule,
+    Sighting,
+    Timeline,
+    doubt,
+    format_bytes,
+    reach,
+)
 from auditor.rule.models import WholeLoad, whole_loads
 
 from ._confirm import not_seen, strategy_link
@@ -20,8 +33,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         message, fix = _wording(whole)
         yield Fault(
             at=load.at,
-            severity="warning" if is_fault and not timeline.library else "note",
-            confidence="high" if whole.billions else "medium",
+            harm="real" if is_fault else "slight",
+            doubts=reach(timeline, load, whole.when) | doubt("conditional", whole.billions is None),
             message=message,
             cost=_cost(whole),
             fix=fix,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline
+from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline, reach
 from auditor.rule.models import empty_saves
 
 from ._confirm import not_seen, strategy_link
@@ -24,8 +24,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         save, read, strategy = empty.save, empty.read, empty.strategy
         yield Fault(
             at=read.at,
-            severity="note" if timeline.library else "warning",
-            confidence="high",
+            harm="real",
+            doubts=reach(timeline, read, empty.when),
             message="the weights are saved without being gathered, so under ZeRO-3 the file holds empty tensors",
             cost="The save succeeds and the file is tiny. That shows only when it is loaded, after the training.",
             fix=_FIXES[strategy.reader],

@@ -1,44 +1,42 @@
-"""Notes the checkpointing options among a job's inputs, with the code in which to look for their uses."""
+"""Notes the checkpointing options among a job's inputs, and where each is defined."""
 
 import re
-from functools import partial
 
+from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import Unknown
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.analysis.timeline.events.models import JobCode, OptionOffered
-from auditor.frameworks.sharding import CHECKPOINTING_OPTION, VAGUE_CHECKPOINTING_OPTION
-from auditor.sources.files.reading import is_file
-from auditor.sources.lines import read_lines
+from auditor.analysis.timeline.events.models import OptionOffered
+from auditor.frameworks.conventions_memory import VAGUE_CHECKPOINTING_OPTION_NAME
+from auditor.frameworks.sharding import CHECKPOINTING_OPTION
 from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name, walk
 
-_NAMESPACES = r"(?:args|opts?|options|flags|hparams|params|cfg)"
+_DISOWNED = re.compile(r"deprecated|unused|not (yet )?(used|supported|implemented)|ignored|no effect|compatib", re.I)
+_PROMISES = re.compile(r"(gradient|activation)s? check-?point", re.I)
 
 
 def note(m: Machine, value: Unknown) -> Unknown:
-    if not m.library and any(one.fullmatch(value.name) for one in (CHECKPOINTING_OPTION, VAGUE_CHECKPOINTING_OPTION)):
-        m.emit(OptionOffered(m.now(), value, partial(_code, m, value.name)))
+    is_plain = CHECKPOINTING_OPTION.fullmatch(value.name)
+    may_be_one = not m.library and (is_plain or VAGUE_CHECKPOINTING_OPTION_NAME.fullmatch(value.name))
+    if may_be_one and value.input and (site := _definition(m, value.name, value.input.label)):
+        text = " ".join(str(one.value) for one in walk([site.node]) if isinstance(one, ir.Constant))
+        if not _DISOWNED.search(text) and (is_plain or _PROMISES.search(text)):
+            m.emit(OptionOffered(m.now()._replace(site=site), value, value.input.label))
     return value
 
 
-def _code(m: Machine, name: str) -> JobCode:
-    lowered = {module.shown: m.store.load(module.path) for module in m.modules_run() if is_file(module.path)}
-    entered = [(function.scope.module.shown, function.definition) for function in m.functions_entered()]
-    modules = {path: module for path, module in lowered.items() if isinstance(module, ir.Module)}
-    return JobCode(modules, entered, lambda: _is_read_elsewhere(m, name, entered))
-
-
-def _is_read_elsewhere(m: Machine, name: str, entered: list[tuple[str, ir.FunctionDef]]) -> bool:
-    """By code that the job may reach in a way that the scan did not follow. Other scripts have their own options."""
-    read = re.compile(rf"""{_NAMESPACES}(?:\.|\[["']|\.get\(["']|, ["']){name}\b""")
-    offer = re.compile(rf"""["']--{name.replace("_", "[-_]")}["']""")
-    for path in m.project.all_files():
-        if path.suffix != ".py" or path == m.main.path:
-            continue
-        lines = read_lines(path)
-        numbers = [number for number, line in enumerate(lines, 1) if name in line and read.search(line)]
-        if numbers and not any("__main__" in line or offer.search(line) for line in lines):
-            shown = m.project.relative(path)
-            spans = [(one.span[0], one.body[-1].span[2]) for file, one in entered if file == shown and one.body]
-            if any(not any(first <= number <= last for first, last in spans) for number in numbers):
-                return True
-    return False
+def _definition(m: Machine, name: str, label: str) -> Site | None:
+    """The call that adds it to a parser, a field of a plain dataclass, or a parameter of the script's own function."""
+    if isinstance(m.site.node, ir.Call) and last_name(m.site.node.callee) in ("add_argument", "add"):
+        return m.site
+    if label.startswith("-"):
+        # A framework's base class may read its fields.
+        fields = (
+            Site(module.shown, field)
+            for module, node, _ in m.classes
+            for field in (node.body if module.shown and not node.bases else ())
+            if isinstance(field, ir.AnnotatedAssign) and last_name(field.target) == name
+        )
+        return next(fields, None)
+    own = (one.definition for one in m.functions.values() if one.scope.slots is m.main.slots)
+    return next((Site(m.main.shown, one) for function in own for one in function.parameters if one.name == name), None)

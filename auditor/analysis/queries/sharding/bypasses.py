@@ -8,12 +8,16 @@ from auditor.analysis.domain.conditions import any_of
 from auditor.analysis.domain.graphs import ancestors, unknowns_in
 from auditor.analysis.domain.model_parts import overlap, owners_of, parts_of
 from auditor.analysis.domain.sites import Site
-from auditor.analysis.domain.values import Instance, Value
+from auditor.analysis.domain.values import Instance, Unknown, Value
+from auditor.analysis.queries.certainty import doubt
+from auditor.analysis.queries.reach import reach
 from auditor.analysis.queries.strategies import strategies
+from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.base import Context, Event
 from auditor.analysis.timeline.events.models import Backward, ForwardPass, OptimizerStep, Wrapped, WrapperUsed
 from auditor.analysis.timeline.events.ranks import CollectiveCalled
 from auditor.analysis.timeline.timeline import Scenario, Timeline
+from auditor.model.finding import Doubt
 from auditor.sources.python import ir
 from auditor.sources.python.walking import walk
 
@@ -24,6 +28,7 @@ class Bypass(Struct, frozen=True):
     entry: Event
     backward: Backward
     scenario: Scenario
+    doubts: set[Doubt]
 
 
 def bypasses(timeline: Timeline) -> Iterator[Bypass]:
@@ -53,15 +58,19 @@ def _first_bypass(timeline: Timeline, wrap: Wrapped) -> Bypass | None:
     )
     when = wrap.guard & ~any_of(armed) & ~any_of(rewrapped)
     # Real DDP lacks the attributes of its module, so code that asks it for them is not meant for DDP.
-    passed_on = {use.member for use in timeline.of(WrapperUsed) if use.wrap is wrap}
+    passed_on = {use.member for use in timeline.of(WrapperUsed) if use.wrap is wrap} - {"forward"}
     for one in passes if when else ():
         entry = _entry(one, parts)
-        if one.through or _names_called(entry.moment.site) & passed_on - {"forward"}:
+        if one.through or _names_called(entry.moment.site) & passed_on:
             continue
         backward = _backward_through(timeline, one)
         scenario = backward and timeline.on_several_ranks(one, when & backward.guard)
         if backward and scenario and _has_weights_to_train(one) and not _reduces_by_hand(timeline, backward):
-            return Bypass(wrap, entry, backward, scenario)
+            # It may reduce the gradients by hand.
+            step = backward.context.nearest("loop")
+            unseen = step and unfollowed_that_may(timeline, "collective", scenario.when, within=step)
+            doubts = reach(timeline, one, scenario) | doubt("unfollowed", any(map(backward.precedes, unseen or ())))
+            return Bypass(wrap, entry, backward, scenario, doubts)
     return None
 
 
@@ -105,10 +114,14 @@ def _reduces_by_hand(timeline: Timeline, backward: Backward) -> bool:
     loop = backward.context.nearest("loop")
     for call in timeline.of(CollectiveCalled):
         if backward.precedes(call) and (step is None or call.precedes(step)) and call.operation != "barrier":
-            names = (node.name for node in walk([call.moment.site.node]) if isinstance(node, ir.Name | ir.Attribute))
             inner = call.context.nearest("loop")
-            if any("grad" in name for name in names) or (
-                inner is not loop and inner and inner.order > backward.moment.order
-            ):
+            in_its_own_loop = inner and inner is not loop and inner.order > backward.moment.order
+            if in_its_own_loop or _is_given_gradients(timeline, call):
                 return True
     return False
+
+
+def _is_given_gradients(timeline: Timeline, collective: CollectiveCalled) -> bool:
+    calls = (call for call in timeline.calls if call.site.node is collective.moment.site.node)
+    behind = ancestors(given for call in calls for given in call.arguments.values())
+    return any(isinstance(owner, Unknown) and owner.name == "grad" for one in behind for owner in owners_of(one))

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.model_parts import is_pretrained_or_seen
 from auditor.analysis.domain.settings import Setting
+from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured
-from auditor.analysis.timeline.events.language import Unresolved
 from auditor.analysis.timeline.events.models import CheckpointingAsked, ForwardPass
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.frameworks.sharding import ABOUT_CHECKPOINTING
-from auditor.sources.python.walking import called_names
 
 _SAVING_OPTIONS = ("partition_activations", "cpu_checkpointing", "contiguous_memory_optimization")
 
@@ -43,9 +42,5 @@ def _may_checkpoint(timeline: Timeline) -> bool:
         bool(timeline.of(CheckpointingAsked))
         or not trained
         or not all(is_pretrained_or_seen(one.model) for one in trained)
-        or any("checkpoint" in event.name.lower() for event in timeline.of(Unresolved))
-        or any(
-            name in ("checkpoint", "checkpoint_sequential") or ABOUT_CHECKPOINTING.search(name)
-            for name in called_names(timeline.uncalled)
-        )
+        or bool(unfollowed_that_may(timeline, "checkpoints"))
     )

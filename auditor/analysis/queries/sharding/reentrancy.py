@@ -8,15 +8,19 @@ from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition, any_of
 from auditor.analysis.domain.graphs import ancestors, unknowns_in
 from auditor.analysis.domain.model_parts import owners_of, parts_of
 from auditor.analysis.domain.values import FALSE, Const, Unknown, Value, options
+from auditor.analysis.queries.certainty import doubt
+from auditor.analysis.queries.reach import reach
 from auditor.analysis.queries.strategies import strategies
 from auditor.analysis.timeline.events.models import CheckpointedRun, Wrapped, WrapperUsed
 from auditor.analysis.timeline.timeline import Scenario, Timeline
+from auditor.model.finding import Doubt
 
 
 class Clash(Struct, frozen=True):
     run: CheckpointedRun
     wrap: Wrapped
     scenario: Scenario
+    doubts: set[Doubt]
 
 
 def clashes_with_ddp(timeline: Timeline) -> Iterator[Clash]:
@@ -32,7 +36,9 @@ def clashes_with_ddp(timeline: Timeline) -> Iterator[Clash]:
             inside = any(owner in parts for one in run.owners for owner in owners_of(one))
             scenario = timeline.on_several_ranks(run, when) if when and inside and wrap.precedes(run) else None
             if scenario and not _is_far_fetched(timeline, run, scenario) and _trains_weights(timeline, run):
-                yield Clash(run, wrap, scenario)
+                # A default of Transformers holds for some releases only.
+                is_sure = scenario.is_unavoidable and run.asked.default_of != "transformers"
+                yield Clash(run, wrap, scenario, reach(timeline, run, scenario) | doubt("conditional", not is_sure))
                 break
 
 

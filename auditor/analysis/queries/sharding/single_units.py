@@ -5,14 +5,23 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from auditor.analysis.domain.conditions import Condition
-from auditor.analysis.domain.model_parts import has_no_known_whole, is_part_of, parts_of, repeated_blocks
-from auditor.analysis.domain.values import Instance
+from auditor.analysis.domain.model_parts import (
+    has_no_known_whole,
+    is_model,
+    is_part_of,
+    owners_of,
+    parts_of,
+    repeated_blocks,
+)
+from auditor.analysis.domain.values import Instance, Unknown, Value, instances_in, options
+from auditor.analysis.queries.certainty import doubt
+from auditor.analysis.queries.reach import reach
 from auditor.analysis.queries.strategies import Strategy, strategies
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.config import AccelerateConfigured
 from auditor.analysis.timeline.events.models import PolicySet, Sharded, Wrapped
 from auditor.analysis.timeline.timeline import Timeline
-from auditor.model.finding import Location
+from auditor.model.finding import Doubt, Location
 
 _POLICY = "fsdp_auto_wrap_policy"
 
@@ -20,6 +29,7 @@ _POLICY = "fsdp_auto_wrap_policy"
 class SingleUnit(Struct, frozen=True):
     at: Location
     when: Condition
+    doubts: set[Doubt]
     # Where the model is wrapped, and the framework's choice. A file that no job uses has neither.
     wrap: Event | None = None
     strategy: Strategy | None = None
@@ -31,6 +41,7 @@ class WholeWrap(Struct, frozen=True):
     when: Condition
     # The classes that repeat in the model. None if it cannot be seen into.
     blocks: list[str] | None
+    doubts: set[Doubt]
 
 
 def wraps_without_policy(timeline: Timeline) -> Iterator[WholeWrap]:
@@ -42,9 +53,17 @@ def wraps_without_policy(timeline: Timeline) -> Iterator[WholeWrap]:
         if any(_may_have_replaced(wrap, other) for other in wraps):
             continue
         blocks = repeated_blocks(wrap.model)
-        if blocks == [] or (blocks is None and timeline.library):
+        if blocks == [] or (blocks is None and (timeline.library or _is_a_submodule(wrap.model))):
             continue
-        yield WholeWrap(wrap, when, blocks)
+        # `fully_shard` works in place, so whatever built an unknown model may have sharded its blocks.
+        is_unknown = wrap.api == "fully_shard" and not any(instances_in(wrap.model))
+        yield WholeWrap(wrap, when, blocks, reach(timeline, wrap, when) | doubt("unknown-value", is_unknown))
+
+
+def _is_a_submodule(module: Value) -> bool:
+    """Whether it was taken from a larger model that cannot be seen into."""
+    owners = [owner for _, one in options(module) for owner in list(owners_of(one))[1:]]
+    return any(isinstance(owner, Unknown) and is_model(owner) for owner in owners)
 
 
 def _is_by_hand(wrap: Sharded, other: Sharded) -> bool:
@@ -72,13 +91,16 @@ def configured_single_units(timeline: Timeline) -> Iterator[SingleUnit]:
                 blocks, when = repeated_blocks(wrap.module), wrap.guard & strategy.when
                 # The Trainer gives a PEFT model a policy of its own.
                 if when.is_plausible and blocks != [] and (wrap.wrapper or not _has_adapter(wrap)):
-                    yield SingleUnit(at, when, wrap, strategy, blocks)
+                    yield SingleUnit(at, when, reach(timeline, wrap, when), wrap, strategy, blocks)
                     break
     for file in timeline.of(AccelerateConfigured):
         written = {setting.keys[-1]: setting.value for setting in file.settings}
         if file.launch is None and written.get("distributed_type") == "FSDP" and not _replicates(written):
             policies = file.settings.known(f"fsdp_config.{_POLICY}")
-            yield from (SingleUnit(policy.at, file.guard) for policy in policies if policy.value == "NO_WRAP")
+            # Whichever script uses such a file may wrap its blocks by hand.
+            yield from (
+                SingleUnit(policy.at, file.guard, {"uncalled"}) for policy in policies if policy.value == "NO_WRAP"
+            )
 
 
 def _replicates(settings: Mapping[str, object]) -> bool:

@@ -1,6 +1,5 @@
 """Loading and saving a model that ZeRO-3 partitions."""
 
-import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -10,7 +9,8 @@ from auditor.analysis.domain.conditions import Condition, any_of
 from auditor.analysis.domain.graphs import ancestors
 from auditor.analysis.domain.launch_values import value_in
 from auditor.analysis.domain.model_parts import overlap
-from auditor.analysis.domain.values import FALSE, MISSING, Instance, Value, options, string_of, words_in
+from auditor.analysis.domain.values import FALSE, MISSING, Instance, Unknown, Value, options, string_of, words_in
+from auditor.analysis.queries.sharding.objects import objects_of
 from auditor.analysis.queries.strategies import Strategy, strategies
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured
@@ -24,14 +24,13 @@ from auditor.analysis.timeline.events.models import (
 )
 from auditor.analysis.timeline.events.ranks import CollectiveCalled
 from auditor.analysis.timeline.timeline import Timeline
+from auditor.frameworks.conventions_memory import ZERO_STAGE_NAME
 from auditor.frameworks.sharding import GATHERING_METHODS, billions_of_parameters
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 
 # One GPU holds a smaller model several times over.
 FEWEST_BILLIONS = 1.0
-
-_ABOUT_THE_STRATEGY = re.compile(r"zero_?(3|stage|opt)|deepspeed|stage|distributed_type|(^|_)ds_", re.IGNORECASE)
 
 
 class WholeLoad(Struct, frozen=True):
@@ -120,7 +119,7 @@ def empty_saves(timeline: Timeline) -> Iterator[EmptySave]:
     for save in timeline.of(WeightsSaved) if third else ():
         for read, model in _reads(timeline, save):
             trained = _first_training_pass(timeline, model)
-            if not trained or not trained.precedes(read) or _is_taken_care_of(save, read, trained, gathers):
+            if not trained or not trained.precedes(read) or _is_taken_care_of(timeline, save, read, trained, gathers):
                 continue
             found = (
                 EmptySave(save, read, one, one.when & save.guard & read.guard) for one in _of(timeline, model, third)
@@ -151,7 +150,9 @@ def _gathers(timeline: Timeline) -> list[Event]:
     return [*timeline.of(WeightsGathered), *by_framework]
 
 
-def _is_taken_care_of(save: WeightsSaved, read: Event, trained: Event, gathers: list[Event]) -> bool:
+def _is_taken_care_of(
+    timeline: Timeline, save: WeightsSaved, read: Event, trained: Event, gathers: list[Event]
+) -> bool:
     """The weights are gathered for it, or the script saves in another way under ZeRO-3."""
     for gather in gathers:
         until = getattr(gather, "until", None)
@@ -159,7 +160,14 @@ def _is_taken_care_of(save: WeightsSaved, read: Event, trained: Event, gathers: 
         instead = not gather.guard & read.guard and bool(gather.guard.possibly() & read.guard.possibly())
         if by_hand or instead:
             return True
-    branches = (context.site.node for event in (save, read) for context in event.context.outwards())
+    return _tests_the_stage(timeline, [save, read], gathers, trained.guard)
+
+
+def _tests_the_stage(timeline: Timeline, saves: list[Event], gathers: list[Event], training: Condition) -> bool:
+    """By a flag or a variable that the scan cannot tie to the config."""
+    branches = (context.site.node for event in saves for context in event.context.outwards())
     tests = [node.test for node in branches if isinstance(node, ir.If)]
-    flags = {clause for event in (save, read, *gathers) for clause in event.guard.given(trained.guard).clauses()}
-    return any(map(_ABOUT_THE_STRATEGY.search, (*map(last_name, walk(tests)), *flags)))
+    departures = {atom for event in (*saves, *gathers) for atom, _ in event.guard.given(training).departures()}
+    inputs = (one for one in objects_of(timeline) if isinstance(one, Unknown) and one.input)
+    flags = [one.name for one in inputs if any(test.atom in departures for test in one.tests.values())]
+    return any(map(ZERO_STAGE_NAME.search, (*map(last_name, walk(tests)), *flags)))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import field
 
 from auditor.analysis.domain.conditions import NEVER, Condition, work_done
 from auditor.analysis.domain.values import Instance, Unknown, Value
@@ -13,7 +13,6 @@ from auditor.analysis.timeline.events.base import (
     Event,
 )
 from auditor.model.finding import Location
-from auditor.sources.python import ir
 
 # `prepared` is whichever wrapper Accelerate's config asks for, or none.
 WrapperKind = Literal["ddp", "apex", "fsdp", "fully_shard", "data-parallel", "prepared"]
@@ -171,18 +170,8 @@ class LibraryPass(Event):
     """The project has a library run a model without gradients: `generate`, or a trainer's `evaluate` or `predict`."""
 
 
-class JobCode(Struct):
-    # The script, and the modules that it ran.
-    modules: dict[str, ir.Module]
-    # The functions that it entered, by file.
-    entered: list[tuple[str, ir.FunctionDef]]
-    # Whether some other file of the project seems to read the option.
-    is_read_elsewhere: Callable[[], bool]
-
-
 class OptionOffered(Event):
-    """An input was made whose name says that it turns checkpointing on."""
+    """An input that says that it turns checkpointing on. The event stands where it is defined."""
 
     value: Unknown
-    # To be called when the job is done.
-    code: Callable[[], JobCode]
+    label: str
