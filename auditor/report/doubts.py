@@ -12,7 +12,7 @@ WORDS: dict[Doubt, str] = {
     "may-be-meant": "the code may mean to do this",
     "needs-a-run": "only a dry run can show that it does harm",
     "ranks-implied": "the script is written for several ranks, but no command that starts them was found",
-    "caller-implied": "it is part of a training step, but the scan did not find the job that runs it",
+    "caller-implied": "it is training code, but the scan did not find the job that runs it",
     "conditional": "it happens only under some conditions",
 }
 

@@ -23,8 +23,8 @@ def reach(timeline: Timeline, event: Event, how: Scenario | Condition = ALWAYS) 
     """The doubts that a launch gets to the event: under a condition, or as several ranks in a scenario."""
     doubts = doubt("guessed", event.context.nearest("guess"))
     if timeline.library:
-        is_in_a_step = not isinstance(how, Scenario) and _is_in_a_step(event)
-        return doubts | {"caller-implied" if is_in_a_step else "uncalled"}
+        trains = not isinstance(how, Scenario) and _is_training_code(timeline, event)
+        return doubts | {"caller-implied" if trains else "uncalled"}
     if not isinstance(how, Scenario):
         return doubts | doubt("not-launched", _is_a_side_path(timeline, how & event.guard, ALWAYS))
     if _runs_alone(timeline, event, how):
@@ -33,10 +33,13 @@ def reach(timeline: Timeline, event: Event, how: Scenario | Condition = ALWAYS) 
     return doubts | doubt("ranks-implied", not how.firm)
 
 
-def _is_in_a_step(event: Event) -> bool:
-    """A trainer's loop calls it, although the scan lost the way from a job to its class."""
-    outside = takewhile(lambda one: one.kind not in ("call", "import"), reversed(list(event.context.outwards())))
-    return any(context.kind == "loop" for context in outside)
+def _is_training_code(timeline: Timeline, event: Event) -> bool:
+    """A trainer's loop calls it, or it trains a model itself. Such code is no helper, though the scan found no job."""
+    inwards = list(event.context.outwards())[::-1]
+    outside = takewhile(lambda one: one.kind not in ("call", "import"), inwards)
+    if any(context.kind == "loop" for context in outside):
+        return True
+    return len(inwards) > 1 and any(backward.within(inwards[1]) for backward in timeline.of(Backward))
 
 
 def _commands(timeline: Timeline) -> list[Launched]:
@@ -51,7 +54,8 @@ def _is_a_side_path(timeline: Timeline, when: Condition, distributed: Condition)
     picked = [command.picks for command in commands if command.picks & distributed]
     if picked and not any(picks & when for picks in picked):
         return True
-    options = set(when.given(timeline.survives).departures()) - set(distributed.departures())
+    departures = set(when.given(timeline.survives).departures()) - set(distributed.departures())
+    options = [atom for atom, _ in departures if atom.default is not None]
     training = [event.guard for event in (*timeline.of(Backward), *timeline.of(OptimizerStep))]
     is_another_mode = options and training and not any(when & guard for guard in training)
     return bool(is_another_mode) or len(options) > MOST_OPTIONS
