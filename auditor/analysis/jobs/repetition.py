@@ -31,7 +31,7 @@ def call_method(m: Machine, function: Function, instance: Instance, call: Callab
         return
     # It encloses no event. It is there so that what the method does to the object's containers is recorded.
     lifetime = Context("loop", m.site, m.context, age=work_done())
-    m.loops.append(Loop(lifetime, in_model=False))
+    m.loops.append(Loop(lifetime))
     try:
         call()
     finally:

@@ -8,13 +8,11 @@ from auditor.analysis.domain.values import (
     Slots,
     Unknown,
     Value,
-    is_tensor,
     options,
     sequence,
 )
 from auditor.analysis.interpreter.python import attributes, containers, expressions, operators
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.analysis.interpreter.tracking import tensors
 from auditor.sources.python import ir
 
 
@@ -40,7 +38,7 @@ def run_augmented(m: Machine, node: ir.AugmentedAssign) -> None:
         if isinstance(node.target, ir.Attribute) and isinstance(result, Const) and any(o.repeating for o in m.loops):
             result = Unknown(node.target.name) if type(result.value) is int else result
         assign(m, node.target, result)
-        tensors.share_change(m, current, result)
+        m.hooks.changed_in_place(m, current, result)
 
 
 def run_delete(m: Machine, node: ir.Delete) -> None:
@@ -57,19 +55,14 @@ def assign(m: Machine, target: ir.Expr, value: Value) -> None:
         bind(m, target.name, value)
         return
     match target:
-        case ir.Attribute(name="data") if is_tensor(value):
-            # What is written through `.data` brings no graph to the tensor.
-            attributes.put(m, expressions.evaluate(m, target.value), target.name, tensors.fresh(m))
         case ir.Attribute():
             attributes.put(m, expressions.evaluate(m, target.value), target.name, value)
         case ir.Subscript():
             whole = expressions.evaluate(m, target.value)
             key = expressions.evaluate(m, target.index)
-            if is_tensor(whole):
-                # Writing into a tensor makes it depend on what was written.
-                changed = tensors.derive(m, [whole, value])
+            if changed := m.hooks.operator(m, whole, "[]=", value):
                 assign(m, target.value, changed)
-                tensors.share_change(m, whole, changed)
+                m.hooks.changed_in_place(m, whole, changed)
             else:
                 containers.set_item(m, whole, key, value)
         case ir.Collection():

@@ -11,7 +11,6 @@ from auditor.analysis.domain.values import (
     Const,
     Container,
     Decorated,
-    Device,
     External,
     Function,
     Instance,
@@ -22,10 +21,8 @@ from auditor.analysis.domain.values import (
     Unknown,
     Value,
 )
-from auditor.analysis.interpreter.libraries.configs import configured
 from auditor.analysis.interpreter.python import assignments, calls, modules
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.analysis.interpreter.tracking import decisions, models, unknowns
 
 
 def get(m: Machine, owner: Value, name: str) -> Value:
@@ -33,7 +30,7 @@ def get(m: Machine, owner: Value, name: str) -> Value:
         case External():
             return External(f"{owner.name}.{name}")
         case Unknown():
-            return unknowns.member(m, owner, name)
+            pass
         case Instance():
             return _of_instance(m, owner, name)
         case Choice():
@@ -48,12 +45,11 @@ def get(m: Machine, owner: Value, name: str) -> Value:
         case Function():
             value = m.read(owner.slots, name)
             return or_else(value, Const(owner.definition.name) if name == "__name__" else Unknown(name))
-        case Device() if name in ("type", "index"):
-            return Const(owner.kind) if name == "type" else owner.index or NONE
-        case configured.Configured():
-            return configured.attribute(m, owner, name)
-        case Container() if name in ("values", "indices") and owner.kind == "tuple" and len(owner.items) == 2:
-            return owner.items[name == "indices"][1]  # what `max` and `topk` return
+    return m.hooks.attribute(m, owner, name) or _of_builtin(owner, name)
+
+
+def _of_builtin(owner: Value, name: str) -> Value:
+    match owner:
         case Const() | Text() if name in ("value", "parent"):
             return owner if name == "value" else Text((owner, Const("/..")))
         case Container() | Text() | Const() if owner != NONE:
@@ -63,15 +59,10 @@ def get(m: Machine, owner: Value, name: str) -> Value:
 
 def put(m: Machine, owner: Value, name: str, value: Value) -> None:
     def store(one: Value) -> Value:
-        if name in decisions.STOP_FLAGS:
-            decisions.note_stop_flag(m, one, name, value)
-        if isinstance(one, Unknown) and one.role == "parameter" and name == "requires_grad":
-            models.set_trainable(m, one, value)
-        elif isinstance(one, (Instance, Unknown, Class, Function, Module)):
-            assignments.christen(value, one.slots, name)
-            m.write(one.slots, name, value)
-        elif isinstance(one, configured.Configured):
-            m.write(one.entries, name, value)
+        written = m.hooks.set_attribute(m, one, name, value)
+        if written and isinstance(one, (Instance, Unknown, Class, Function, Module)):
+            assignments.christen(written, one.slots, name)
+            m.write(one.slots, name, written)
         return NONE
 
     m.each(owner, store)
@@ -99,10 +90,15 @@ def _of_instance(m: Machine, instance: Instance, name: str) -> Value:
         return or_else(own, _bind(m, or_else(inherited, Unknown(name)), instance, instance.cls))
     if name == "__dict__":
         return Container("dict", entries=instance.slots, exact=not instance.cls.open)
-    fallback = None if name.startswith("__") or models.is_model_method(name) else defined(m, instance, "__getattr__")
-    if fallback and own is MISSING:
-        return calls.call(m, fallback, Arguments([Const(name)]))
-    return unknowns.member(m, instance, name)
+    return m.hooks.attribute(m, instance, name) or Unknown(name)
+
+
+def computed(m: Machine, instance: Instance, name: str) -> Value | None:
+    """What its `__getattr__` gives for an attribute that it certainly lacks."""
+    method = None if name.startswith("__") else defined(m, instance, "__getattr__")
+    if method and m.read(instance.slots, name) is MISSING:
+        return calls.call(m, method, Arguments([Const(name)]))
+    return None
 
 
 def _of_super(m: Machine, parent: Super, name: str) -> Value:

@@ -15,7 +15,6 @@ from auditor.analysis.domain.values import (
     Class,
     Container,
     Decorated,
-    External,
     Function,
     Instance,
     Method,
@@ -26,22 +25,16 @@ from auditor.analysis.domain.values import (
     Value,
     options,
 )
-from auditor.analysis.interpreter.libraries import inputs
 from auditor.analysis.interpreter.python import (
     attributes,
     classes,
     containers,
     expressions,
-    externals,
     methods,
     statements,
-    stubs,
 )
 from auditor.analysis.interpreter.python.machine import STATEMENT_BUDGET, Frame, Machine, Profile
-from auditor.analysis.interpreter.tracking import models, tensors, unknowns
-from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.language import GaveUp
-from auditor.analysis.timeline.events.models import Backward
 from auditor.sources.python import ir
 
 DEEPEST_CALLS = 120
@@ -53,31 +46,31 @@ CHEAP_WORK = 100
 
 def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
     match callee:
-        case Function():
-            return call_function(m, callee, arguments)
         case Bound():
             return call(m, callee.function, arguments.prepend(callee.receiver))
-        case External():
-            return externals.call(m, callee, arguments)
-        case Unknown():
-            return unknowns.call(m, callee, arguments)
+        case Choice():
+            return m.each(callee, lambda one: call(m, one, arguments))
+        case Instance() if method := attributes.defined(m, callee, "__call__"):
+            return call(m, method, arguments)
+    return m.hooks.call(m, callee, arguments)
+
+
+def run(m: Machine, callee: Value, arguments: Arguments) -> Value | None:
+    """None if there is no code to follow, or it is not followed."""
+    match callee:
+        case Function():
+            return _enter(m, callee, arguments)
         case Method():
             return methods.call_method(m, callee.receiver, callee.name, arguments)
         case Class():
             return classes.instantiate(m, callee, arguments)
-        case Choice():
-            return m.each(callee, lambda one: call(m, one, arguments))
         case Decorated("contextmanager"):
             return PendingContext(callee.function, arguments)
         case Decorated():
             return call(m, callee.function, arguments)
-        case Instance() if method := attributes.defined(m, callee, "__call__"):
-            return call(m, method, arguments)
-        case Instance() if attributes.defined(m, callee, "forward"):
-            return models.run(m, callee, arguments)
         case Instance() if callee.cls.open:
             m.give_up("lost", callee.cls.name, arguments=(callee, *arguments.values()))
-    return tensors.opaque_result(m, arguments)
+    return None
 
 
 def define(m: Machine, node: ir.FunctionDef) -> Function:
@@ -100,9 +93,8 @@ def decorate(m: Machine, value: Value, decorators: list[ir.Expr]) -> Value:
         decorator = expressions.evaluate(m, expression)
         if m.frame.scope.module.shown:
             m.site = Site(m.frame.scope.module.shown, expression)
-        is_unseen = any(isinstance(stubs.resolve(m, one), Unknown) for _, one in options(decorator))
-        if is_unseen or externals.is_opaque(m, decorator):
-            value = unknowns.under_decorator(m, expression, decorator, value)
+        if known := m.hooks.decorate(m, expression, decorator, value):
+            value = known
             continue
         decorated = call(m, decorator, Arguments([value]))
         kept = value
@@ -113,24 +105,22 @@ def decorate(m: Machine, value: Value, decorators: list[ir.Expr]) -> Value:
     return value
 
 
-def call_function(
+def _enter(
     m: Machine, function: Function, arguments: Arguments, on_yield: Callable[[Value], None] | None = None
-) -> Value:
+) -> Value | None:
     definition, in_project = function.definition, bool(function.scope.module.shown)
-    if in_project and (declared := externals.declared_in_settings(m, definition.name)):
-        return declared
     profile = m.profiles.setdefault(id(definition), Profile())
     if refusal := _refusal(m, function, profile):
         why, limit = refusal
         m.give_up(why, _qualified(function), (function,), arguments.values(), limit=limit)
-        return tensors.opaque_result(m, arguments)
+        return None
 
     scope = Scope(Slots(m.path), function.scope.module, function.scope, definition)
     _bind_arguments(m, function, arguments, scope.slots)
     frame = Frame(scope, m.path, arguments.positional[0] if arguments.positional else None, m.frame, on_yield=on_yield)
     produced = _collect_yields(m, frame) if definition.is_generator and not on_yield else None
 
-    outer, site, entry, events_before = m.frame, m.site, m.path, len(m.events)
+    outer, site, entry, mode = m.frame, m.site, m.path, m.hooks.mode(m) if m.library else None
     began, kinds_before = work_done(), len(m.kinds_of_event)
     m.frame = frame
     m.depth += 1
@@ -143,12 +133,10 @@ def call_function(
         m.depth -= 1
         profile.active -= 1
     profile.calls += 1
-    profile.calls_with_grad += bool(m.state(ThreadState).grad & entry)
+    profile.calls_by_mode[mode] = profile.calls_by_mode.get(mode, 0) + 1
     profile.work += work_done() - began
     profile.idle_calls = 0 if len(m.kinds_of_event) > kinds_before else profile.idle_calls + 1
 
-    if produced and any(isinstance(event, Backward) for event in m.events[events_before:]):
-        produced.of_batches = True  # each item is the result of a training step
     frame.returns.append((m.path, Unknown() if frame.ignored_raise else NONE))
     returned = any_of(when for when, _ in frame.returns)
     m.path = returned if returned and statements.is_worth_remembering(returned.given(entry), entry) else entry
@@ -169,7 +157,7 @@ def run_as_context(m: Machine, pending: PendingContext, body: Callable[[Value], 
         (m.frame, m.context, m.site), m.path = inner, entry
 
     if isinstance(pending.function, Function):
-        call_function(m, pending.function, pending.arguments, on_yield)
+        _enter(m, pending.function, pending.arguments, on_yield)
     if not entered:
         body(Unknown())
     m.path &= ~left
@@ -199,11 +187,7 @@ def _is_worth_entering(m: Machine, function: Function, profile: Profile) -> bool
         # Every other file is analysed from its own functions too, so a glance at them is enough.
         if function.scope.module is not m.main and m.frame.scope.module is not m.main and m.depth > 2:
             return profile.work <= CHEAP_WORK * profile.calls and len(function.definition.body) <= 3
-        # Training and evaluation often share a function, and each needs its own look at it.
-        calls = (
-            profile.calls_with_grad if m.state(ThreadState).grad & m.path else profile.calls - profile.calls_with_grad
-        )
-        return calls < 2 or profile.work <= CHEAP_WORK * profile.calls
+        return profile.calls_by_mode.get(m.hooks.mode(m), 0) < 2 or profile.work <= CHEAP_WORK * profile.calls
     costly = profile.work > max(QUIET_WORK, CHEAP_WORK * profile.calls)
     return profile.idle_calls < MOST_IDLE_CALLS or not costly
 
@@ -259,4 +243,4 @@ def _not_given(m: Machine, function: Function, name: str, arguments: Arguments) 
         return default
     if not function.scope.module.shown:
         return Unknown(name)
-    return inputs.free_input(m, name, name, default)
+    return m.hooks.free_input(m, name, name, default)

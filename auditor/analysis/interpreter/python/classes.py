@@ -1,5 +1,7 @@
 """Defines classes and makes their instances."""
 
+from collections.abc import Iterable
+
 from auditor.analysis.domain.choices import or_else
 from auditor.analysis.domain.values import (
     MISSING,
@@ -16,16 +18,12 @@ from auditor.analysis.domain.values import (
     Value,
     options,
 )
-from auditor.analysis.interpreter.libraries import inputs
-from auditor.analysis.interpreter.libraries.configs import configured
 from auditor.analysis.interpreter.python import assignments, attributes, calls, expressions, statements, stubs
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.sources.python import ir
 
 _EMPTY_BASES = ("object", "ABC", "Generic", "Protocol")
 _RECORD_BASES = ("NamedTuple", "BaseModel", "BaseSettings")
-_DICT_BASES = ("dict", "Dict", "OrderedDict", "EasyDict", "Munch")
-_IS_DICT = "_is_a_dict"
 
 
 def define(m: Machine, node: ir.ClassDef) -> None:
@@ -71,10 +69,18 @@ def _inherit(cls: Class, base: Value) -> None:
         cls.open |= base.open
         return
     name = base.name.rpartition(".")[2] if isinstance(base, External) else ""
-    if name in _DICT_BASES:
-        cls.slots.values[_IS_DICT] = TRUE
+    cls.slots.values[_marker_of(name)] = TRUE
     cls.is_dataclass |= name in _RECORD_BASES
     cls.open |= name not in _EMPTY_BASES + _RECORD_BASES
+
+
+def has_outside_base(cls: Class, names: Iterable[str]) -> bool:
+    """Whether it derives from a class of one of these names that neither the project nor a stub defines."""
+    return any(_marker_of(name) in one.slots.values for name in names for one in cls.lineage)
+
+
+def _marker_of(base: str) -> str:
+    return f"__derives_from_{base}"
 
 
 def blank(m: Machine, cls: Class) -> Instance:
@@ -83,8 +89,6 @@ def blank(m: Machine, cls: Class) -> Instance:
 
 def instantiate(m: Machine, cls: Class, arguments: Arguments, *, parsed: bool = False) -> Value:
     """A dataclass that is `parsed` from the command line has free inputs for fields."""
-    if _wraps_a_config(m, cls, arguments.get(0)):
-        return configured.converted(m, arguments.get(0), "attributes")
     instance = blank(m, cls)
     builder = next((one for one in cls.lineage if "__init__" in one.slots.values or one.is_dataclass), None)
     if builder and "__init__" not in builder.slots.values:
@@ -97,13 +101,6 @@ def instantiate(m: Machine, cls: Class, arguments: Arguments, *, parsed: bool = 
     return instance
 
 
-def _wraps_a_config(m: Machine, cls: Class, given: Value) -> bool:
-    """A project's own `AttrDict`: a dict with nothing but special methods, made from a config."""
-    if not isinstance(given, configured.Configured) or attributes.in_class(m, cls.lineage, _IS_DICT) is MISSING:
-        return False
-    return all(str(name).startswith("_") for one in cls.lineage for name in one.slots.values)
-
-
 def _fill_fields(m: Machine, instance: Instance, arguments: Arguments, parsed: bool) -> None:
     names = dict.fromkeys(name for cls in reversed(instance.cls.lineage) for name in cls.annotated)
     for index, name in enumerate(names):
@@ -111,7 +108,7 @@ def _fill_fields(m: Machine, instance: Instance, arguments: Arguments, parsed: b
         if isinstance(default, Decorated) and default.kind == "default_factory":
             default = calls.call(m, default.function, Arguments())
         if parsed:
-            value = inputs.free_input(m, f"--{name}", name, default)
+            value = m.hooks.free_input(m, f"--{name}", name, default)
         else:
             value = or_else(arguments.get(index, name), Unknown(name) if default is MISSING else default)
         attributes.put(m, instance, name, value)

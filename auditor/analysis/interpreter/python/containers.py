@@ -31,16 +31,14 @@ from auditor.analysis.domain.values import (
     options,
     sequence,
 )
-from auditor.analysis.interpreter.libraries import environment, environment_variables
 from auditor.analysis.interpreter.python import attributes, calls, completed_names, dynamic_names
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.analysis.interpreter.tracking import device_maps, growing, tensors, unknowns
-from auditor.analysis.interpreter.tracking.loaders import unknown_batches
 from auditor.model.finding import Location
 
 # The entry for all keys that the scan cannot tell apart.
 ANY_KEY = "<any>"
 MOST_ITEMS = 64
+ENVIRON = External("os.environ")
 _MODULES = External("sys.modules")
 
 
@@ -51,7 +49,7 @@ def new(m: Machine, kind: Literal["list", "tuple", "set", "dict"], at: Location 
 def append(m: Machine, container: Container, value: Value) -> None:
     if m.loops and container.age < m.loops[-1].context.age:
         container.exact = False
-        value = growing.note_appended(m, container, value)
+        value = m.hooks.add_item(m, container, None, value)
     _adopt(container, value)
     if len(container.items) >= MOST_ITEMS:
         container.exact = False
@@ -73,9 +71,7 @@ def extend(m: Machine, container: Container, iterable: Value) -> None:
 def update(m: Machine, target: Container, source: Value) -> None:
     def copy_from(one: Value) -> Value:
         if not isinstance(one, Container) or one.kind != "dict":
-            set_item(m, target, Unknown(), tensors.part(one))
-            if isinstance(one, Unknown) and (written := m.read(one.slots, device_maps.KEY)) is not MISSING:
-                m.write(target.entries, device_maps.KEY, or_else(written, m.read(target.entries, device_maps.KEY)))
+            set_item(m, target, Unknown(), m.hooks.item(m, one, Unknown(), MISSING))
             return NONE
         target.exact &= one.exact
         for key in list(one.entries.values):
@@ -111,19 +107,21 @@ def get_item(m: Machine, whole: Value, key: Value) -> Value:
         return m.each(whole, lambda one: get_item(m, one, key))
     if isinstance(whole, Container):
         return m.each(key, lambda one: _item(m, whole, one))
-    if whole == environment_variables.ENVIRON:
-        return environment_variables.read(m, key, MISSING)
+    if whole == ENVIRON:
+        return call_environ(m, "__getitem__", key)
     if isinstance(whole, Instance) and (method := attributes.defined(m, whole, "__getitem__")):
         return calls.call(m, method, Arguments([key]))
     if isinstance(key, Const) and isinstance(key.value, int) and (fields := _fields(m, whole)):
         return _item(m, fields, key)
-    if isinstance(whole, (Unknown, Instance)) and isinstance(key, Const):
-        return unknowns.member(m, whole, key.value)
     if whole == _MODULES:
         return dynamic_names.import_module(m, key)
     if isinstance(whole, External) and isinstance(key, Const):
         return External(f"{whole.name}.{key.value}")  # a member of an enum
-    return whole if isinstance(whole, (External, Class)) else tensors.part(whole)
+    return whole if isinstance(whole, (External, Class)) else m.hooks.item(m, whole, key, MISSING)
+
+
+def call_environ(m: Machine, method: str, *arguments: Value) -> Value:
+    return calls.call(m, External(f"{ENVIRON.name}.{method}"), Arguments(list(arguments)))
 
 
 def lookup(m: Machine, mapping: Container, key: Value, default: Value) -> Value:
@@ -134,18 +132,21 @@ def lookup(m: Machine, mapping: Container, key: Value, default: Value) -> Value:
     value = m.read(mapping.entries, name)
     if not may_be_missing(value):
         return value
-    if not mapping.exact:
-        anything = m.read(mapping.entries, ANY_KEY)
-        default = device_maps.or_default(name, or_else(anything, m.symbol((mapping, name), str(name))), default)
-    return or_else(value, default)
+    return or_else(value, default if mapping.exact else m.hooks.item(m, mapping, key, default))
+
+
+def unseen_entry(m: Machine, mapping: Container, key: Value) -> Value:
+    """Of a dict whose keys are not all known."""
+    name = _hashable(key)
+    return or_else(m.read(mapping.entries, ANY_KEY), m.symbol((mapping, name), str(name)))
 
 
 def set_item(m: Machine, whole: Value, key: Value, value: Value) -> None:
     def store(one: Value) -> Value:
         if isinstance(one, Container):
             _store(m, one, key, value)
-        elif one == environment_variables.ENVIRON:
-            environment.write(m, key, value)
+        elif one == ENVIRON:
+            call_environ(m, "__setitem__", key, value)
         elif isinstance(one, Instance) and (method := attributes.defined(m, one, "__setitem__")):
             calls.call(m, method, Arguments([key, value]))
         elif isinstance(one, (Unknown, Instance)) and isinstance(key, Const):
@@ -163,6 +164,8 @@ def delete_item(m: Machine, whole: Value, key: Value) -> None:
                 m.write(one.entries, _hashable(key), MISSING)
             elif one.kind != "dict":
                 one.exact = False
+        elif one == ENVIRON:
+            m.only_if(when, lambda: call_environ(m, "__delitem__", key))
 
 
 def as_sequence(m: Machine, iterable: Value) -> Container:
@@ -183,16 +186,12 @@ def as_sequence(m: Machine, iterable: Value) -> Container:
         if not isinstance(iterator, Instance):
             return as_sequence(m, iterator)
         following = attributes.defined(m, iterator, "__next__")
-        made = sequence("list", [calls.call(m, following, Arguments()) if following else Unknown()], exact=False)
-        made.of_batches = unknowns.is_loader(iterable)
-        return made
+        return m.hooks.iterate(m, iterable, calls.call(m, following, Arguments()) if following else Unknown())
     if fields := _fields(m, iterable):
         return fields
     if iterable == NONE:
         return Container("list")
-    return (
-        unknown_batches() if unknowns.is_loader(iterable) else sequence("list", [tensors.part(iterable)], exact=False)
-    )
+    return m.hooks.iterate(m, iterable, None)
 
 
 def _fields(m: Machine, record: Value) -> Container | None:
@@ -234,7 +233,7 @@ def unpacked(m: Machine, value: Value, index: int) -> Value:
 
     def part(one: Value) -> Value:
         if isinstance(one, Unknown):
-            return unknowns.member(m, one, index)
+            return m.hooks.item(m, one, Const(index), MISSING)
         return _item(m, as_sequence(m, one), Const(index))
 
     return m.each(value, part)
@@ -332,7 +331,7 @@ def _store(m: Machine, container: Container, key: Value, value: Value) -> None:
     else:
         container.exact = False
         if container.kind == "dict":
-            growing.note_new_key(m, container, value)
+            value = m.hooks.add_item(m, container, key, value)
         old = [option for _, option in options(m.read(container.entries, name)) if option is not MISSING]
         if container.kind != "dict" or isinstance(value, Container):
             for _, replaced in options(either([*old, *(item for _, item in container.items)])):

@@ -8,21 +8,17 @@ from auditor.analysis.domain.choices import boolean, choose
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition
 from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import (
+    MISSING,
     NONE,
     Arguments,
-    Choice,
     Const,
     Container,
-    External,
-    Rank,
     Scope,
     Slice,
     Slots,
     Unknown,
     Value,
-    is_tensor,
 )
-from auditor.analysis.interpreter.libraries.configs import configured
 from auditor.analysis.interpreter.python import (
     assignments,
     attributes,
@@ -35,15 +31,14 @@ from auditor.analysis.interpreter.python import (
 )
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import compare, truth
-from auditor.analysis.interpreter.tracking import rank_dependence, rank_trails, tensors, watching
-from auditor.frameworks.config_keys import DEEPSPEED_MARKS
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 
 
 def evaluate(m: Machine, node: ir.Expr) -> Value:
     value = _HANDLERS[type(node)](m, node)
-    return rank_trails.extend(m, value, node) if type(value) is Choice or type(value) is Rank else value
+    watcher = m.hooks.watchers.get(type(value))
+    return watcher(m, value, node) if watcher else value
 
 
 def test(m: Machine, node: ir.Expr) -> Condition:
@@ -71,14 +66,13 @@ def _constant(m: Machine, node: ir.Constant) -> Value:
 
 def _call(m: Machine, node: ir.Call) -> Value:
     callee = evaluate(m, node.callee)
-    arguments, spreads = Arguments(), False
+    arguments = Arguments()
     for argument in node.arguments:
         value = evaluate(m, argument.value)
         if argument.star == "*":
             containers.spread(m, value, arguments)
         elif argument.star == "**":
             containers.spread_keywords(m, value, arguments)
-            spreads = True
         elif argument.keyword:
             arguments.keywords[argument.keyword] = value
         elif arguments.rest is None:
@@ -87,17 +81,8 @@ def _call(m: Machine, node: ir.Call) -> Value:
         return Unknown()
     site, shown = m.site, m.frame.scope.module.shown
     if shown:
-        m.site = configured.site_with(Site(shown, node), arguments) if spreads else Site(shown, node)
-    result = watching.call(m, node, callee, arguments) if shown else calls.call(m, callee, arguments)
-    if type(node.callee) is ir.Attribute and tensors.changes_in_place(node.callee.name) and is_tensor(result):
-        m.operand = arguments.get(0)
-        changed = node.callee.value
-        # `x.mul_(a).add_(b)` changes `x` twice.
-        while isinstance(changed, ir.Call) and isinstance(inner := changed.callee, ir.Attribute):
-            if not tensors.changes_in_place(inner.name):
-                break
-            changed = inner.value
-        assignments.assign(m, changed, result)
+        m.site = Site(shown, node)
+    result = m.hooks.call_as_written(m, node, callee, arguments)
     m.site = site
     return result
 
@@ -106,9 +91,7 @@ def _unary(m: Machine, node: ir.Unary) -> Value:
     if node.operator == "not":
         return boolean(~test(m, node.operand))
     operand = evaluate(m, node.operand)
-    if node.operator == "~":
-        return rank_dependence.note(m, Unknown(), (operand,))
-    return operators.binary(m, Const(0), node.operator, operand)
+    return operators.binary(m, MISSING if node.operator == "~" else Const(0), node.operator, operand)
 
 
 def _boolean(m: Machine, node: ir.Boolean) -> Value:
@@ -121,8 +104,8 @@ def _compare(m: Machine, node: ir.Compare) -> Value:
     left, holds = evaluate(m, node.left), ALWAYS
     for operator, operand in zip(node.operators, node.operands, strict=True):
         right = evaluate(m, operand)
-        if operator in ("==", "!=", "<", "<=", ">", ">=") and (is_tensor(left) or is_tensor(right)):
-            return rank_dependence.note(m, tensors.fresh(m), (left, right))
+        if result := m.hooks.operator(m, left, operator, right):
+            return result
         holds &= compare(m, left, operator, right)
         left = right
     return boolean(holds)
@@ -154,9 +137,6 @@ def _dictionary(m: Machine, node: ir.Dictionary) -> Value:
             containers.update(m, made, evaluate(m, value))
         else:
             containers.set_item(m, made, evaluate(m, key), evaluate(m, value))
-    keys = made.entries.values.keys()
-    if made.made_at and (len(keys) < len(node.keys) or not keys.isdisjoint(DEEPSPEED_MARKS)):
-        calls.call(m, External("fx.made_dict"), Arguments([made]))
     return made
 
 
@@ -219,7 +199,7 @@ _HANDLERS: dict[type, Callable[[Machine, Any], Value]] = {
     ir.Opaque: lambda m, node: Unknown(),
     ir.Name: lambda m, node: modules.lookup(m, node.name),
     ir.Attribute: lambda m, node: attributes.get(m, evaluate(m, node.value), node.name),
-    ir.Subscript: lambda m, node: containers.get_item(m, evaluate(m, node.value), evaluate(m, node.index)),
+    ir.Subscript: lambda m, node: m.hooks.item_as_written(m, evaluate(m, node.value), evaluate(m, node.index)),
     ir.Slice: _slice,
     ir.Call: _call,
     ir.Binary: lambda m, node: operators.binary(m, evaluate(m, node.left), node.operator, evaluate(m, node.right)),

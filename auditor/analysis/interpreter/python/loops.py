@@ -6,10 +6,8 @@ from auditor.analysis.domain.choices import choose
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, work_done
 from auditor.analysis.domain.graphs import unknowns_in
 from auditor.analysis.domain.values import MISSING, NONE, Const, Container, Slots, Unknown, Value, options
-from auditor.analysis.interpreter.libraries.configs import configured
 from auditor.analysis.interpreter.python import assignments, containers, expressions, statements
 from auditor.analysis.interpreter.python.machine import Change, Loop, LoopExits, Machine
-from auditor.analysis.interpreter.tracking import decisions, rank_dependence
 from auditor.analysis.timeline.events.language import Carried
 from auditor.sources.python import ir
 
@@ -36,7 +34,7 @@ def for_each(
         m.path, exits.continued = m.path | exits.continued, NEVER
         return NONE
 
-    if items.exact and (len(items.items) <= LONGEST_UNROLLED or configured.is_walked_whole(iterable)):
+    if items.exact and (len(items.items) <= LONGEST_UNROLLED or m.hooks.unrolls(iterable)):
         for when, item in list(items.items):
             with m.assuming(when) as possible:
                 if possible:
@@ -56,10 +54,10 @@ def run_while(m: Machine, node: ir.While) -> None:
     def iterate() -> Value:
         nonlocal endless
         test = expressions.test(m, node.test)
-        decisions.looping_while(m, node, test)
         endless &= isinstance(node.test, ir.Constant)
-        # Like a `for`, it is taken to run unless it certainly does not.
-        m.only_if(ALWAYS if m.path & test else NEVER, run_body)
+        with m.hooks.branch(m, node, test):
+            # Like a `for`, it is taken to run unless it certainly does not.
+            m.only_if(ALWAYS if m.path & test else NEVER, run_body)
         return NONE
 
     def run_body() -> Value:
@@ -92,16 +90,16 @@ def _repeat(m: Machine, node: ir.Node, iterate: Callable[[], Value], items: Cont
         context.age = work_done()
         if items:
             context.over_batches, context.short = items.of_batches, items.short
-        loop = Loop(context, in_model=context.nearest("forward") is not None)
+        loop = Loop(context)
         # Repeating every loop inside a repeated one would double the cost at each level.
         seen_twice = id(node) in m.repeated_loops and any(outer.repeating for outer in m.loops)
         m.loops.append(loop)
         try:
-            iterate()
-            were_numbers = [place for place, change in loop.changes.items() if _may_be_number(change.before)]
-            changed = _widen(m, loop)
-            rank_dependence.note_one_sided_state(m, loop)
-            if changed and m.path and not loop.in_model and not seen_twice:
+            with m.hooks.first_pass(m, loop):
+                iterate()
+                were_numbers = [place for place, change in loop.changes.items() if _may_be_number(change.before)]
+                changed = _widen(m, loop)
+            if changed and m.path and not loop.runs_once and not seen_twice:
                 m.repeated_loops.add(id(node))
                 loop.repeating, loop.changes = True, {}
                 iterate()

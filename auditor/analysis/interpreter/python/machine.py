@@ -77,7 +77,8 @@ class Change(Struct):
 
 class Loop(Struct):
     context: Context
-    in_model: bool
+    # Its passes together are one step of the job, so nothing is carried from one to the next.
+    runs_once: bool = False
     repeating: bool = False
     changes: dict[tuple[Slots, Hashable], Change] = {}
 
@@ -88,7 +89,7 @@ class Profile(Struct):
     calls: int = 0
     work: int = 0
     idle_calls: int = 0
-    calls_with_grad: int = 0
+    calls_by_mode: dict[Hashable, int] = {}
     active: int = 0
 
 
@@ -298,7 +299,7 @@ class Machine:
                 merged.latest = (self.path, value)
 
     def outlives_a_loop(self, container: Container) -> bool:
-        return any(container.age < loop.context.age and not loop.in_model for loop in self.loops)
+        return any(container.age < loop.context.age and not loop.runs_once for loop in self.loops)
 
     def note_emptied(self, container: Container, only: Condition = ALWAYS) -> None:
         if self.outlives_a_loop(container):

@@ -19,8 +19,6 @@ from auditor.analysis.domain.values import (
 from auditor.analysis.interpreter.python import containers
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import passes
-from auditor.analysis.interpreter.tracking import device_maps
-from auditor.analysis.interpreter.tracking.open_files import encoding_given, opened
 from auditor.sources.python.walking import SHRINKING_METHODS
 
 _SAME_TEXT = frozenset("lower upper strip lstrip rstrip resolve absolute expanduser as_posix".split())  # noqa: SIM905
@@ -54,9 +52,6 @@ def call_text_method(m: Machine, receiver: Value, name: str, arguments: Argument
         return texts.fill(re.split(r"\{[^{}]*\}", known), list(arguments.values()))
     if name == "joinpath" and isinstance(receiver, (Const, Text)):
         return texts.join([receiver, Const("/"), *arguments.positional])
-    is_path = isinstance(receiver, (Const, Text)) or (isinstance(receiver, Unknown) and receiver.input)
-    if name in ("open", "read_text") and is_path:
-        return opened(receiver, encoding_given(arguments, *((0, 2) if name == "open" else (None, 0))))
     if name in _FOLDED and known is not None and not arguments.keywords and arguments.rest is None:
         return _folded(m, known, name, arguments.positional)
     return None
@@ -104,8 +99,6 @@ def _call_dict_method(m: Machine, mapping: Container, name: str, arguments: Argu
             containers.delete_item(m, mapping, key)
         return value
     if name == "setdefault":
-        if key == Const(device_maps.KEY) and not mapping.exact:
-            containers.set_item(m, mapping, key, containers.lookup(m, mapping, key, or_else(arguments.get(1), NONE)))
         value = containers.lookup(m, mapping, key, MISSING)
         if may_be_missing(value):
             default = or_else(arguments.get(1), NONE)

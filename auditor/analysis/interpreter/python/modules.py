@@ -4,14 +4,11 @@ import builtins
 from pathlib import Path
 
 from auditor.analysis.domain.choices import NARROWED, narrow
-from auditor.analysis.domain.conditions import ALWAYS
 from auditor.analysis.domain.values import MISSING, Choice, Const, External, Imported, Module, Scope, Unknown, Value
 from auditor.analysis.interpreter.python import attributes, dynamic_names, lazy_packages, statements
 from auditor.analysis.interpreter.python.import_paths import package_folder, submodule, top_package
 from auditor.analysis.interpreter.python.machine import Frame, Machine
-from auditor.analysis.interpreter.tracking import placing
-from auditor.analysis.interpreter.tracking.state import JobState, ThreadState
-from auditor.frameworks.libraries import FRAMEWORK_OF, is_never_vendored
+from auditor.frameworks.libraries import is_never_vendored
 from auditor.sources.files.reading import Unreadable, is_folder
 from auditor.sources.python import ir
 
@@ -64,8 +61,7 @@ def import_start_of(m: Machine, dotted: str) -> tuple[Value, list[str]]:
     path = m.importer.top_level(top, rest, m.project.root / m.site.path)
     known = next((module for module in m.modules.values() if module.name == top and module.started), None)
     if path is None and (known is None or not package_folder(known.path) or is_never_vendored(top)):
-        if top in FRAMEWORK_OF:
-            m.state(JobState).frameworks.add(FRAMEWORK_OF[top])
+        m.hooks.import_module(m, External(top))
         return (m.main, rest) if top == "__main__" else (External(dotted), [])
     first = _module_at(m, path, top) if path else known
     assert first
@@ -158,9 +154,8 @@ def _find(m: Machine, dotted: str, names: list[str]) -> list[Value]:
     importing = m.frame.scope.module
     path = m.importer.top_level(top, rest or names, importing.path) if importing.shown else None
     if path is None:
-        if importing.shown and top in FRAMEWORK_OF:
-            m.state(JobState).frameworks.add(FRAMEWORK_OF[top])
-            placing.import_library(m, top)
+        if importing.shown:
+            m.hooks.import_module(m, External(top))
         return [External(top), External(dotted)]
     return _descend(m, _module_at(m, path, top), rest)
 
@@ -196,12 +191,8 @@ def _module_at(m: Machine, path: Path, name: str) -> Module:
 def _start(m: Machine, module: Module) -> None:
     if not module.started:
         set_name(module, module.name)
-        selected = m.state(ThreadState).selected
         with m.inside("import", module.name):
-            # When library code imports a file, and in what state, is not known.
-            m.state(ThreadState).selected = ALWAYS if m.library else selected
-            run_module(m, module)
-        m.state(ThreadState).selected = selected if m.library else m.state(ThreadState).selected
+            m.hooks.import_module(m, module)
 
 
 def set_name(module: Module, name: str) -> None:

@@ -13,13 +13,11 @@ from auditor.analysis.domain.values import (
     Text,
     Unknown,
     Value,
-    is_tensor,
     options,
     string_of,
 )
 from auditor.analysis.interpreter.python import containers
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.analysis.interpreter.tracking import growing, rank_arithmetic, tensors
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -32,26 +30,19 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def binary(m: Machine, left: Value, symbol: str, right: Value) -> Value:
+    if result := m.hooks.operator(m, left, symbol, right):
+        return result
     lefts, rights = options(left), options(right)
-    if symbol == "+" and growing.extends_itself(m, left):
-        return m.each(left, lambda one: _extended(m, one, right))
     if len(lefts) * len(rights) == 1:
         return _binary(m, left, symbol, right)
-    if len(lefts) * len(rights) > 4 or any(is_tensor(option) for _, option in lefts + rights):
-        return tensors.derive(m, [left, right])
+    if len(lefts) * len(rights) > 4:
+        return m.hooks.derive(m, left, symbol, right)
     return choose(
         (first & second, _binary(m, one, symbol, other))
         for first, one in lefts
         for second, other in rights
         if m.path & first & second
     )
-
-
-def _extended(m: Machine, items: Value, more: Value) -> Value:
-    if not isinstance(items, Container):
-        return tensors.derive(m, [items, more])
-    containers.extend(m, items, more)
-    return items
 
 
 def _binary(m: Machine, left: Value, symbol: str, right: Value) -> Value:
@@ -63,11 +54,9 @@ def _binary(m: Machine, left: Value, symbol: str, right: Value) -> Value:
         return texts.fill(re.split(r"%[-+ #0-9.]*[a-z]", template), values)
     if symbol in ("+", "/") and (_is_text(left) or _is_text(right)):
         return texts.join([left, right] if symbol == "+" else [left, Const("/"), right])
-    if (result := rank_arithmetic.binary(m, left, symbol, right)) is not None:
-        return result
     if isinstance(left, Container) and symbol in ("+", "*", "|"):
         return containers.combine(m, left, right if symbol != "*" else None)
-    return tensors.derive(m, [left, right])
+    return m.hooks.derive(m, left, symbol, right)
 
 
 def _fold(operation: Callable[[Any, Any], Any], left: float, right: float) -> Value:

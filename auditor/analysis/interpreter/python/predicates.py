@@ -8,42 +8,29 @@ from typing import Any
 from auditor.analysis.domain.choices import LARGEST_CONDITION, when_equal
 from auditor.analysis.domain.conditions import (
     ALWAYS,
-    LOCAL_RANK_ZERO,
     NEVER,
-    RANK_ZERO,
     Condition,
     certain,
     new_condition,
-    work_done,
 )
 from auditor.analysis.domain.launch_values import TestedInputs
 from auditor.analysis.domain.values import (
     MISSING,
-    NONE,
     Choice,
     Const,
     Container,
-    Count,
-    DefaultIndex,
-    Device,
     External,
     Input,
     Instance,
-    Rank,
     Text,
     Unknown,
     Value,
-    is_tensor,
     options,
     string_of,
 )
-from auditor.analysis.interpreter.libraries import environment_variables
+from auditor.analysis.interpreter.python import containers
+from auditor.analysis.interpreter.python.hooks import Test
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.analysis.interpreter.tracking import rank_dependence
-from auditor.frameworks.ranks import RANK_GUARDS, rank_scope
-
-# An operator, and the constant on its right.
-Test = tuple[str, Any]
 
 TRUTHY: Test = ("bool", None)
 MOST_RELATED_TESTS = 10
@@ -76,6 +63,8 @@ def truth(m: Machine, value: Value) -> Condition:
 def passes(m: Machine, value: Value, test: Test) -> Condition:
     if not isinstance(value, Choice):
         return _passes(m, value, test).within(2 * LARGEST_CONDITION)
+    if (known := m.hooks.test(m, value, test)) is not None:
+        return known
     return _any(when & _passes(m, option, test) for when, option in value.options)
 
 
@@ -83,27 +72,14 @@ def compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
     if operator in _NEGATIONS:
         return ~compare(m, left, _NEGATIONS[operator], right)
     if len(options(left)) > 1 and len(options(right)) > 1 and len(options(left)) * len(options(right)) > 6:
-        return _opaque_comparison(m, left, right)
+        return truth(m, m.hooks.derive(m, left, operator, right))
     holds = _any(
         when & _compare(m, one, "==" if operator == "is" else operator, other)
         for first, one in options(left)
         for second, other in options(right)
         if (when := first & second)
     )
-    # Where only some ranks update a number, what matters is that they may disagree, not how.
-    disputed = rank_dependence.one_sided_write(m, left) or rank_dependence.one_sided_write(m, right)
-    if (
-        disputed
-        and holds
-        and ~holds
-        and not (rank_dependence.picks_ranks(m, holds) or rank_dependence.picks_ranks(m, ~holds))
-    ):
-        return _opaque_comparison(m, left, right)
-    return holds
-
-
-def _opaque_comparison(m: Machine, left: Value, right: Value) -> Condition:
-    return truth(m, rank_dependence.note(m, Unknown("comparison"), (left, right)))
+    return m.hooks.compared(m, left, operator, right, holds)
 
 
 def _any(conditions: Iterable[Condition]) -> Condition:
@@ -123,15 +99,12 @@ def _compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
         return _passes(m, right, (_MIRRORS[operator], left.value))
     if operator == "==" and left == right:
         return ALWAYS
-    if operator == "==" and isinstance(left, Device) and isinstance(right, Device) and left.kind != right.kind:
-        return NEVER
-    name = "comparison" if operator == "==" or isinstance(left, Rank) or isinstance(right, Rank) else "ordering"
-    return truth(m, rank_dependence.note(m, m.symbol((left, operator, right), name), (left, right)))
+    return truth(m, m.hooks.derive(m, left, operator, right))
 
 
 def _contains(m: Machine, container: Value, item: Value) -> Condition:
-    if container == environment_variables.ENVIRON and (name := string_of(item)):
-        return ~compare(m, environment_variables.read_variable(m, name, NONE), "==", NONE)
+    if container == containers.ENVIRON and string_of(item):
+        return truth(m, containers.call_environ(m, "__contains__", item))
     if not isinstance(container, Container):
         if isinstance(item, Const):
             return _passes(m, container, ("contains", item.value))
@@ -146,21 +119,16 @@ def _contains(m: Machine, container: Value, item: Value) -> Condition:
 
 
 def _passes(m: Machine, value: Value, test: Test) -> Condition:
+    if isinstance(value, Const):
+        return certain(outcome(test, value.value))
+    if (known := m.hooks.test(m, value, test)) is not None:
+        return known
     match value:
-        case Const():
-            return certain(_outcome(test, value.value))
         case Unknown():
-            return _unknown_passes(m, value, test)
-        case Rank():
-            return _rank_passes(m, value, test)
-        case Count():
-            outcomes = {_outcome(test, sample) for sample in (2, 1 << 20, *_numbers_near(test)) if sample >= 2}
-            return certain(outcomes.pop()) if len(outcomes) == 1 else _related(m, m.symbol(value), test)
-        case DefaultIndex():
-            return certain(_outcome(test, 0))
+            return NEVER if test == ("==", None) and _is_a_numeric_flag(value) else related(m, value, test)
         case Container() if test == TRUTHY:
             return _has_items(value)
-        case Text() if test[0] in ("contains", "startswith") and _outcome(test, string_of(value.parts[0])):
+        case Text() if test[0] in ("contains", "startswith") and outcome(test, string_of(value.parts[0])):
             return ALWAYS
         case Text() if test[0] == "==" and not str(test[1]).startswith(string_of(value.parts[0]) or ""):
             return NEVER
@@ -169,9 +137,9 @@ def _passes(m: Machine, value: Value, test: Test) -> Condition:
         case External() if test == TRUTHY and "." not in value.name:
             return ALWAYS
         case Text() | External():
-            return _related(m, m.symbol(value), test)
+            return related(m, m.symbol(value), test)
         case Instance() if test[0] != "==" and test != TRUTHY:
-            return _related(m, m.symbol(value), test)
+            return related(m, m.symbol(value), test)
     return certain(test == TRUTHY and value is not MISSING)
 
 
@@ -182,50 +150,27 @@ def _has_items(container: Container) -> Condition:
     return _any(when for when, _ in container.items) | _any(present)
 
 
-def _rank_passes(m: Machine, rank: Rank, test: Test) -> Condition:
-    """Rank 0 is told apart from the others, which all behave alike unless the test picks among them."""
-    zero = LOCAL_RANK_ZERO if rank.scope == "local" else RANK_ZERO
-    if isinstance(test[1], str) and test[1].isdigit():
-        test = (test[0], int(test[1]))
-    outcomes = {_outcome(test, sample) for sample in (1, 1 << 20, *_numbers_near(test)) if sample >= 1}
-    others = certain(outcomes.pop()) if len(outcomes) == 1 else _related(m, m.symbol(rank), test)
-    return (zero & certain(_outcome(test, 0))) | (~zero & others)
-
-
-def _unknown_passes(m: Machine, value: Unknown, test: Test) -> Condition:
-    if test == ("==", None) and (is_tensor(value) or value.role in ("model", "optimizer")):
-        return NEVER
-    if test == ("==", None) and _is_a_numeric_flag(value):
-        return NEVER
-    scope = rank_scope(value.name)
-    if scope and _outcome(test, 0) != _outcome(test, 1) == _outcome(test, 2):
-        return _rank_passes(m, Rank(scope), test)
-    if value.name in RANK_GUARDS and test in (TRUTHY, ("==", True)) and not (value.input and value.input.default):
-        return LOCAL_RANK_ZERO if RANK_GUARDS[value.name] == "local" else RANK_ZERO
-    return _related(m, value, test)
-
-
 def _is_a_numeric_flag(value: Unknown) -> bool:
     """No command line can make it None."""
     default = value.input.default if value.input and value.input.label.startswith("--") else None
     return isinstance(default, Const) and type(default.value) in (int, float)
 
 
-def _related(m: Machine, value: Unknown, test: Test) -> Condition:
+def related(m: Machine, value: Unknown, test: Test) -> Condition:
     """A new atom decides only where the earlier tests leave this one open, which sample values show."""
     if test in value.tests:
         return value.tests[test]
     if value.input:
         m.state(TestedInputs).values[value] = None
     fresh = new_condition(*_describe(value.input, test)) if value.input else new_condition()
-    m.state(rank_dependence.Origins).tested[fresh.atom] = rank_dependence.Tested(value, test, work_done())
+    m.hooks.opened_test(m, value, test, fresh)
     earlier = tuple(value.tests)[:MOST_RELATED_TESTS]
     result = fresh
-    for signature, outcome in _settled_by(earlier, test) if earlier else ():
+    for signature, holds in _settled_by(earlier, test) if earlier else ():
         region = ALWAYS
         for old, passed in zip(earlier, signature, strict=True):
             region &= value.tests[old] if passed else ~value.tests[old]
-        result = result | region if outcome else result & ~region
+        result = result | region if holds else result & ~region
     value.tests[test] = result
     return result
 
@@ -241,25 +186,25 @@ def _settled(tests: tuple[Test, ...], are_whole: tuple[bool, ...]) -> list[tuple
     """`are_whole` serves only as part of the cache's key."""
     outcomes: dict[tuple[bool, ...], set[bool]] = {}
     for sample in _samples(tests):
-        *signature, last = [_outcome(test, sample) for test in tests]
+        *signature, last = [outcome(test, sample) for test in tests]
         outcomes.setdefault(tuple(signature), set()).add(last)
     return [(signature, True in possible) for signature, possible in outcomes.items() if len(possible) == 1]
 
 
 def _samples(tests: tuple[Test, ...]) -> list[object]:
     texts = [constant for _, constant in tests if isinstance(constant, str)]
-    numbers = [number for test in tests for number in _numbers_near(test)]
+    numbers = [number for test in tests for number in numbers_near(test)]
     decorated = [form for text in texts for form in (text, f"{text}\0", f"\0{text}", f"\0{text}\0")]
     return [None, 0, "", "\0", 1e18, -1e18, *numbers, *decorated, *(one + other for one in texts for other in texts)]
 
 
-def _numbers_near(test: Test) -> tuple[float, ...]:
+def numbers_near(test: Test) -> tuple[float, ...]:
     constant = test[1]
     step = 1 if isinstance(constant, int) else 1e-9
     return (constant - step, constant, constant + step) if isinstance(constant, (int, float)) else ()
 
 
-def _outcome(test: Test, sample: object) -> bool:
+def outcome(test: Test, sample: object) -> bool:
     try:
         return bool(_OPERATORS[test[0]](sample, test[1]))
     except TypeError:
@@ -267,7 +212,7 @@ def _outcome(test: Test, sample: object) -> bool:
 
 
 def _describe(input: Input, test: Test) -> tuple[tuple[str, str], bool | None]:
-    default = _outcome(test, input.default.value) if isinstance(input.default, Const) else None
+    default = outcome(test, input.default.value) if isinstance(input.default, Const) else None
     given = "given" if input.label.startswith("-") else "set"
     if test == ("==", None):
         endings = (f"is {given}", f"is not {given}")

@@ -14,7 +14,7 @@ from auditor.analysis.domain.conditions import (
     work_done,
 )
 from auditor.analysis.domain.sites import Site
-from auditor.analysis.domain.values import NONE, Arguments, Instance, PendingContext, Unknown, Value, options
+from auditor.analysis.domain.values import NONE, Arguments, Instance, Method, PendingContext, Unknown, Value, options
 from auditor.analysis.interpreter.python import (
     assignments,
     attributes,
@@ -27,7 +27,6 @@ from auditor.analysis.interpreter.python import (
 )
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import compare
-from auditor.analysis.interpreter.tracking import decisions, placing
 from auditor.sources.python import ir
 from auditor.sources.python.walking import is_main_guard, tests_a_limit
 
@@ -93,7 +92,7 @@ def _if(m: Machine, node: ir.If) -> None:
         return
     test = expressions.test(m, node.test)
     is_guard = m.frame.scope.module is m.main and not m.frame.scope.definition and is_main_guard(node)
-    with m.inside("main") if is_guard else decisions.deciding(m, node, test):
+    with m.inside("main") if is_guard else m.hooks.branch(m, node, test):
         at_a_limit = test.is_opaque and tests_a_limit(node.test)
         branch(m, test, lambda: run(m, node.body), lambda: run(m, node.orelse), at_a_limit)
 
@@ -120,9 +119,9 @@ def _match(m: Machine, node: ir.Match) -> None:
 
 def _assert(m: Machine, node: ir.Assert) -> None:
     test = expressions.test(m, node.test)
-    decisions.note_assertion(m, test)
-    if is_worth_remembering(test, m.path):
-        m.path = (m.path & test) or m.path
+    with m.hooks.branch(m, node, test):
+        if is_worth_remembering(test, m.path):
+            m.path = (m.path & test) or m.path
 
 
 def _raise(m: Machine, node: ir.Raise) -> None:
@@ -136,7 +135,7 @@ def _return(m: Machine, node: ir.Return) -> None:
 
 
 def _try(m: Machine, node: ir.Try) -> None:
-    with decisions.trying(m, node):
+    with m.hooks.branch(m, node, ALWAYS):
         _run_try(m, node)
 
 
@@ -167,7 +166,6 @@ def _run_try(m: Machine, node: ir.Try) -> None:
 
 def _with(m: Machine, node: ir.With) -> None:
     manager = expressions.evaluate(m, node.manager)
-    placing.enter(m, manager)
 
     def body(entered: Value) -> None:
         if node.target:
@@ -185,13 +183,12 @@ def _enter(m: Machine, manager: Value, body: Callable[[Value], None]) -> Value:
         calls.run_as_context(m, manager, body)
         return NONE
 
-    def send(method: str) -> Value:
-        return m.each(
-            manager,
-            lambda one: (
-                calls.call(m, attributes.get(m, one, method), Arguments()) if isinstance(one, Instance) else one
-            ),
-        )
+    def send(name: str) -> Value:
+        def to(one: Value) -> Value:
+            method = attributes.get(m, one, name) if isinstance(one, Instance) else Method(one, name)
+            return calls.call(m, method, Arguments())
+
+        return m.each(manager, to)
 
     site = m.site
     entered = send("__enter__")

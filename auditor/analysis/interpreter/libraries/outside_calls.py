@@ -6,9 +6,9 @@ from auditor.analysis.domain.conditions import NEVER
 from auditor.analysis.domain.model_parts import is_model
 from auditor.analysis.domain.values import (
     FALSE,
-    NONE,
     Arguments,
     Container,
+    Decorated,
     External,
     Function,
     Unknown,
@@ -42,7 +42,7 @@ def call(m: Machine, callee: External, arguments: Arguments) -> Value:
     module, _, last = name.rpartition(".")
     if module in FUNCTION_MODULES:
         return tensors.call_function(m, last, arguments)
-    if known := declared_in_settings(m, last) or unknowns.rank_by_name(m, last, arguments):
+    if known := _declared_in_settings(m, last) or unknowns.rank_by_name(m, last, arguments):
         return known
     if _OTHER_HARDWARE.fullmatch(last):
         return FALSE
@@ -53,7 +53,7 @@ def call(m: Machine, callee: External, arguments: Arguments) -> Value:
     if not name.startswith("torch."):
         placing.call_unseen(m, last, arguments)
     if not is_understood(name.partition(".")[0]):
-        note_unresolved(m, name, arguments)
+        _note_unresolved(m, name, arguments)
         _run_main_function(m, arguments.get(0))
     else:
         unfollowed_calls.note_library_call(m, name, arguments)
@@ -71,10 +71,20 @@ def _run_main_function(m: Machine, function: Value) -> None:
 
 
 def is_opaque(m: Machine, callee: Value) -> bool:
+    """Whether neither the project, a stub nor a native says what it does."""
+    if any(isinstance(stubs.resolve(m, one), Unknown) for _, one in options(callee)):
+        return True
     return isinstance(callee, External) and not libraries.find(callee.name) and stubs.resolve(m, callee) is callee
 
 
-def declared_in_settings(m: Machine, function_name: str) -> Value | None:
+def declared_for(m: Machine, callee: Value) -> Value | None:
+    function = callee.function if isinstance(callee, Decorated) else callee
+    if isinstance(function, Function) and function.scope.module.shown:
+        return _declared_in_settings(m, function.definition.name)
+    return None
+
+
+def _declared_in_settings(m: Machine, function_name: str) -> Value | None:
     """The result of one of the user's own rank guards or device selectors."""
     settings = m.project.settings
     if not (settings.device_selectors or settings.rank_guards):
@@ -87,7 +97,7 @@ def declared_in_settings(m: Machine, function_name: str) -> Value | None:
     return None
 
 
-def note_unresolved(m: Machine, name: str, arguments: Arguments) -> Value:
+def _note_unresolved(m: Machine, name: str, arguments: Arguments) -> None:
     """It may have selected the device, and done anything to what it was given."""
     m.emit(Unresolved(m.now(), name))
     m.give_up("unresolved", name, arguments=arguments.values())
@@ -97,4 +107,3 @@ def note_unresolved(m: Machine, name: str, arguments: Arguments) -> Value:
             value.escaped, value.exact = True, False
         elif is_model(value):
             models.set_mode(m, value, Unknown())
-    return NONE
