@@ -13,6 +13,15 @@ torch.distributed.init_process_group("nccl")
 """
 
 SNIPPETS = {
+    "__setattr__ called by name": """
+        class Options:
+            def __init__(self):
+                self.first = self.second = self.third = "other"
+                self.__setattr__("first", WANTED)
+                super().__setattr__("second", self.first)
+                object.__setattr__(self, "third", self.second)
+        device = Options().third
+    """,
     "closure": """
         def outer():
             kind = "other"

@@ -224,7 +224,7 @@ def _getattr(m: Machine, arguments: Arguments) -> Value:
     return m.each(arguments.get(0), of)
 
 
-@native("builtins.setattr")
+@native("builtins.setattr", "builtins.object.__setattr__")
 def _setattr(m: Machine, arguments: Arguments) -> Value:
     owner, name = arguments.get(0), string_of(arguments.get(1))
     if name is not None:

@@ -21,8 +21,10 @@ from auditor.analysis.domain.values import (
     Unknown,
     Value,
 )
-from auditor.analysis.interpreter.python import assignments, calls, modules
+from auditor.analysis.interpreter.python import assignments, calls, modules, stubs
 from auditor.analysis.interpreter.python.machine import Machine
+
+_SETATTR = External("builtins.setattr")
 
 
 def get(m: Machine, owner: Value, name: str) -> Value:
@@ -65,7 +67,7 @@ def put(m: Machine, owner: Value, name: str, value: Value) -> None:
             m.write(one.slots, name, written)
         return NONE
 
-    m.each(owner, store)
+    m.each(owner, lambda one: store(stubs.resolve(m, one)))
 
 
 def in_class(m: Machine, lineage: list[Class], name: str) -> Value:
@@ -90,6 +92,8 @@ def _of_instance(m: Machine, instance: Instance, name: str) -> Value:
         return or_else(own, _bind(m, or_else(inherited, Unknown(name)), instance, instance.cls))
     if name == "__dict__":
         return Container("dict", entries=instance.slots, exact=not instance.cls.open)
+    if name == "__setattr__":
+        return Bound(_SETATTR, instance)
     return m.hooks.attribute(m, instance, name) or Unknown(name)
 
 
@@ -106,7 +110,8 @@ def _of_super(m: Machine, parent: Super, name: str) -> Value:
     cls = receiver.cls if isinstance(receiver, Instance) else receiver if isinstance(receiver, Class) else parent.after
     lineage = cls.lineage
     rest = lineage[lineage.index(parent.after) + 1 :] if parent.after in lineage else parent.after.ancestors
-    value = or_else(in_class(m, rest, name), Unknown(name, owner=receiver))
+    outside = Bound(_SETATTR, receiver) if name == "__setattr__" else Unknown(name, owner=receiver)
+    value = or_else(in_class(m, rest, name), outside)
     return _bind(m, value, None if isinstance(receiver, Class) else receiver, cls)
 
 

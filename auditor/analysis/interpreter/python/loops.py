@@ -129,10 +129,9 @@ def _widen(m: Machine, loop: Loop) -> bool:
         changed = True
         before = [option for _, option in options(change.before)]
         if any(_is_number(option) for option in before):
-            slots.values[key] = choose(
-                (when, Unknown(str(key)) if _is_number(option) and option not in before else option)
-                for when, option in options(now)
-            )
+            raised = {one: Unknown(str(key)) for _, one in options(now) if _is_number(one) and one not in before}
+            loop.counters += raised.values()
+            slots.values[key] = choose((when, raised.get(option, option)) for when, option in options(now))
     return changed
 
 

@@ -81,6 +81,8 @@ class Loop(Struct):
     runs_once: bool = False
     repeating: bool = False
     changes: dict[tuple[Slots, Hashable], Change] = {}
+    # What stands for the numbers that its first pass changed.
+    counters: list[Unknown] = []
 
 
 class Profile(Struct):
