@@ -168,3 +168,19 @@ def test_an_unknown_library_can_change_only_what_it_is_given(timeline):
     assert set(names(unfollowed_that_may(job, "empties", on=given))) == {"unheard_of.flush"}
     assert not unfollowed_that_may(job, "empties", on=kept)
     assert not unfollowed_that_may(job, "backward")
+
+
+@pytest.mark.parametrize(("result", "reported"), [("dist.get_rank() == 0", False), ("True", True)])
+def test_the_result_of_a_lost_method_may_pick_a_rank_only_if_the_method_reads_it(scanned, result, reported):
+    audit = scanned(f"""
+        import pickle, torch
+        import torch.distributed as dist
+        class Backend:
+            def leads(self):
+                return {result}
+        dist.init_process_group("gloo")
+        backend = pickle.load(open("backend.pkl", "rb"))
+        if backend.leads():
+            torch.save(torch.nn.Linear(1, 1).state_dict(), "model.pt")
+    """)
+    assert any(finding.severity == "warning" for finding in audit.findings) == reported

@@ -9,7 +9,7 @@ from auditor.analysis.interpreter.python.machine import Loop, Machine
 from auditor.analysis.interpreter.tracking import tensors
 from auditor.analysis.timeline.events.base import Context
 from auditor.analysis.timeline.events.models import Backward
-from auditor.frameworks.tensors import LOSS_CLASS, STEP_METHOD
+from auditor.frameworks.conventions_memory import LOSS_CLASS_NAME, STEP_METHOD_NAME
 from auditor.sources.python import ir
 from auditor.sources.python.walking import walk
 
@@ -39,8 +39,8 @@ def call_method(m: Machine, function: Function, instance: Instance, call: Callab
 
 
 def _gives_the_loss(definition: ir.FunctionDef, instance: Instance) -> bool:
-    is_criterion = definition.name in ("forward", "__call__") and LOSS_CLASS.search(instance.cls.name)
-    return bool(is_criterion or STEP_METHOD.match(definition.name))
+    is_criterion = definition.name in ("forward", "__call__") and LOSS_CLASS_NAME.search(instance.cls.name)
+    return bool(is_criterion or STEP_METHOD_NAME.match(definition.name))
 
 
 def _keeps_state(definition: ir.FunctionDef) -> bool:

@@ -110,9 +110,13 @@ def _is_given_enough(one: Unfollowed, effect: Effect, on: Value | None) -> bool:
     if on:
         return on in given
     if effect == "backward":
-        computed = (value for value in given if isinstance(value, Unknown) and (is_tensor(value) or not value.owner))
-        return any(may_have_graph(value) and value.tracked for value in computed)
+        return any(isinstance(value, Unknown) and _may_be_a_loss(value) for value in given)
     return effect != "checkpoints" and any(isinstance(value, Instance | Container) for value in given)
+
+
+def _may_be_a_loss(value: Unknown) -> bool:
+    is_computed = is_tensor(value) or not (value.owner or value.selects)
+    return is_computed and may_have_graph(value) and bool(value.tracked)
 
 
 def _lets_go(summary: Summary, effect: Effect, on: Value, holders: frozenset[str], is_given: bool) -> bool:

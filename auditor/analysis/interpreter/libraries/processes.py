@@ -118,6 +118,13 @@ def _is_initialized(m: Machine, arguments: Arguments) -> Value:
     return boolean(m.state(ProcessState).in_group | (m.unsure & LAUNCHED))
 
 
+@native("torch.distributed.destroy_process_group")
+def _destroy_process_group(m: Machine, arguments: Arguments) -> Value:
+    if not arguments.values():
+        m.state(ProcessState).in_group &= ~m.path
+    return NONE
+
+
 @native("fx.collective")
 def _collective(m: Machine, arguments: Arguments) -> Value:
     """(operation, what=the operation in backquotes)"""

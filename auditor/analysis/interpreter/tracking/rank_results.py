@@ -18,7 +18,7 @@ from auditor.analysis.domain.values import (
     options,
 )
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.analysis.interpreter.tracking import rank_dependence
+from auditor.analysis.interpreter.tracking import rank_dependence, unfollowed_calls
 from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.ranks import CollectiveCalled
@@ -49,6 +49,8 @@ def note_call(
             rank_dependence.agree(m, [made])
         elif any(is_model(one) for _, one in options(callee)):
             _note(made, Made(contents_of(arguments), adds=_own_in_training(m, made)))
+        elif not _may_reduce(name) and unfollowed_calls.may_read_the_rank(m, events):
+            _note(made, Made(contents_of(arguments), adds=Origin(From.UNSEEN)))
         elif not isinstance(callee, (External, Unknown, Method)):
             continue
         elif _may_reduce(name) and not _is_arithmetic(callee):

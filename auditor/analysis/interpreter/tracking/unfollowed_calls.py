@@ -1,5 +1,6 @@
 """Records the calls behind which the project's own code may run unseen."""
 
+from collections.abc import Sequence
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -20,6 +21,7 @@ from auditor.analysis.domain.values import (
 )
 from auditor.analysis.interpreter.python import stubs
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.language import Unfollowed
 from auditor.analysis.timeline.summaries import Summaries, run_by_calling, within
 from auditor.frameworks.effects import BASES_WITHOUT_HOOKS, RELEASING_METHODS, makes_its_own_objects, of_method
@@ -80,6 +82,15 @@ def note_lost_call(m: Machine, callee: Unknown, arguments: Arguments) -> list[Fu
     if functions or _has_an_effect(callee.name, arguments):
         m.give_up("lost-receiver", callee.name, functions, (receiver, *arguments.values()))
     return functions
+
+
+def may_read_the_rank(m: Machine, events: Sequence[Event]) -> bool:
+    """Whether the call that has just made these events was not followed, and may be of a function that does."""
+    here = (
+        one for one in events if isinstance(one, Unfollowed) and one.context is m.context and one.why != "handed-over"
+    )
+    functions = [function for one in here for value in one.functions for function in run_by_calling(value)]
+    return bool(functions) and summaries(m).may(functions, "reads-rank")
 
 
 def note_uncalled(m: Machine, functions: list[Function]) -> None:

@@ -201,6 +201,7 @@ def _runs_the_same_code(one: Unfollowed, call: Event, timeline: Timeline) -> boo
 def _doubts(sync: Sync, guard: Decided | None, timeline: Timeline) -> set[Doubt]:
     return (
         doubt("not-launched", sync.need and sync.need.supposed)
+        | doubt("guessed", guard and guard.guessed)
         | doubt("one-process", _stops_the_rest(sync, timeline))
         | doubt("unknown-value", guard and _may_be_turned_off(sync, guard, timeline))
     )
