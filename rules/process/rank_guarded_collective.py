@@ -91,12 +91,14 @@ RULE = Rule(
         `gather` and `wait_for_everyone`. With a sharded model there are more: its forward pass, FSDP's `state_dict`,
         `save_state`, `get_state_dict` and `save_model`. DDP's forward pass broadcasts the statistics of batch norm.
         Where only the script's own code or the README beside it provides for DeepSpeed or FSDP, the finding is a note.
+        So it is where the test or the call is known by a name alone, where a helper makes the call under a condition
+        that the scan has lost, and where the other ranks run code that it could not follow and that may answer.
     """,
     silent="""
         A call of the same kind that only the other ranks make, as with paired barriers, or that a function
-        makes which they hand to a library; a subgroup; `send` and `recv`; `rank_zero_only=True`;
-        `sync_on_compute=False`; a metric that all ranks have just computed; `torch.save`, `save_state` and
-        `save_model` where nothing shows that the model is sharded.
+        makes which they hand to a library; a subgroup; a group that was destroyed; `send` and `recv`;
+        `rank_zero_only=True`; `sync_on_compute=False`; a metric that all ranks have just computed; `torch.save`,
+        `save_state` and `save_model` where nothing shows that the model is sharded.
     """,
     fix="Make the call on every rank, and guard only what is done with its result.",
     bad="""

@@ -32,6 +32,7 @@ from auditor.analysis.interpreter.tracking import (
     lost_receivers,
     models,
     placing,
+    rank_tests,
     tensors,
     unfollowed_calls,
 )
@@ -39,7 +40,7 @@ from auditor.analysis.timeline.events.data import EpochSet
 from auditor.analysis.timeline.events.models import Backward, OptimizerStep
 from auditor.frameworks import tensors as table
 from auditor.frameworks.conventions_unfollowed import LOADER_NAME
-from auditor.frameworks.ranks import RANK_DECORATORS, RANK_GUARDS, RankScope, rank_scope
+from auditor.frameworks.ranks import RANK_DECORATORS, RANK_GUARDS, RankScope, is_a_guess, rank_scope
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
 
@@ -101,6 +102,8 @@ def under_decorator(m: Machine, node: ir.Expr, decorator: Value, function: Value
 
 
 def rank_by_name(m: Machine, function_name: str, arguments: Arguments) -> Value | None:
+    if is_a_guess(function_name):
+        rank_tests.mark(m, "guess")
     if function_name in RANK_GUARDS:
         return first_rank(RANK_GUARDS[function_name])
     scope = None if arguments.positional else rank_scope(function_name)

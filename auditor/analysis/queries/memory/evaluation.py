@@ -125,7 +125,7 @@ def _may_be_switched_off(timeline: Timeline, run: ModelRun) -> bool:
     """By a decorator or a context manager that the scan cannot see into."""
     called = {call.name.rpartition(".")[2] for call in run.context.enclosing("call")}
     return any(
-        any(function.definition.name in called for function in may_run(timeline, one))
+        any(function.definition.name in called for function in may_run(one))
         if one.functions
         else one.precedes(run) and run.within(one.context)
         for one in timeline.of(Unfollowed)

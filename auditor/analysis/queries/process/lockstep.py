@@ -23,6 +23,7 @@ from auditor.sources.python.outlines import dotted
 
 # Code often makes these in two halves, one for the first rank and one for the others.
 _OFTEN_IN_HALVES = ("barrier", "broadcast", "objects")
+_LOST = ("lost", "lost-receiver")
 
 
 class Sync(Struct, eq=False, dict=True):
@@ -171,23 +172,21 @@ def _is_answered_by_the_rest(sync: Sync, every: list[Sync]) -> bool:
 def _unfollowed_that_may_answer(sync: Sync, timeline: Timeline) -> list[Unfollowed]:
     """What the absent ranks run in the call's stead, and what all ranks run that may hold its other half."""
     own, theirs = (on_first, on_others) if sync.side == "first" else (on_others, on_first)
-    in_its_stead = [
-        one
-        for one in unfollowed_that_may(timeline, "collective")
-        if one.has_no_end or (theirs(one.guard) & own(sync.when) & ~own(one.guard)).is_plausible
-    ]
-    if sync.event.operation not in _OFTEN_IN_HALVES:
-        return in_its_stead
-    by_rank = unfollowed_that_may(timeline, "reads-rank", sync.when)
-    return in_its_stead + [
-        one
-        for one in unfollowed_that_may(timeline, "collective")
-        if one.why in ("lost", "lost-receiver") and one in by_rank
-    ]
+    may_hold_a_half = sync.event.operation in _OFTEN_IN_HALVES
+
+    def may_answer(one: Unfollowed) -> bool:
+        if one.has_no_end or (theirs(one.guard) & own(sync.when) & ~own(one.guard)).is_plausible:
+            return True
+        is_on_the_way = may_hold_a_half and one.why in _LOST and bool(one.guard & sync.when)
+        return is_on_the_way and timeline.summaries.may(may_run(one), "reads-rank")
+
+    return list(filter(may_answer, unfollowed_that_may(timeline, "collective")))
 
 
 def _runs_the_same_code(one: Unfollowed, call: Event, timeline: Timeline) -> bool:
     """`study.optimize(objective)` on the first rank, while the others make the calls that `objective` makes."""
+    if one.why in _LOST or one.guard & call.guard:
+        return False
     apart = set(call.context.enclosing("call")).difference(one.context.outwards())
     sites = [call.moment.site, *(context.site for context in apart)]
     callees = {dotted(site.node.callee)[-1] for site in sites if isinstance(site.node, ir.Call)}
@@ -195,7 +194,7 @@ def _runs_the_same_code(one: Unfollowed, call: Event, timeline: Timeline) -> boo
     def calls_one(_: Function, summary: Summary) -> bool:
         return any(name[-1] in callees for name in summary.outline.calls)
 
-    return not one.guard & call.guard and timeline.summaries.reach(may_run(one), frozenset(callees), calls_one)
+    return timeline.summaries.reach(may_run(one), frozenset(callees), calls_one)
 
 
 def _doubts(sync: Sync, guard: Decided | None, timeline: Timeline) -> set[Doubt]:
