@@ -71,10 +71,6 @@ READ_OUT = _names("item tolist numpy detach argmax max topk")
 # They make a tensor that holds no data.
 MADE_UP = _names("zeros ones empty full rand randn randint")
 
-# Methods that a trainer calls for each batch, to back-propagate what they return.
-STEP_METHOD = re.compile(r"^_?(train(ing)?_step|compute_objectives|(compute|get|calc|calculate)_loss(es)?)$")
-LOSS_CLASS = re.compile(r"(Loss|Criterion)$")
-
 # Only tensors have these methods, so calling one shows that a value is a tensor.
 TELLTALE_METHODS = _names(
     "detach unsqueeze permute contiguous clone view view_as type_as expand expand_as softmax log_softmax sigmoid"

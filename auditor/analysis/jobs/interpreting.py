@@ -23,7 +23,6 @@ from auditor.analysis.jobs.summary import summarise
 from auditor.analysis.timeline.events.language import Unfollowed, Unresolved
 from auditor.analysis.timeline.events.ranks import MultiProcess
 from auditor.analysis.timeline.timeline import Timeline
-from auditor.analysis.timeline.uncalled import Emptiers
 from auditor.model.job import Job, Launch
 from auditor.sources.files.kinds import kind_of
 from auditor.sources.files.reading import is_file
@@ -169,8 +168,7 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
     m.refill_budget()  # for the rules
     called = {key for key, profile in m.profiles.items() if profile.calls}
     ran = [module for module in (m.main, *m.modules.values()) if module.started and module.path.suffix == ".py"]
-    uncalled = [function for key, function in m.functions.items() if key not in called]
-    unfollowed_calls.note_uncalled(m, uncalled)
+    unfollowed_calls.note_uncalled(m, [function for key, function in m.functions.items() if key not in called])
     timeline = Timeline(
         m.events,
         m.versions,
@@ -183,8 +181,6 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
         selection_hidden=m.state(JobState).selection_hidden,
         may_have_selected=may_have_selected,
         survives=ALWAYS if m.library or m.limits else m.path,
-        uncalled=tuple(function.definition for function in uncalled),
-        emptied_by_uncalled=Emptiers(uncalled).empty,
         launches=m.launches,
     )
     entered = {

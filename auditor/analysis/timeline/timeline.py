@@ -26,7 +26,6 @@ from auditor.analysis.timeline.evidence import Link, in_order
 from auditor.analysis.timeline.summaries import Summaries
 from auditor.model.finding import Related
 from auditor.model.launch import Launch
-from auditor.sources.python import ir
 from auditor.sources.versions.resolving import Resolved
 
 E = TypeVar("E", bound=Event)
@@ -81,9 +80,6 @@ class Timeline(Struct, dict=True):
     may_have_selected: Condition = NEVER
     # The script's own checks of its inputs pass. What every run needs is no condition of one finding.
     survives: Condition = ALWAYS
-    # The project's functions that were defined and never called.
-    uncalled: tuple[ir.FunctionDef, ...] = ()
-    emptied_by_uncalled: Callable[[str], bool] = lambda name: False
     # Every command that starts the script.
     launches: Sequence[Launch] = ()
 
@@ -154,10 +150,6 @@ class Timeline(Struct, dict=True):
     @cached_property
     def when_several_ranks(self) -> Condition:
         return any_of(guard for _, guard in self._evidence)
-
-    def may_be_emptied_elsewhere(self, holder: str) -> bool:
-        """Whether a function that the scan saw no call of would empty it. Only a framework could be calling it."""
-        return self.emptied_by_uncalled(holder.rpartition(".")[2])
 
     def backward_through(self, value: Value) -> Condition:
         """When a backward pass goes through this value."""

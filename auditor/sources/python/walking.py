@@ -48,16 +48,4 @@ def tests_a_limit(test: ir.Expr) -> bool:
     return not recurs and any(isinstance(node, ir.Compare) and node.operators[-1] in ("<", "<=") for node in parts)
 
 
-def emptied_by(function: ir.FunctionDef) -> Iterator[str]:
-    """The names of what the function rebinds, shrinks or deletes."""
-    for node in walk(function.body):
-        if isinstance(node, ir.Assign | ir.Delete):
-            targets = [target.items if isinstance(target, ir.Collection) else [target] for target in node.targets]
-            for target in (target for group in targets for target in group):
-                if not isinstance(target, ir.Name) or target.name in function.globals:
-                    yield last_name(target)
-        elif isinstance(node, ir.Attribute) and node.name in SHRINKING_METHODS:
-            yield last_name(node.value)
-
-
 SHRINKING_METHODS = frozenset({"clear", "pop", "popleft", "popitem", "remove", "discard"})

@@ -4,19 +4,18 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from auditor.analysis.domain.conditions import LAUNCHED, NEVER, Condition, any_of
-from auditor.analysis.domain.rank_conditions import tells_ranks_apart
 from auditor.analysis.domain.rank_variation import SHARED
-from auditor.analysis.domain.values import Arguments, Bound, Function, Unknown, Value
+from auditor.analysis.domain.values import Unknown, Value
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.tracking import rank_dependence, rank_tests
 from auditor.analysis.interpreter.tracking.rank_tests import words_of
 from auditor.analysis.timeline.events.base import Context
-from auditor.analysis.timeline.events.ranks import Cause, Decided, HandedOver, Jump, Required, StopAsked
+from auditor.analysis.timeline.events.ranks import Cause, Decided, Jump, Required, StopAsked
 from auditor.frameworks.conventions_ranks import OUT_OF_MEMORY_WORDS, TRAINER_WORDS
 from auditor.model.finding import Location
 from auditor.sources.python import ir
-from auditor.sources.python.walking import called_names, last_name
+from auditor.sources.python.walking import last_name
 
 # Lightning's Trainer and the `TrainerControl` of Transformers. Neither shares its flag between ranks.
 STOP_FLAGS = frozenset({"should_stop", "should_training_stop", "should_epoch_stop"})
@@ -70,13 +69,6 @@ def trying(m: Machine, node: ir.Try) -> Iterator[None]:
     event.end = len(m.events)
     if (jump := _first_jump(handler.body, "continue")) and m.frame.exits:
         event.jump = Jump("continue", _locate(m, jump), _exits(m)["continue"] & ~before)
-
-
-def note_handed_over(m: Machine, arguments: Arguments) -> None:
-    for value in arguments.values():
-        function = value.function if isinstance(value, Bound) else value
-        if isinstance(function, Function) and tells_ranks_apart(m.path):
-            m.emit(HandedOver(m.now(), called_names(function.definition.body)))
 
 
 def note_assertion(m: Machine, test: Condition) -> None:

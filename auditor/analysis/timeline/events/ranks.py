@@ -86,22 +86,6 @@ class MayBeCollective(Event):
     meant_for_sharding: Location | None = None
 
 
-class Guessed(Event):
-    """The events up to `end` come from a method that was found by its name alone."""
-
-    method: str
-    # The receiver is named after the method's class.
-    well_named: bool
-    end: int = 0
-
-
-class HandedOver(Event):
-    """Some of the ranks gave a function to code that the scan cannot follow, which may call it."""
-
-    # The last name of each thing that the function calls.
-    calls: set[str]
-
-
 # `weak` code is written to be launched as several ranks. A `bare` Trainer merely can be.
 Strength = Literal["firm", "weak", "bare"]
 
