@@ -1,7 +1,5 @@
 """What tensor methods and `torch` functions do to the autograd graph. Any other operation on a tensor keeps it."""
 
-import re
-
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())

@@ -1,12 +1,14 @@
 """Runs a method that no job calls. Its object outlives the call, and a training step is called again and again."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from auditor.analysis.domain.conditions import work_done
 from auditor.analysis.domain.values import MISSING, Container, Function, Imported, Instance, Value
 from auditor.analysis.interpreter.python import attributes, loops
 from auditor.analysis.interpreter.python.machine import Loop, Machine
 from auditor.analysis.interpreter.tracking import tensors
+from auditor.analysis.interpreter.tracking.unfollowed_calls import has_hooks
 from auditor.analysis.timeline.events.base import Context
 from auditor.analysis.timeline.events.models import Backward
 from auditor.frameworks.conventions_memory import LOSS_CLASS_NAME, STEP_METHOD_NAME
@@ -25,7 +27,9 @@ def call_method(m: Machine, function: Function, instance: Instance, call: Callab
     trains = _is_one_step(m, function, instance, set())
     gives_the_loss = not trains and _gives_the_loss(function.definition, instance) and _keeps_state(function.definition)
     if trains or gives_the_loss:
-        with m.inside("library") as callers:
+        # Under a framework's base class, the name of a step is the framework's own.
+        is_guessed = gives_the_loss and not has_hooks(instance.cls)
+        with m.inside("guess") if is_guessed else nullcontext(), m.inside("library") as callers:
             callers.repeats_a_step = True
             loops.for_each(m, function.definition, Container("list", exact=False), step)
         return

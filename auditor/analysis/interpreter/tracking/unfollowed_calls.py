@@ -96,7 +96,7 @@ def may_read_the_rank(m: Machine, events: Sequence[Event]) -> bool:
 def note_uncalled(m: Machine, functions: list[Function]) -> None:
     """At the end of a job. A constructor is left out, since no object that matters here has come from it."""
     built = {cls for call in m.calls if isinstance(call.result, Instance) for cls in call.result.cls.lineage}
-    with_hooks = {base for cls in built if cls.in_project and _has_hooks(cls) for base in cls.lineage}
+    with_hooks = {base for cls in built if cls.in_project and has_hooks(cls) for base in cls.lineage}
     moment = m.now()._replace(guard=ALWAYS)
     for function in functions:
         if function.definition.name != "__init__":
@@ -130,7 +130,8 @@ def _is_an_object(value: Value) -> bool:
     return any(isinstance(one, Instance) for one in within(value, 1))
 
 
-def _has_hooks(cls: Class) -> bool:
+def has_hooks(cls: Class) -> bool:
+    """Whether it has a framework's base class that may call its methods."""
     bases = [base for base in cls.ancestors if not base.in_project]
     return bases[0].name not in BASES_WITHOUT_HOOKS if bases else cls.open
 

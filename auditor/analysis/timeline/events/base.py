@@ -21,7 +21,7 @@ class Context(Struct, eq=False):
     """One level of what encloses an event. Events share these nodes, so together they form the job's call tree.
 
     A `branch` is an `if` on something that the scan cannot know. A `version` holds for some releases only.
-    A `guess` is a call whose callee was picked by its name, or with no `name` by that of its receiver.
+    A `guess` is run as it is because of an identifier. It has a `name` if the callee itself was picked by that.
     """
 
     kind: ContextKind
