@@ -69,6 +69,9 @@ READ_OUT = _names("item tolist numpy detach argmax max topk")
 # They make a tensor that holds no data.
 MADE_UP = _names("zeros ones empty full rand randn randint")
 
+# Without a dimension they give one number.
+REDUCTIONS = _names("mean sum norm std var max min")
+
 # Only tensors have these methods, so calling one shows that a value is a tensor.
 TELLTALE_METHODS = _names(
     "detach unsqueeze permute contiguous clone view view_as type_as expand expand_as softmax log_softmax sigmoid"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from auditor.rule import Accumulation, Fault, Link, MultiProcess, Rule, Timeline, accumulations, makers
-from auditor.rule.memory import LopsidedGrowth, lopsided_growth
+from auditor.rule.memory import LopsidedGrowth, harm_of_growth, lopsided_growth
 
 from ._confirm import confirm_growth
 
@@ -47,7 +47,7 @@ def _fault(timeline: Timeline, kept: Accumulation) -> Fault:
     made = Link(store, "made once, and never emptied", container.made_at, first=True) if container.made_at else None
     return Fault(
         at=store.at,
-        harm="real",
+        harm=harm_of_growth(timeline, kept),
         doubts=kept.doubts,
         message=f"{name} gains a tensor on {'some steps' if kept.occasional else 'every step'} and is never emptied",
         cost=cost,
@@ -73,27 +73,28 @@ RULE = Rule(
     silent="""
         A container that is cleared or replaced during training, in any hook, base class or callback; a deque with
         `maxlen`; Python numbers; a list gathered in one evaluation pass. It is a note when tensors are kept on some
-        steps only, or when code that the scan did not follow may empty it.
+        steps only, when they are detached scalars that nothing reads until training ends, or when code that the scan
+        did not follow may empty it.
     """,
     fix="""
         Empty it when each epoch ends, give it a limit with `deque(maxlen=...)`, or keep numbers with `.item()`.
         `.detach()` alone is not enough.
     """,
     bad="""
-        losses = []
+        outputs = []
         for epoch in range(100):
             for batch in loader:
-                loss = model(batch).mean()
-                loss.backward()
-                losses.append(loss.detach())
+                output = model(batch)
+                output.mean().backward()
+                outputs.append(output.detach())
     """,
     good="""
-        losses = []
         for epoch in range(100):
+            outputs = []
             for batch in loader:
-                loss = model(batch).mean()
-                loss.backward()
-                losses.append(loss.item())
+                output = model(batch)
+                output.mean().backward()
+                outputs.append(output.detach())
     """,
     confirmation="A dry run confirms it when the container gains tensors on every step, and gives the bytes per step.",
     sources=(

@@ -15,6 +15,7 @@ class Graphs:
     def __init__(self, roots: Iterable[Value], differentiated: Iterable[Value]) -> None:
         """Backward passes start at `roots`, and `torch.autograd.grad` at `differentiated`."""
         starts = list(roots)
+        self._roots = {node for root in starts for _, node in unknowns_in(root)}
         self._differentiated = ancestors(differentiated, lambda node: bool(node.tracked))
         self._backpropagated = ancestors(starts, lambda node: bool(node.tracked))
         # A loss has a graph even if the scan did not see where it came from, and so has its only operand.
@@ -28,6 +29,10 @@ class Graphs:
         if new := set(weights) - self._proven:
             self._proven |= new
             self._attached.clear()
+
+    def is_a_loss(self, node: Unknown) -> bool:
+        """Whether a backward pass starts at it."""
+        return node in self._roots
 
     def is_backpropagated(self, value: Value) -> bool:
         return any(node in self._backpropagated for _, node in unknowns_in(value))

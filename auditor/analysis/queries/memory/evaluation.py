@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from auditor.analysis.domain.conditions import Condition
-from auditor.analysis.domain.graphs import ancestors
 from auditor.analysis.domain.model_parts import is_model
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.memory.gradient_flow import GradientFlow, input_wants_gradient
@@ -112,13 +111,9 @@ def _harm(timeline: Timeline, run: ModelRun, scope: Context, flow: GradientFlow)
 
 
 def _may_train_unseen(timeline: Timeline, run: ModelRun, scope: Context) -> bool:
-    """A library can do so only with the model's output. In eval mode it gets that to score it."""
-    return any(
-        one.why != "unresolved"
-        or (not run.recorded_in_eval_mode and not ancestors(one.arguments).keys().isdisjoint(run.outputs))
-        for one in unfollowed_that_may(timeline, "backward", run.guard, within=scope)
-        if not one.is_untimed
-    )
+    """A library that gets the output of a model in eval mode scores it."""
+    unseen = unfollowed_that_may(timeline, "backward", run.guard, within=scope)
+    return any(not one.is_untimed and not (one.why == "unresolved" and run.recorded_in_eval_mode) for one in unseen)
 
 
 def _may_be_switched_off(timeline: Timeline, run: ModelRun) -> bool:

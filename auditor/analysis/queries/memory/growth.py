@@ -12,6 +12,7 @@ from auditor.analysis.domain.values import Container, Slots, Unknown, Value, is_
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.memory.emptying import emptyings, is_emptied, is_emptied_by_another_method
 from auditor.analysis.queries.memory.evaluation import recorded_evaluations
+from auditor.analysis.queries.memory.scalars import holds_only_scalars
 from auditor.analysis.queries.reach import reach
 from auditor.analysis.queries.step_loops import StepLoops, contexts_inside, loops_around
 from auditor.analysis.queries.unfollowed import unfollowed_that_may
@@ -20,7 +21,7 @@ from auditor.analysis.timeline.events.language import Assigned, Carried, Stored
 from auditor.analysis.timeline.events.memory import Concatenated, ModelRun, StoredUnderCounter
 from auditor.analysis.timeline.events.models import OptimizerStep
 from auditor.analysis.timeline.timeline import Timeline, asked_once
-from auditor.model.finding import Doubt, Location
+from auditor.model.finding import Doubt, Harm, Location
 from auditor.sources.python import ir
 
 MOST_MAKERS = 3
@@ -111,6 +112,16 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
             unseen = elsewhere or unfollowed_that_may(timeline, "empties", store.guard, within=run, on=container)
             doubts |= doubt("unfollowed", unseen) | doubt("may-be-meant", _collects_one_pass(timeline, store, run))
         yield Accumulation(store, step_loop, unbounded, occasional, _flushed(timeline, store, step_loop, loops), doubts)
+
+
+def harm_of_growth(timeline: Timeline, kept: Accumulation) -> Harm:
+    """A number for each step takes little room. It does harm when each epoch's result is computed from all of them."""
+    store = kept.store
+    if timeline.graphs.attached(store.value) & store.guard or not holds_only_scalars(timeline, store.value):
+        return "real"
+    run = StepLoops(timeline).run_around(store)
+    given = (one for call in timeline.calls if run in call.context.outwards() for one in call.arguments.values())
+    return "real" if any(store.container is option for one in given for _, option in options(one)) else "slight"
 
 
 def _flushed(
