@@ -9,6 +9,7 @@ from auditor.analysis.queries.sharding.modes import (
 )
 from auditor.analysis.queries.sharding.options import IdleOption, idle_options
 from auditor.analysis.queries.sharding.reentrancy import Clash, clashes_with_ddp, starved_runs
+from auditor.analysis.queries.sharding.set_up import reach_as_set_up
 from auditor.analysis.queries.sharding.single_units import configured_single_units, wraps_without_policy
 from auditor.analysis.queries.sharding.stale_parameters import StaleOptimizer, stale_optimizers
 from auditor.analysis.queries.sharding.zero3 import WholeLoad, empty_saves, whole_loads
@@ -30,6 +31,7 @@ __all__ = [
     "empty_saves",
     "idle_blocks",
     "idle_options",
+    "reach_as_set_up",
     "replicated_by_hand",
     "replicated_by_trainer",
     "skipped_checkpointing",

@@ -13,9 +13,9 @@ from auditor.rule import (
     Sighting,
     Timeline,
     format_bytes,
-    reach,
 )
 from auditor.rule.data import LogitsKept
+from auditor.rule.models import reach_as_set_up
 
 from .._paths import is_in_a_test_folder
 
@@ -30,7 +30,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         yield Fault(
             at=kept.asked_at,
             harm="real",
-            doubts=reach(timeline, kept),
+            doubts=reach_as_set_up(timeline, kept),
             message=f"The Trainer keeps the logits of {model} for every example "
             + ("that `predict` is given" if kept.by_predict else "until it calls `compute_metrics`"),
             cost=f"They take examples x length x vocabulary x 4 bytes of {memory}: 95 GiB for 1,000 examples of 512 "

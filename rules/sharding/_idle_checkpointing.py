@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from auditor.rule import Fault, Link, Timeline, reach
-from auditor.rule.models import IdleOption, idle_blocks, idle_options, starved_runs
+from auditor.rule.models import IdleOption, idle_blocks, idle_options, reach_as_set_up, starved_runs
 
 from ._confirm import BLOCK, NO_INPUT_GRADIENT
 from ._reentrant import mode_link, turn_off, version_conditions
@@ -19,7 +19,7 @@ def unused_blocks(timeline: Timeline) -> Iterator[Fault]:
         yield Fault(
             at=setting.at,
             harm="real",
-            doubts=reach(timeline, use, when),
+            doubts=reach_as_set_up(timeline, use, when),
             message="the `activation_checkpointing` block has no effect, because the model checkpoints nothing",
             cost=KEEPS_ACTIVATIONS,
             fix="Turn on the model's own checkpointing, as with `gradient_checkpointing_enable()`, or run its layers "
@@ -38,7 +38,7 @@ def lost_gradients(timeline: Timeline) -> Iterator[Fault]:
         yield Fault(
             at=asked.at,
             harm="real",
-            doubts=reach(timeline, run, when),
+            doubts=reach_as_set_up(timeline, run, when),
             message="no input of this re-entrant checkpoint needs a gradient, so the layers inside it get none",
             cost="Those layers never learn, and torch only prints a warning. If nothing after them is trained either, "
             "`backward` fails.",

@@ -13,10 +13,9 @@ from auditor.rule import (
     Rule,
     Timeline,
     patch,
-    reach,
 )
 from auditor.rule.fixes import has_other_callers, is_handed_to_unseen_code
-from auditor.rule.models import skipped_checkpointing, trained_forwards
+from auditor.rule.models import reach_as_set_up, skipped_checkpointing, trained_forwards
 
 from ._confirm import confirm_checkpointing
 from ._idle_checkpointing import KEEPS_ACTIVATIONS, lost_gradients, unapplied_options, unused_blocks
@@ -34,7 +33,7 @@ def _in_eval_mode(timeline: Timeline) -> Iterator[Fault]:
         yield Fault(
             at=forward.enabled.at,
             harm="real",
-            doubts=reach(timeline, forward, skipped.when),
+            doubts=reach_as_set_up(timeline, forward, skipped.when),
             message="gradient checkpointing stops after an evaluation, because the model is left in eval mode"
             if relapse
             else "gradient checkpointing is skipped, because the model is still in eval mode when it is trained",

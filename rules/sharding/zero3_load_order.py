@@ -14,9 +14,8 @@ from auditor.rule import (
     Timeline,
     doubt,
     format_bytes,
-    reach,
 )
-from auditor.rule.models import WholeLoad, whole_loads
+from auditor.rule.models import WholeLoad, reach_as_set_up, whole_loads
 
 from ._confirm import not_seen, strategy_link
 
@@ -34,7 +33,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         yield Fault(
             at=load.at,
             harm="real" if is_fault else "slight",
-            doubts=reach(timeline, load, whole.when) | doubt("conditional", whole.billions is None),
+            doubts=reach_as_set_up(timeline, load, whole.when) | doubt("conditional", whole.billions is None),
             message=message,
             cost=_cost(whole),
             fix=fix,

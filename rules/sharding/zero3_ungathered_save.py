@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline, reach
-from auditor.rule.models import empty_saves
+from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Sighting, Timeline
+from auditor.rule.models import empty_saves, reach_as_set_up
 
 from ._confirm import not_seen, strategy_link
 
@@ -25,7 +25,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         yield Fault(
             at=read.at,
             harm="real",
-            doubts=reach(timeline, read, empty.when),
+            doubts=reach_as_set_up(timeline, read, empty.when),
             message="the weights are saved without being gathered, so under ZeRO-3 the file holds empty tensors",
             cost="The save succeeds and the file is tiny. That shows only when it is loaded, after the training.",
             fix=_FIXES[strategy.reader],

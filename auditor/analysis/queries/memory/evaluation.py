@@ -74,6 +74,7 @@ def _rated(
     if (may_train and not run.recorded_in_eval_mode) or _may_be_switched_off(timeline, run):
         return None
     doubts = reach(timeline, run, when) | doubt("guessed", not is_shown) | doubt("unfollowed", may_train)
+    doubts |= doubt("unknown-value", timeline.library and not run.recorded_in_eval_mode)
     call = scope.nearest("call")
     function = call if call and not flow.trains_in(call) else None
     return RecordedEvaluation(run, when, scope, function, harm, doubts, _cause(run, scope, flow))
