@@ -95,11 +95,19 @@ DEEPSPEED_MARKS = (
     "prescale_gradients",
 )
 
-# What the keys of any training config end in.
-TRAINING_WORDS = (
-    *("lr", "lr0", "learning_rate", "batch_size", "epoch", "epochs", "max_steps", "warmup_steps", "weight_decay"),
-    *("optimizer", "scheduler", "precision", "strategy", "num_workers", "accumulation_steps", "momentum"),
-)
+# DeepSpeed's own flag for its config, and that of Transformers.
+DEEPSPEED_CONFIG_FLAGS = ("--deepspeed_config", "--deepspeed-config", "--deepspeed")
+DEEPSPEED_BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
+# Of DeepSpeed's and Accelerate's keys, those that decide what is learnt or how much memory it takes.
+DECISIVE_KEYS = frozenset(DEEPSPEED_BATCH_KEYS) | _names("""
+    betas bf16 bfloat16 cpu_checkpointing cpu_offload cpu_offload_param deepspeed_config_file device enabled eps fp16
+    fsdp_activation_checkpointing fsdp_auto_wrap_policy fsdp_cpu_ram_efficient_loading fsdp_min_num_params
+    fsdp_offload_params fsdp_reshard_after_forward fsdp_sharding_strategy fsdp_state_dict_type
+    fsdp_sync_module_states fsdp_transformer_layer_cls_to_wrap fsdp_version gradient_clipping lr momentum
+    offload_optimizer offload_optimizer_device offload_param offload_param_device optimizer params
+    partition_activations scheduler stage stage3_gather_16bit_weights_on_model_save torch_autocast type weight_decay
+    zero3_init_flag zero3_save_16bit_model zero_optimization zero_stage
+""")
 
 ACCELERATE_KEYS: dict[tuple[str, ...], frozenset[str]] = {
     (): _names("""
@@ -164,3 +172,6 @@ TRAINING_ARGUMENTS = (
     *dict.fromkeys(MUST_MATCH.values()),
     *("adam_beta1", "adam_beta2", "fp16", "bf16", "fp16_full_eval", "bf16_full_eval", "auto_find_batch_size"),
 )
+
+# Lightning detects SLURM, and checks its own counts, by these.
+LIGHTNING_SLURM_VARIABLES = ("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", "SLURM_NNODES", "SLURM_JOB_NAME")

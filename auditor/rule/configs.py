@@ -12,23 +12,18 @@ from auditor.analysis.queries.config.engine_flaws import (
 from auditor.analysis.queries.config.flaws import Flaw
 from auditor.analysis.queries.config.keys import UnknownKey, unknown_keys
 from auditor.analysis.queries.config.repeats import repeated_keys
-from auditor.analysis.timeline.events.config import (
-    AccelerateConfigured,
-    ConfigFileRead,
-    DeepSpeedConfigured,
-    TrainerStarted,
-)
+from auditor.analysis.queries.config.syntax_errors import BadSyntax, syntax_errors
+from auditor.analysis.timeline.events.config import DeepSpeedConfigured, TrainerStarted
+from auditor.frameworks.config_keys import DEEPSPEED_BATCH_KEYS
 from auditor.model.finding import Edit
-from auditor.sources.configs import Malformed
 
 __all__ = [
-    "AccelerateConfigured",
+    "DEEPSPEED_BATCH_KEYS",
+    "BadSyntax",
     "BatchMismatch",
-    "ConfigFileRead",
     "DeepSpeedConfigured",
     "Edit",
     "Flaw",
-    "Malformed",
     "Setting",
     "TrainerStarted",
     "UnknownKey",
@@ -38,6 +33,7 @@ __all__ = [
     "precision_conflicts",
     "refused_optimizers",
     "repeated_keys",
+    "syntax_errors",
     "trainer_conflicts",
     "unknown_keys",
     "unresolved_autos",

@@ -8,6 +8,7 @@ from auditor.analysis.queries.launch.clusters import (
     hardware_under,
     ranks_expected,
     ranks_spawned,
+    reads_variable,
     selection_by_slurm_id,
     uses_gpus,
 )
@@ -35,6 +36,7 @@ __all__ = [
     "per_node_option",
     "ranks_expected",
     "ranks_spawned",
+    "reads_variable",
     "request_of",
     "selection_by_slurm_id",
     "starts_remotely",

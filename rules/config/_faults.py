@@ -1,6 +1,8 @@
 """What the findings of the config rules share."""
 
-from auditor.rule import Condition, Event, Fault, Location, Patch, Related, Severity, Timeline
+from collections.abc import Mapping
+
+from auditor.rule import Condition, Event, Fault, Location, Patch, Related, Timeline, doubt
 from auditor.rule.configs import DeepSpeedConfigured, Flaw, Setting, TrainerStarted
 
 from .._paths import is_in_a_test_folder
@@ -35,29 +37,27 @@ def fault(
     message: str,
     cost: str,
     *links: Related,
-    crashes: bool,
     fix: str | None = None,
     at: Location | None = None,
-    severity: Severity | None = None,
+    cause: Location | None = None,
     by_version: str | None = None,
     patch: Patch | None = None,
+    figures: Mapping[str, int] | None = None,
 ) -> Fault:
-    """An error if a job is sure to crash on it. `by_version` is the package whose release it depends on."""
-    use = flaw.use
+    """`by_version` is the package whose release it depends on."""
+    use, is_read = flaw.use, flaw.reader != "unknown"
     chain = list(links)
     if isinstance(use, DeepSpeedConfigured) and use.named_at and use.named_at.path != flaw.setting.at.path:
         chain.append(Related.at(use.named_at, "names the config"))
-    is_read = flaw.reader != "unknown" and (isinstance(use, DeepSpeedConfigured) or use.launch is not None)
     if is_read:
         chain.append(Related.at(use.at, _READS[flaw.reader]))
     starts = [event.at for event in timeline.of(TrainerStarted)] if flaw.reader == "transformers" else []
     # A test's config may be wrong on purpose.
-    if not is_read and is_in_a_test_folder(flaw.setting.at.path):
-        severity = "note"
+    is_a_test = not is_read and is_in_a_test_folder(flaw.setting.at.path)
     return Fault(
         at=at or flaw.setting.at,
-        severity=severity or ("error" if crashes and flaw.is_certain else "warning"),
-        confidence="high" if is_read else "medium",
+        harm=flaw.harm,
+        doubts=flaw.doubts(timeline) | doubt("may-be-meant", is_a_test),
         message=message,
         cost=cost,
         fix=fix,
@@ -66,4 +66,6 @@ def fault(
         subject=flaw.setting.name or None,
         witnesses=[use.at, *starts] if is_read else [],
         patch=patch,
+        cause=cause,
+        figures=figures,
     )

@@ -21,21 +21,18 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                 Related.at(setting.at, "is refused, whatever its value"),
             )
             fix = f"Remove `{name}` here, and set it in {other.value}."
-            yield fault(timeline, flaw, message, cost, *links, crashes=True, fix=fix)
+            yield fault(timeline, flaw, message, cost, *links, fix=fix)
             continue
         backend = "FSDP" if other.name == "fsdp_config" else "DEEPSPEED"
-        is_leftover = flaw.kind == "leftover"
         yield fault(
             timeline,
             flaw,
             f"`{other.name}` is ignored, because `distributed_type` is `{setting.value}`",
             "Its settings have no effect."
-            if is_leftover
+            if flaw.harm == "slight"
             else "Sharding never turns on, so each GPU holds the whole model, its gradients and the optimizer's state.",
             Related.at(setting.at, "alone chooses the backend"),
             Related.at(other.at, f"is read only under `{backend}`"),
-            crashes=False,
-            severity="note" if is_leftover else "warning",
             fix=f"Set `distributed_type: {backend}`, or remove the block.",
         )
 
@@ -74,6 +71,8 @@ RULE = Rule(
         mixed_precision: bf16
         deepspeed_config:
           deepspeed_config_file: ds.json
+        # file: run.sh
+        accelerate launch --config_file accelerate.yaml -m trl.scripts.sft
     """,
     good="""
         # file: accelerate.yaml
@@ -82,6 +81,8 @@ RULE = Rule(
         num_processes: 8
         deepspeed_config:
           deepspeed_config_file: ds.json
+        # file: run.sh
+        accelerate launch --config_file accelerate.yaml -m trl.scripts.sft
     """,
     confirmation="""
         A dry run confirms a clash with the DeepSpeed file when Accelerate raises for it. An ignored block raises

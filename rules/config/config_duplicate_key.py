@@ -3,11 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from auditor.rule import Fault, Finding, Judgement, Recording, Related, Rule, Severity, Timeline
-from auditor.rule.configs import (
-    ConfigFileRead,
-    repeated_keys,
-)
+from auditor.rule import Fault, Finding, Judgement, Recording, Related, Rule, Timeline
+from auditor.rule.configs import repeated_keys
 
 from ._confirm import judge
 from ._faults import AT_START
@@ -15,24 +12,23 @@ from ._faults import AT_START
 
 def check(timeline: Timeline) -> Iterator[Fault]:
     for repeat in repeated_keys(timeline):
-        event, first = repeat.event, repeat.first
-        severity: Severity = "error" if repeat.refused_by else "note" if repeat.is_same else "warning"
-        cost = f"The last one wins without a word, so what line {first.line} sets is lost."
-        if repeat.refused_by:
-            cost = f"{repeat.refused_by} raises an error {AT_START}"
-        elif repeat.is_same:
-            cost = "They agree for now. An edit of the first will have no effect."
-        is_read = isinstance(event, ConfigFileRead) and bool(event.reader)
-        chain = [Related.at(first, "is given here"), Related.at(repeat.second, "and again here")]
+        read, parser = repeat.read, repeat.read.parser if repeat.read else None
+        cost = f"The last one wins without a word, so what line {repeat.first.line} sets is lost."
+        if parser and repeat.harm == "fatal":
+            cost = f"{parser.name} raises an error {AT_START}"
+        elif repeat.harm == "slight":
+            cost = "Nothing is lost for now. An edit of the first will have no effect."
+        chain = [Related.at(repeat.first, "is given here"), Related.at(repeat.second, "and again here")]
+        readers = [read.at] if read and parser else []
         yield Fault(
             at=repeat.second,
-            severity=severity,
-            confidence="high",
+            harm=repeat.harm,
+            doubts=repeat.doubts,
             message=f"`{repeat.name}` is given twice in one mapping",
             cost=cost,
-            chain=[*chain, Related.at(event.at, "the file is read here")] if is_read else chain,
+            chain=[*chain, *(Related.at(at, "the file is read here") for at in readers)],
             subject=repeat.name,
-            witnesses=[event.at] if is_read else [],
+            witnesses=readers,
         )
 
 
@@ -50,7 +46,7 @@ RULE = Rule(
     explanation="""
         JSON parsers, PyYAML and Python's dict literals keep the last value and say nothing, so a second
         `zero_optimization` block can put the stage back to 0. DeepSpeed raises when it opens the file itself, and so
-        does OmegaConf. Two equal values that nothing refuses are a note.
+        does OmegaConf. A repeat that loses nothing, and that nothing refuses, is a note.
     """,
     silent="""
         The same name in different mappings; a key that overrides a YAML merge or a `**`; layered files; dicts and large

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Fault, Finding, Judgement, Location, Recording, Related, Rule, Severity, Timeline
-from auditor.rule.configs import ConfigFileRead, Malformed
+from auditor.rule import Fault, Finding, Judgement, Location, Recording, Related, Rule, Timeline
+from auditor.rule.configs import BadSyntax, syntax_errors
 
 from ._confirm import judge
 from ._faults import AT_START, conditions
@@ -12,57 +12,35 @@ _STRICT_READERS = "Lightning, Transformers, Accelerate and `json.load`"
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
-    for read in timeline.of(ConfigFileRead):
-        if read.is_template or _is_data(read):
-            continue
-        if found := _refused(read) if isinstance(read.content, Malformed) else _tolerated(read):
-            severity, at, message, cost = found
-            chain = [Related.at(at, "the parser stops here" if isinstance(read.content, Malformed) else "is not JSON")]
-            chain += [Related.at(read.named_at, "names the file")] if read.named_at else []
-            chain += [Related.at(read.at, f"{read.reader} reads it here")] if read.reader else []
-            yield Fault(
-                at=at,
-                severity=severity,
-                confidence="high" if read.reader else "medium",
-                message=message,
-                cost=cost,
-                chain=chain,
-                conditions=conditions(timeline, read.guard, read),
-                witnesses=[read.at] if read.reader else [],
-            )
+    for found in syntax_errors(timeline):
+        read = found.read
+        at, message, cost = _wording(found)
+        chain = [Related.at(at, "the parser stops here" if found.harm == "fatal" else "is not JSON")]
+        chain += [Related.at(read.named_at, "names the file")] if read.named_at else []
+        chain += [Related.at(read.at, f"{read.parser.name} reads it here")] if read.parser else []
+        yield Fault(
+            at=at,
+            harm=found.harm,
+            doubts=found.doubts,
+            message=message,
+            cost=cost,
+            chain=chain,
+            conditions=conditions(timeline, read.guard, read),
+            witnesses=[read.at] if read.parser else [],
+        )
 
 
-def _is_data(read: ConfigFileRead) -> bool:
-    """A script that takes several formats tries one, or chooses by a flag."""
-    has_more = isinstance(read.content, Malformed) and read.content.reason == "extra data"
-    return "json." in read.reader and (has_more or not read.path.endswith(".json"))
-
-
-def _refused(read: ConfigFileRead) -> tuple[Severity, Location, str, str] | None:
-    assert isinstance(read.content, Malformed)
-    deviation = read.deviation
-    error = deviation.error if deviation else read.content
-    message = f"This is not valid {'YAML' if read.syntax == 'yaml' else 'JSON'}: {error.reason}"
-    if read.reader:
-        return "error", error.at, message, f"{read.reader} raises an error {AT_START}"
-    if deviation is None or deviation.kind == "broken":
-        return "warning", error.at, message, f"Whatever reads it raises an error {AT_START}"
-    if deviation.kind == "comments" and not deviation.has_auto:
-        return None
-    cost = f"{_STRICT_READERS} raise an error {AT_START} Only DeepSpeed, given the path, can open it."
-    return "warning", error.at, message, cost
-
-
-def _tolerated(read: ConfigFileRead) -> tuple[Severity, Location, str, str] | None:
-    """DeepSpeed opens the file as Hjson, which finds a meaning in nearly anything."""
-    deviation = read.deviation
-    if deviation is None or deviation.kind == "comments":
-        return None
-    if bare := deviation.misread:
+def _wording(found: BadSyntax) -> tuple[Location, str, str]:
+    read, error = found.read, found.error
+    if found.kind == "misread" and read.deviation and (bare := read.deviation.misread):
         message = f"This is not JSON, and DeepSpeed reads it as the text `{bare.value}`"
-        return "warning", bare.at, message, "The setting is refused, or counts as on whatever it says."
-    cost = f"DeepSpeed accepts it from 0.8.1 on. {_STRICT_READERS} raise an error."
-    return "note", deviation.error.at, f"This is not valid JSON: {deviation.error.reason}", cost
+        return bare.at, message, "The setting is refused, or counts as on whatever it says."
+    cost = {
+        "refused": f"{read.parser.name if read.parser else 'Whatever reads it'} raises an error {AT_START}",
+        "strict": f"{_STRICT_READERS} raise an error {AT_START} Only DeepSpeed, given the path, can open it.",
+        "forgiven": f"DeepSpeed accepts it from 0.8.1 on. {_STRICT_READERS} raise an error.",
+    }[found.kind]
+    return error.at, f"This is not valid {'YAML' if read.syntax == 'yaml' else 'JSON'}: {error.reason}", cost
 
 
 def confirm(finding: Finding, recording: Recording) -> Judgement:

@@ -11,21 +11,18 @@ from ._faults import AT_START, fault
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
-    for key in unknown_keys(timeline):
+    for key, first in unknown_keys(timeline):
         message, fix = _wording(key)
-        is_versioned = key.owner == "DeepSpeed" and key.raises
-        # A project that pins no release most likely runs one that still takes the key.
-        may_run_older = key.kind == "removed" and timeline.versions["deepspeed"].origin == "newest"
+        raises = key.harm == "fatal"
         yield fault(
             timeline,
             key,
             message,
-            f"{key.owner} raises an error {AT_START}" if key.raises else _silent_cost(key),
-            Related.at(key.setting.at, "is refused" if key.raises else "is ignored"),
-            crashes=key.raises and not may_run_older,
-            severity="note" if may_run_older else None,
+            f"{key.owner} raises an error {AT_START}" if raises else _silent_cost(key),
+            Related.at(key.setting.at, "is refused" if raises else "is ignored"),
             fix=fix,
-            by_version="deepspeed" if is_versioned else None,
+            cause=first,
+            by_version="deepspeed" if key.owner == "DeepSpeed" and raises else None,
             patch=_rename(timeline, key),
         )
 
@@ -71,9 +68,10 @@ def confirm(finding: Finding, recording: Recording) -> Judgement:
         return f"DeepSpeed passed over `{finding.subject}`, and ran stage {parsed.stage} in {parsed.precision}."
 
     judgement = judge(finding, recording, rf"\b{last_key(finding)}\b", shows)
-    if judgement.verdict != "confirmed" and "Accelerate" in finding.message:
-        return Judgement.not_exercised("Accelerate did not refuse the key, and says nothing of those that it ignores.")
-    return judgement
+    # The key may be in Accelerate's file, which says nothing of those that it ignores.
+    if judgement.verdict == "confirmed" or any(seen.is_under(finding) for seen in recording.sightings(ConfigParsed)):
+        return judgement
+    return Judgement.not_exercised("Nothing refused the key, and DeepSpeed was not seen to get this config.")
 
 
 RULE = Rule(
@@ -85,7 +83,8 @@ RULE = Rule(
         precision and monitor blocks it raises, and recent releases raise for removed features such as `amp` and
         `elasticity`. Accelerate is the reverse: strict at the top level of its file, and silent inside the blocks.
 
-        A removed key is a note unless the project says which release of DeepSpeed it runs.
+        A removed key is a note unless the project says which release of DeepSpeed it runs. So is an ignored key
+        that asks for nothing, or only tunes speed or logging.
     """,
     silent="""
         Aliases such as `bfloat16`; optimizer and scheduler parameters; a project's own key that is ignored and

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from auditor.rule import Fault, Finding, Judgement, Recording, Related, Rule, Timeline
-from auditor.rule.configs import unresolved_autos
+from auditor.rule.configs import DEEPSPEED_BATCH_KEYS, unresolved_autos
 
 from ._confirm import ConfigParsed, judge
 from ._faults import AT_START, fault
@@ -32,7 +32,6 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                 Related.at(one.at, "only Accelerate and the Transformers Trainer replace this")
                 for one in (setting, *flaw.others)
             ),
-            crashes=flaw.kind in ("batch", "clipping"),
             by_version="deepspeed" if is_on else None,
         )
 
@@ -43,7 +42,7 @@ def confirm(finding: Finding, recording: Recording) -> Judgement:
             return None
         return f'DeepSpeed got `"auto"` for `{finding.subject}`, and ran stage {parsed.stage} in {parsed.precision}.'
 
-    is_a_batch_key = finding.cost == _COSTS["batch"]
+    is_a_batch_key = finding.subject in DEEPSPEED_BATCH_KEYS
     return judge(finding, recording, r"TypeError: .*'str'|: auto has to be" if is_a_batch_key else None, shows)
 
 

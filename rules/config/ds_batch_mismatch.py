@@ -1,6 +1,5 @@
 """Batch sizes in a DeepSpeed config that do not multiply out."""
 
-import re
 from collections.abc import Iterator
 
 from auditor.rule import Fault, Finding, Judgement, Recording, Related, Rule, Timeline
@@ -17,13 +16,14 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         cost = f"DeepSpeed fails an assertion {AT_START}"
         if flaw.kind == "missing":
             message = "The DeepSpeed config has neither `train_batch_size` nor `train_micro_batch_size_per_gpu`"
-            yield fault(timeline, flaw, message, cost, crashes=True, fix="Set `train_micro_batch_size_per_gpu`.")
+            yield fault(timeline, flaw, message, cost, fix="Set `train_micro_batch_size_per_gpu`.")
             continue
         links = [*map(says, (flaw.setting, *flaw.others))]
         if ranks.at:
             count = counted(ranks.count, "rank")
             links.append(Related.at(ranks.at, f"runs {count}" if ranks.exact else f"runs a multiple of {count}"))
-        yield fault(timeline, flaw, _message(mismatch), cost, *links, crashes=True)
+        figures = {"ranks": ranks.count} if ranks.at else None
+        yield fault(timeline, flaw, _message(mismatch), cost, *links, figures=figures)
 
 
 def _message(mismatch: BatchMismatch) -> str:
@@ -37,9 +37,9 @@ def _message(mismatch: BatchMismatch) -> str:
 
 
 def confirm(finding: Finding, recording: Recording) -> Judgement:
-    needed = re.search(r"(\d+) ranks?\b", finding.message)
-    if needed and recording.ranks and int(needed[1]) != len(recording.ranks):
-        return Judgement.not_exercised(f"The job has {needed[0]}, and this run had {len(recording.ranks)}.")
+    needed, had = finding.figures.get("ranks"), len(recording.ranks)
+    if needed and had and needed != had:
+        return Judgement.not_exercised(f"The job has {counted(needed, 'rank')}, and this run had {had}.")
     return judge(finding, recording, "Check batch related parameters|Either train_batch_size or|has to be greater than")
 
 

@@ -22,8 +22,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             f"DeepSpeed accepts it without a word, and {kept} on every GPU.",
             says(stage, "stage"),
             Related.at(flaw.setting.at, f"takes effect only at {needed}"),
-            crashes=False,
             fix=f"Use {needed}, or remove the offload.",
+            cause=stage.at,
         )
 
 
@@ -45,7 +45,8 @@ RULE = Rule(
     explanation="""
         Only stage 3 partitions the parameters, so only it can offload them. The optimizer's state can be offloaded from
         stage 1. DeepSpeed accepts either block at any stage, whether it comes from its own config, from Accelerate or
-        from Lightning's arguments.
+        from Lightning's arguments. The block is only a note beside an optimizer offload that works, or where the
+        config says stage 0.
     """,
     silent="""
         The device `none`; optimizer offload at stages 1 and 2; a stage that a flag or a branch sets.

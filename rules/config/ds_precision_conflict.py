@@ -32,13 +32,13 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                 f"in the first layer, and with others the job trains in {weights}."
             )
         links = map(says, (switch, *flaw.others))
-        yield fault(timeline, flaw, message, cost, *links, crashes=flaw.kind in ("both", "other"), fix=fix)
+        yield fault(timeline, flaw, message, cost, *links, fix=fix)
 
 
 def confirm(finding: Finding, recording: Recording) -> Judgement:
     def shows(parsed: ConfigParsed) -> str | None:
         is_disabled = parsed.given.get(finding.subject or "", "").lower() == "false"
-        if not is_disabled or "disables" not in finding.message:
+        if not is_disabled or finding.harm == "fatal":
             return None
         return f"DeepSpeed kept the weights in {parsed.precision}."
 

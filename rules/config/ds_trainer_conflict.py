@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterator
 
 from auditor.rule import Fault, Finding, Judgement, Recording, Related, Rule, Timeline
-from auditor.rule.configs import (
-    trainer_conflicts,
-)
+from auditor.rule.configs import trainer_conflicts
 
 from ._confirm import ConfigParsed, judge
 from ._faults import AT_START, fault, says
@@ -20,26 +18,27 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             cost = f"`fit` raises a `MisconfigurationException` {AT_START}"
             fix = "Remove the key, and pass `accumulate_grad_batches` to the `Trainer`."
             link = Related.at(setting.at, "is refused even if it equals `accumulate_grad_batches`")
-            yield fault(timeline, flaw, message, cost, link, crashes=True, fix=fix)
+            yield fault(timeline, flaw, message, cost, link, fix=fix)
         elif flaw.kind == "overruled":
             message = f"`{setting.name}={setting.value}` is ignored, because the strategy is also given a `config`"
             outcome = f"runs ZeRO stage {flaw.others[0].shown}" if flaw.others else "does not offload"
             cost = f"Lightning drops the argument without a word, so the job {outcome}."
             fix = "Put the setting into the config's `zero_optimization` block, and remove the argument."
             links = [Related.at(setting.at, "has no effect"), *map(says, flaw.others)]
-            yield fault(timeline, flaw, message, cost, *links, crashes=False, fix=fix)
+            figures = {"stage": setting.number or 0} if flaw.others else None
+            yield fault(timeline, flaw, message, cost, *links, fix=fix, figures=figures)
         else:
             [argument] = flaw.others
             theirs = argument.shown if argument.name == setting.name else f"`{argument.name}` is {argument.shown}"
             message = f"`{setting.name}` is {setting.shown} for DeepSpeed, but {theirs} for the Trainer"
             cost = "`Trainer.train` raises a `ValueError`, after the model and the data have loaded."
             fix = f'Set `{setting.name}` to `"auto"`, so that the Trainer fills it in.'
-            yield fault(timeline, flaw, message, cost, says(setting), says(argument), crashes=True, fix=fix)
+            yield fault(timeline, flaw, message, cost, says(setting), says(argument), fix=fix)
 
 
 def confirm(finding: Finding, recording: Recording) -> Judgement:
     def shows(parsed: ConfigParsed) -> str | None:
-        if finding.subject == "stage" and f"`stage={parsed.stage}`" not in finding.message:
+        if finding.figures.get("stage", parsed.stage) != parsed.stage:
             return f"DeepSpeed ran stage {parsed.stage}."
         device = {"offload_optimizer": parsed.offload_optimizer, "offload_parameters": parsed.offload_param}
         return "DeepSpeed was told of no such offload." if device.get(finding.subject or "") == "none" else None

@@ -19,7 +19,6 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             "It raises a `ZeRORuntimeException` when the engine starts, after the model has loaded.",
             Related.at(flaw.setting.at, "offloads the optimizer"),
             Related.at(built.at, "is not one of DeepSpeed's CPU optimizers"),
-            crashes=True,
             at=built.at,
         )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Fault, Related, Rule, Timeline
+from auditor.rule import Fault, Related, Rule, Timeline, doubt, reach
 from auditor.rule.launches import (
     Documented,
     Launch,
@@ -43,11 +43,11 @@ def _launcher_in_each_task(launch: Launch) -> Iterator[Fault]:
         ranks = f"{own.count} processes" if own and own.count else "its own processes"
         yield Fault(
             at=launch.location,
-            severity="warning",
-            confidence="high",
+            harm="real",
             message=f"{starter} starts {launcher} {count} times on each node, and each one starts {ranks}",
             cost=COST,
             chain=[Related.at(tasks.location, f"asks for {count} tasks on each node")],
+            cause=tasks.location,
         )
 
 
@@ -65,13 +65,14 @@ def _spawn_in_each_rank(timeline: Timeline, launched: Launched) -> Iterator[Faul
         )
         yield Fault(
             at=event.at if isinstance(launched, Documented) else launch.location,
-            severity="warning" if is_sure else "note",
-            confidence="high" if is_sure else "low",
+            harm="real",
+            doubts=reach(timeline, event, launched.settles()) | doubt("unknown-value", not is_sure),
             message=f"{starter} starts several processes of `{launch.script}`, and each one spawns ranks of its own",
             cost=COST,
             fix="Start the script once on each node, or do not spawn when `LOCAL_RANK` is set.",
             chain=[command_link(launch), Related.at(event.at, event.reason)],
             conditions=[] if is_sure else ["when the script gets as far as spawning"],
+            cause=event.at,
         )
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from auditor.rule import Fault, Patch, Related, Rule, Timeline
-from auditor.rule.launches import Argument, Edit, Launched, hardware_under, node_count, request_of
+from auditor.rule.launches import Argument, Edit, Launched, hardware_under, node_count, reads_variable, request_of
 
 from ._wording import NO_CLUSTER
 
@@ -22,8 +22,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             if word.variable in TASK_VARIABLES and word.expanded_once:
                 yield Fault(
                     at=word.location,
-                    severity="warning",
-                    confidence="high",
+                    harm="real",
                     message=f"`${word.variable}` is expanded before `srun` runs, so {name} is 0 on every node",
                     cost="Every node claims to be the first, and they wait until the rendezvous times out.",
                     chain=[Related.at(launch.starter.location, "gives the same words to every node")],
@@ -39,7 +38,7 @@ def _ranks_given(timeline: Timeline, launched: Launched) -> Iterator[tuple[str, 
             yield from ((f"`--{name}`", word) for name, word in launch.options if name in ("node_rank", "machine_rank"))
         return
     # A script that asks SLURM itself may not need what it is given.
-    if not launched.in_job or launched.job_mentions("|".join(TASK_VARIABLES)) or hardware_under(timeline, launched):
+    if not launched.in_job or reads_variable(timeline, *TASK_VARIABLES) or hardware_under(timeline, launched):
         return
     for word, following in zip(launch.arguments, (*launch.arguments[1:], None), strict=False):
         if flag := NODE_FLAG.fullmatch(word.text):

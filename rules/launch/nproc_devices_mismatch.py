@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Fault, Related, Rule, Timeline
+from auditor.rule import Fault, Related, Rule, Timeline, doubt
 from auditor.rule.launches import (
     Hardware,
     Launch,
@@ -52,11 +52,13 @@ def _more_than_gpus(timeline: Timeline, launched: Launched, trainers: list[Hardw
         limit = "`CUDA_VISIBLE_DEVICES` lists" if gpus_listed(launched) else "the job asks for"
         yield Fault(
             at=at,
-            severity="warning",
-            confidence="high" if launched.in_job else "medium",
+            harm="real",
+            # A script from elsewhere may not need a GPU for each process.
+            doubts=doubt("conditional", not launched.in_job),
             message=f"{who} starts {count} processes on a node, but {limit} {counted(gpus.count, 'GPU')}",
             cost="A rank without a GPU fails with an invalid device ordinal, or NCCL refuses two ranks on one GPU.",
             chain=[Related.at(gpus.location, f"gives {counted(gpus.count, 'GPU')}"), command_link(launch), *chain],
+            cause=gpus.location,
         )
 
 
@@ -77,8 +79,8 @@ def _other_world(timeline: Timeline, launch: Launch, hardware: Hardware) -> Faul
         cost = "Each process trains a copy of its own on the same device, and they overwrite each other's files."
     return Fault(
         at=(per_node_option(launch) or launch).location,
-        severity="note" if hardware.may_be_overridden else "error" if raises else "warning",
-        confidence="low" if hardware.may_be_overridden else "high",
+        harm="fatal" if raises else "real",
+        doubts=hardware.doubts(timeline),
         message=f"`torchrun` starts {started}, but the {hardware.event.owner} has {counts}",
         cost=cost,
         fix="Make `devices` equal to `--nproc_per_node`, and `num_nodes` equal to `--nnodes`.",
@@ -92,12 +94,12 @@ def _discarded_choice(launch: Launch) -> Iterator[Fault]:
         flag, option, listed = found
         yield Fault(
             at=option.location,
-            severity="warning",
-            confidence="high",
+            harm="real",
             message=f"Because of `--{flag}`, `deepspeed` discards `CUDA_VISIBLE_DEVICES={listed.text}`",
             cost="The job runs on GPUs that were not chosen for it, and that may be in use.",
             fix=f"Use either `--include localhost:{listed.text}`, or the variable without `--{flag}`.",
             chain=[Related.at(listed.location, "chooses the GPUs"), command_link(launch)],
+            cause=listed.location,
         )
 
 

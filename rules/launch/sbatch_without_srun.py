@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from auditor.rule import Fault, Patch, Related, Rule, Timeline
+from auditor.rule import Fault, Patch, Related, Rule, Timeline, doubt
 from auditor.rule.launches import (
     Edit,
     Launched,
@@ -13,6 +13,7 @@ from auditor.rule.launches import (
     node_count,
     ranks_expected,
     ranks_spawned,
+    reads_variable,
     request_of,
     starts_remotely,
 )
@@ -24,8 +25,9 @@ WAITS = "The one process waits for peers that never start, until the job times o
 IDLES = "The other tasks never start. The job waits for them, or trains on a part of what it has reserved."
 
 
-class Harm(NamedTuple):
-    cost: str
+class Outcome(NamedTuple):
+    # Otherwise the one process may also train by itself.
+    waits: bool
     # The places that show it.
     links: list[Related]
 
@@ -39,48 +41,49 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         option = (asked.nodes if on_nodes else None) or asked.tasks
         if not option or not (on_nodes or (asked.task_count or 0) > 1) or launched.has_job != launched.in_job:
             continue
-        if harm := _harm(timeline, launched, asked, on_nodes):
+        if outcome := _outcome(timeline, launched, asked, on_nodes):
             wanted = counted(asked.node_count or 0, "node") if on_nodes else counted(asked.task_count or 0, "task")
             started = f"`{launch.module or launch.script}`" if launch.launcher == "plain" else launcher_of(launch)
             yield Fault(
                 at=launch.location,
-                severity="warning",
-                confidence="high" if harm.cost == WAITS else "medium",
+                harm="real",
+                doubts=doubt("conditional", not outcome.waits),
                 message=f"The job asks for {wanted}, but {started} is started only once, without `srun`",
-                cost=harm.cost,
+                cost=WAITS if outcome.waits else IDLES,
                 fix=None
                 if launch.launcher == "plain"
                 else "Start it with `srun --ntasks-per-node=1`, and give it the number of nodes and a c10d rendezvous.",
-                chain=[Related.at(option.location, f"asks for {wanted}"), *harm.links],
+                chain=[Related.at(option.location, f"asks for {wanted}"), *outcome.links],
                 patch=_prefix_srun(timeline, launched),
             )
 
 
-def _harm(timeline: Timeline, launched: Launched, asked: Request, on_nodes: bool) -> Harm | None:
+def _outcome(timeline: Timeline, launched: Launched, asked: Request, on_nodes: bool) -> Outcome | None:
     """None if the one process needs no peers."""
     launch = launched.launch
     if launch.launcher != "plain":
-        return Harm(WAITS if (node_count(launch) or 0) > 1 else IDLES, []) if on_nodes else None
+        return Outcome((node_count(launch) or 0) > 1, []) if on_nodes else None
     gpus = asked.gpus_per_node
     has_gpus = gpus is not None and (gpus.count or 0) > 1
     for hardware in hardware_under(timeline, launched)[:1]:
+        follows = follows_slurm(timeline, launched)
         several_devices = hardware.devices.value > 1 if hardware.devices else has_gpus
-        if (on_nodes and hardware.nodes and hardware.nodes.value > 1) or (several_devices and follows_slurm(launched)):
-            return Harm(WAITS, hardware_links(hardware))
-        return Harm(IDLES, hardware_links(hardware)) if on_nodes and follows_slurm(launched) else None
+        if (on_nodes and hardware.nodes and hardware.nodes.value > 1) or (several_devices and follows):
+            return Outcome(True, hardware_links(hardware))
+        return Outcome(False, hardware_links(hardware)) if on_nodes and follows else None
     spawned, expected = ranks_spawned(timeline, launched), ranks_expected(timeline, launched)
     if on_nodes and (sign := expected or (spawned and spawned[0])):
-        return Harm(IDLES, [Related.at(sign.at, sign.reason)])
+        return Outcome(False, [Related.at(sign.at, sign.reason)])
     # Tasks also serve to reserve CPU cores.
     if expected and has_gpus and not spawned:
-        return Harm(IDLES, [Related.at(expected.at, expected.reason)])
+        return Outcome(False, [Related.at(expected.at, expected.reason)])
     return None
 
 
 def _prefix_srun(timeline: Timeline, launched: Launched) -> Patch | None:
     """A script that does not take its rank from SLURM would run as copies of rank 0, which write the same files."""
     launch, at = launched.launch, launched.launch.location
-    asks_slurm = hardware_under(timeline, launched) or launched.job_mentions("SLURM_PROCID|SLURM_NODEID")
+    asks_slurm = hardware_under(timeline, launched) or reads_variable(timeline, "SLURM_PROCID", "SLURM_NODEID")
     if launch.launcher != "plain" or not launch.stands_alone or not asks_slurm:
         return None
     return Patch("Start it with `srun`", False, (Edit(at.path, at.line, at.column, at.line, at.column, "srun "),))

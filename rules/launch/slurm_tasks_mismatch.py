@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from auditor.rule import Fault, Location, Related, Rule, Timeline
+from auditor.rule import Fault, Location, Related, Rule, Timeline, reach
 from auditor.rule.launches import (
     Hardware,
     Launched,
@@ -30,9 +30,10 @@ class Mismatch(NamedTuple):
 def check(timeline: Timeline) -> Iterator[Fault]:
     for launched in timeline.of(Launched):
         asked, trainers = request_of(launched.launch), hardware_under(timeline, launched)
+        has_tasks = launched.launch.starter or asked.task_count == 1 or _lacks_per_node(asked)
         if not trainers:
             yield from _index_beyond_the_binding(timeline, launched, asked)
-        elif follows_slurm(launched) and (launched.launch.starter or asked.task_count == 1 or _lacks_per_node(asked)):
+        elif has_tasks and follows_slurm(timeline, launched):
             found = [list(_mismatches(timeline, launched, asked, hardware)) for hardware in trainers]
             # A script may build a second Trainer, to test on one device.
             for mismatch in found[0]:
@@ -45,8 +46,8 @@ def _fault(timeline: Timeline, launched: Launched, hardware: Hardware, mismatch:
     conditions = [timeline.version_clause("lightning")] if raises else []
     return Fault(
         at=mismatch.at,
-        severity="note" if hardware.may_be_overridden else "error" if raises else "warning",
-        confidence="low" if hardware.may_be_overridden else "high",
+        harm="fatal" if raises else "real",
+        doubts=hardware.doubts(timeline),
         message=mismatch.message,
         cost="Lightning raises an error at the start, after the job has waited in the queue."
         if raises
@@ -101,13 +102,14 @@ def _mismatches(timeline: Timeline, launched: Launched, asked: Request, hardware
 
 def _index_beyond_the_binding(timeline: Timeline, launched: Launched, asked: Request) -> Iterator[Fault]:
     launch, binding, tasks = launched.launch, asked.binds_one_gpu, asked.tasks_per_node
-    if launch.launcher != "plain" or not launch.starter or not binding or not tasks or (tasks.count or 0) < 2:
+    if launch.launcher != "plain" or not launch.starter or asked.is_open or not binding:
         return
-    if selection := selection_by_slurm_id(timeline, launched):
+    if tasks and (tasks.count or 0) > 1 and (selection := selection_by_slurm_id(timeline, launched)):
         yield Fault(
             at=binding.location,
-            severity="warning",
-            confidence="medium",
+            harm="real",
+            # A cluster may be set up to show each task every GPU.
+            doubts=reach(timeline, selection, launched.settles()) | {"conditional"},
             message="Each task can see one GPU only, but the script picks its GPU by the task's number on the node",
             cost="Every task but the first on a node fails with an invalid device ordinal.",
             fix=f"Ask for `--gpus-per-node={tasks.text}` instead, or use GPU 0 in every task.",

@@ -6,6 +6,7 @@ The real parser judges the text and reads each token. Only the positions are add
 import json
 import re
 from bisect import bisect_right
+from dataclasses import replace
 
 import hjson
 from hjson import decoder
@@ -40,7 +41,9 @@ def parse_json(text: str, name: str, *, lenient: bool = False, first_line: int =
         return walker.document()
     except (json.JSONDecodeError, hjson.HjsonDecodeError) as error:
         reason = error.msg.replace(" %r", "").removesuffix(" at").removesuffix(" starting")
-        return Malformed(reason[0].lower() + reason[1:], walker.character(error.pos))
+        found = Malformed(reason[0].lower() + reason[1:], walker.character(error.pos))
+        # The parsers have no class of its own for this error.
+        return replace(found, kind="several-documents") if error.msg == "Extra data" else found
     except RecursionError:
         return Malformed(TOO_DEEP, walker.character(0), refused=True)
     except IndexError:

@@ -16,8 +16,6 @@ from auditor.sources.files.reading import Unreadable, read_bytes
 
 Syntax = Literal["json", "hjson", "yaml"]
 
-BYTE_ORDER_MARK = "it starts with a byte order mark; save it as UTF-8 without one"
-SEVERAL_DOCUMENTS = "expected a single document, but found another"
 # Stands for an encoding that is not known, or one whose errors the reader ignores.
 LENIENT = "lenient"
 _LINE_AFTER_ITS_INDENT = re.compile(r"\S[^\n]*")
@@ -33,7 +31,7 @@ def read_config(
     """The one document of a file. `name` is the path that locations carry; the suffix gives the default syntax.
 
     `encoding` is what the reader opens the file in, or None if the parser is given bytes and works it out.
-    `takes_tabs` is for libyaml, which allows a tab between two words where PyYAML's own parser does not.
+    With `takes_tabs`, a tab may stand between two words.
     """
     data = read_bytes(path)
     if isinstance(data, Unreadable):
@@ -56,7 +54,8 @@ def read_config(
 @lru_cache(maxsize=512)
 def parse_config(text: str, name: str, syntax: Syntax) -> Node | Malformed:
     if syntax == "json" and text.startswith("\ufeff"):
-        return Malformed(BYTE_ORDER_MARK, Location(name, 1, 1, 1, 2))
+        reason = "it starts with a byte order mark; save it as UTF-8 without one"
+        return Malformed(reason, Location(name, 1, 1, 1, 2), kind="byte-order-mark")
     if syntax != "yaml":
         return parse_json(text, name, lenient=syntax == "hjson")
     documents = parse_yaml(text, name)
@@ -66,7 +65,7 @@ def parse_config(text: str, name: str, syntax: Syntax) -> Node | Malformed:
         second = documents[1].at
         at = Location(name, second.line, second.column, second.line, second.column + 1)
         first = next((document for document in documents if isinstance(document, Mapping)), None)
-        return Malformed(SEVERAL_DOCUMENTS, at, meant=first)
+        return Malformed("expected a single document, but found another", at, meant=first, kind="several-documents")
     return documents[0] if documents else Scalar(None, Location(name))
 
 

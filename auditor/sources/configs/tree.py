@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from auditor.model.finding import Location
 
@@ -81,6 +81,7 @@ class Malformed:
     refused: bool = False
     # What it says to a person, if only the way it was saved is at fault.
     meant: Node | None = None
+    kind: Literal["syntax", "byte-order-mark", "several-documents"] = "syntax"
 
 
 def as_meant(content: Node | Malformed) -> Node | None:

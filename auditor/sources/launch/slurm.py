@@ -24,6 +24,16 @@ MPI_OPTIONS = {
 }
 
 _GPUS_OF_A_SMALL_NODE = 4
+# An option with such a name shapes the job, also when it is abbreviated.
+_RESOURCE = re.compile(r"tasks|nodes|gpu|gres|tres|het_|pack_|multi_prog")
+# Of those, the ones that `Request` takes into account or that change no count.
+_UNDERSTOOD = frozenset({
+    "nodes", "ntasks", "ntasks_per_node", "ntasks_per_gpu", "ntasks_per_core", "gpus", "gpus_per_node", "gpus_per_task",
+    "gres", "gres_flags", "gpu_bind", "gpu_freq", "tres_bind", "tres_per_task", "cpus_per_gpu", "mem_per_gpu",
+    "use_min_nodes", "wait_all_nodes",
+})  # fmt: skip
+# `srun` takes these options from its environment too.
+_INPUT_VARIABLES = {"SLURM_GPU_BIND": "gpu_bind", "SLURM_TRES_BIND": "tres_bind"}
 _VARIABLES = {
     "SLURM_NNODES": "nodes",
     "SLURM_JOB_NUM_NODES": "nodes",
@@ -41,15 +51,16 @@ class Request:
 
     @property
     def is_open(self) -> bool:
-        """A variable may hold more options."""
-        return UNKNOWN in self.options
+        """A variable may hold more options, or one of them asks for resources in a way that the scan does not know."""
+        return UNKNOWN in self.options or any(map(_RESOURCE.search, self.options.keys() - _UNDERSTOOD))
 
     @property
     def nodes(self) -> Argument | None:
-        found = self.options.get("nodes")
+        """SLURM lowers it to the number of tasks."""
+        found, tasks = self.options.get("nodes"), self.options.get("ntasks")
         if found and (span := re.fullmatch(r"(\d+)-\1", found.text)):
-            return replace(found, text=span[1])
-        return found
+            found = replace(found, text=span[1])
+        return tasks if found and found.count and tasks and tasks.count and tasks.count < found.count else found
 
     @property
     def ntasks_per_node(self) -> Argument | None:
@@ -86,15 +97,12 @@ class Request:
         """Without a number, there is one task on each node."""
         if self.tasks:
             return self.tasks.count
-        is_implied = self.is_open or self.options.keys() & {"ntasks_per_gpu", "gpus_per_task"}
+        is_implied = self.is_open or self.options.keys() & {"ntasks_per_gpu", "gpus_per_task", "tres_per_task"}
         return None if is_implied else self.node_count
 
     @property
     def gpus_per_node(self) -> Argument | None:
-        if (gres := self.options.get("gres")) and (found := re.search(r"\bgpu\b(?::[^,]*)?", gres.text)):
-            count = found[0].rpartition(":")[2]
-            return replace(gres, text=count if count.isdecimal() or UNKNOWN in count else "1")
-        if each := _gpus(self.options.get("gpus_per_node")):
+        if each := _gpus_among(self.options.get("gres")) or _gpus(self.options.get("gpus_per_node")):
             return each
         if total := _gpus(self.options.get("gpus")):
             return _scaled(total, 1, self.node_count)
@@ -103,24 +111,28 @@ class Request:
 
     @property
     def gpus_per_task(self) -> Argument | None:
-        return _gpus(self.options.get("gpus_per_task"))
+        return _gpus(self.options.get("gpus_per_task")) or _gpus_among(self.options.get("tres_per_task"))
 
     @property
     def binds_one_gpu(self) -> Argument | None:
         """The option that shows each task a single GPU."""
-        if binding := self.options.get("gpu_bind"):
-            return binding if re.search(r"\b(?:single|per_task):1\b", binding.text) else None
+        tres = self.options.get("tres_bind")
+        if binding := self.options.get("gpu_bind") or (tres if tres and "gres/gpu:" in tres.text else None):
+            return binding if re.search(r"\b(?:(?:single|per_task):1|map_gpu)\b", binding.text) else None
         each = self.gpus_per_task
         return each if each and each.count == 1 else None
 
 
 def request_of(launch: Launch) -> Request:
-    return request(launch.batch, launch.starter)
+    exported = {option: word for name, option in _INPUT_VARIABLES.items() if (word := launch.variable(name))}
+    return request((*(launch.batch or ()), *exported.items()), launch.starter)
 
 
 def request(batch: Options | None, starter: Starter | None) -> Request:
     """`srun` inherits the batch script's options, and its own count of tasks replaces theirs."""
-    inherited, own = dict(batch or ()), dict(starter.options if starter else ())
+    inherited, own = dict(map(_unbundled, batch or ())), dict(starter.options if starter else ())
+    if starter and starter.program == "srun":
+        own = dict(map(_unbundled, starter.options))
     if "ntasks_per_node" in own:
         inherited.pop("ntasks", None)
     if "ntasks" in own and own["ntasks"].count == 1:
@@ -128,6 +140,14 @@ def request(batch: Options | None, starter: Starter | None) -> Request:
     if "nodes" in own and "ntasks_per_node" in inherited:
         inherited.pop("ntasks", None)
     return Request(inherited | own)
+
+
+def _unbundled(option: tuple[str, Argument]) -> tuple[str, Argument]:
+    """`-lN1` is `-l -N1`."""
+    name, value = option
+    while len(name) == 1 and name in SWITCHES and value.text[:1].isalpha():
+        name, value = SHORT_OPTIONS.get(value.text[0], value.text[0]), replace(value, text=value.text[1:])
+    return name, value
 
 
 def slurm_variable(name: str, batch: Options | None, starter: Starter | None) -> Argument | None:
@@ -140,8 +160,20 @@ def slurm_variable(name: str, batch: Options | None, starter: Starter | None) ->
 
 
 def _gpus(option: Argument | None) -> Argument | None:
-    """Without the type in `a100:4`."""
-    return replace(option, text=option.text.rpartition(":")[2]) if option else None
+    """All the types in `a100:4,v100:2` together."""
+    return _total(option, [part.rpartition(":")[2] for part in option.text.split(",")]) if option else None
+
+
+def _gpus_among(option: Argument | None) -> Argument | None:
+    """In a list of resources: `gpu:a100:2,nvme:1`, or `cpu=4,gres/gpu=1`. Without a count there is one."""
+    ends = [re.split("[:=]", part)[-1] for part in re.findall(r"\bgpu\b(?:[:=][^,]*)?", option.text if option else "")]
+    counts = [end if end.isdecimal() or UNKNOWN in end else "1" for end in ends]
+    return _total(option, counts) if option and counts else None
+
+
+def _total(option: Argument, counts: list[str]) -> Argument:
+    numbers = [replace(option, text=count).count for count in counts]
+    return replace(option, text=str(sum(filter(None, numbers))) if all(numbers) else UNKNOWN)
 
 
 def _scaled(option: Argument | None, times: int | None, divisor: int | None) -> Argument | None:

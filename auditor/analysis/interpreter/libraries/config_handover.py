@@ -18,7 +18,9 @@ from auditor.analysis.interpreter.libraries.configs.reading import Reader
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured, Ranks, TrainerStarted
 from auditor.analysis.timeline.events.models import Zero3Enabled
+from auditor.frameworks import config_parsers
 from auditor.frameworks.config_keys import DEEPSPEED_LENIENT_SINCE
+from auditor.sources.configs import Syntax
 
 
 @native("fx.call_site")
@@ -40,12 +42,12 @@ def _start_deepspeed(m: Machine, arguments: Arguments) -> Value:
     """(model, optimizer, mpu, mesh, *configs): `deepspeed.initialize`, which takes the first config that is given."""
     model, optimizer, mpu, mesh, *configs = arguments.positional
     is_split = (mpu, mesh) != (NONE, NONE) or any(is_a(one, "PipelineModule") for _, one in options(model))
-    is_lenient = at_least(m, "deepspeed", DEEPSPEED_LENIENT_SINCE)
+    syntax: Syntax = "hjson" if at_least(m, "deepspeed", DEEPSPEED_LENIENT_SINCE) else "json"
     for launch in runs_of(m):
         read = Reader(m, launch)
         left = ALWAYS
         for config in configs:
-            sources = list(read.sources(config, "hjson" if is_lenient else "json", "DeepSpeed")) if left else []
+            sources = list(read.sources(config, syntax, config_parsers.DEEPSPEED)) if left else []
             for source in sources:
                 when = left & source.when
                 if source.settings is None:

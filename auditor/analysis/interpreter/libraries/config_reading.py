@@ -13,6 +13,8 @@ from auditor.analysis.interpreter.python import completed_names, containers
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import tensors
 from auditor.analysis.interpreter.tracking.open_files import encoding_given, encoding_of, opened, path_of
+from auditor.frameworks import config_parsers
+from auditor.frameworks.config_parsers import Parser
 from auditor.model.launch import Launch
 from auditor.sources.configs import Mapping, Node, Syntax
 from auditor.sources.configs.composing import trees
@@ -35,7 +37,7 @@ def _dated(m: Machine, value: Value) -> Value:
     return value
 
 
-def read(m: Machine, source: Value, syntax: Syntax, reader: str, flavour: Flavour) -> Value:
+def read(m: Machine, source: Value, syntax: Syntax, parser: Parser, flavour: Flavour) -> Value:
     """The config in the file that `source` names by default, and in those that launch commands name instead."""
     loaded: dict[Path, Node | None] = {}
 
@@ -45,7 +47,7 @@ def read(m: Machine, source: Value, syntax: Syntax, reader: str, flavour: Flavou
         if name is None or file is None:
             return "", None
         if file not in loaded:
-            tree = files.load(m, file, syntax, reader, name.at, encoding=encoding)
+            tree = files.load(m, file, syntax, parser, name.at, encoding=encoding)
             # A list at the top is data.
             loaded[file] = tree if isinstance(tree, Mapping) else None
             if flavour == "omegaconf" and isinstance(tree, Mapping):
@@ -77,19 +79,21 @@ def text_in(value: Value, launch: Launch | None) -> Const | None:
     return Const("".join(str(part.value) for part in known), next((part.at for part in known[::-1] if part.at), None))
 
 
-def _reader(name: str, syntax: Syntax, keyword: str) -> Native:
-    return lambda m, arguments: read(m, arguments.get(0, keyword), syntax, f"`{name}`", "plain")
+def _reader(parser: Parser, syntax: Syntax, keyword: str) -> Native:
+    return lambda m, arguments: read(m, arguments.get(0, keyword), syntax, parser, "plain")
 
 
 for _name in ("load", "safe_load", "full_load", "unsafe_load"):
-    native(f"yaml.{_name}")(_reader(f"yaml.{_name}", "yaml", "stream"))
-native("json.load")(_reader("json.load", "json", "fp"))
+    native(f"yaml.{_name}")(_reader(Parser(f"`yaml.{_name}`"), "yaml", "stream"))
+native("json.load")(_reader(config_parsers.JSON_LOAD, "json", "fp"))
 
 
 @native("json.loads")
 def _loads(m: Machine, arguments: Arguments) -> Value:
     text = arguments.get(0)
-    return read(m, text, "json", "`json.loads`", "plain") if path_of(text) else tensors.opaque_result(m, arguments)
+    if not path_of(text):
+        return tensors.opaque_result(m, arguments)
+    return read(m, text, "json", config_parsers.JSON_LOADS, "plain")
 
 
 @native(
@@ -151,7 +155,8 @@ def _merge_from_file(m: Machine, arguments: Arguments) -> Value:
     config = arguments.get(0)
     assert isinstance(config, Configured)
     configured.loosen(m, config, more_keys=False)
-    configured.merge_into(m, config, read(m, opened(arguments.get(1)), "yaml", "`merge_from_file`", config.flavour))
+    merged = read(m, opened(arguments.get(1)), "yaml", config_parsers.YACS, config.flavour)
+    configured.merge_into(m, config, merged)
     return NONE
 
 

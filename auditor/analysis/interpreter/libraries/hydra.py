@@ -11,9 +11,12 @@ from auditor.analysis.domain.values import NONE, Arguments, Const, Container, Un
 from auditor.analysis.interpreter.libraries import config_reading, native, omegaconf
 from auditor.analysis.interpreter.libraries.configs import configured, targets, variants
 from auditor.analysis.interpreter.libraries.configs import files as config_files
+from auditor.analysis.interpreter.libraries.configs.cut_offs import at_most
 from auditor.analysis.interpreter.libraries.configs.variants import Variant
 from auditor.analysis.interpreter.python import dynamic_names
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.frameworks import config_parsers
+from auditor.frameworks import conventions_config as conventions
 from auditor.model.finding import Location
 from auditor.model.launch import Argument, Launch
 from auditor.sources.configs import Entry, Mapping, Node, Scalar, Sequence
@@ -104,26 +107,33 @@ def _config(m: Machine, arguments: Arguments) -> Value:
     if name is None and folder.suffix in (".yaml", ".yml"):  # before Hydra 1.0
         folder, name = folder.parent, folder.name
     usual = _composed(m, [folder], name, [])
-    found = [variant for launch in m.launches[:MOST_LAUNCHES] for variant in _launched(m, folder, name, launch)]
-    found += (Variant(None, "", launch=launch) for launch in m.launches[MOST_LAUNCHES:])
-    for key, word in _alternatives(_source(m, [folder]), usual) if usual else ():
-        if other := _composed(m, [folder], name, [Argument(word, m.site.location)]):
-            found.append(Variant(other.tree, variants.clause_for([word]), key))
-    # A script that names no config takes any of those in its folder.
-    for option in _source(m, [folder]).options("") if name is None and folder != m.main.path.parent else ():
-        if "/" not in option and len(found) < MOST_OPTIONS_TRIED and (other := _composed(m, [folder], option, [])):
-            found.append(Variant(other.tree, variants.clause_for(["--config-name", option])))
+    followed = at_most(m, MOST_LAUNCHES, m.launches, "launch commands")
+    found = [variant for launch in followed for variant in _launched(m, folder, name, launch)]
+    found += (Variant(None, "", launch=launch) for launch in m.launches[len(followed) :])
+    with config_files.trying(m):
+        if usual:
+            found += _other_options(m, folder, name, usual)
+        elif name is None and folder != m.main.path.parent:
+            found += _any_config(m, folder)
     return _as_value(m, usual, found)
 
 
-def _alternatives(source: ConfigFolders, usual: Composition) -> Iterator[tuple[str, str]]:
-    """Each override that picks another option of a group."""
-    # Experiments are often left out of the defaults list, and added with `+`.
-    added = {} if "experiment" in usual.choices else {"+experiment": ("experiment", None)}
+def _other_options(m: Machine, folder: Path, name: str | None, usual: Composition) -> Iterator[Variant]:
+    added = {f"+{group}": (group, None) for group in conventions.ADDED_CONFIG_GROUPS if group not in usual.choices}
     for key, (group, current) in (usual.choices | added).items():
-        if group.partition("/")[0] != "hydra":
-            others = [option for option in source.options(group) if option != _without_suffix(current or "")]
-            yield from ((key, f"{key}={option}") for option in others[:MOST_OPTIONS_TRIED])
+        offered = _source(m, [folder]).options(group) if group.partition("/")[0] != "hydra" else ()
+        others = [f"{key}={option}" for option in offered if option != _without_suffix(current or "")]
+        for word in at_most(m, MOST_OPTIONS_TRIED, others, f"options of `{group}`"):
+            if other := _composed(m, [folder], name, [Argument(word, m.site.location)]):
+                yield Variant(other.tree, variants.clause_for([word]), key)
+
+
+def _any_config(m: Machine, folder: Path) -> Iterator[Variant]:
+    """A script that names no config takes any of those in its folder."""
+    names = [option for option in _source(m, [folder]).options("") if "/" not in option]
+    for name in at_most(m, MOST_OPTIONS_TRIED, names, "configs"):
+        if other := _composed(m, [folder], name, []):
+            yield Variant(other.tree, variants.clause_for(["--config-name", name]))
 
 
 def _without_suffix(name: str) -> str:
@@ -161,7 +171,7 @@ def _source(m: Machine, folders: list[Path]) -> ConfigFolders:
     state, key = m.state(_Hydra), tuple(folders)
     if key not in state.sources:
         files = [str(file) for file in m.project.all_files() if file.suffix == ".yaml"]
-        read = partial(config_files.load, m, syntax="yaml", reader="Hydra")
+        read = partial(config_files.load, m, syntax="yaml", parser=config_parsers.HYDRA)
         state.sources[key] = ConfigFolders(m.project.root, folders, files, state.stored, read)
     return state.sources[key]
 

@@ -24,10 +24,12 @@ from auditor.analysis.domain.values import (
 from auditor.analysis.interpreter.libraries import config_reading, inputs, native
 from auditor.analysis.interpreter.libraries.configs import configured, targets, variants
 from auditor.analysis.interpreter.libraries.configs import files as config_files
+from auditor.analysis.interpreter.libraries.configs.cut_offs import at_most
 from auditor.analysis.interpreter.libraries.configs.variants import Variant
 from auditor.analysis.interpreter.python import attributes, calls, classes, containers, stubs
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking.state import ProcessState, ThreadState
+from auditor.frameworks import config_parsers
 from auditor.model.launch import Argument, Launch
 from auditor.sources.configs import Mapping, Node, Scalar, read_config
 from auditor.sources.configs.composing import flags, trees
@@ -43,7 +45,7 @@ def _reader(m: Machine, launch: Launch | None) -> flags.Reader:
     def read(name: Scalar) -> Node | None:
         beside = str(Path(name.at.path).parent / str(name.value))
         file = config_files.locate(m, str(name.value), launch) or config_files.locate(m, beside)
-        return config_files.load(m, file, "yaml", "jsonargparse", name.at) if file and name.value else None
+        return config_files.load(m, file, "yaml", config_parsers.JSONARGPARSE, name.at) if file and name.value else None
 
     return read
 
@@ -82,11 +84,11 @@ def _lightning_config(m: Machine, arguments: Arguments) -> Value:
         tree = flags.parse_flags(_words(m, given), _TRAINER_COMMANDS, read, usual)
         return variants.as_value(m, trees.resolve(tree), [], "attributes")
     found = _launched(m, usual, _TRAINER_COMMANDS, m.launches)
-    for file in _configs_nearby(m):
-        shown = m.project.relative(file)
-        content = config_files.load(m, file, "yaml", "jsonargparse")
-        tree = flags.add_file(usual, content, "fit", _TRAINER_COMMANDS, read)
-        found.append(Variant(trees.resolve(tree), variants.clause_for(["--config", shown])))
+    with config_files.trying(m):
+        for file in at_most(m, MOST_CONFIGS_TRIED, _configs_nearby(m), "configs"):
+            content = config_files.load(m, file, "yaml", config_parsers.JSONARGPARSE)
+            tree = flags.add_file(usual, content, "fit", _TRAINER_COMMANDS, read)
+            found.append(Variant(trees.resolve(tree), variants.clause_for(["--config", m.project.relative(file)])))
     return variants.as_value(m, trees.resolve(usual), found, "attributes")
 
 
@@ -103,7 +105,7 @@ def _configs_nearby(m: Machine) -> list[Path]:
     for folder in m.main.path.parents[:2]:
         files = (file for file in m.project.all_files() if file.is_relative_to(folder))
         if found := list(filter(fits, files)):
-            return found[:MOST_CONFIGS_TRIED]
+            return found
     return []
 
 

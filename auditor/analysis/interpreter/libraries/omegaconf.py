@@ -19,6 +19,7 @@ from auditor.analysis.interpreter.libraries.configs.configured import Configured
 from auditor.analysis.interpreter.libraries.configs.variants import Variant
 from auditor.analysis.interpreter.python import attributes, classes
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.frameworks import config_parsers
 from auditor.model.launch import Argument
 from auditor.sources.configs import Malformed, Mapping, Node, parse_config
 from auditor.sources.configs.composing import overrides, trees
@@ -30,7 +31,7 @@ def _names(*methods: str) -> list[str]:
 
 @native(*_names("load"))
 def _load(m: Machine, arguments: Arguments) -> Value:
-    return config_reading.read(m, arguments.get(0, "file_"), "yaml", "OmegaConf", "omegaconf")
+    return config_reading.read(m, arguments.get(0, "file_"), "yaml", config_parsers.OMEGACONF, "omegaconf")
 
 
 @native(*_names("create", "structured"), "omegaconf.DictConfig", "omegaconf.dictconfig.DictConfig")

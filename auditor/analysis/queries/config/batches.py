@@ -11,8 +11,9 @@ from auditor.analysis.domain.settings import Opaque, Setting, Settings
 from auditor.analysis.queries.config.flaws import Flaw, flaw
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured, Ranks
 from auditor.analysis.timeline.timeline import Timeline
+from auditor.frameworks.config_keys import DEEPSPEED_BATCH_KEYS
 
-TOTAL, MICRO, STEPS = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
+TOTAL, MICRO, STEPS = DEEPSPEED_BATCH_KEYS
 
 # With one of these, fewer ranks than are started get data of their own.
 _OTHER_PARALLELISM = ("tensor_parallel", "sequence_parallel_size", "data_parallel_size", "pipeline")
@@ -37,7 +38,7 @@ def batch_mismatches(timeline: Timeline) -> Iterator[BatchMismatch]:
         if use.reader == "deepspeed":
             neither = settings.absent(TOTAL) & settings.absent(MICRO)
             whole = Setting((), Opaque.BLOCK, settings.at)
-            yield from (BatchMismatch(found, ranks) for found in flaw("missing", use, whole, when=neither))
+            yield from (BatchMismatch(found, ranks) for found in flaw("missing", "fatal", use, whole, when=neither))
         for total, micro, steps in product(settings.known(TOTAL), _micro(use), _steps(use)):
             factors = [one for one in (micro, steps) if one.number]
             # The Trainer fills the others in, and `ds-trainer-conflict` compares the result.
@@ -47,7 +48,7 @@ def batch_mismatches(timeline: Timeline) -> Iterator[BatchMismatch]:
             is_whole = len(factors) == 2 and ranks.exact
             if total.number != expected if is_whole else total.number % expected:
                 kind = "unequal" if is_whole else "indivisible"
-                found = flaw(kind, use, total, *factors, when=micro.when & steps.when)
+                found = flaw(kind, "fatal", use, total, *factors, when=micro.when & steps.when)
                 yield from (BatchMismatch(one, ranks, expected) for one in found)
 
 

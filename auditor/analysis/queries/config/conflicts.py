@@ -22,13 +22,14 @@ def trainer_conflicts(timeline: Timeline) -> Iterator[Flaw]:
     trains = any_of(event.guard for event in timeline.of(TrainerStarted))
     for use in timeline.of(DeepSpeedConfigured):
         if use.reader == "lightning" and not use.settings.is_removed((STEPS,)):
-            yield from (found for steps in use.settings.given(STEPS) for found in flaw("accumulation", use, steps))
+            for steps in use.settings.given(STEPS):
+                yield from flaw("accumulation", "fatal", use, steps)
         if use.overruled:
             yield from _overruled(use, use.overruled)
         if use.reader == "transformers" and trains & use.guard:
             for setting, argument in _pairs(use):
                 if setting.value not in ("auto", None) and setting.value != argument.value:
-                    yield from flaw("differs", use, setting, argument)
+                    yield from flaw("differs", "fatal", use, setting, argument)
 
 
 def _overruled(use: DeepSpeedConfigured, arguments: Settings) -> Iterator[Flaw]:
@@ -37,14 +38,14 @@ def _overruled(use: DeepSpeedConfigured, arguments: Settings) -> Iterator[Flaw]:
     default = Setting(tuple(STAGE.split(".")), 0, settings.at, when=settings.absent(STAGE), origin="default")
     for asked, stage in product(arguments.known("stage"), [*settings.known(STAGE), default]):
         if asked.number is not None and asked.origin != "default" and asked.value != stage.value:
-            yield from flaw("overruled", use, asked, stage)
+            yield from flaw("overruled", "real", use, asked, stage)
     for argument, block in _OFFLOADS.items():
         device = f"zero_optimization.{block}.device"
         without = settings.absent(device) & settings.absent("zero_optimization.cpu_offload")
         without |= any_of(one.when for one in settings.known(device) if one.value == "none")
         for asked in arguments.known(argument):
             if asked.is_on:
-                yield from flaw("overruled", use, asked, when=without)
+                yield from flaw("overruled", "real", use, asked, when=without)
 
 
 def _pairs(use: DeepSpeedConfigured) -> Iterator[tuple[Setting, Setting]]:
@@ -103,7 +104,7 @@ def accelerate_conflicts(timeline: Timeline) -> Iterator[Flaw]:
             # One process has nothing to shard, and only DeepSpeed would still offload.
             is_harmless = backend in _BLOCKS.values() or (wanted == "FSDP" and backend == "NO")
             if kind and is_filled and not by_flag and backend != wanted:
-                yield Flaw("leftover" if is_harmless else "never-on", file, kind, (*settings.given(block),))
+                yield Flaw("ignored", "slight" if is_harmless else "real", file, kind, (*settings.given(block),))
 
 
 def _beside_the_file(file: AccelerateConfigured) -> Iterator[Flaw]:
@@ -119,4 +120,4 @@ def _beside_the_file(file: AccelerateConfigured) -> Iterator[Flaw]:
     if "mixed_precision" not in flags:
         clashing += [one for one in settings.given("mixed_precision") if one.value is not None]
     for setting in clashing if named else ():
-        yield Flaw("two-homes", file, setting, (named[0],))
+        yield Flaw("two-homes", "fatal", file, setting, (named[0],))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from auditor.analysis.timeline.events.config import DeepSpeedConfigured
 from auditor.analysis.timeline.events.models import OptimizerBuilt
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.frameworks.config_keys import DEEPSPEED_CPU_OPTIMIZERS, DEEPSPEED_CPU_OPTIMIZERS_SINCE
+from auditor.model.finding import Harm
 
 Half = Literal["fp16", "bf16"]
 AutoKind = Literal["batch", "clipping", "precision", "parameter", "stage", "offload"]
@@ -41,12 +43,12 @@ def unresolved_autos(timeline: Timeline) -> Iterator[Flaw]:
         autos = [one for one in autos if one.value == "auto"]
         for setting in autos:
             if (kind := _AUTO_KINDS.get(setting.name)) and _matters(use, setting, kind):
-                yield from flaw(kind, use, setting)
+                yield from flaw(kind, "fatal" if kind in ("batch", "clipping") else "real", use, setting)
         # The script's own optimizer takes the place of the config's, except under Lightning.
         unused = ["optimizer"] if use.optimizers and use.reader != "lightning" else []
         for block in () if use.reader == "loader" else sorted({"optimizer", "scheduler"}.difference(unused)):
             if parameters := [one for one in autos if one.keys[:2] == (block, "params")]:
-                yield from flaw("parameter", use, *parameters)
+                yield from flaw("parameter", "real", use, *parameters)
 
 
 def _partitions_unaided(use: DeepSpeedConfigured, uses: list[DeepSpeedConfigured]) -> bool:
@@ -72,7 +74,7 @@ def precision_conflicts(timeline: Timeline) -> Iterator[Flaw]:
         settings = use.settings
         for first, second in product(_switches(settings, "fp16"), _switches(settings, "bf16")):
             if first.is_on and second.is_on:
-                yield from flaw("both", use, *sorted((first, second), key=lambda one: one.at, reverse=True))
+                yield from flaw("both", "fatal", use, *sorted((first, second), key=attrgetter("at"), reverse=True))
         if use.generated:
             continue
         for asked in (*use.arguments.known("precision"), *use.arguments.known("mixed_precision")):
@@ -84,15 +86,15 @@ def _against_the_argument(use: DeepSpeedConfigured, asked: Setting, half: Half) 
     settings = use.settings
     others = [one for one in _switches(settings, "bf16" if half == "fp16" else "fp16") if one.is_on]
     if use.reader == "accelerate":
-        yield from (found for other in others for found in flaw("other", use, other, asked))
+        yield from (found for other in others for found in flaw("other", "fatal", use, other, asked))
         return
     for other in others:
-        yield from flaw("other", use, other, asked, when=settings.absent(half))
+        yield from flaw("other", "fatal", use, other, asked, when=settings.absent(half))
     autocasts = any(one.is_on for one in settings.given("torch_autocast.enabled"))
     for own in () if autocasts else settings.known(f"{half}.enabled"):
         if own.is_off:
-            crossed = [found for other in others for found in flaw("crossed", use, own, asked, other)]
-            yield from crossed or flaw("disabled", use, own, asked)
+            crossed = [found for other in others for found in flaw("crossed", "real", use, own, asked, other)]
+            yield from crossed or flaw("disabled", "real", use, own, asked)
 
 
 def _switches(settings: Settings, half: str) -> list[Setting]:
@@ -127,7 +129,14 @@ def ignored_offloads(timeline: Timeline) -> Iterator[Flaw]:
             stages.append(Setting(("stage",), 0, block.at if block else use.settings.at, when=absent, origin="default"))
         for (what, needed), stage in product(_LOWEST_STAGES.items(), stages):
             for offload in _offloads(use.settings, what) if (stage.number or 0) < needed else ():
-                yield from flaw(what, use, offload, stage)
+                yield from flaw(what, _harm_of_ignoring(use.settings, offload, stage), use, offload, stage)
+
+
+def _harm_of_ignoring(settings: Settings, offload: Setting, stage: Setting) -> Harm:
+    """The block is a leftover where ZeRO was turned off in so many words, or where the larger offload works."""
+    if stage.number == 0:
+        return "slight" if stage.origin == "written" else "real"
+    return "slight" if any(one.when & offload.when for one in _offloads(settings, "optimizer")) else "real"
 
 
 class RefusedOptimizer(Struct, frozen=True):
@@ -148,7 +157,7 @@ def refused_optimizers(timeline: Timeline) -> Iterator[RefusedOptimizer]:
             forced &= settings.absent("optimizer")
         for (when, optimizer), offload in product(use.optimizers, _offloads(settings, "optimizer")):
             if optimizer in built:
-                found = flaw("refused", use, offload, when=when & forced)
+                found = flaw("refused", "fatal", use, offload, when=when & forced)
                 yield from (RefusedOptimizer(one, built[optimizer]) for one in found)
 
 

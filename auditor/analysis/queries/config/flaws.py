@@ -1,11 +1,15 @@
 """A setting that is wrong, with the settings that make it so."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 
 from auditor.analysis.domain.conditions import ALWAYS, Condition
 from auditor.analysis.domain.settings import Setting
-from auditor.analysis.timeline.events.config import AccelerateConfigured, DeepSpeedConfigured
+from auditor.analysis.queries.certainty import doubt
+from auditor.analysis.queries.config.use import doubts_of_use
+from auditor.analysis.timeline.events.config import AccelerateConfigured, ConfigReader, DeepSpeedConfigured
+from auditor.analysis.timeline.timeline import Timeline
+from auditor.model.finding import Doubt, Harm
 
 Use = DeepSpeedConfigured | AccelerateConfigured
 
@@ -14,28 +18,27 @@ Use = DeepSpeedConfigured | AccelerateConfigured
 class Flaw:
     # Which of its rule's cases it is.
     kind: str
+    harm: Harm
     use: Use
     setting: Setting
     others: tuple[Setting, ...] = ()
     when: Condition = ALWAYS
-    # It needs a flag beyond those that bring the job to this config.
-    needs_a_flag: bool = False
+    # Those about the flaw itself, once a job has the config.
+    own_doubts: Set[Doubt] = frozenset()
 
     @property
-    def reader(self) -> str:
-        return self.use.reader if isinstance(self.use, DeepSpeedConfigured) else "accelerate"
+    def reader(self) -> ConfigReader:
+        if isinstance(self.use, DeepSpeedConfigured):
+            return self.use.reader
+        return "accelerate" if self.use.launch else "unknown"
 
-    @property
-    def is_certain(self) -> bool:
-        """A job is known to read the config, and meets the flaw whenever it does."""
-        is_used = (
-            self.use.launch is not None if isinstance(self.use, AccelerateConfigured) else self.reader != "unknown"
-        )
-        return is_used and not self.needs_a_flag
+    def doubts(self, timeline: Timeline) -> set[Doubt]:
+        path, has_reader = self.setting.at.path, self.reader != "unknown"
+        return doubts_of_use(timeline, self.use, path, has_reader=has_reader, when=self.when) | self.own_doubts
 
 
 def flaw(
-    kind: str, use: DeepSpeedConfigured, setting: Setting, *others: Setting, when: Condition = ALWAYS
+    kind: str, harm: Harm, use: DeepSpeedConfigured, setting: Setting, *others: Setting, when: Condition = ALWAYS
 ) -> Iterator[Flaw]:
     """The flaw, if the settings can hold together.
 
@@ -48,6 +51,6 @@ def flaw(
         assumed = use.pinned
     reached = use.guard & assumed
     surely = reached & when & ~(reached & ~when).possibly()
-    flags = set(surely.clauses()) - set(reached.clauses()) if surely else set()
+    flags = set(surely.departures()) - set(reached.departures()) if surely else set()
     if surely and len(flags) <= 1:
-        yield Flaw(kind, use, setting, others, surely.given(assumed) & use.guard, bool(flags))
+        yield Flaw(kind, harm, use, setting, others, surely.given(assumed) & use.guard, doubt("conditional", flags))

@@ -2,15 +2,18 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from auditor.analysis.domain.settings import Keys, Setting, Settings
+from auditor.analysis.queries.certainty import doubt
+from auditor.analysis.queries.config.batches import STEPS
 from auditor.analysis.queries.config.flaws import Flaw
 from auditor.analysis.timeline.events.config import AccelerateConfigured, DeepSpeedConfigured
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.frameworks import config_keys as known
+from auditor.model.finding import Harm, Location
 
 NEAR = 0.84
 
@@ -36,10 +39,19 @@ class UnknownKey(Flaw):
     owner: Literal["DeepSpeed", "Accelerate"]
     # The key that was meant, in full; or the release that removed it.
     meant: str = ""
-    raises: bool
 
 
-def unknown_keys(timeline: Timeline) -> Iterator[UnknownKey]:
+def unknown_keys(timeline: Timeline) -> Iterator[tuple[UnknownKey, Location]]:
+    """Each with the first of the keys that one edit of its block would mend."""
+    firsts: dict[Hashable, Location] = {}
+    for key in _unknown_keys(timeline):
+        block, home = key.setting.keys[:-1], key.meant.rpartition(".")[0]
+        goes_with_others = block and key.kind != "misspelt"
+        group = (key.use, block, key.kind, home) if goes_with_others else key.setting.at
+        yield key, firsts.setdefault(group, key.setting.at)
+
+
+def _unknown_keys(timeline: Timeline) -> Iterator[UnknownKey]:
     for use in timeline.of(DeepSpeedConfigured):
         for setting in () if use.generated else use.settings:
             yield from _in_deepspeed(timeline, use, setting)
@@ -55,7 +67,7 @@ def _in_deepspeed(timeline: Timeline, use: DeepSpeedConfigured, setting: Setting
     when = use.guard & setting.when
     if names is None or name in names or not when or use.settings.is_removed(setting.keys):
         return
-    needs_a_flag = not (use.guard & use.pinned).implies(setting.when)
+    doubts = doubt("conditional", not (use.guard & use.pinned).implies(setting.when))
     since = known.DEEPSPEED_STRICT_SINCE.get(block[0]) if block else None
     # A block drops what is "auto" before it looks at the keys.
     raises = since is not None and timeline.at_least("deepspeed", since) and setting.value != "auto"
@@ -63,6 +75,8 @@ def _in_deepspeed(timeline: Timeline, use: DeepSpeedConfigured, setting: Setting
         if not timeline.at_least("deepspeed", release):
             return
         kind, meant, raises = "removed", release, True
+        # A project that pins no release most likely runs one that still takes the key.
+        doubts |= doubt("unknown-value", timeline.versions["deepspeed"].origin == "newest")
     elif meant := _misspelt(setting, names, use.settings, raises):
         kind = "misspelt"
     elif meant := _deepspeed_home(block, name, use.settings):
@@ -71,7 +85,16 @@ def _in_deepspeed(timeline: Timeline, use: DeepSpeedConfigured, setting: Setting
         kind = "other"
     else:
         return
-    yield UnknownKey(kind, use, setting, (), when, needs_a_flag, owner="DeepSpeed", meant=meant, raises=raises)
+    harm = "fatal" if raises else _harm_of_ignoring(setting, meant, use.settings)
+    yield UnknownKey(kind, harm, use, setting, (), when, doubts, owner="DeepSpeed", meant=meant)
+
+
+def _harm_of_ignoring(setting: Setting, meant: str, settings: Settings) -> Harm:
+    name = meant.rpartition(".")[2]
+    switches = [one for key in ("enabled", "device") for one in settings.given(f"{setting.name}.{key}")] or [setting]
+    is_off = all(one.is_off or one.value in (None, "none") for one in switches)
+    changes_nothing = is_off or (name == STEPS and setting.number == 1)
+    return "real" if name in known.DECISIVE_KEYS and not changes_nothing else "slight"
 
 
 def _misspelt(setting: Setting, names: frozenset[str], settings: Settings, raises: bool) -> str:
@@ -120,10 +143,12 @@ def _in_accelerate(file: AccelerateConfigured, setting: Setting) -> Iterator[Unk
     elif not block:
         kind = "other"
     elif block == ("deepspeed_config",) and _is_deepspeeds(name) and setting.value != "auto":
-        kind = "foreign"
+        # Accelerate takes the batch sizes from the loader.
+        kind, meant = "foreign", "" if name in known.DEEPSPEED_BATCH_KEYS else name
     else:
         return
-    yield UnknownKey(kind, file, setting, owner="Accelerate", meant=meant, raises=not block)
+    harm = _harm_of_ignoring(setting, meant, file.settings) if block else "fatal"
+    yield UnknownKey(kind, harm, file, setting, owner="Accelerate", meant=meant)
 
 
 def _is_deepspeeds(name: str) -> bool:

@@ -8,27 +8,27 @@ from auditor.analysis.domain.choices import narrow
 from auditor.analysis.domain.conditions import LAUNCHED, Condition
 from auditor.analysis.domain.launch_values import may_hide_flags, value_in
 from auditor.analysis.domain.values import Const, Container, Count, Device, Rank, Unknown, Value, options
+from auditor.analysis.queries.certainty import doubt
+from auditor.analysis.queries.reach import reach
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.device import CudaUsed, DeviceSelected
+from auditor.analysis.timeline.events.environment import SlurmSetAside, VariableRead
 from auditor.analysis.timeline.events.launch import HardwareChosen, Launched
 from auditor.analysis.timeline.events.ranks import GroupStarted, MultiProcess
 from auditor.analysis.timeline.timeline import Timeline
-from auditor.model.finding import Location, Related
+from auditor.frameworks.config_keys import LIGHTNING_SLURM_VARIABLES
+from auditor.frameworks.conventions_config import CONFIG_CHOICE
+from auditor.frameworks.cuda_calls import MASK
+from auditor.model.finding import Doubt, Location, Related
 from auditor.model.launch import Argument, Launch
 from auditor.sources.files.kinds import kind_of
 from auditor.sources.launch.launchers import count_of_gpus
 from auditor.sources.launch.slurm import request_of
 from auditor.sources.launch.words import UNKNOWN
+from auditor.sources.python import ir
+from auditor.sources.python.walking import last_name
 
-# Lightning is given another cluster environment, or SLURM is hidden from it.
-_OWN_ENVIRONMENT = (
-    r"(?<!SLURM)Environment\b *[(,\]\n]|cluster_environment|SLURMEnvironment(?:\.detect|\):)"
-    r"|(?:del +\S*environ\[|environ\.pop\(|unsetenv\()|environ\[.SLURM_\w+.\] *=[^=]"
-)
-# `--config $FILE`, or a group of Hydra's: `experiment=$NAME`.
-_UNKNOWN_CONFIG = re.compile(
-    rf"(?:^| )(?:(?:-c|--(?:config|cfg|base)[\w-]*)[ =]|\+*(?:experiment|trainer)=)\S*{UNKNOWN}"
-)
+_UNKNOWN_CONFIG = re.compile(rf"(?:^| )(?:{CONFIG_CHOICE})\S*{UNKNOWN}")
 
 
 class Number(NamedTuple):
@@ -52,8 +52,16 @@ class Hardware(NamedTuple):
     chooses_strategy: bool
     # The command passes on its caller's flags, which may change the counts.
     may_be_overridden: bool
-    # It is built in a way that 2.0 removed.
-    is_old_style: bool
+
+    def doubts(self, timeline: Timeline) -> set[Doubt]:
+        return reach(timeline, self.event) | doubt("unknown-value", self.may_be_overridden)
+
+    @property
+    def is_old_style(self) -> bool:
+        """It is built in a way that 2.0 removed."""
+        site = self.event.moment.site
+        is_from_flags = isinstance(site.node, ir.Call) and last_name(site.node.callee) == "from_argparse_args"
+        return is_from_flags or bool(site.argument("gpus"))
 
     def release_before(self, release: str, timeline: Timeline) -> bool:
         """Whether Lightning may be older than that. Old code belies a newer release that is only presumed."""
@@ -78,12 +86,11 @@ def hardware_under(timeline: Timeline, launched: Launched) -> list[Hardware]:
                 devices, nodes = (count if count and _is_stated(count, event) else None for count in (devices, nodes))
             chooses = isinstance(strategy, Const) and strategy.value in ("auto", None, "dp")
             is_input = any(isinstance(value, Unknown) for value in (event.devices, event.nodes))
-            is_old = bool(event.moment.site.argument("gpus")) or launched.job_mentions(r"\.from_argparse_args\(")
-            found.append(Hardware(event, devices, nodes, on_cpu, chooses, launch.forwards and is_input, is_old))
+            found.append(Hardware(event, devices, nodes, on_cpu, chooses, launch.forwards and is_input))
     return found
 
 
-def follows_slurm(launched: Launched) -> bool:
+def follows_slurm(timeline: Timeline, launched: Launched) -> bool:
     """Whether Lightning takes SLURM's tasks for its ranks, and so starts none itself."""
     launch, asked = launched.launch, request_of(launched.launch)
     under_srun = launch.starter is not None and launch.starter.program == "srun"
@@ -93,9 +100,14 @@ def follows_slurm(launched: Launched) -> bool:
     if not under_srun and (launch.starter or launch.batch is None or asked.tasks is None):
         return False
     name = asked.options.get("job_name")
-    is_hidden = any(variable.startswith(("SLURM_N", "SLURM_JOB_NAME")) for variable, _ in launch.environment)
+    is_hidden = any(map(launch.variable, LIGHTNING_SLURM_VARIABLES))
     is_interactive = name is not None and name.text in ("bash", "interactive")
-    return not (is_hidden or is_interactive or launched.job_mentions(_OWN_ENVIRONMENT))
+    is_set_aside = any(event.guard & launched.settles() for event in timeline.of(SlurmSetAside))
+    return not (is_hidden or is_interactive or is_set_aside)
+
+
+def reads_variable(timeline: Timeline, *names: str) -> bool:
+    return any(event.name in names for event in timeline.of(VariableRead))
 
 
 def gpus_listed(launched: Launched) -> Argument | None:
@@ -146,7 +158,8 @@ def ranks_spawned(timeline: Timeline, launched: Launched) -> tuple[MultiProcess,
 
 def selection_by_slurm_id(timeline: Timeline, launched: Launched) -> Event | None:
     """Where a task names its GPU by its number on the node, with no regard for how many it can see."""
-    if not launched.job_mentions("SLURM_LOCALID") or launched.job_mentions("device_count|CUDA_VISIBLE_DEVICES"):
+    counts_them = reads_variable(timeline, MASK) or any(call.result == Count("gpus") for call in timeline.calls)
+    if counts_them or launched.gpus_chosen or not reads_variable(timeline, "SLURM_LOCALID"):
         return None
     for event, named in timeline.devices_named:
         for when, device in options(named):

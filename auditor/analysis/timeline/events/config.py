@@ -1,5 +1,6 @@
 """The events by which a job hands a config to a framework."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct, field
@@ -8,6 +9,7 @@ from auditor.analysis.domain.conditions import ALWAYS, Condition
 from auditor.analysis.domain.settings import Setting, Settings
 from auditor.analysis.domain.values import Instance, Value
 from auditor.analysis.timeline.events.base import Event
+from auditor.frameworks.config_parsers import Parser
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
 from auditor.sources.configs import Malformed, Node, Syntax
@@ -70,8 +72,8 @@ class ConfigFileRead(Event):
     # Relative to the root.
     path: str
     syntax: Syntax
-    # Who parses it, as a message names them: "DeepSpeed", "`json.load`". Empty if no job is known to.
-    reader: str
+    # None if no job is known to read it.
+    parser: Parser | None
     content: Node | Malformed
     # Where its name is written.
     named_at: Location | None = None
@@ -79,6 +81,14 @@ class ConfigFileRead(Event):
     deviation: Deviation | None = None
     # It does not parse, and has placeholders that a script may fill in first.
     is_template: bool = False
+
+
+class ConfigTried(Event):
+    """The scan read this file of its own accord: no default and no command that it followed picks it."""
+
+    path: str
+    # Whether anything in the project names it. The search is costly, and only a fault needs it.
+    is_named: Callable[[], bool]
 
 
 Reader = Literal["deepspeed", "lightning", "fabric", "transformers", "accelerate"]

@@ -12,3 +12,7 @@ class VariableRead(Event):
 class VariableRemoved(Event):
     # None where the scan does not know which.
     name: str | None
+
+
+class SlurmSetAside(Event):
+    """Lightning was given another cluster environment, or SLURM's variables were hidden from it."""

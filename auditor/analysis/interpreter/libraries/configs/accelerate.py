@@ -30,6 +30,7 @@ from auditor.analysis.timeline.events.config import (
     Ranks,
     StrategyChosen,
 )
+from auditor.frameworks import config_parsers
 from auditor.frameworks.config_keys import ACCELERATE_BACKEND_FLAGS, ACCELERATE_TO_DEEPSPEED
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
@@ -84,8 +85,10 @@ def read_launches(m: Machine) -> None:
 def _read_launch(m: Machine, launch: Launch) -> Setup | None:
     named = launch.option("config_file")
     path = files.locate(m, named.text, launch) if named else None
-    with running(m, launch.location):
-        tree = path and named and files.load(m, path, configs.syntax_of(path), "Accelerate", named.location)
+    tree = None
+    if path and named:
+        with running(m, launch.location):
+            tree = files.load(m, path, configs.syntax_of(path), config_parsers.ACCELERATE, named.location)
     file = from_tree(tree) if isinstance(tree, configs.Mapping) else Settings(launch.location)
     if isinstance(tree, configs.Mapping):
         m.emit(AccelerateConfigured(moment_at(m, launch.location), file, launch))
@@ -126,7 +129,7 @@ def apply(m: Machine, setup: Setup, reader: ConfigReader, read: Reader, argument
     named = [one for one in setup.options.given("deepspeed_config_file") if one.value not in (None, "none")]
     if named:
         name = named[0].value if isinstance(named[0].value, str) else None
-        settings = read.file(name, "json", "Accelerate", named[0].at, setup.when)
+        settings = read.file(name, "json", config_parsers.ACCELERATE, named[0].at, setup.when)
     else:
         settings = replace(generated_config(setup.options), rewritten=read.held_keys())
     if settings is None:

@@ -5,6 +5,7 @@ from packaging.version import Version
 from auditor.analysis.domain.conditions import ALWAYS, Condition, any_of
 from auditor.analysis.domain.config_variants import InForce
 from auditor.analysis.domain.settings import Opaque, Setting, Settings
+from auditor.analysis.interpreter.libraries.configs.cut_offs import at_most
 from auditor.analysis.interpreter.libraries.configs.launch_outcomes import settled
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured, Ranks, Reader, StrategyChosen
@@ -19,7 +20,7 @@ MOST_LAUNCHES = 40
 def runs_of(m: Machine) -> list[Launch | None]:
     """The ways to start the job that bring it here. None stands for the script with its defaults."""
     distinct = {(one.launcher, one.processes, one.several_nodes, *_words(one)): one for one in reversed(m.launches)}
-    launches = list(reversed(distinct.values()))[:MOST_LAUNCHES]
+    launches = at_most(m, MOST_LAUNCHES, list(reversed(distinct.values())), "launch commands")
     return [launch for launch in launches if m.path & settled(m, launch) & m.state(InForce).under(launch)] or [None]
 
 

@@ -1,16 +1,19 @@
 """Finds and reads the config files that a job names, and records that it did."""
 
 import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from auditor.analysis.domain.conditions import ALWAYS, Condition
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.analysis.timeline.events.config import ConfigFileRead
+from auditor.analysis.timeline.events.config import ConfigFileRead, ConfigTried
+from auditor.frameworks.config_parsers import Parser
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
 from auditor.sources.configs import Malformed, Node, Syntax, read_config
 from auditor.sources.configs.dialects import Deviation, deviation_from_json, has_placeholders
-from auditor.sources.configs.loading import BYTE_ORDER_MARK
 from auditor.sources.files.reading import Unreadable, absolute, is_there, read_text
 
 
@@ -30,7 +33,7 @@ def load(
     m: Machine,
     path: Path,
     syntax: Syntax,
-    reader: str,
+    parser: Parser | None,
     named_at: Location | None = None,
     only: Condition = ALWAYS,
     encoding: str | None = "utf-8",
@@ -40,16 +43,25 @@ def load(
     One that fails only for the way it was saved is reported too, and then judged by what it was meant to say.
     """
     name = m.project.relative(path)
-    content = read_config(path, name, syntax, encoding=encoding, takes_tabs=reader == "jsonargparse")
+    content = read_config(path, name, syntax, encoding=encoding, takes_tabs=bool(parser and parser.takes_tabs))
     if isinstance(content, Unreadable) or (isinstance(content, Malformed) and content.refused):
         m.unreadable[name] = content.reason
         return None
     m.other_files.add(name)
-    event = m.emit(ConfigFileRead(m.now(only), name, syntax, reader, content, named_at))
+    event = m.emit(ConfigFileRead(m.now(only), name, syntax, parser, content, named_at))
     if syntax == "hjson" or isinstance(content, Malformed):
         text = read_text(path)
         event.is_template = has_placeholders(text, syntax)
         event.deviation = deviation_from_json(text, name) if syntax != "yaml" and path.suffix == ".json" else None
-    if isinstance(content, Malformed) and content.reason == BYTE_ORDER_MARK:
+    if isinstance(content, Malformed) and content.kind == "byte-order-mark":
         event.deviation = Deviation("slip", content)  # Hjson skips the mark
     return content.meant if isinstance(content, Malformed) else content
+
+
+@contextmanager
+def trying(m: Machine) -> Iterator[None]:
+    """For files that nothing has asked for."""
+    asked_for = set(m.other_files)
+    yield
+    for name in sorted(m.other_files - asked_for):
+        m.emit(ConfigTried(m.now(), name, partial(m.project.names_config, m.project.root / name)))

@@ -20,6 +20,7 @@ from auditor.analysis.interpreter.libraries.configs.reading import Reader
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured, Kind, StrategyChosen
 from auditor.analysis.timeline.events.models import Zero3Enabled
+from auditor.frameworks import config_parsers
 from auditor.frameworks.config_keys import TRAINING_ARGUMENTS
 from auditor.model.launch import Launch
 
@@ -29,7 +30,7 @@ def build_arguments(m: Machine, made: Instance) -> None:
     values = {name: m.read(made.slots, name) for name in TRAINING_ARGUMENTS}
     for launch in runs_of(m):
         read = Reader(m, launch)
-        possible = read.sources(m.read(made.slots, "deepspeed"), "json", "Transformers")
+        possible = read.sources(m.read(made.slots, "deepspeed"), "json", config_parsers.TRANSFORMERS)
         # An argument of which nothing is known is most often None.
         sources = [source for source in possible if source.settings or source.named_at]
         setups = [setup for setup in m.state(Setups).each if setup.launch == launch]
@@ -58,7 +59,7 @@ def _ask_for_fsdp(read: Reader, switch: Value, config: Value) -> None:
             continue
         at = read.arguments({"fsdp": switch}, m.site).given("fsdp")[0].at
         known = {"fsdp": Setting(("fsdp",), words, at)}
-        for source in read.sources(config, "json", "Transformers"):
+        for source in read.sources(config, "json", config_parsers.TRANSFORMERS):
             for setting in definite(source.settings) if source.settings else ():
                 name = f"fsdp_{setting.name.removeprefix('fsdp_')}"
                 known[name] = replace(setting, keys=(name,))
@@ -74,7 +75,7 @@ def tell_the_loader(m: Machine, config: Value) -> None:
     """A bare `HfDeepSpeedConfig`, which starts no engine and fills in nothing."""
     for launch in runs_of(m):
         read = Reader(m, launch)
-        for source in read.sources(config, "json", "Transformers"):
+        for source in read.sources(config, "json", config_parsers.TRANSFORMERS):
             if source.settings is None:
                 continue
             use = DeepSpeedConfigured(m.now(source.when), "loader", source.settings, Settings(m.site.location), launch)
@@ -122,7 +123,7 @@ def _apply_plugin(m: Machine, plugin: Instance, launch: Launch | None, when: Con
         merged.entries.setdefault(keys, settings)
     setup = Setup(launch, backend, own.at, merged, inherited.ranks if inherited else ranks_in(launch), when)
     passed = m.read(plugin.slots, "_config")
-    sources = list(read.sources(passed, "json", "Accelerate"))
+    sources = list(read.sources(passed, "json", config_parsers.ACCELERATE))
     for source in sources:
         if source.settings is None:
             choose_unread(m, "accelerate", launch, when & source.when, own.at)

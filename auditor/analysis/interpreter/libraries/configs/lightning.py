@@ -17,6 +17,7 @@ from auditor.analysis.interpreter.libraries.configs.reading import Reader
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking.state import ProcessState
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured, Ranks, StrategyChosen
+from auditor.frameworks import config_parsers
 from auditor.model.finding import Location
 
 Owner = Literal["lightning", "fabric"]
@@ -59,8 +60,8 @@ def _with_each_config(
     read: Reader, owner: Owner, use: DeepSpeedConfigured, config: Value
 ) -> Iterator[DeepSpeedConfigured]:
     m, own = read.m, use.settings
-    sources = list(read.sources(config, "json", "Lightning"))
-    sources = sources or list(read.sources(_from_the_environment(read), "json", "Lightning"))
+    sources = list(read.sources(config, "json", config_parsers.LIGHTNING))
+    sources = sources or list(read.sources(_from_the_environment(read), "json", config_parsers.LIGHTNING))
     for source in sources:
         when = use.guard & source.when
         if source.settings is None:

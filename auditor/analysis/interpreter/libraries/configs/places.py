@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from auditor.analysis.domain.settings import REMOVAL, Keys, Opaque, entry_place
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.config import ConfigFileRead
+from auditor.frameworks.conventions_config import OWN_CONFIG_HOLDERS
 from auditor.model.finding import Location
 from auditor.sources import configs
 from auditor.sources.configs import Plain
@@ -150,4 +151,4 @@ def _is_held_by_a_framework(whole: ir.Expr) -> bool:
         whole = whole.value
     if not isinstance(whole, ir.Attribute) or whole.name not in _HELD_CONFIGS:
         return False
-    return last_name(whole.value) not in ("self", "args", "cfg")
+    return last_name(whole.value) not in OWN_CONFIG_HOLDERS

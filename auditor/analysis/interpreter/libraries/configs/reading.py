@@ -1,7 +1,6 @@
 """Turns the interpreter's values into settings, as they stand under one launch command."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -15,11 +14,14 @@ from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import MISSING, NONE, Const, Container, Text, Unknown, Value, options, string_of
 from auditor.analysis.interpreter.libraries import cuda
 from auditor.analysis.interpreter.libraries.configs import files
+from auditor.analysis.interpreter.libraries.configs.cut_offs import at_most
 from auditor.analysis.interpreter.libraries.configs.places import index_of
 from auditor.analysis.interpreter.python.containers import ANY_KEY
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import compare
+from auditor.frameworks import conventions_config as conventions
 from auditor.frameworks.config_keys import DEEPSPEED_MARKS
+from auditor.frameworks.config_parsers import Parser
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
 from auditor.sources import configs
@@ -31,7 +33,6 @@ DEEPEST_BLOCK = 4
 MOST_PATHS = 8
 
 _FLAG_FILES = (".yaml", ".yml", ".json", ".args")
-_NOT_FLAGS = re.compile(r"^-.*(deepspeed|ds[-_]|fsdp|data|train|valid|eval|test|model|vocab)")
 
 
 class Resolved(Struct, frozen=True):
@@ -83,7 +84,7 @@ class Reader:
             return found.when & cuda.left_at_default(self.m, found.input)
         return found.when & compare(self.m, found.input, "==", found.value)
 
-    def sources(self, config: Value, syntax: configs.Syntax, who: str) -> Iterator[Source]:
+    def sources(self, config: Value, syntax: configs.Syntax, parser: Parser) -> Iterator[Source]:
         """What a dict or a path comes to. It gives nothing where it is None."""
         for found in self.resolve(config):
             value = found.value
@@ -92,15 +93,15 @@ class Reader:
             elif isinstance(value, Const | Text) and value not in (NONE, Const(""), Const(False)):
                 for when, name, at in self._texts(value):
                     when &= self.condition(found)
-                    yield Source(when, self.file(name, syntax, who, at, when), at)
+                    yield Source(when, self.file(name, syntax, parser, at, when), at)
             elif not isinstance(value, Const):
                 yield Source(found.when, None)
 
     def file(
-        self, name: str | None, syntax: configs.Syntax, who: str, at: Location | None, when: Condition = ALWAYS
+        self, name: str | None, syntax: configs.Syntax, parser: Parser, at: Location | None, when: Condition = ALWAYS
     ) -> Settings | None:
         path = files.locate(self.m, name, self.launch) if name else None
-        tree = files.load(self.m, path, syntax, who, at, when) if path else None
+        tree = files.load(self.m, path, syntax, parser, at, when) if path else None
         if name and not path:
             tree = self._written_by_the_launch(name)
         if not isinstance(tree, configs.Mapping):
@@ -175,17 +176,18 @@ class Reader:
         take(config, (), ALWAYS, True)
         return settings
 
-    def _texts(self, value: Value) -> list[tuple[Condition, str | None, Location | None]]:
+    def _texts(self, value: Value) -> Sequence[tuple[Condition, str | None, Location | None]]:
         """Each string that it may be, and where that is written."""
         if not isinstance(value, Text):
             return [(ALWAYS, string_of(value), value.at if isinstance(value, Const) else None)]
-        texts: list[tuple[Condition, str | None, Location | None]] = [(ALWAYS, "", None)]
+        texts: Sequence[tuple[Condition, str | None, Location | None]] = [(ALWAYS, "", None)]
         for part in value.parts:
-            texts = [
+            longer = [
                 (when & self.condition(found), *_joined(text, at, found.value))
                 for when, text, at in texts
                 for found in self.resolve(part)
-            ][:MOST_PATHS]
+            ]
+            texts = at_most(self.m, MOST_PATHS, longer, "paths of a config")
         return texts
 
     def _is_in_a_config(self, value: Const) -> bool:
@@ -197,7 +199,7 @@ class Reader:
             return False
         words = [part for word in self.launch.arguments for part in word.text.split("=", 1)]
         return not any(
-            word.endswith(_FLAG_FILES) and not _NOT_FLAGS.search(before)
+            word.endswith(_FLAG_FILES) and not conventions.FLAG_OF_ANOTHER_FILE.search(before)
             for before, word in zip(("", *words), words, strict=False)
         )
 

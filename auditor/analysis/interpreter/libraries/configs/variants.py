@@ -16,8 +16,10 @@ from auditor.analysis.domain.values import MISSING, Const, Input, Unknown, Value
 from auditor.analysis.interpreter.libraries import inputs
 from auditor.analysis.interpreter.libraries.configs import configured
 from auditor.analysis.interpreter.libraries.configs.configured import Flavour
+from auditor.analysis.interpreter.libraries.configs.cut_offs import at_most
 from auditor.analysis.interpreter.python import containers
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.frameworks import conventions_config as conventions
 from auditor.model.launch import Launch
 from auditor.sources import configs
 from auditor.sources.configs import Mapping, Node, Scalar
@@ -32,9 +34,6 @@ MOST_VALUES = 5_000
 LARGEST_COUNT = 16
 LONGEST_CLAUSE = 60
 
-# The keys that decide how a job is spread over devices, and which of its code runs.
-_HARDWARE = re.compile(r"device|gpu|node|strategy|accelerator|distributed|ddp|fsdp|deepspeed|world_size|precision")
-_CODE = re.compile(r"_target_|class_path|target|type|method|model|arch|trainer")
 _BYSTANDER = re.compile(r"(pytorch_)?lightning\..*\b(loggers|callbacks)\.\w.*|.*Logger")
 
 
@@ -63,7 +62,7 @@ def as_value(m: Machine, usual: Node | None, variants: Sequence[Variant], flavou
         return Unknown(input=Input("config"))
     taken: dict[str, Condition] = {}
     others: list[tuple[Condition, Node | None]] = []
-    for variant in _worth_following(base, readable):
+    for variant in _worth_following(m, base, readable):
         when = new_condition(("", variant.clause), default=False)
         when.atom.offered = True
         when &= ~taken.get(variant.group, NEVER)
@@ -90,15 +89,15 @@ def _is_data(tree: Node) -> bool:
     return any(count >= MOST_VALUES for count, _ in enumerate(trees.leaves(tree)))
 
 
-def _worth_following(base: Node, variants: Iterable[Variant]) -> list[Variant]:
+def _worth_following(m: Machine, base: Node, variants: Iterable[Variant]) -> Sequence[Variant]:
     """One for each change of hardware or code, and only then those that change something else."""
     usual = _summary(base)
     seen: set[Hashable] = set()
     ranked: list[tuple[tuple[bool, bool], Variant]] = []
     for variant in sorted(variants, key=lambda variant: variant.launch is not None):
         changes = _summary(variant.tree) ^ usual if variant.tree else frozenset()
-        hardware = frozenset((keys, kind) for keys, kind in changes if _HARDWARE.search(_name(keys)))
-        code = frozenset((keys, kind) for keys, kind in changes if _CODE.fullmatch(_name(keys)))
+        hardware = frozenset((keys, kind) for keys, kind in changes if conventions.HARDWARE_KEY.search(_name(keys)))
+        code = frozenset((keys, kind) for keys, kind in changes if conventions.CODE_KEY.fullmatch(_name(keys)))
         if changes and changes not in seen:
             old_hardware, old_code = (not part or (variant.group, part) in seen for part in (hardware, code))
             ranked.append(((old_hardware, old_code), variant))
@@ -107,7 +106,9 @@ def _worth_following(base: Node, variants: Iterable[Variant]) -> list[Variant]:
     for _, variant in sorted(ranked, key=lambda pair: pair[0]):
         if sum(other.group == variant.group for other in kept) < MOST_IN_A_GROUP:
             kept.append(variant)
-    return kept[:MOST_VARIANTS]
+    if len(kept) < len(ranked):
+        m.give_up("too-many", "variants of the config")
+    return at_most(m, MOST_VARIANTS, kept, "variants of the config")
 
 
 def _name(keys: Keys) -> str:
@@ -184,7 +185,7 @@ class _Builder(Struct):
                 others = [(when, entries.get(key)) for when, entries in theirs]
                 made.entries.values[key] = self.build(own.get(key), others, (*keys, key))
         else:
-            items = list(own.items())[: containers.MOST_ITEMS]
+            items = at_most(self.m, containers.MOST_ITEMS, list(own.items()), f"items of `{label}`")
             made.items = [(ALWAYS, self._one(item, [], (*keys, key))) for key, item in items]
             made.exact = len(items) == len(own)
         return made
