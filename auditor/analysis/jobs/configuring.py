@@ -49,7 +49,7 @@ def end(m: Machine) -> None:
         if setup.launch and setup.backend == "DEEPSPEED":
             with accelerate.running(m, setup.launch.location):
                 accelerate.apply(m, setup, "unknown", Reader(m, setup.launch), Settings(setup.at))
-    for launch in at_most(m, MOST_LAUNCHES, m.launches, "launch commands"):
+    for launch in at_most(m, MOST_LAUNCHES, m.launches, m.main.shown):
         words = [replace(word, text=part) for word in launch.arguments for part in word.text.split("=", 1)]
         for flag, value in pairwise(words):
             path = files.locate(m, value.text, launch) if value.text.endswith(".json") else None

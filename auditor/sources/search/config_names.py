@@ -11,7 +11,7 @@ from auditor.sources.files.reading import read_text
 # A longer JSON or YAML file is data.
 _LONGEST_CONFIG = 40_000
 _SUFFIX = re.compile(r"\.(?:json|ya?ml)\b")
-_PATH = re.compile(r"(?<![\w.${}/@+-])[\w.${}/@+-]+\.(?:json|ya?ml)\b")
+_PATH = re.compile(r"(?<![\w.${}/@+-])[\w.${}/@+-]{1,300}\.(?:json|ya?ml)\b")
 # What stands before the part of a path that is written out.
 _UNKNOWN_START = re.compile(r".*(?:[${}][^/]*|\.\.)/|.*\}")
 _COMMENT = re.compile(r"(?:^|\s)#.*")

@@ -1,7 +1,7 @@
 """What Lightning is told about the machines that it runs on."""
 
 from auditor.analysis.domain.conditions import ALWAYS, any_of
-from auditor.analysis.domain.values import NONE, Arguments, Unknown, Value, string_of
+from auditor.analysis.domain.values import NONE, Arguments, Value, string_of
 from auditor.analysis.interpreter.libraries import native
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import truth
@@ -21,9 +21,3 @@ def _choose_hardware(m: Machine, arguments: Arguments) -> Value:
     is_overwritten = not m.state(ProcessState).environment.values.keys().isdisjoint(LIGHTNING_SLURM_VARIABLES)
     m.emit(SlurmSetAside(m.now(ALWAYS if is_overwritten else hidden | truth(m, ignores_slurm))))
     return NONE
-
-
-@native("os.environ.pop", "os.unsetenv")
-def _remove_variable(m: Machine, arguments: Arguments) -> Value:
-    m.emit(VariableRemoved(m.now(), string_of(arguments.get(0))))
-    return Unknown()

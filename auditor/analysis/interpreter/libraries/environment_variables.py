@@ -39,10 +39,10 @@ def _set_item(m: Machine, arguments: Arguments) -> Value:
     return NONE
 
 
-@native("os.environ.__delitem__")
+@native("os.environ.__delitem__", "os.environ.pop", "os.unsetenv")
 def _delete_item(m: Machine, arguments: Arguments) -> Value:
     m.emit(VariableRemoved(m.now(), string_of(arguments.get(0))))
-    return NONE
+    return Unknown()
 
 
 def read(m: Machine, key: Value, default: Value) -> Value:

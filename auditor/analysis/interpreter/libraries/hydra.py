@@ -107,7 +107,7 @@ def _config(m: Machine, arguments: Arguments) -> Value:
     if name is None and folder.suffix in (".yaml", ".yml"):  # before Hydra 1.0
         folder, name = folder.parent, folder.name
     usual = _composed(m, [folder], name, [])
-    followed = at_most(m, MOST_LAUNCHES, m.launches, "launch commands")
+    followed = at_most(m, MOST_LAUNCHES, m.launches, m.main.shown)
     found = [variant for launch in followed for variant in _launched(m, folder, name, launch)]
     found += (Variant(None, "", launch=launch) for launch in m.launches[len(followed) :])
     with config_files.trying(m):
@@ -123,7 +123,7 @@ def _other_options(m: Machine, folder: Path, name: str | None, usual: Compositio
     for key, (group, current) in (usual.choices | added).items():
         offered = _source(m, [folder]).options(group) if group.partition("/")[0] != "hydra" else ()
         others = [f"{key}={option}" for option in offered if option != _without_suffix(current or "")]
-        for word in at_most(m, MOST_OPTIONS_TRIED, others, f"options of `{group}`"):
+        for word in at_most(m, MOST_OPTIONS_TRIED, others, group):
             if other := _composed(m, [folder], name, [Argument(word, m.site.location)]):
                 yield Variant(other.tree, variants.clause_for([word]), key)
 
@@ -131,7 +131,7 @@ def _other_options(m: Machine, folder: Path, name: str | None, usual: Compositio
 def _any_config(m: Machine, folder: Path) -> Iterator[Variant]:
     """A script that names no config takes any of those in its folder."""
     names = [option for option in _source(m, [folder]).options("") if "/" not in option]
-    for name in at_most(m, MOST_OPTIONS_TRIED, names, "configs"):
+    for name in at_most(m, MOST_OPTIONS_TRIED, names, "--config-name"):
         if other := _composed(m, [folder], name, []):
             yield Variant(other.tree, variants.clause_for(["--config-name", name]))
 

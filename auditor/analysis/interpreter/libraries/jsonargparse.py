@@ -85,7 +85,7 @@ def _lightning_config(m: Machine, arguments: Arguments) -> Value:
         return variants.as_value(m, trees.resolve(tree), [], "attributes")
     found = _launched(m, usual, _TRAINER_COMMANDS, m.launches)
     with config_files.trying(m):
-        for file in at_most(m, MOST_CONFIGS_TRIED, _configs_nearby(m), "configs"):
+        for file in at_most(m, MOST_CONFIGS_TRIED, _configs_nearby(m), "--config"):
             content = config_files.load(m, file, "yaml", config_parsers.JSONARGPARSE)
             tree = flags.add_file(usual, content, "fit", _TRAINER_COMMANDS, read)
             found.append(Variant(trees.resolve(tree), variants.clause_for(["--config", m.project.relative(file)])))

@@ -20,7 +20,7 @@ MOST_LAUNCHES = 40
 def runs_of(m: Machine) -> list[Launch | None]:
     """The ways to start the job that bring it here. None stands for the script with its defaults."""
     distinct = {(one.launcher, one.processes, one.several_nodes, *_words(one)): one for one in reversed(m.launches)}
-    launches = at_most(m, MOST_LAUNCHES, list(reversed(distinct.values())), "launch commands")
+    launches = at_most(m, MOST_LAUNCHES, list(reversed(distinct.values())), m.main.shown)
     return [launch for launch in launches if m.path & settled(m, launch) & m.state(InForce).under(launch)] or [None]
 
 

@@ -8,7 +8,8 @@ from auditor.analysis.interpreter.python.machine import Machine
 T = TypeVar("T")
 
 
-def at_most(m: Machine, most: int, options: Sequence[T], what: str) -> Sequence[T]:
+def at_most(m: Machine, most: int, options: Sequence[T], name: str) -> Sequence[T]:
+    """`name` is the script, file or group that has them."""
     if len(options) > most:
-        m.give_up("too-many", what)
+        m.give_up("too-many", name)
     return options[:most]

@@ -187,7 +187,7 @@ class Reader:
                 for when, text, at in texts
                 for found in self.resolve(part)
             ]
-            texts = at_most(self.m, MOST_PATHS, longer, "paths of a config")
+            texts = at_most(self.m, MOST_PATHS, longer, "config")
         return texts
 
     def _is_in_a_config(self, value: Const) -> bool:

@@ -16,7 +16,6 @@ from auditor.analysis.domain.values import MISSING, Const, Input, Unknown, Value
 from auditor.analysis.interpreter.libraries import inputs
 from auditor.analysis.interpreter.libraries.configs import configured
 from auditor.analysis.interpreter.libraries.configs.configured import Flavour
-from auditor.analysis.interpreter.libraries.configs.cut_offs import at_most
 from auditor.analysis.interpreter.python import containers
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.frameworks import conventions_config as conventions
@@ -106,9 +105,9 @@ def _worth_following(m: Machine, base: Node, variants: Iterable[Variant]) -> Seq
     for _, variant in sorted(ranked, key=lambda pair: pair[0]):
         if sum(other.group == variant.group for other in kept) < MOST_IN_A_GROUP:
             kept.append(variant)
-    if len(kept) < len(ranked):
-        m.give_up("too-many", "variants of the config")
-    return at_most(m, MOST_VARIANTS, kept, "variants of the config")
+    if min(len(kept), MOST_VARIANTS) < len(ranked):
+        m.give_up("too-many", base.at.path)
+    return kept[:MOST_VARIANTS]
 
 
 def _name(keys: Keys) -> str:
@@ -185,7 +184,7 @@ class _Builder(Struct):
                 others = [(when, entries.get(key)) for when, entries in theirs]
                 made.entries.values[key] = self.build(own.get(key), others, (*keys, key))
         else:
-            items = at_most(self.m, containers.MOST_ITEMS, list(own.items()), f"items of `{label}`")
+            items = list(own.items())[: containers.MOST_ITEMS]
             made.items = [(ALWAYS, self._one(item, [], (*keys, key))) for key, item in items]
             made.exact = len(items) == len(own)
         return made
