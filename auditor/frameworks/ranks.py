@@ -59,6 +59,7 @@ def rank_scope(name: str) -> RankScope | None:
     return _RANKS.get(name.lower().lstrip("_").removeprefix("get_"))
 
 
+@cache
 def is_a_guess(name: str) -> bool:
     """Whether it is only projects that use this name for the rank or for a test of it."""
     return name in FIRST_RANK_NAMES or name.lower().lstrip("_") in RANK_NAMES

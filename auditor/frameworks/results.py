@@ -44,6 +44,10 @@ SEEDING = frozenset(
     | {"seed_everything", "set_seed", "enable_full_determinism", "random_seed", "set_determinism", "set_random_seed"}
 )
 
+# They give each rank its share of what they are handed.
+SCATTERING = frozenset({"torch.distributed.scatter", "torch.distributed.scatter_object_list"})
+SCATTERING_METHODS = frozenset({"split_between_processes"})
+
 
 @cache
 def keeps_of(name: str) -> Keeps:

@@ -15,8 +15,7 @@ _SHARE_STREAM = (
 
 def check(timeline: Timeline) -> Iterator[Fault]:
     by_rank = {unsplit.read.built.at: unsplit for unsplit in unsplit_loaders(timeline)}
-    if not timeline.launches or any(launch.processes != 1 for launch in timeline.launches):
-        yield from (_same_on_each_rank(timeline, unsplit) for unsplit in by_rank.values())
+    yield from (_same_on_each_rank(timeline, unsplit) for unsplit in by_rank.values())
     for repeated in streams_repeated_by_workers(timeline):
         if repeated.read.built.at not in by_rank:
             yield _same_in_each_worker(timeline, repeated)
@@ -25,25 +24,22 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 def _same_on_each_rank(timeline: Timeline, unsplit: Unsplit) -> Fault:
     read, scenario, wrapped = unsplit.read, unsplit.scenario, unsplit.wrapped
     streams = unsplit.kind == "stream"
-    identical = unsplit.seeding == "equal" or not unsplit.shuffled
-    # Ranks that shuffle with their own seeds may be meant to sample independently.
-    doubtful = timeline.library or (unsplit.seeding == "by rank" and unsplit.shuffled)
     reading = f"{read.reader} trains on it, and does not split it" if read.reader else "every rank trains on it here"
     return Fault(
         at=read.built.at,
-        severity="note" if doubtful else "warning",
-        confidence="low" if doubtful else "high" if identical else "medium",
+        harm=unsplit.harm,
+        doubts=unsplit.doubts,
         message="Nothing splits this loader's stream by rank, so every rank trains on all of it"
         if streams
         else "This training loader has no `DistributedSampler`, so every rank goes through the whole data set",
         cost="The ranks compute the same gradients from the same batches, so the other GPUs add nothing."
-        if identical
+        if unsplit.identical
         else "An epoch takes as long as on one GPU, and shows each sample once for every rank.",
         fix=_PREPARE if unsplit.is_left_out_of_prepare else _SHARE_STREAM if streams else None,
         chain=timeline.chain(
             scenario.link if scenario and not (wrapped and scenario.evidence.at == wrapped.at) else None,
             Link(wrapped, f"{wrapped.what} averages the ranks' gradients") if wrapped and not read.reader else None,
-            Link(read.built, "is the same on every rank", traced=True),
+            Link(read.built, "has the same samples on every rank", traced=True),
             Link(read, reading),
         ),
         conditions=timeline.conditions(scenario.when if scenario else unsplit.when, read),
@@ -54,8 +50,8 @@ def _same_in_each_worker(timeline: Timeline, repeated: RepeatedByWorkers) -> Fau
     read, name = repeated.read, repeated.dataset.cls.name
     return Fault(
         at=read.built.at,
-        severity="note" if timeline.library else "warning",
-        confidence="low" if timeline.library else "high",
+        harm="real",
+        doubts=repeated.doubts,
         message=f"Each worker runs `{name}.__iter__` from the start, so every sample comes once for each worker",
         cost=f"With {read.built.workers.usual} workers, each batch is trained on that many times in a row.",
         fix="In `__iter__`, keep only this worker's share, as `torch.utils.data.get_worker_info()` gives it.",
@@ -121,8 +117,8 @@ RULE = Rule(
         An indexed data set that Lightning, Fabric, Accelerate, a Trainer or `deepspeed.initialize(training_data=)`
         loads; a job that slices, shards or opens data by rank; a sampler or data set that looks at the rank; random
         data, unless all ranks are seeded alike; evaluation; streams of other libraries; a script whose launch commands
-        all start one process; a data set made from batches or outputs, such as rollouts. Shuffling with a seed for
-        each rank gets a note.
+        all start one process; a data set made from batches or outputs, such as rollouts. Ranks that shuffle in
+        different orders get a note if each has a seed of its own, or if the job ends after a number of steps.
     """,
     fix="Pass `sampler=DistributedSampler(dataset)` in place of `shuffle`, and call its `set_epoch` before each epoch.",
     bad="""

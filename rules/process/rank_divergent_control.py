@@ -48,8 +48,8 @@ def _fault(found: Divergence, timeline: Timeline) -> Fault:
     waits = missed.what[0].lower() + missed.what[1:]
     return Fault(
         at=at,
-        severity="note" if scenario.hypothetical else "warning",
-        confidence="high" if scenario.firm and found.cause != "error" else "medium",
+        harm="real",
+        doubts=found.doubts,
         message=f"{subject} depends on {_DEPENDS_ON[found.cause]}, and {waits} needs every rank",
         cost="When the ranks disagree, their collectives no longer pair up. The job hangs until the process group "
         "times out, often hours into the run.",
@@ -97,7 +97,9 @@ RULE = Rule(
     silent="""
         A value that was reduced, gathered or broadcast first; the step count and settings; a gradient norm; a figure
         from a validation set that every rank reads whole; a branch that still makes the backward pass; `raise` and
-        `sys.exit`, which end the whole job; DDP's `Join` context.
+        `sys.exit`, which end the whole job; DDP's `Join` context; a test of whether a value is the constant that
+        stands in for a loss. A caught error of any other kind than running out of memory gets a note, and so does a
+        backward pass of a model that was not seen to be wrapped.
     """,
     fix="Put the decision in a tensor and `all_reduce` it, so that all ranks act alike.",
     bad="""

@@ -10,9 +10,21 @@ from typing import Literal, NamedTuple
 
 from auditor.analysis.domain.conditions import Condition, work_done
 from auditor.analysis.domain.rank_conditions import tells_ranks_apart
-from auditor.analysis.domain.values import Choice, Container, Device, Instance, Rank, Slice, Text, Unknown, Value
+from auditor.analysis.domain.values import (
+    Arguments,
+    Choice,
+    Container,
+    Device,
+    Instance,
+    Rank,
+    Slice,
+    Text,
+    Unknown,
+    Value,
+    options,
+)
 from auditor.frameworks.conventions_ranks import hints_at_rank
-from auditor.frameworks.results import Keeps, keeps_of
+from auditor.frameworks.results import PLACING_KEYWORDS, Keeps, keeps_of
 
 # An origin names about this many batches, and this many conditions.
 _MOST_NAMED = 8
@@ -112,6 +124,16 @@ def lineage(values: Iterable[Value]) -> dict[Value, None]:
     return found
 
 
+def contents_of(arguments: Arguments) -> tuple[Value, ...]:
+    """The arguments, less those that only say on which device the result goes."""
+    placing = [value for keyword, value in arguments.keywords.items() if keyword in PLACING_KEYWORDS]
+    return tuple(one for one in arguments.values() if one not in placing and not _is_a_device(one))
+
+
+def _is_a_device(value: Value) -> bool:
+    return any(isinstance(one, Device) for _, one in options(value))
+
+
 def _parts_of(value: Value) -> Iterator[Value]:
     match value:
         case Unknown():
@@ -160,12 +182,13 @@ def _making_of(value: Unknown) -> Made:
         return value.made
     if value.owner is None:
         return Made(value.sources)
-    whole = () if isinstance(value.owner, Instance) else (value.owner,)
-    return Made(whole, keeps_of(value.name), Origin(From.LOST) if _hides_its_members(value.owner) else SHARED)
+    adds = Origin(From.LOST) if _hides_its_members(value.owner) else SHARED
+    return Made((value.owner,), keeps_of(value.name), adds)
 
 
 def _hides_its_members(owner: Value) -> bool:
     """A framework's own attributes are known by their names. Any other was set out of the scan's sight."""
     if isinstance(owner, Instance):
-        return owner.cls.open or all(cls.in_project for cls in owner.cls.lineage)
+        is_the_projects = owner.cls.open or all(cls.in_project for cls in owner.cls.lineage)
+        return owner.cls.in_project and is_the_projects and not owner.slots.hold_settings
     return isinstance(owner, Unknown) and not (owner.made or owner.sources or owner.owner or owner.input or owner.role)

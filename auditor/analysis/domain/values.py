@@ -45,6 +45,8 @@ class Slots(Struct, eq=False):
     whole: str = ""
     values: dict[Hashable, Value] = {}
     age: int = msgspec.field(default_factory=work_done)
+    # They were filled under names that the scan does not know, as from a config file.
+    hold_settings: bool = False
 
 
 @dataclass(slots=True, unsafe_hash=True)

@@ -38,6 +38,7 @@ from auditor.analysis.interpreter.tracking import (
     rank_arithmetic,
     rank_comparisons,
     rank_dependence,
+    rank_picks,
     rank_trails,
     samples,
     tensor_syntax,
@@ -163,7 +164,7 @@ def item(m: Machine, whole: Value, key: Value, default: Value) -> Value:
 def item_as_written(m: Machine, whole: Value, key: Value) -> Value:
     for _, one in options(whole):
         samples.note_item(m, one, key)
-    return containers.get_item(m, whole, key)
+    return rank_picks.item(m, whole, key, containers.get_item(m, whole, key))
 
 
 def add_item(m: Machine, container: Container, key: Value | None, value: Value) -> Value:

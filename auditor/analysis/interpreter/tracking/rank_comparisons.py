@@ -1,19 +1,23 @@
 """Tests of the rank, of the counts of ranks and GPUs, and of numbers on which the ranks may disagree."""
 
 from auditor.analysis.domain.conditions import LOCAL_RANK_ZERO, RANK_ZERO, Condition, certain, work_done
-from auditor.analysis.domain.values import Choice, Count, DefaultIndex, Rank, Unknown, Value
+from auditor.analysis.domain.rank_variation import From, comes_from
+from auditor.analysis.domain.values import Choice, Const, Count, DefaultIndex, Rank, Unknown, Value, is_tensor
 from auditor.analysis.interpreter.python.hooks import Test
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import TRUTHY, numbers_near, outcome, related, truth
-from auditor.analysis.interpreter.tracking import rank_dependence
-from auditor.frameworks.ranks import RANK_GUARDS, rank_scope
+from auditor.analysis.interpreter.tracking import rank_dependence, rank_picks, rank_tests
+from auditor.frameworks.ranks import RANK_GUARDS, is_a_guess, rank_scope
+from auditor.sources.python import ir
 
 
 def passes(m: Machine, value: Value, test: Test) -> Condition | None:
     """None if it is none of these. A choice comes here whole, and then option by option."""
     match value:
+        case Choice():
+            _note_test_for_presence(m, value, test)
         case Unknown():
-            return _passes_by_name(m, value, test)
+            return _passes_as_a_rank(m, value, test)
         case Rank():
             return _rank_passes(m, value, test)
         case Count():
@@ -37,21 +41,44 @@ def _rank_passes(m: Machine, rank: Rank, test: Test) -> Condition:
     return (zero & certain(outcome(test, 0))) | (~zero & others)
 
 
-def _passes_by_name(m: Machine, value: Unknown, test: Test) -> Condition | None:
-    scope = rank_scope(value.name)
+def _passes_as_a_rank(m: Machine, value: Unknown, test: Test) -> Condition | None:
+    scope = "global" if value.is_the_rank else rank_scope(value.name)
     if scope and outcome(test, 0) != outcome(test, 1) == outcome(test, 2):
-        return _rank_passes(m, Rank(scope), test)
-    if value.name in RANK_GUARDS and test in (TRUTHY, ("==", True)) and not (value.input and value.input.default):
-        return LOCAL_RANK_ZERO if RANK_GUARDS[value.name] == "local" else RANK_ZERO
-    return None
+        holds = _rank_passes(m, Rank(scope), test)
+    elif value.name in RANK_GUARDS and test in (TRUTHY, ("==", True)) and not (value.input and value.input.default):
+        holds = LOCAL_RANK_ZERO if RANK_GUARDS[value.name] == "local" else RANK_ZERO
+    else:
+        return None
+    if is_a_guess(value.name) and not comes_from(value, From.RANK):
+        if _is_a_size(m, value, test):
+            return None
+        rank_tests.mark(m, "guess")
+    return holds
+
+
+def _is_a_size(m: Machine, value: Unknown, test: Test) -> bool:
+    """As the rank of a matrix is: it has a positive default, or the code insists that it be positive."""
+    default, node = value.input and value.input.default, m.site.node
+    insists = isinstance(node, ir.Assert) or (isinstance(node, ir.If) and ir.Raise in map(type, node.body))
+    return (insists and test[0] in ("<", ">")) or (isinstance(default, Const) and outcome((">", 0), default.value))
+
+
+def _note_test_for_presence(m: Machine, value: Choice, test: Test) -> None:
+    """Of a loss or else 0, `!= 0` asks which of the two it is. A computed loss is all but never exactly 0."""
+    if (test == TRUTHY or test[1] == 0) and any(one == Const(0) for _, one in value.options):
+        losses = [one for _, one in value.options if isinstance(one, Unknown) and is_tensor(one) and one.tracked]
+        m.state(rank_dependence.Origins).losses_or_zero.update(losses)
 
 
 def note_opened(m: Machine, value: Unknown, test: Test, fresh: Condition) -> None:
     m.state(rank_dependence.Origins).tested[fresh.atom] = rank_dependence.Tested(value, test, work_done())
+    rank_picks.note_test(m, value)
 
 
 def compared(m: Machine, left: Value, operator: str, right: Value, holds: Condition) -> Condition:
     """Where only some ranks update a number, what matters is that they may disagree, not how."""
+    if isinstance(left, Choice) and isinstance(right, Const):
+        _note_test_for_presence(m, left, (operator, right.value))
     disputed = rank_dependence.one_sided_write(m, left) or rank_dependence.one_sided_write(m, right)
     if disputed and holds and ~holds and not any(rank_dependence.picks_ranks(m, side) for side in (holds, ~holds)):
         return truth(m, comparison(m, left, operator, right))

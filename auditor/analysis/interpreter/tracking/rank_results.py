@@ -4,26 +4,28 @@ from collections.abc import Sequence
 from functools import cache
 
 from auditor.analysis.domain.model_parts import is_model
-from auditor.analysis.domain.rank_variation import SHARED, From, Made, Origin, origin_of
+from auditor.analysis.domain.rank_variation import SHARED, From, Made, Origin, contents_of, origin_of
 from auditor.analysis.domain.values import (
     Arguments,
     Choice,
     Container,
-    Device,
     External,
     Method,
     Unknown,
     Value,
+    instances_in,
     is_tensor,
     options,
+    string_of,
 )
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.analysis.interpreter.tracking import rank_dependence, unfollowed_calls
+from auditor.analysis.interpreter.tracking import rank_dependence, rank_tests, unfollowed_calls
 from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.ranks import CollectiveCalled
 from auditor.frameworks.conventions_ranks import REDUCING_WORDS
-from auditor.frameworks.results import PLACING_KEYWORDS, Result, keeps_of, result_of
+from auditor.frameworks.ranks import is_a_guess
+from auditor.frameworks.results import Result, keeps_of, result_of
 from auditor.frameworks.tensors import FUNCTION_MODULES
 
 _ADDED: dict[Result | None, Origin] = {
@@ -38,6 +40,9 @@ def note_call(
     m: Machine, callee: Value, name: str, arguments: Arguments, result: Value, began: int, events: Sequence[Event]
 ) -> None:
     """`began` is on the clock that dates values, and `events` are those of the call."""
+    _note_bag_of_settings(callee, name, arguments)
+    if isinstance(callee, Unknown) and is_a_guess(name):
+        rank_tests.mark(m, "guess")
     if not isinstance(result, (Unknown, Choice, Container)):
         return
     shared = any(isinstance(event, CollectiveCalled) and event.operation != "barrier" for event in events)
@@ -59,14 +64,13 @@ def note_call(
             _note(made, _making(m, made, callee, name, arguments))
 
 
-def contents_of(arguments: Arguments) -> tuple[Value, ...]:
-    """The arguments, less those that only say on which device the result goes."""
-    placing = [value for keyword, value in arguments.keywords.items() if keyword in PLACING_KEYWORDS]
-    return tuple(one for one in arguments.values() if one not in placing and not _is_a_device(one))
-
-
-def _is_a_device(value: Value) -> bool:
-    return any(isinstance(one, Device) for _, one in options(value))
+def _note_bag_of_settings(callee: Value, name: str, arguments: Arguments) -> None:
+    receiver = _receiver_of(callee)
+    if name == "update" and isinstance(receiver, Container):
+        receiver.entries.hold_settings = True
+    elif name in ("setattr", "__setattr__") and len(arguments.positional) > 1:
+        for instance in () if string_of(arguments.positional[-2]) else instances_in(receiver or arguments.get(0)):
+            instance.slots.hold_settings = True
 
 
 def _note(result: Unknown, made: Made) -> None:

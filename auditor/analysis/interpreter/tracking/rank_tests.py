@@ -74,6 +74,8 @@ def _readings(m: Machine, test: Condition) -> Iterator[Reading]:
     state = m.state(Origins)
     for atom in reversed(list(atoms_of(test))):
         if tested := state.tested.get(atom):
+            if tested.value in state.losses_or_zero and tested.test in _TESTS_FOR_ZERO:
+                continue
             origin = origin_of(tested.value, tested.time)
             update = _update_behind(state, origin)
             if cause := "state" if update else _cause(tested, origin):
@@ -98,8 +100,9 @@ def _cause(tested: Tested, origin: Origin) -> Cause | None:
     measures = value.name == "ordering" or is_tensor(value)
     if (origin.kinds & ~(From.CLOCK | From.LOST) or origin.data) and not measures and test[0] not in ("<", ">"):
         return "hint"
-    is_arithmetic = value.owner is None and (value.made is None or value.made.keeps == "size")
-    return "untraced" if origin.kinds and test in _TESTS_FOR_ZERO and not (measures or is_arithmetic) else None
+    is_an_answer = value.made is not None and value.made.keeps != "size" and test[0] not in ("<", ">")
+    has_the_form = test in _TESTS_FOR_ZERO and (value.owner is not None or is_an_answer) and not measures
+    return "untraced" if From.LOST in origin.kinds and has_the_form else None
 
 
 def _cause_in_data(value: Unknown, test: tuple[str, object], origin: Origin) -> Cause | None:

@@ -7,10 +7,13 @@ from msgspec import Struct
 from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.graphs import ancestors
 from auditor.analysis.domain.rank_conditions import on_first, on_others
-from auditor.analysis.domain.rank_variation import Origin
+from auditor.analysis.domain.rank_variation import Origin, origin_of
 from auditor.analysis.domain.values import Unknown
+from auditor.analysis.queries.certainty import doubt
+from auditor.analysis.queries.process.averaging import gradient_averaging
 from auditor.analysis.queries.process.lockstep import may_let_the_others_stay, side_of, syncs
-from auditor.analysis.queries.rank_evidence import is_hearsay
+from auditor.analysis.queries.reach import reach
+from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.base import Context, Event
 from auditor.analysis.timeline.events.data import LoaderRead
 from auditor.analysis.timeline.events.language import Assigned
@@ -26,8 +29,10 @@ from auditor.analysis.timeline.events.ranks import (
 )
 from auditor.analysis.timeline.samplers import nests
 from auditor.analysis.timeline.timeline import Scenario, Timeline, asked_once
+from auditor.model.finding import Doubt
 
 _BACKWARD = "The backward pass, which reduces the gradients,"
+_WRAPPING = ("lightning", "fabric", "accelerate", "deepspeed")
 
 
 class Wait(Struct, frozen=True):
@@ -45,6 +50,7 @@ class Divergence(Struct, frozen=True):
     # What some ranks leave out.
     missed: Wait
     scenario: Scenario
+    doubts: set[Doubt]
     # For the cause `state`, the assignment that only some ranks make.
     update: Assigned | None = None
 
@@ -64,7 +70,8 @@ def _divergences(timeline: Timeline) -> Iterator[Divergence]:
     by_place: dict[object, Divergence] = {}
     for found in (*search.decisions(), *search.stop_flags()):
         decision = found.decision
-        if is_hearsay(found.scenario, timeline) or (timeline.library and found.cause == "error"):
+        runs_alone = "one-process" in found.doubts and not found.scenario.hypothetical
+        if runs_alone or (found.cause == "error" and "uncalled" in found.doubts):
             continue
         # Of nested tests around one jump or one call, the outermost is reported.
         place = decision.at if isinstance(decision, StopAsked) else decision.jump.at if decision.jump else found.missed
@@ -90,7 +97,8 @@ class _Search:
                 continue
             missed = self._cut_short(decided) if decided.cause in ("memory", "error") else self._missed(decided)
             if missed and (scenario := self._timeline.on_several_ranks(decided, self._when(decided, missed))):
-                yield Divergence(decided, decided.cause, missed, scenario, decided.update)
+                doubts = self._doubts(decided, decided.cause, missed, scenario) | self._doubts_about_test(decided)
+                yield Divergence(decided, decided.cause, missed, scenario, doubts, decided.update)
 
     def stop_flags(self) -> Iterator[Divergence]:
         asked = self._timeline.of(StopAsked)
@@ -102,7 +110,27 @@ class _Search:
             backward = next((wait for wait in self._waits if wait.operation == "backward"), None)
             scenario = self._timeline.on_several_ranks(stop, stop.when)
             if cause and backward and scenario and not shared_later:
-                yield Divergence(stop, cause, backward, scenario)
+                yield Divergence(stop, cause, backward, scenario, self._doubts(stop, cause, backward, scenario))
+
+    def _doubts(self, decision: Event, cause: Cause, missed: Wait, scenario: Scenario) -> set[Doubt]:
+        # A backward pass waits for no one unless the model is wrapped, which these frameworks do by themselves.
+        is_wrapped = scenario.evidence.launcher in _WRAPPING or any(gradient_averaging(self._timeline))
+        return (
+            reach(self._timeline, decision, scenario)
+            | doubt("conditional", cause in ("data", "emptiness", "memory"))
+            | doubt("unknown-value", cause == "error" or (missed.operation == "backward" and not is_wrapped))
+        )
+
+    def _doubts_about_test(self, decided: Decided) -> set[Doubt]:
+        """Code that was not followed may make the matching call, or may have made the ranks agree on the value."""
+        unfollowed = unfollowed_that_may(self._timeline, "collective", decided.guard)
+        given = [(one, origin_of(value)) for one in unfollowed if one.precedes(decided) for value in one.arguments]
+        may_agree = any(
+            origin.data & decided.origin.data and one.context.nearest("loop") is decided.context.nearest("loop")
+            for one, origin in given
+        )
+        may_match = any(map(decided.encloses, unfollowed)) and decided.cause not in ("memory", "error")
+        return doubt("guessed", decided.guessed) | doubt("unfollowed", may_agree or may_match)
 
     def _was_broadcast(self, decided: Decided) -> bool:
         """The sender keeps its own copy of what it broadcasts, so its update is still seen in the test."""

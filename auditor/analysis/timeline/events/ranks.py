@@ -55,6 +55,17 @@ class Decided(Event):
         return self.moment.order < event.moment.order < self.end
 
 
+class PickedByRank(Event):
+    """Ranks take different parts of something: by an index or a slice, or in turns as a loop goes on."""
+
+    # The whole and the part. Empty for turns.
+    values: tuple[Value, ...]
+
+
+class StepsCapped(Event):
+    """A loop over batches is left when a count that all ranks share reaches a limit."""
+
+
 class StopAsked(Event):
     """A trainer's stop flag was set."""
 
