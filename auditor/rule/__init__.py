@@ -16,7 +16,7 @@ from auditor.analysis.queries.device.early_use import (
     unentered_scopes,
 )
 from auditor.analysis.queries.memory.growth import Accumulation, Chain, accumulations, chains, makers
-from auditor.analysis.queries.process.lockstep import lone_collectives
+from auditor.analysis.queries.process.lone_collectives import lone_collectives
 from auditor.analysis.queries.process.shuffling import repeated_orders
 from auditor.analysis.queries.reach import reach
 from auditor.analysis.queries.unfollowed import unfollowed_that_may

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Timeline, reach
+from auditor.rule import Evidence, Fault, Finding, Judgement, Link, Recording, Rule, Timeline
 from auditor.rule.ranks import Decided, Divergence, LoneCollective, divergences, lone_collectives
 
 from ._waits import evidence_of
@@ -48,7 +48,7 @@ def _under_one_ranks_state(found: Divergence, timeline: Timeline) -> Fault:
     return Fault(
         at=decision.test_at,
         harm="real",
-        doubts=reach(timeline, decision, scenario),
+        doubts=found.doubts,
         message=f"{missed.what} needs every rank, and this test before it reads a value that only some ranks update",
         cost="Once their values differ, some ranks make the call and the rest do not. The job hangs until the process "
         "group times out.",

@@ -1,29 +1,15 @@
-"""Collectives that only some of the ranks reach."""
+"""The calls at which ranks wait for one another, which ranks reach each, and how they pair up."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 from msgspec import Struct
 
 from auditor.analysis.domain.conditions import ALWAYS, Condition
 from auditor.analysis.domain.rank_conditions import OTHER_RANK, Side, on_first, on_others, ranks_in
-from auditor.analysis.domain.values import Function
-from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.process.gathering import Needed, needs_every_rank
-from auditor.analysis.queries.reach import reach
-from auditor.analysis.queries.unfollowed import may_run, unfollowed_that_may
 from auditor.analysis.timeline.events.base import Context, Event
-from auditor.analysis.timeline.events.language import Unfollowed
 from auditor.analysis.timeline.events.ranks import CollectiveCalled, Decided, MayBeCollective
-from auditor.analysis.timeline.summaries import Summary
-from auditor.analysis.timeline.timeline import Scenario, Timeline
-from auditor.model.finding import Doubt
-from auditor.sources.python import ir
-from auditor.sources.python.outlines import dotted
-
-# Code often makes these in two halves, one for the first rank and one for the others.
-_OFTEN_IN_HALVES = ("barrier", "broadcast", "objects")
-_LOST = ("lost", "lost-receiver")
+from auditor.analysis.timeline.timeline import Timeline
 
 
 class Sync(Struct, eq=False, dict=True):
@@ -46,16 +32,6 @@ class Sync(Struct, eq=False, dict=True):
         return frozenset(self.event.context.outwards())
 
 
-class LoneCollective(Struct, frozen=True):
-    call: CollectiveCalled | MayBeCollective
-    scenario: Scenario
-    # Whether it is the first rank that makes the call, or all the others.
-    on_first: bool
-    doubts: set[Doubt]
-    guard: Decided | None
-    need: Needed | None
-
-
 def syncs(timeline: Timeline) -> list[Sync]:
     """In order."""
     found = [Sync(call, call.guard, side_of(call.guard, timeline)) for call in timeline.of(CollectiveCalled)]
@@ -68,27 +44,6 @@ def syncs(timeline: Timeline) -> list[Sync]:
 
 def side_of(guard: Condition, timeline: Timeline) -> Side:
     return ranks_in(guard & timeline.when_several_ranks)
-
-
-def lone_collectives(timeline: Timeline) -> Iterator[LoneCollective]:
-    every = syncs(timeline)
-    sided = [sync for sync in every if sync.side in ("first", "others")]
-    if not sided:
-        return
-    matched = {sync.way for pair in partners(sided) for sync in pair}
-    for sync in sided:
-        call = sync.event
-        if sync.way in matched or _has_a_twin(sync, timeline) or _is_answered_by_the_rest(sync, every):
-            continue
-        if sync.need and _is_for_an_unsharded_model(call, timeline):
-            continue
-        unseen = _unfollowed_that_may_answer(sync, timeline)
-        if any(_runs_the_same_code(one, call, timeline) for one in unseen):
-            continue
-        if scenario := timeline.on_several_ranks(call, sync.when):
-            guard = rank_guard_of(call, timeline)
-            doubts = reach(timeline, call, scenario) | doubt("unfollowed", unseen) | _doubts(sync, guard, timeline)
-            yield LoneCollective(call, scenario, sync.side == "first", doubts, guard, sync.need)
 
 
 def partners(sided: list[Sync]) -> list[tuple[Sync, Sync]]:
@@ -140,15 +95,6 @@ def may_let_the_others_stay(decided: Decided, timeline: Timeline) -> bool:
     return bool(others & decided.test and others & ~decided.test)
 
 
-def _is_for_an_unsharded_model(call: Event, timeline: Timeline) -> bool:
-    """There is a mode in which all ranks stay, and this call is in the branch for the other mode."""
-    guard = rank_guard_of(call, timeline)
-    return not (guard and guard.encloses(call)) and any(
-        decided.precedes(call) and call.within(decided.context) and may_let_the_others_stay(decided, timeline)
-        for decided in timeline.of(Decided)
-    )
-
-
 def _sides_taken(decided: Decided, event: Event) -> list[Condition]:
     here = event.guard & decided.guard
     return [test for test in (decided.test, ~decided.test) if here and test is not ALWAYS and here.implies(test)]
@@ -157,79 +103,3 @@ def _sides_taken(decided: Decided, event: Event) -> list[Condition]:
 def _distance(pair: tuple[Sync, Sync]) -> tuple[int, int]:
     one, other = pair
     return -len(one.contexts & other.contexts), abs(one.event.moment.order - other.event.moment.order)
-
-
-def _is_answered_by_the_rest(sync: Sync, every: list[Sync]) -> bool:
-    """`if first and ready: call() else: call()`, where the second branch is open to every rank."""
-    own, theirs = (on_first, on_others) if sync.side == "first" else (on_others, on_first)
-    return any(
-        not own(sync.when) & own(other.when) and own(sync.when) & theirs(other.when)
-        for other in every
-        if other.side == "both" and other.event.operation == sync.event.operation
-    )
-
-
-def _unfollowed_that_may_answer(sync: Sync, timeline: Timeline) -> list[Unfollowed]:
-    """What the absent ranks run in the call's stead, and what all ranks run that may hold its other half."""
-    own, theirs = (on_first, on_others) if sync.side == "first" else (on_others, on_first)
-    may_hold_a_half = sync.event.operation in _OFTEN_IN_HALVES
-
-    def may_answer(one: Unfollowed) -> bool:
-        if one.has_no_end or (theirs(one.guard) & own(sync.when) & ~own(one.guard)).is_plausible:
-            return True
-        is_on_the_way = may_hold_a_half and one.why in _LOST and bool(one.guard & sync.when)
-        return is_on_the_way and timeline.summaries.may(may_run(one), "reads-rank")
-
-    return list(filter(may_answer, unfollowed_that_may(timeline, "collective")))
-
-
-def _runs_the_same_code(one: Unfollowed, call: Event, timeline: Timeline) -> bool:
-    """`study.optimize(objective)` on the first rank, while the others make the calls that `objective` makes."""
-    if one.why in _LOST or one.guard & call.guard:
-        return False
-    apart = set(call.context.enclosing("call")).difference(one.context.outwards())
-    sites = [call.moment.site, *(context.site for context in apart)]
-    callees = {dotted(site.node.callee)[-1] for site in sites if isinstance(site.node, ir.Call)}
-
-    def calls_one(_: Function, summary: Summary) -> bool:
-        return any(name[-1] in callees for name in summary.outline.calls)
-
-    return timeline.summaries.reach(may_run(one), frozenset(callees), calls_one)
-
-
-def _doubts(sync: Sync, guard: Decided | None, timeline: Timeline) -> set[Doubt]:
-    return (
-        doubt("not-launched", sync.need and sync.need.supposed)
-        | doubt("guessed", guard and guard.guessed)
-        | doubt("one-process", _stops_the_rest(sync, timeline))
-        | doubt("unknown-value", guard and _may_be_turned_off(sync, guard, timeline))
-    )
-
-
-def _stops_the_rest(sync: Sync, timeline: Timeline) -> bool:
-    """The absent ranks have failed a check, so nobody runs the script this way."""
-    own, theirs = (on_first, on_others) if sync.side == "first" else (on_others, on_first)
-    survives = timeline.survives & timeline.when_several_ranks
-    return bool(own(survives) & own(sync.when)) and not theirs(survives) & own(sync.when)
-
-
-def _may_be_turned_off(sync: Sync, guard: Decided, timeline: Timeline) -> bool:
-    """A helper that is called under the test makes the call only if a value says so that the scan has lost."""
-    helpers = [context for context in sync.event.context.enclosing("call") if not guard.within(context)]
-    if not helpers:
-        return False
-    helper = helpers[-1]
-    entry = next(
-        (one for one in timeline.calls if one.site.node is helper.site.node and one.context is helper.parent), None
-    )
-    return entry is not None and not sync.event.guard.surely_on(entry.guard) & sync.when & timeline.when_several_ranks
-
-
-def _has_a_twin(sync: Sync, timeline: Timeline) -> bool:
-    """Whether the job makes the same call on all ranks in another branch, which is then the one for a sharded model."""
-    return sync.need is not None and any(
-        other.operation == sync.event.operation
-        and side_of(other.guard, timeline) != sync.side
-        and not on_first(other.guard) & on_first(sync.event.guard)
-        for other in timeline.of(MayBeCollective)
-    )
