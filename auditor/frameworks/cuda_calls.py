@@ -4,12 +4,22 @@ It was read from torch's sources (`torch/cuda`, `torch/accelerator`, `c10/cuda`)
 CUDA 12 build. Which runtime calls create a context rests on CUDA's documented behaviour, not on measurement.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from packaging.version import Version
 
 MASK = "CUDA_VISIBLE_DEVICES"
+NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+# From this release on, importing DeepSpeed sets that variable before it looks for an accelerator.
+DEEPSPEED_CHECKS_THROUGH_NVML = Version("0.19.3")
+# The table's other functions of `torch.cuda` make `is_initialized()` true, if they do anything.
+LEAVE_UNINITIALISED = ("torch.cuda.is_available", "torch.cuda.device_count", "torch.cuda.empty_cache")
+# The calls with which libraries that have no stub prepare a rank, and select its device.
+SELECTING_SETUPS = re.compile(
+    r"megatron\..*\binitialize_megatron|mm\w+\..*\binit_dist|timm\..*\binit_distributed_device"
+)
 
 # `driver` freezes CUDA_VISIBLE_DEVICES and breaks fork, but takes no GPU memory. `context` takes hundreds of MiB.
 Effect = Literal["nothing", "driver", "context"]

@@ -30,7 +30,9 @@ def confirm_stray(
         return _too_small(recording)
     ran = _ranks_that_ran(finding, recording, at_an_argument=at_an_argument)
     traced = [stray for stray in gpu.strays if _opened_by(finding, stray)]
-    if not traced and finding.severity == "note":
+    # A run knows the values that the scan did not.
+    is_settled_by_a_run = "unknown-value" in finding.doubts and "uncalled" not in finding.doubts
+    if not traced and finding.severity == "note" and not is_settled_by_a_run:
         return Judgement.not_exercised(
             "No stray context was traced to this line. Its harm depends on other callers or other cards, which one run "
             "cannot rule out."
@@ -65,6 +67,13 @@ def confirm_probing(finding: Finding, recording: Recording) -> Judgement:
     others = [stray for stray in gpu.strays if stray.rank in ran and not gpu.simulated]
     clean = [rank for rank in gpu.placements if rank.rank in ran - {stray.rank for stray in others}]
     return _masked(others) if others and not clean else _nothing_seen(clean, recording, gpu)
+
+
+def explains(confirmed: Finding, stray: Context) -> bool:
+    """Whether the finding was confirmed by this stray's opening, and not only by a later use of it."""
+    is_blamed = any((seen.rank, seen.device) == (stray.rank, stray.device) for seen in confirmed.evidence)
+    traced = _opened_by(confirmed, stray)
+    return is_blamed and (traced == stray.opening or (traced is None and stray.role == "rank"))
 
 
 def _ranks_that_ran(finding: Finding, recording: Recording, *, at_an_argument: bool) -> set[int]:

@@ -1,6 +1,7 @@
 """Edits that select the rank's device."""
 
-from auditor.rule import CudaUsed, EarlyUse, Editor, Edits, GroupStarted, Patch, Timeline, patch, placements
+from auditor.rule import CudaUsed, Editor, Edits, GroupStarted, Patch, Timeline, patch, placements
+from auditor.rule.devices import EarlyUse
 from auditor.rule.fixes import always_comes_to_a_gpu, has_other_callers, looks_for_gpus, may_share_a_gpu
 
 
@@ -29,14 +30,14 @@ def select_before_group(timeline: Timeline, group: GroupStarted) -> Patch | None
     return _select(editor, *local_rank(editor), only_if, safe=timeline.has_local_rank_variable)
 
 
-def select_earlier(timeline: Timeline, first: EarlyUse[CudaUsed]) -> Patch | None:
+def select_earlier(timeline: Timeline, early: EarlyUse[CudaUsed]) -> Patch | None:
     """Leaves the later selection in place, where it then changes nothing."""
-    selection = first.selection
-    if not selection or selection.by_lightning or first.use.context.nearest("process"):
+    selection = early.selection
+    if not selection or selection.by_lightning or early.use.context.nearest("process"):
         return None
     if not timeline.has_local_rank_variable or _names_a_fixed_gpu(timeline) or may_share_a_gpu(timeline):
         return None
-    editor = timeline.editor(first.cause, beside=selection)
+    editor = timeline.editor(early.first, beside=selection)
     if not always_comes_to_a_gpu(timeline, editor.site) or has_other_callers(timeline, editor.site):
         return None
     return _select(editor, *local_rank(editor), _if_gpus(timeline, editor), safe=False)

@@ -4,10 +4,10 @@ import re
 
 from auditor.rule import Context, Evidence, GpuRecording, Opening, StackFrame, format_bytes
 
-from .._wording import place_of, short_path
+from .._wording import place_of
 
 # Torch and the standard library only carry out their caller's call.
-_PLUMBING = re.compile(r"^torch/|^<|/lib(64)?/python3\.\d+/")
+_PLUMBING = re.compile(r"(^|-packages/)torch/|^<|/lib(64)?/python3\.\d+/(?!(site|dist)-packages/)")
 
 
 def evidence_of(stray: Context, gpu: GpuRecording, use: Opening | None = None) -> Evidence:
@@ -59,5 +59,5 @@ def origin_of(opening: Opening, verb: str = "Opened") -> str:
 
 def library_frame(opening: Opening) -> StackFrame | None:
     """The library line that made the call, unless the project called torch itself."""
-    callers = [frame for frame in opening.stack if frame.user or not _PLUMBING.search(short_path(frame))]
+    callers = [frame for frame in opening.stack if frame.user or not _PLUMBING.search(frame.path)]
     return callers[-1] if callers and not callers[-1].user else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import Const, Fault, GpusProbed, Link, Patch, Rule, Timeline, options, patch, when_equal
+from auditor.rule import Const, Fault, GpusProbed, Link, Patch, Rule, Timeline, doubt, options, patch, reach, when_equal
 from auditor.rule.fixes import Risk, risk_of_passing_a_count
 
 from ._confirm import confirm_probing
@@ -26,8 +26,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                 version = [timeline.version_clause("lightning")] if probe.by == "auto_select_gpus" else []
                 yield Fault(
                     at=at,
-                    severity="warning",
-                    confidence="high" if scenario.firm else "medium",
+                    harm="real",
+                    doubts=reach(timeline, probe, scenario),
                     message=f"`{probe.by}` leaves a context from every rank on every GPU that it tries",
                     cost=_COST,
                     chain=timeline.chain(
@@ -45,8 +45,9 @@ def _removed(timeline: Timeline, probe: GpusProbed) -> Fault:
     at = probe.argument("auto_select_gpus")
     return Fault(
         at=at,
-        severity="error" if pinned else "warning" if harmful_before else "note",
-        confidence="high" if pinned else "medium",
+        harm="fatal",
+        # Without a pin the project may well run on Lightning 1.x.
+        doubts=reach(timeline, probe) | doubt("conditional" if harmful_before else "unknown-value", not pinned),
         message="`auto_select_gpus` was removed in Lightning 2.0, so this raises a `TypeError`",
         cost="The job fails at its start."
         + (f" Under Lightning 1.x it runs, at a price. {_COST}" if harmful_before else ""),

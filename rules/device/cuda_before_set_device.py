@@ -3,32 +3,19 @@
 from collections.abc import Iterator
 from functools import partial
 
-from auditor.rule import (
-    CudaUsed,
-    EarlyUse,
-    Fault,
-    GroupStarted,
-    Link,
-    Patch,
-    Rule,
-    Timeline,
-    early_uses,
-    runs_on_import,
-    selects_on_some_path,
-    unentered_scopes,
-)
+from auditor.rule import CudaUsed, Fault, GroupStarted, Link, Patch, Rule, Timeline, runs_on_import
 from auditor.rule.devices import (
+    EarlyUse,
+    early_uses,
     groups_without_selection,
-    is_launched_alone,
-    is_set_up_by_a_library,
-    only_borrows_ranks,
     spelled_at,
+    unentered_scopes,
     uses_inside_setup,
 )
 
 from ._confirm import confirm_stray
 from ._fixes import select_before_group, select_earlier
-from ._wording import SEEN_AS_A_STRAY, STRAY_CONTEXT, UNSURE
+from ._wording import SEEN_AS_A_STRAY, STRAY_CONTEXT
 
 _ANY_CALL = (
     "Any CUDA call without an index, in this code or in a library, lands on GPU 0: pinned memory, a barrier, a new "
@@ -40,55 +27,33 @@ _IN_LIGHTNING = (
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
-    if timeline.library:
-        yield from _in_library_code(timeline)
-        return
-    if only_borrows_ranks(timeline):
-        return
-    uses = list(early_uses(timeline))
+    uses = list(uses_inside_setup(timeline) if timeline.library else early_uses(timeline))
     late = [early for early in uses if early.selection and not runs_on_import(early.use)]
     # One selection before the first use fixes them all.
-    shared = select_earlier(timeline, min(late, key=lambda early: early.cause.moment.order)) if late else None
-    yield from (
-        _too_early(timeline, early, shared if early.use.guard.implies(late[0].use.guard) else None) for early in late
-    )
+    first = min(late, key=lambda early: early.first.moment.order, default=None)
+    shared = select_earlier(timeline, first) if first and not timeline.library else None
+    for early in late:
+        yield _too_early(timeline, early, shared if early.use.guard.implies(late[0].use.guard) else None)
     never = [early for early in uses if not early.selection and not early.use.context.nearest("import")]
-    certain = [early for early in never if not early.use.only]
-    if certain:
+    if certain := [early for early in never if early.use.allocates]:
         yield _never_selected(timeline, certain[0], never)
     else:
-        yield from _group_without_selection(timeline, never)
-
-
-def _in_library_code(timeline: Timeline) -> Iterator[Fault]:
-    for use, scenario, selection in uses_inside_setup(timeline):
-        yield _too_early(timeline, EarlyUse(use, scenario, selection, stale_read=None, unsure=False), None)
-    for group, scenario in groups_without_selection(timeline):
-        yield Fault(
-            at=group.at,
-            severity="note",
-            confidence="low",
-            message="this starts an NCCL group, and nothing in the package selects a device",
-            cost=f"{_ANY_CALL} This is a note because a caller outside the package may select it.",
-            chain=timeline.chain(Link(group, "starts the group, which selects no device", traced=True)),
-            conditions=timeline.conditions_of(scenario, group),
-        )
+        yield from (_group_without_selection(timeline, group, never) for group in groups_without_selection(timeline))
 
 
 def _too_early(timeline: Timeline, early: EarlyUse[CudaUsed], fix: Patch | None) -> Fault:
     use = early.use
     return Fault(
         at=use.at,
-        severity="note" if early.doubtful or is_launched_alone(timeline, use) else "warning",
-        confidence="low" if early.unsure else "high" if early.scenario.firm and not use.only else "medium",
+        harm=early.harm,
+        doubts=early.doubts,
+        cause=early.cause,
         message=f"{use.what} uses GPU 0 on every rank, because the rank's device is not selected yet"
         if not early.stale_read
         else f"{use.what} uses GPU 0 on every rank, because the current device was read before it was selected",
-        cost=STRAY_CONTEXT + (UNSURE if early.unsure else ""),
+        cost=STRAY_CONTEXT,
         fix=_IN_LIGHTNING if early.selection and early.selection.by_lightning else None,
-        chain=timeline.chain(
-            *early.links, _spelling(early), Link(use, "runs on every rank, and lands on GPU 0", traced=True)
-        ),
+        chain=timeline.chain(*_way_to(early), Link(use, "runs on every rank, and lands on GPU 0", traced=True)),
         conditions=[*timeline.conditions_of(early.scenario, use), *filter(None, [use.only])],
         patch=fix,
     )
@@ -98,15 +63,13 @@ def _never_selected(timeline: Timeline, first: EarlyUse[CudaUsed], every: list[E
     use = first.use
     return Fault(
         at=use.at,
-        severity="note" if first.doubtful else "warning",
-        confidence="low" if first.unsure else "high" if first.scenario.firm else "medium",
+        harm=first.harm,
+        doubts=first.doubts,
+        cause=first.cause,
         message=f"{use.what} uses GPU 0 on every rank, because the job never selects a device",
-        cost=STRAY_CONTEXT + (UNSURE if first.unsure else ""),
+        cost=STRAY_CONTEXT,
         chain=timeline.chain(
-            *first.links,
-            _spelling(first),
-            *unentered_scopes(timeline),
-            Link(use, "names no GPU, so it lands on GPU 0", traced=True),
+            *_way_to(first), *unentered_scopes(timeline), Link(use, "names no GPU, so it lands on GPU 0", traced=True)
         ),
         conditions=timeline.conditions_of(first.scenario, use),
         witnesses=[early.use.at for early in every],
@@ -114,30 +77,34 @@ def _never_selected(timeline: Timeline, first: EarlyUse[CudaUsed], every: list[E
     )
 
 
-def _spelling(early: EarlyUse[CudaUsed]) -> Link | None:
+def _way_to(early: EarlyUse[CudaUsed]) -> list[Link]:
     at = None if early.stale_read else spelled_at(early.use.device, early.scenario.when)
-    return Link(early.use, "this device has no index", at) if at and not early.use.at.contains(at) else None
+    spelling = [Link(early.use, "this device has no index", at)] if at and not early.use.at.contains(at) else []
+    return [early.scenario.link, *early.links, *spelling]
 
 
-def _group_without_selection(timeline: Timeline, possible_uses: list[EarlyUse[CudaUsed]]) -> Iterator[Fault]:
-    for group in timeline.of(GroupStarted):
-        scenario = timeline.on_several_ranks(group, group.nccl & group.unselected)
-        if not scenario or selects_on_some_path(timeline, group) or is_set_up_by_a_library(timeline, group):
-            continue
-        unsure = scenario.when.implies(timeline.may_have_selected)
-        examples = [Link(early.use, "for example, this names no GPU") for early in possible_uses[:3]]
-        examples += unentered_scopes(timeline)
-        yield Fault(
-            at=group.at,
-            severity="note" if unsure else "warning",
-            confidence="low" if unsure else "medium",
-            message="this NCCL job never selects a device, so the current device is GPU 0 on every rank",
-            cost=_ANY_CALL + (UNSURE if unsure else ""),
-            chain=timeline.chain(Link(group, "starts the group, which selects no device", traced=True), *examples),
-            conditions=timeline.conditions_of(scenario, group),
-            witnesses=[early.use.at for early in possible_uses],
-            patch=_select_at_the_group(timeline, possible_uses),
-        )
+def _group_without_selection(
+    timeline: Timeline, group: EarlyUse[GroupStarted], possible_uses: list[EarlyUse[CudaUsed]]
+) -> Fault:
+    harmful = [early.use for early in possible_uses if early.harm == "real"]
+    return Fault(
+        at=group.use.at,
+        harm=group.harm,
+        doubts=group.doubts,
+        cause=group.cause,
+        message="this starts an NCCL group, and nothing in the package selects a device"
+        if timeline.library
+        else "this NCCL job never selects a device, so the current device is GPU 0 on every rank",
+        cost=_ANY_CALL,
+        chain=timeline.chain(
+            Link(group.use, "starts the group, which selects no device", traced=True),
+            *(Link(use, "for example, this names no GPU") for use in harmful[:3]),
+            *unentered_scopes(timeline),
+        ),
+        conditions=timeline.conditions_of(group.scenario, group.use),
+        witnesses=[early.use.at for early in possible_uses],
+        patch=None if timeline.library else _select_at_the_group(timeline, possible_uses),
+    )
 
 
 def _select_at_the_group(timeline: Timeline, uses: list[EarlyUse[CudaUsed]]) -> Patch | None:
@@ -145,7 +112,7 @@ def _select_at_the_group(timeline: Timeline, uses: list[EarlyUse[CudaUsed]]) -> 
     if len({group.at for group in groups}) != 1:
         return None
     group = groups[0]
-    in_time = all(group.precedes(early.cause) for early in uses)
+    in_time = all(group.precedes(early.first) for early in uses)
     return select_before_group(timeline, group) if in_time else None
 
 
@@ -159,15 +126,15 @@ RULE = Rule(
         selects its own they land on GPU 0.
 
         Neither torchrun, `init_process_group` (even with `device_id`), DDP nor `deepspeed.init_distributed` selects
-        it. Lightning does inside `fit`, which is after a module's `__init__`. An NCCL job that never selects a
-        device is reported even if no such call is in sight.
+        it. Lightning does inside `fit`, which is after a module's `__init__`. `init_device_mesh` does only while
+        CUDA is not initialised. An NCCL job that never selects a device is reported even if no such call is in sight.
     """,
     silent="""
         After `set_device`, `Accelerator()`, `TrainingArguments`, `deepspeed.initialize` or `fabric.launch()`; in
         Lightning's hooks from `setup` on; with one visible GPU for each process; on the first rank only; for
         `is_available()`, `device_count()` and building a `torch.device`; in a single process; in a job that leaves
-        the selection to a library's own set-up call; in a script that starts no group, and only shares a helper with
-        those that do.
+        the selection to the set-up call of Megatron, MMCV, MMEngine or timm; in a script that starts no group, and only
+        shares a helper with those that do.
     """,
     fix="""
         Select the rank's device before any other CUDA work: `torch.cuda.set_device(local_rank)`.

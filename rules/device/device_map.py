@@ -22,8 +22,9 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         origin = Link(load, "the map is set here", set_at, first=True) if (set_at := found.set_at) else None
         yield Fault(
             at=line_in_own_file(timeline, load) or at,
-            severity="error" if raises else "note" if found.doubtful else "warning",
-            confidence="high" if scenario.firm else "medium",
+            harm="fatal" if raises else "real",
+            doubts=found.doubts,
+            cause=found.cause,
             message=message,
             cost=cost,
             fix="Remove `device_map`. DeepSpeed places the partitions itself." if raises else None,

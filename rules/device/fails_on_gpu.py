@@ -60,8 +60,7 @@ def _rejected_calls(recording: Recording) -> Iterator[Fault]:
         skips = f"On real GPUs the handler at {first.caught_at} catches the error, and training does not go on there."
         yield Fault(
             at=_location(first, recording),
-            severity="error",
-            confidence="high",
+            harm="fatal",
             message=f"This fails on real GPUs: {first.what}",
             cost=skips if first.caught_at else _STOPS,
             fix=_FIXES[first.kind],
@@ -88,8 +87,7 @@ def _shared_gpu(recording: Recording) -> Iterator[Fault]:
         ranks = users[intruder.group, intruder.gpu]
         yield Fault(
             at=_location(intruder, recording),
-            severity="error",
-            confidence="high",
+            harm="fatal",
             message=f"This fails on real GPUs: {numbered('rank', ranks)} use NCCL from the same GPU",
             cost='NCCL stops the job with "Duplicate GPU detected", or hangs if it has already connected the ranks.',
             fix="Call `torch.cuda.set_device(local_rank)` first, and keep each rank's tensors on that GPU.",

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from auditor.rule import Fault, Finding, Judgement, Link, MultiProcess, Patch, Recording, Rule, Timeline, patch
 from auditor.rule.devices import (
     GlobalIndex,
+    doubts_about,
     global_indices,
-    is_launched_on_one_node_only,
-    tied_to_one_node,
     to_local_rank,
 )
 from auditor.rule.fixes import may_be_another_device, surely_has_local_rank
@@ -21,16 +20,16 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     several_nodes = next((each for each in timeline.of(MultiProcess) if each.several_nodes), None)
     for first, *others in global_indices(timeline):
         event, scenario = first.event, first.scenario
-        excuse = None if several_nodes else _why_one_node(timeline, first)
         source = first.source if first.source and not event.at.contains(first.source) else None
         handovers = [at for at in first.handovers if at != source]
         yield Fault(
             at=first.at,
-            severity="note" if excuse else "warning",
-            confidence="high" if several_nodes else "low" if excuse else "medium",
+            harm="real",
+            doubts=doubts_about(timeline, first),
+            # One argument brings the rank to all its uses in a function or a class.
+            cause=next(reversed(first.handovers), None),
             message="The GPU's index is the global rank, which is out of range on every node but the first",
-            cost='On a second node the job fails with "invalid device ordinal", after its wait in the queue.'
-            + (f" This is a note because {excuse}." if excuse else ""),
+            cost='On a second node the job fails with "invalid device ordinal", after its wait in the queue.',
             chain=timeline.chain(
                 Link(several_nodes, "starts the script on several nodes") if several_nodes else scenario.link,
                 Link(event, "the rank among all nodes is read here", source) if source else None,
@@ -42,14 +41,6 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             witnesses=[each.event.at for each in (first, *others)],
             patch=_use_the_local_rank(timeline, [first, *others]),
         )
-
-
-def _why_one_node(timeline: Timeline, index: GlobalIndex) -> str | None:
-    if tied_to_one_node(timeline):
-        return "the ranks meet at this machine's own address"
-    if is_launched_on_one_node_only(timeline) and not index.is_from_a_framework:
-        return "no launch command in the project asks for several nodes"
-    return "nothing shows that the script runs as several ranks" if index.scenario.hypothetical else None
 
 
 def _use_the_local_rank(timeline: Timeline, indices: list[GlobalIndex]) -> Patch | None:
@@ -82,8 +73,8 @@ RULE = Rule(
     """,
     silent="""
         The rank modulo the number of GPUs; a local rank; the index that `mp.spawn` passes; `get_rank()` in a group
-        whose ranks are those indices. It is a note when the ranks meet at `localhost`, or when a script that reads the
-        rank without a framework is only ever launched on one node.
+        whose ranks are those indices. It is a note when the ranks meet at `localhost`, when every command launches the
+        job on one node, and when there is no command and the script knows of one rank only, as those for one node do.
     """,
     fix='Use the local rank: `int(os.environ["LOCAL_RANK"])`, `SLURM_LOCALID` or `local_process_index`.',
     bad="""

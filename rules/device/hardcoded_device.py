@@ -17,8 +17,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         in_place = event.at.contains(use.at)
         yield Fault(
             at=event.at if in_place else use.at,
-            severity="note" if use.doubtful else "warning",
-            confidence="low" if use.doubtful else "high" if scenario.firm else "medium",
+            harm="real",
+            doubts=use.doubts,
             message=f"Every rank uses GPU {index} here" if in_place else f"This device is GPU {index} on every rank",
             cost=f"Each rank opens a context on GPU {index} and puts its tensors there. The job fails when they meet "
             "tensors on the rank's own GPU, or fills that one card.",

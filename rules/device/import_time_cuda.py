@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from auditor.rule import CudaUsed, EarlyUse, Fault, Link, Rule, Timeline, early_uses, runs_on_import
-from auditor.rule.devices import importing_line, is_launched_alone, uses_in_packages
+from auditor.rule import CudaUsed, Fault, Link, Rule, Timeline, doubt, reach, runs_on_import
+from auditor.rule.devices import EarlyUse, early_uses, importing_line, uses_in_packages
 
 from ._confirm import confirm_stray
-from ._wording import SEEN_AS_A_STRAY, STRAY_CONTEXT, UNSURE
+from ._wording import SEEN_AS_A_STRAY, STRAY_CONTEXT
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
@@ -23,17 +23,19 @@ def check(timeline: Timeline) -> Iterator[Fault]:
 
 def _allocation(timeline: Timeline, early: EarlyUse[CudaUsed]) -> Fault:
     use = early.use
-    doubtful = early.doubtful or timeline.library or is_launched_alone(timeline, use)
     return Fault(
         # In library code the call itself may be in a file that is not being scanned.
         at=importing_line(use) if timeline.library else use.at,
         witnesses=[use.at],
-        severity="note" if doubtful else "warning",
-        confidence="low" if early.unsure else "high" if early.scenario.firm and not use.only else "medium",
+        harm=early.harm,
+        doubts=early.doubts,
+        cause=early.cause,
         message=f"{use.what} runs {_where(use)}, before any rank has selected its device",
-        cost=STRAY_CONTEXT + (UNSURE if early.unsure else ""),
+        cost=STRAY_CONTEXT,
         fix=None if use.context.nearest("import", "class", "default") else "Select the rank's device before this line.",
-        chain=timeline.chain(*early.links, Link(use, "runs on every rank, and lands on GPU 0", traced=True)),
+        chain=timeline.chain(
+            early.scenario.link, *early.links, Link(use, "runs on every rank, and lands on GPU 0", traced=True)
+        ),
         conditions=[*timeline.conditions_of(early.scenario, use), *filter(None, [use.only])],
     )
 
@@ -43,8 +45,8 @@ def _in_a_package(timeline: Timeline, use: CudaUsed) -> Fault:
     effect = "opens a CUDA context" if use.allocates else "starts the CUDA driver"
     return Fault(
         at=importing_line(use),
-        severity="note",
-        confidence="medium",
+        harm="real" if use.allocates else "slight",
+        doubts=reach(timeline, use) | doubt("one-process", use.allocates),
         message=f"{use.what} {effect} when this package is imported",
         cost=f"Every process that imports it loses 300 MiB to 1 GiB on GPU 0. It also {frozen}"
         if use.allocates

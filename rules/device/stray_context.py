@@ -14,11 +14,12 @@ from auditor.rule import (
     Recording,
     Related,
     Rule,
-    Severity,
+    doubt,
     format_bytes,
 )
 
 from .._wording import numbered, place_of
+from ._confirm import explains
 from ._strays import evidence_of, library_frame
 
 _DEFAULT_DEVICE_FIX = (
@@ -38,11 +39,11 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
     if gpu is None:
         return
     confirmed = [finding for finding in findings if finding.verdict == "confirmed"]
-    by_cause: defaultdict[tuple[int, Location, Severity], list[Context]] = defaultdict(list)
+    by_cause: defaultdict[tuple[int, Location, bool], list[Context]] = defaultdict(list)
     for stray in gpu.strays:
-        for severity, cause in _unexplained(stray, confirmed, gpu):
-            by_cause[stray.job, _location(cause.opening, recording), severity].append(cause)
-    for (_, at, severity), strays in by_cause.items():
+        for is_whole, cause in _unexplained(stray, confirmed, gpu):
+            by_cause[stray.job, _location(cause.opening, recording), is_whole].append(cause)
+    for (_, at, is_whole), strays in by_cause.items():
         strays.sort(key=lambda stray: (stray.rank is None, stray.rank or 0, stray.pid, stray.device))
         opening = next((stray.opening for stray in strays if stray.opening), None)
         devices = numbered("GPU", (stray.device for stray in strays))
@@ -50,10 +51,10 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
         bare = gpu.simulated and not any(use.placed_bytes for stray in strays for use in stray.uses)
         yield Fault(
             at=at,
-            severity=severity,
-            confidence="medium" if inferred or bare or severity == "note" else "high",
-            message=_message(strays, devices) if severity == "warning" else f"This line also puts tensors on {devices}",
-            cost=_cost(strays, devices, gpu) if severity == "warning" else _MAY_OUTLAST,
+            harm="real",
+            doubts=doubt("conditional", inferred or bare) | doubt("unknown-value", not is_whole),
+            message=_message(strays, devices) if is_whole else f"This line also puts tensors on {devices}",
+            cost=_cost(strays, devices, gpu) if is_whole else _MAY_OUTLAST,
             fix=_fix(strays, opening, watched=bool(recording.by_rank)),
             chain=_chain(opening) if opening else (),
             # With a line to name the fault, the GPU's number would only tie the fingerprint to one machine.
@@ -62,20 +63,20 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
         )
 
 
-def _unexplained(stray: Context, confirmed: list[Finding], gpu: GpuRecording) -> Iterator[tuple[Severity, Context]]:
-    """The stray as a whole, or else each further line that puts tensors there and may be a fault of its own."""
+def _unexplained(stray: Context, confirmed: list[Finding], gpu: GpuRecording) -> Iterator[tuple[bool, Context]]:
+    """The stray as a whole (True), or else each further line that puts tensors there and may be a fault of its own."""
     placing = [
         use
         for use in stray.later_uses
         if use.placed_bytes and not any(one.covers(at.path, at.line) for one in confirmed for at in use.user_frames)
     ]
-    if not any(evidence_of(stray, gpu) in finding.evidence for finding in confirmed):
-        yield "warning", stray.opened_by(stray.opening, *placing)
+    if not any(explains(finding, stray) for finding in confirmed):
+        yield True, stray.opened_by(stray.opening, *placing)
         return
     placement = gpu.placement_of(stray)
     # A rank that never leaves that GPU does all its work there, for the one reason.
     if not placement or placement.selected_device != stray.device:
-        yield from (("note", stray.opened_by(use)) for use in placing)
+        yield from ((False, stray.opened_by(use)) for use in placing)
 
 
 def _location(opening: Opening | None, recording: Recording) -> Location:

@@ -12,12 +12,11 @@ from ._wording import SEEN_AS_A_STRAY, STRAY_CONTEXT
 def check(timeline: Timeline) -> Iterator[Fault]:
     for thread in threads_on_gpu_zero(timeline):
         use, scenario = thread.use, thread.scenario
-        unsure = scenario.when.implies(use.moment.unsure)
         selected = [Link(one, "selects the device, for this thread only") for one in timeline.selections(use)[:1]]
         yield Fault(
             at=use.at,
-            severity="note" if unsure or use.only or scenario.hypothetical else "warning",
-            confidence="low" if unsure else "high" if scenario.firm and use.effect == "context" else "medium",
+            harm="real",
+            doubts=thread.doubts,
             message=f"{use.what} uses GPU 0 on every rank, because its thread never selects a device",
             cost=STRAY_CONTEXT,
             chain=timeline.chain(

@@ -28,8 +28,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
         place = f"at {at.path}:{at.line}" if elsewhere else f"on line {at.line}"
         yield Fault(
             at=late.assignment.at,
-            severity="note" if late.hides_every_gpu or late.may_be_for_a_child else "warning",
-            confidence="high" if late.assignment.guard.implies(late.start.guard) else "medium",
+            harm=late.harm,
+            doubts=late.doubts,
             message=f"`CUDA_VISIBLE_DEVICES` has no effect here: {late.started_by} {place} has started the driver",
             cost="The process still sees every GPU that it saw before, so code that asks whether it has one uses it."
             if late.hides_every_gpu
@@ -80,14 +80,14 @@ RULE = Rule(
     explanation="""
         The CUDA driver reads `CUDA_VISIBLE_DEVICES` once, when a process first calls it. `torch.cuda.is_available()`
         is such a call, although it takes no memory and leaves `torch.cuda.is_initialized()` false. It is often made
-        while another file is imported, and importing DeepSpeed makes it. A later assignment raises no error and
-        changes nothing.
+        while another file is imported, and importing DeepSpeed before 0.19.3 makes it. A later assignment raises no
+        error and changes nothing.
     """,
     silent="""
         An assignment after a bare `import torch`; after `device_count()`, from torch 1.13 on; after `is_available()`
-        once Lightning is imported or `PYTORCH_NVML_BASED_CUDA_CHECK` is set, from torch 2.0 on; one that is meant for a
-        child process; one that repeats an earlier assignment or restores the old value. Hiding every GPU is a note.
-        So is an assignment in a function that no job reaches, after another file has imported DeepSpeed.
+        once Lightning or DeepSpeed 0.19.3 is imported or `PYTORCH_NVML_BASED_CUDA_CHECK` is set, from torch 2.0 on; one
+        that is meant for a child process; one that repeats an earlier assignment or restores the old value. Hiding
+        every GPU is a note, and so is naming the first alone.
     """,
     fix="Set the variable in the launch command, or before the first CUDA call and the imports that make one.",
     bad="""

@@ -17,7 +17,13 @@ import torch
 def resume(model, path):
     model.load_state_dict(torch.load(path))
 """
-CALLER = START + "from checkpoints import resume\nresume(torch.nn.Linear(1, 1), 'last.pt')\n"
+CALLER = f"""{START}
+from checkpoints import resume
+model = torch.nn.Linear(1, 1)
+resume(model, "last.pt")
+if os.environ["RANK"] == "0":
+    torch.save(model.state_dict(), "last.pt")
+"""
 
 
 def test_a_finding_names_the_flags_that_lead_to_it(scanned):

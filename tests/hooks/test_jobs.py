@@ -82,7 +82,7 @@ def test_a_pull_request_gets_one_comment_on_what_it_brought(start, github):
 def test_a_fork_is_scanned_in_one_job_and_reviewed_in_another(start, github, change, tmp_path):
     scan = start()
     assert scan.use_action(inputs_in("audit-fork-scan.yml")) == 1, scan.log
-    assert "::warning title=load-without-map-location,file=train.py,line=10," in scan.log
+    assert "::warning title=load-without-map-location,file=train.py,line=11," in scan.log
     assert "Found 1 new warning" in scan.summary
     assert github.requests == []
 

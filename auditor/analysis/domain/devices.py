@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from auditor.analysis.domain.conditions import NEVER, Condition, any_of
+from auditor.analysis.domain.rank_variation import From, comes_from
 from auditor.analysis.domain.values import Const, DefaultIndex, Device, Rank, Text, Unknown, Value, options
 from auditor.frameworks.ranks import rank_scope
 from auditor.model.finding import Location
@@ -52,10 +53,16 @@ def _placement(device: Value) -> Placement:
         return "stale"
     if isinstance(device.index, Const):
         return "fixed"
-    return "own" if depends_on_rank(device.index) else "unknown"
+    return "own" if follows_the_rank(device.index) else "unknown"
+
+
+def follows_the_rank(index: Value) -> bool:
+    """A name is enough, since all that comes of it is that the GPU is taken to be the rank's own."""
+    return comes_from(index, From.RANK | From.NAME)
 
 
 def depends_on_rank(value: Value, depth: int = 6) -> bool:
+    """It spells out the rank or a number computed from it, and not a place in a grid that several ranks share."""
     for _, option in options(value):
         if isinstance(option, Rank) or (isinstance(option, Unknown) and rank_scope(option.name)):
             return True

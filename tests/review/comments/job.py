@@ -37,6 +37,9 @@ def main():
         optimizer.step()
     dist.barrier()
     dist.destroy_process_group()
+    if os.environ["RANK"] == "0":
+        for name in ("last", "best", os.environ["RUN"]):
+            torch.save(model.state_dict(), name + ".pt")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ from msgspec import Struct
 from auditor.analysis.domain import texts
 from auditor.analysis.domain.choices import boolean, choose, or_else
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition, any_of, new_condition
-from auditor.analysis.domain.devices import depends_on_rank, placements
+from auditor.analysis.domain.devices import follows_the_rank, placements
+from auditor.analysis.domain.rank_variation import From, comes_from
 from auditor.analysis.domain.values import (
     FALSE,
     MISSING,
@@ -30,8 +31,16 @@ from auditor.analysis.interpreter.python.predicates import compare, truth
 from auditor.analysis.interpreter.tracking import neighbours, tensors
 from auditor.analysis.interpreter.tracking.state import JobState, ProcessState, ThreadState, calls_of_this_torch
 from auditor.analysis.timeline.events.data import MovedToSetting
-from auditor.analysis.timeline.events.device import CudaUsed, DeviceNamed, DeviceScopeMade, DeviceSelected
-from auditor.frameworks.cuda_calls import PIN_MEMORY
+from auditor.analysis.timeline.events.device import (
+    CudaUsed,
+    DeviceNamed,
+    DeviceScopeMade,
+    DeviceSelected,
+    SelectionHidden,
+)
+from auditor.frameworks.conventions_device import DEVICE_NAME
+from auditor.frameworks.cuda_calls import LEAVE_UNINITIALISED, NVML_CHECK, PIN_MEMORY
+from auditor.frameworks.ranks import rank_scope
 from auditor.frameworks.tensors import FACTORIES
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
@@ -77,7 +86,7 @@ def _as_device(m: Machine, value: Value) -> Value:
 def _is_a_rank(value: Unknown) -> bool:
     """By its name, or as a number that was computed from one."""
     is_arithmetic = not (value.role or value.needs_proof or value.selects or value.owner)
-    return depends_on_rank(value, depth=int(is_arithmetic))
+    return value.is_the_rank or bool(rank_scope(value.name)) or (is_arithmetic and comes_from(value, From.RANK))
 
 
 def _from_text(m: Machine, text: Text) -> Value:
@@ -139,7 +148,12 @@ def move(m: Machine, method: str, arguments: Arguments) -> None:
         _pin(m, "`.pin_memory()`").call = PIN_MEMORY
     elif not _moves_a_bare_loss(m.site.node):
         place(m, f"`.{method}()`", _or_current(target) if method == "cuda" else target)
-        if isinstance(target, Unknown) and target.input and not target.input.default and "device" in target.name:
+        if (
+            isinstance(target, Unknown)
+            and target.input
+            and not target.input.default
+            and DEVICE_NAME.search(target.name)
+        ):
             m.emit(MovedToSetting(m.now(), target.input.label))
 
 
@@ -192,9 +206,17 @@ def call_from_table(m: Machine, name: str, arguments: Arguments) -> Value:
 
 def checks_through_nvml(m: Machine) -> bool:
     """Importing Lightning sets the variable."""
-    return "lightning" in m.state(JobState).frameworks or m.read(
-        m.state(ProcessState).environment, "PYTORCH_NVML_BASED_CUDA_CHECK"
-    ) == Const("1")
+    is_set = m.read(m.state(ProcessState).environment, NVML_CHECK) == Const("1")
+    return is_set or "lightning" in m.state(JobState).frameworks
+
+
+def _when_initialised(m: Machine) -> Condition:
+    """`torch.cuda.is_initialized()`, as far as the process's own calls of the table's functions settle it."""
+    process = m.context.nearest("process")
+    uses = (one for one in m.events if isinstance(one, CudaUsed) and one.context.nearest("process") is process)
+    return any_of(
+        use.guard for use in uses if use.call.startswith("torch.cuda.") and use.call not in LEAVE_UNINITIALISED
+    )
 
 
 def current_index(m: Machine, read: CudaUsed) -> Value:
@@ -210,7 +232,7 @@ def _or_current(target: Value) -> Value:
 def _device(m: Machine, arguments: Arguments) -> Value:
     def build(device: Value, index: Value) -> Value:
         if not isinstance(device, Device):
-            return Device("cuda", index, m.site.location) if depends_on_rank(index) else device
+            return Device("cuda", index, m.site.location) if follows_the_rank(index) else device
         return Device(device.kind, device.index if index == NONE else index, device.at or m.site.location)
 
     indices = or_else(arguments.get(1, "index"), NONE)
@@ -268,8 +290,9 @@ def _takes_device(m: Machine, arguments: Arguments) -> Value:
 
 @native("fx.select_device")
 def _select_device(m: Machine, arguments: Arguments) -> Value:
-    """(by, by_lightning=False)"""
-    selection = select(m, string_of(arguments.get(0)) or "")
+    """(by, by_lightning=False, unless_initialised=False)"""
+    skipped = _when_initialised(m) if arguments.keywords.get("unless_initialised") == TRUE else NEVER
+    selection = select(m, string_of(arguments.get(0)) or "", only=~skipped | m.state(ThreadState).selected)
     selection.by_lightning = arguments.keywords.get("by_lightning") == TRUE
     return NONE
 
@@ -305,5 +328,5 @@ def _own_device(m: Machine, arguments: Arguments) -> Value:
 @native("fx.may_have_selected")
 def _may_have_selected(m: Machine, arguments: Arguments) -> Value:
     """The framework selects the device somewhere that the scan did not see."""
-    m.state(JobState).selection_hidden |= m.path
+    m.emit(SelectionHidden(m.now()))
     return NONE

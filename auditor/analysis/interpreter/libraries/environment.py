@@ -3,7 +3,7 @@
 import re
 
 from auditor.analysis.domain.choices import choose, may_be_missing, or_else, when_equal
-from auditor.analysis.domain.devices import depends_on_rank
+from auditor.analysis.domain.devices import follows_the_rank
 from auditor.analysis.domain.values import (
     MISSING,
     NONE,
@@ -37,7 +37,7 @@ def write(m: Machine, key: Value, value: Value) -> None:
 
 def _set_mask(m: Machine, mask: Value) -> None:
     m.emit(MaskSet(m.now(), mask))
-    if depends_on_rank(mask):
+    if follows_the_rank(mask):
         by_rank = choose((when, Device("cuda", one) if isinstance(one, Rank) else NONE) for when, one in options(mask))
         cuda.select(m, f"`{MASK}`", isolates=True, device=by_rank)
 

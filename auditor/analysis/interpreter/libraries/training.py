@@ -1,5 +1,7 @@
 """The effects with which stubs describe models, checkpoints and training."""
 
+from functools import partial
+
 from auditor.analysis.domain.choices import boolean, when_equal
 from auditor.analysis.domain.values import (
     FALSE,
@@ -21,7 +23,7 @@ from auditor.analysis.interpreter.libraries import cuda, native
 from auditor.analysis.interpreter.python import classes
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import truth
-from auditor.analysis.interpreter.tracking import device_maps, hidden_collectives, models, tensors
+from auditor.analysis.interpreter.tracking import device_maps, hidden_collectives, models, neighbours, tensors
 from auditor.analysis.interpreter.tracking.loaders import unknown_batches
 from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.device import CheckpointLoaded, CheckpointSaved, GpusProbed
@@ -100,19 +102,32 @@ def _batches(m: Machine, arguments: Arguments) -> Value:
 
 @native("fx.load_checkpoint")
 def _load_checkpoint(m: Machine, arguments: Arguments) -> Value:
-    """(what, path, map_location)"""
-    result = Unknown()
-    result.loaded = m.emit(
-        CheckpointLoaded(m.now(), string_of(arguments.get(0)) or "", arguments.get(1), arguments.get(2), result)
-    )
-    cuda.place(m, f"{string_of(arguments.get(0))} to the current device", arguments.get(2))
+    """(what, path, map_location, returns_contents=False)"""
+    what, result = string_of(arguments.get(0)) or "", Unknown()
+    search = partial(neighbours.search_project, m.project)
+    builds_a_model = arguments.keywords.get("returns_contents") != TRUE
+    load = CheckpointLoaded(m.now(), what, arguments.get(1), arguments.get(2), result, search, builds_a_model)
+    result.loaded = m.emit(load)
+    cuda.place(m, f"{what} to the current device", arguments.get(2))
     return result
 
 
 @native("torch.save")
 def _save(m: Machine, arguments: Arguments) -> Value:
-    m.emit(CheckpointSaved(m.now(), arguments.get(1, "f")))
+    m.emit(CheckpointSaved(m.now(), arguments.get(1, "f"), arguments.get(0, "obj")))
     m.emit(WeightsSaved(m.now(), None, arguments.get(0, "obj")))
+    return NONE
+
+
+@native("torch.distributed.checkpoint.format_utils.dcp_to_torch_save")
+def _merge_shards(m: Machine, arguments: Arguments) -> Value:
+    m.emit(CheckpointSaved(m.now(), arguments.get(1, "torch_save_path"), NONE, on_host=True))
+    return NONE
+
+
+@native("deepspeed.utils.zero_to_fp32.convert_zero_checkpoint_to_fp32_state_dict")
+def _merge_partitions(m: Machine, arguments: Arguments) -> Value:
+    m.emit(CheckpointSaved(m.now(), arguments.get(1, "output_dir"), NONE, on_host=True))
     return NONE
 
 

@@ -8,7 +8,9 @@ from auditor.analysis.domain.conditions import LAUNCHED
 from auditor.analysis.domain.sites import Site
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.device import NoSelectionNearby, RanksNearby
+from auditor.model.finding import Location
 from auditor.sources.files.reading import is_file
+from auditor.sources.project import Project
 from auditor.sources.python import ir
 from auditor.sources.python.entry_points import has_main_guard
 from auditor.sources.search.code_text import mention_in
@@ -46,6 +48,11 @@ def look_around(m: Machine) -> None:
         m.emit(RanksNearby(there, reason, "bare", "torchrun", circumstantial=True))
     if m.library and not m.project.first_mention(_SELECTS, place):
         m.emit(NoSelectionNearby(moment))
+
+
+def search_project(project: Project, pattern: str) -> Location | None:
+    found = project.first_mention(pattern, project.root)
+    return Location(project.relative(found.file), *found.span) if found else None
 
 
 def _is_a_script(m: Machine) -> bool:

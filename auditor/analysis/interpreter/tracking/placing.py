@@ -3,12 +3,15 @@
 import re
 
 from msgspec import Struct, field
+from packaging.version import Version
 
+from auditor.analysis.domain.choices import or_else
 from auditor.analysis.domain.values import (
     FALSE,
     MISSING,
     NONE,
     Arguments,
+    Const,
     Container,
     Device,
     Rank,
@@ -23,6 +26,8 @@ from auditor.analysis.interpreter.libraries import cuda
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking.state import ProcessState
 from auditor.analysis.timeline.events.device import DeviceNamed, DriverImported, StateRestored
+from auditor.frameworks.conventions_device import CUDA_EVENT_NAME
+from auditor.frameworks.cuda_calls import DEEPSPEED_CHECKS_THROUGH_NVML, NVML_CHECK
 from auditor.frameworks.tensors import FACTORIES
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
@@ -33,7 +38,6 @@ _FOLLOW_THE_DEFAULT = frozenset(
 ) | {"as_tensor"}  # fmt: skip
 _WITHOUT_WEIGHTS = re.compile(r"tokenizer|processor|extractor|config|scheduler", re.IGNORECASE)
 _RESTORES = re.compile(r"_?(load|set)_\w*state_dict\w*")
-_EVENT = re.compile(r"event|evt|^(start|begin|end|stop|done|ready)$", re.IGNORECASE)
 
 
 class DefaultDevice(Struct):
@@ -71,18 +75,20 @@ def call_unseen(m: Machine, name: str, arguments: Arguments, owner: Value | None
     elif "device" in keywords:
         m.emit(DeviceNamed(m.now(), cuda.as_device(m, keywords["device"])))
     if _RESTORES.fullmatch(name) and arguments.positional:
-        m.emit(StateRestored(m.now(), arguments.positional[-1]))
-    if name == "synchronize" and isinstance(owner, Unknown) and _EVENT.search(owner.name):
-        wait_for_event(m)
+        m.emit(StateRestored(m.now(), arguments.positional[-1], arguments.positional[0]))
+    if name == "synchronize" and isinstance(owner, Unknown) and CUDA_EVENT_NAME.search(owner.name):
+        with m.inside("guess"):
+            wait_for_event(m)
 
 
 def import_library(m: Machine, package: str) -> None:
     """DeepSpeed looks for an accelerator as it loads, with `is_available()`."""
-    if (
-        package == "deepspeed"
-        and not cuda.checks_through_nvml(m)
-        and m.read(m.state(ProcessState).environment, "DS_ACCELERATOR") is MISSING
-    ):
+    if package != "deepspeed":
+        return
+    environment = m.state(ProcessState).environment
+    if Version(m.versions[package].version) >= DEEPSPEED_CHECKS_THROUGH_NVML:
+        m.write(environment, NVML_CHECK, or_else(m.read(environment, NVML_CHECK), Const("1")))
+    if not cuda.checks_through_nvml(m) and m.read(environment, "DS_ACCELERATOR") is MISSING:
         m.emit(DriverImported(m.now(), "importing `deepspeed`"))
 
 

@@ -1,22 +1,26 @@
 """CUDA work that lands on GPU 0 because the rank's device is not selected."""
 
-import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from auditor.analysis.domain.conditions import LOCAL_RANK_ZERO, NEVER, Condition
+from auditor.analysis.domain.conditions import LOCAL_RANK_ZERO, Condition
 from auditor.analysis.domain.devices import placements
 from auditor.analysis.domain.values import DefaultIndex, Device, Value, options
-from auditor.analysis.queries.rank_evidence import is_far_fetched
-from auditor.analysis.timeline.events.base import Context, Event
-from auditor.analysis.timeline.events.device import CudaUsed, DeviceScopeMade, DeviceSelected
-from auditor.analysis.timeline.events.language import Unresolved
+from auditor.analysis.queries.certainty import doubt
+from auditor.analysis.queries.device.library_code import is_far_fetched, outermost_call
+from auditor.analysis.queries.device.selections import (
+    is_set_up_by_a_library,
+    may_be_selected_unseen,
+    selects_on_some_path,
+)
+from auditor.analysis.queries.reach import reach
+from auditor.analysis.timeline.events.base import Event
+from auditor.analysis.timeline.events.device import CudaUsed, DeviceScopeMade, DeviceSelected, NoSelectionNearby
+from auditor.analysis.timeline.events.ranks import GroupStarted
 from auditor.analysis.timeline.evidence import Link
 from auditor.analysis.timeline.timeline import Scenario, Timeline, asked_once
-
-_PREPARES_A_RANK = re.compile(r"(init|set_?up|prepare|set).*(dist|device|env|megatron|parallel|gpu)", re.IGNORECASE)
+from auditor.model.finding import Doubt, Harm, Location
 
 E = TypeVar("E", bound=Event)
 
@@ -25,27 +29,26 @@ E = TypeVar("E", bound=Event)
 class EarlyUse(Generic[E]):
     use: E
     scenario: Scenario
+    doubts: set[Doubt]
     # The selection that comes too late, if the process makes one.
-    selection: DeviceSelected | None
+    selection: DeviceSelected | None = None
     # The `current_device()` call that was made too early, if that is how the device was named.
-    stale_read: Event | None
-    # Code that the scan could not follow may have selected the device.
-    unsure: bool
+    stale_read: Event | None = None
+    # The selection to move up, or the place that lacks one. None if each use must be mended by itself.
+    cause: Location | None = None
 
     @property
-    def cause(self) -> Event:
+    def first(self) -> Event:
         """What a selection would have to come before."""
         return self.stale_read or self.use
 
     @property
-    def doubtful(self) -> bool:
-        """Worth a note at most."""
-        on_some_machines = isinstance(self.use, CudaUsed) and self.use.depends_on_the_machine
-        return self.unsure or on_some_machines or self.scenario.hypothetical
+    def harm(self) -> Harm:
+        return "slight" if isinstance(self.use, CudaUsed) and self.use.depends_on_the_machine else "real"
 
     @property
     def links(self) -> list[Link]:
-        links = [self.scenario.link]
+        links = []
         if self.stale_read and self.stale_read.at != self.use.at:
             links.append(Link(self.stale_read, "the current device is read before it is selected, so this is 0"))
         if self.selection:
@@ -57,17 +60,13 @@ class EarlyUse(Generic[E]):
 def early_uses(timeline: Timeline) -> Iterator[EarlyUse[CudaUsed]]:
     """On the main thread of each rank."""
     reads: set[Event | None] = set()
-    opened: defaultdict[Context | None, Condition] = defaultdict(lambda: NEVER)
     for use in timeline.of(CudaUsed):
         in_thread = use.context.nearest("thread")
         early = lands_on_gpu_zero(timeline, use, use.device) if use.effect == "context" and not in_thread else None
-        if not early or (use.only and early.scenario.hypothetical) or is_far_fetched(timeline, early.scenario):
+        if not early or (use.only and early.scenario.hypothetical) or is_far_fetched(timeline, use, early.scenario):
             continue
-        process = use.context.nearest("process")
-        if not use.only:
-            opened[process] |= early.scenario.when
-        elif use.unless == "any-context" and early.scenario.when.implies(opened[process]):
-            continue  # pinning reuses the context that is there already
+        if use.unless == "any-context" and _has_a_context(timeline, use, early.scenario.when):
+            continue
         # An index that was read too early is one fault, however often it is used.
         if not early.stale_read or early.stale_read not in reads:
             reads.add(early.stale_read)
@@ -81,16 +80,46 @@ def lands_on_gpu_zero(timeline: Timeline, use: E, device: Value) -> EarlyUse[E] 
         return None
     read = _stale_read(device, scenario.when)
     first = read or use
-    later = [one for one in timeline.selections(use, scenario.when) if first.precedes(one)]
-    selection = later[0] if later else None
+    selection = next((one for one in timeline.selections(use, scenario.when) if first.precedes(one)), None)
     if selection and not selection.device and _selects_earlier_on_another_path(timeline, first):
         return None
     if selection:
         scenario = timeline.on_several_ranks(use, when & selection.guard) or scenario
     elif selects_on_some_path(timeline, use) or is_set_up_by_a_library(timeline, use):
         return None
-    doubt = first.moment.unsure | timeline.selection_hidden
-    return EarlyUse(use, scenario, selection, read, unsure=scenario.when.implies(doubt))
+    doubts = reach(timeline, use, scenario) | doubt("conditional", isinstance(use, CudaUsed) and use.only)
+    doubts |= doubt("unfollowed", may_be_selected_unseen(timeline, scenario.when, first))
+    return EarlyUse(use, scenario, doubts, selection, read, _cause(timeline, first, selection))
+
+
+def uses_inside_setup(timeline: Timeline) -> Iterator[EarlyUse[CudaUsed]]:
+    """A library function that starts the group and selects the device does not expect its caller to have."""
+    setups = {outermost_call(group) for group in timeline.of(GroupStarted)}
+    for use in timeline.of(CudaUsed):
+        call = outermost_call(use)
+        if call not in setups or not use.allocates or use.context.nearest("thread"):
+            continue
+        selections = (one for one in timeline.of(DeviceSelected) if outermost_call(one) is call)
+        selection = next((one for one in selections if one.guard & use.guard), None)
+        # A wrapper that selects the device in passing says nothing of what came before it.
+        if selection and use.precedes(selection) and selection.device:
+            when = placements(use.device)["current"] & selection.guard & ~LOCAL_RANK_ZERO
+            if scenario := timeline.on_several_ranks(use, when):
+                yield EarlyUse(use, scenario, reach(timeline, use, scenario), selection, cause=selection.at)
+
+
+def groups_without_selection(timeline: Timeline) -> Iterator[EarlyUse[GroupStarted]]:
+    """NCCL groups of a job that never selects a device, or of a library in which no file does."""
+    if timeline.library and (timeline.of(DeviceSelected) or not timeline.of(NoSelectionNearby)):
+        return
+    for group in timeline.of(GroupStarted):
+        scenario = timeline.on_several_ranks(group, group.nccl if timeline.library else group.nccl & group.unselected)
+        if not scenario or selects_on_some_path(timeline, group) or is_set_up_by_a_library(timeline, group):
+            continue
+        doubts = reach(timeline, group, scenario) | doubt("unfollowed", may_be_selected_unseen(timeline, scenario.when))
+        # With no use in sight and no other rank, nothing is left of the fault.
+        if "one-process" not in doubts:
+            yield EarlyUse(group, scenario, doubts | {"conditional"}, cause=group.at)
 
 
 def unentered_scopes(timeline: Timeline) -> list[Link]:
@@ -101,18 +130,18 @@ def unentered_scopes(timeline: Timeline) -> list[Link]:
     return [Link(scope, message) for scope in timeline.of(DeviceScopeMade)[:1]]
 
 
-def selects_on_some_path(timeline: Timeline, event: Event) -> bool:
-    """Then a path without a selection is taken to be deliberate: one process that drives several GPUs."""
-    return any(timeline.on_several_ranks(selection) for selection in timeline.selections(event))
+def _cause(timeline: Timeline, first: Event, selection: DeviceSelected | None) -> Location | None:
+    """Neither Lightning's selection nor one that follows the imports can be moved up far enough."""
+    if first.context.nearest("import") or (selection and selection.by_lightning):
+        return first.at
+    groups = (group for group in timeline.of(GroupStarted) if group.guard & first.guard)
+    return next((one.at for one in ([selection] if selection else groups)), None)
 
 
-def is_set_up_by_a_library(timeline: Timeline, event: Event) -> bool:
-    """A call that the scan could not follow came first, and its name says that it prepares a rank."""
+def _has_a_context(timeline: Timeline, use: CudaUsed, when: Condition) -> bool:
     return any(
-        call.precedes(event)
-        and event.guard.implies(call.guard)
-        and _PREPARES_A_RANK.search(call.name.rpartition(".")[2])
-        for call in timeline.of(Unresolved)
+        other.allocates and other.precedes(use) and timeline.share_a_process(use, other) and when.implies(other.guard)
+        for other in timeline.of(CudaUsed)
     )
 
 

@@ -7,12 +7,16 @@ from msgspec import Struct
 from auditor.analysis.domain.conditions import ALWAYS, LAUNCHED, LOCAL_RANK_ZERO, Condition, any_of
 from auditor.analysis.domain.devices import fixed_indices, placements, spelled_at
 from auditor.analysis.domain.values import Value
+from auditor.analysis.queries.certainty import confidence_of, doubt
 from auditor.analysis.queries.device.library_code import on_ranks_or_near_them
+from auditor.analysis.queries.device.selections import sees_one_gpu
+from auditor.analysis.queries.reach import reach
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.device import DeviceNamed, DeviceSelected, RankDeclared
 from auditor.analysis.timeline.events.ranks import GroupStarted
 from auditor.analysis.timeline.timeline import Scenario, Timeline
-from auditor.model.finding import Location
+from auditor.frameworks.conventions_device import DEVICE_NAME
+from auditor.model.finding import CONFIDENCE_ORDER, Doubt, Location
 from auditor.sources.python import ir
 
 
@@ -22,8 +26,7 @@ class FixedUse(Struct, frozen=True):
     index: object
     # Where the number is written.
     at: Location
-    # Whether it takes unknown callers, or a test that the scan cannot know, to get here.
-    doubtful: bool
+    doubts: set[Doubt]
 
 
 def fixed_gpus(timeline: Timeline) -> list[list[FixedUse]]:
@@ -33,7 +36,7 @@ def fixed_gpus(timeline: Timeline) -> list[list[FixedUse]]:
     named: set[object] = set()
     for event, device in sorted([*timeline.devices_named, *given], key=lambda pair: pair[0].moment.order):
         fixed = placements(device)["fixed"]
-        when = fixed and fixed & ~LOCAL_RANK_ZERO & ~timeline.sees_one_gpu(event)
+        when = fixed and fixed & ~LOCAL_RANK_ZERO & ~sees_one_gpu(timeline, event)
         # With no launcher, GPU 0 is the fallback for a single process.
         when &= ALWAYS if event.context.nearest("process") else LAUNCHED
         if when and (scenario := on_ranks_or_near_them(timeline, event, when)):
@@ -44,7 +47,11 @@ def fixed_gpus(timeline: Timeline) -> list[list[FixedUse]]:
             if use := _judge(timeline, event, device, scenario):
                 by_place[use.at].append(use)
     # Several numbers mean a model that is spread over GPUs on purpose.
-    return [sorted(uses, key=lambda use: use.doubtful) for uses in by_place.values()] if len(named) == 1 else []
+    return [sorted(uses, key=_certainty) for uses in by_place.values()] if len(named) == 1 else []
+
+
+def _certainty(use: FixedUse) -> int:
+    return CONFIDENCE_ORDER.index(confidence_of(use.doubts))
 
 
 def _judge(timeline: Timeline, event: Event, device: Value, scenario: Scenario) -> FixedUse | None:
@@ -57,26 +64,29 @@ def _judge(timeline: Timeline, event: Event, device: Value, scenario: Scenario) 
         return None
     if timeline.library and (found["unknown"] & event.guard or _lets_callers_choose(timeline, event)):
         return None
-    # `accelerate launch` also starts scripts that only evaluate, and mostly as one process.
-    doubtful = timeline.library or not (timeline.trains or timeline.of(RankDeclared))
-    # A sweep or a demo may borrow a training function, whose DDP branch it cannot take without a group.
-    launched = any(launch.starts_ranks for launch in timeline.launches)
-    doubtful |= not (launched or timeline.of(GroupStarted) or scenario.evidence.launcher != "torchrun")
+    doubts = reach(timeline, event, scenario) | doubt("may-be-meant", _may_suit_one_process(timeline, scenario))
     if not scenario.is_unavoidable:
         # Otherwise this may be the branch for a single process, by a test that the scan cannot tie to the launch.
         in_a_model = any(context.name.endswith(".forward") for context in event.context.outwards())
         if not (in_a_model if timeline.library else scenario.when.implies(_has_its_own_gpu(timeline, event))):
             return None
-        doubtful |= not ~(scenario.evidence.guard & ~scenario.when).possibly() & scenario.when
+        doubts |= doubt("unknown-value", not scenario.when.surely_on(scenario.evidence.guard))
     index = min(fixed_indices(device, scenario.when), key=str)
     at = spelled_at(device, scenario.when & found["fixed"]) or event.at
-    return FixedUse(event, scenario, index, at, doubtful)
+    return FixedUse(event, scenario, index, at, doubts)
+
+
+def _may_suit_one_process(timeline: Timeline, scenario: Scenario) -> bool:
+    """A script that only evaluates, or a sweep that borrows a training function and starts no group for it."""
+    has_a_group = timeline.of(GroupStarted) or scenario.evidence.launcher != "torchrun"
+    is_launched = any(launch.starts_ranks for launch in timeline.launches)
+    return not (timeline.trains or timeline.of(RankDeclared)) or not (is_launched or has_a_group)
 
 
 def _lets_callers_choose(timeline: Timeline, event: Event) -> bool:
     """With `device=None` in the signature, a fixed GPU is only for the callers that name none."""
     function = timeline.editor(event).function
-    defaults = [one.default for one in function.parameters if one.name == "device"] if function else []
+    defaults = [one.default for one in function.parameters if DEVICE_NAME.search(one.name)] if function else []
     return any(isinstance(default, ir.Constant) and default.value is None for default in defaults)
 
 

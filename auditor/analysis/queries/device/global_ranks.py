@@ -10,12 +10,13 @@ from msgspec import Struct
 from auditor.analysis.domain.conditions import RANK_ZERO, Condition
 from auditor.analysis.domain.devices import depends_on_rank, indices
 from auditor.analysis.domain.values import Rank, RankRead, Unknown, Value, options, words_in
+from auditor.analysis.queries.reach import reach
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.device import DeviceNamed, RankDeclared
 from auditor.analysis.timeline.events.models import ModelLoaded
 from auditor.analysis.timeline.events.ranks import MultiProcess
 from auditor.analysis.timeline.timeline import Scenario, Timeline
-from auditor.model.finding import Location
+from auditor.model.finding import Doubt, Location
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 
@@ -57,9 +58,8 @@ def place_of(read: RankRead) -> Location:
 def global_indices(timeline: Timeline) -> list[list[GlobalIndex]]:
     """Grouped by cause. Where the job has the local rank too, each is a slip of its own."""
     found: dict[Location, GlobalIndex] = {}
-    named = _named(timeline)
-    local = [(event, when) for event, device in named for when, index in indices(device) if index == LOCAL]
-    for event, device in named:
+    local = _local_indices(timeline)
+    for event, device in _named(timeline):
         for when, index in indices(device):
             scenario = _is_global(timeline, event, index) and timeline.on_several_ranks(event, when & ~RANK_ZERO)
             if scenario and not _is_the_branch_for_one_node(scenario, event, local):
@@ -74,18 +74,27 @@ def global_indices(timeline: Timeline) -> list[list[GlobalIndex]]:
     return list(by_cause.values())
 
 
-def tied_to_one_node(timeline: Timeline) -> RankDeclared | None:
-    """The group whose ranks meet at a loopback address."""
+def doubts_about(timeline: Timeline, index: GlobalIndex) -> set[Doubt]:
+    """On one node the two ranks are equal, so it takes a sign that the job is meant for several."""
+    doubts = reach(timeline, index.event, index.scenario)
+    if any(evidence.several_nodes for evidence in timeline.of(MultiProcess)):
+        return doubts
+    return doubts | {"conditional" if _is_meant_for_several_nodes(timeline, index) else "not-launched"}
+
+
+def _is_meant_for_several_nodes(timeline: Timeline, index: GlobalIndex) -> bool:
+    """A batch script that books several means to use them. With no command, the script must tell the ranks apart."""
     groups = timeline.of(RankDeclared)
-    return groups[0] if groups and all(_LOOPBACK.search(words_in(one.address)) for one in groups) else None
+    if groups and all(_LOOPBACK.search(words_in(one.address)) for one in groups):
+        return False
+    if launches := [launch for launch in timeline.launches if launch.starts_ranks]:
+        booked = (dict(launch.batch or ()).get("nodes") for launch in launches)
+        return any(launch.several_nodes for launch in launches) or any(nodes and nodes.count != 1 for nodes in booked)
+    return not index.trail or index.is_from_a_framework or bool(_local_indices(timeline))
 
 
-def is_launched_on_one_node_only(timeline: Timeline) -> bool:
-    """A batch script that books several nodes means to use them, even if its launcher is not told so."""
-    launches = [launch for launch in timeline.launches if launch.starts_ranks]
-    booked = (dict(launch.batch or ()).get("nodes") for launch in launches)
-    several = any(launch.several_nodes for launch in launches) or any(nodes and nodes.count != 1 for nodes in booked)
-    return bool(launches) and not several
+def _local_indices(timeline: Timeline) -> list[tuple[Event, Condition]]:
+    return [(event, when) for event, device in _named(timeline) for when, index in indices(device) if index == LOCAL]
 
 
 def _handovers(trail: tuple[RankRead, ...]) -> Iterator[Location]:

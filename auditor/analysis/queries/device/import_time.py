@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from auditor.analysis.queries.device.library_code import is_a_test
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.device import CudaUsed
 from auditor.analysis.timeline.timeline import Timeline, runs_on_import
+from auditor.frameworks.conventions_device import TEST_FILE_PATH
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 
@@ -27,6 +27,6 @@ def uses_in_packages(timeline: Timeline) -> Iterator[CudaUsed]:
     for use in sorted(timeline.of(CudaUsed), key=lambda use: not use.allocates):
         if use.context.nearest("import") and runs_on_import(use) and use.unselected.is_plausible:
             at = importing_line(use)
-            if at.path in timeline.packaged and not is_a_test(at.path):
+            if at.path in timeline.packaged and not TEST_FILE_PATH.search(at.path):
                 by_line.setdefault((at.path, at.line), use)
     return iter(by_line.values())

@@ -1,26 +1,26 @@
 """What the device rules can say of code that no job reaches, or that nothing shows to be run by several ranks."""
 
-import re
-from collections.abc import Iterator
-
-from auditor.analysis.domain.conditions import LOCAL_RANK_ZERO, Condition
-from auditor.analysis.domain.devices import placements
+from auditor.analysis.domain.conditions import Condition
+from auditor.analysis.queries.reach import reach
 from auditor.analysis.timeline.events.base import Context, Event
-from auditor.analysis.timeline.events.device import CudaUsed, DeviceSelected, NoSelectionNearby, RanksNearby
-from auditor.analysis.timeline.events.ranks import GroupStarted
+from auditor.analysis.timeline.events.device import RanksNearby
 from auditor.analysis.timeline.timeline import Scenario, Timeline
+from auditor.frameworks.conventions_device import TEST_FILE_PATH
 from auditor.model.finding import Location
 
-_TESTS = re.compile(r"(^|/)(tests?|testing)/|(^|/)(test_[^/]*|[^/]*_test|conftest)\.py$")
 
-
-def is_a_test(path: str) -> bool:
-    return bool(_TESTS.search(path))
+def is_far_fetched(timeline: Timeline, event: Event, scenario: Scenario) -> bool:
+    """Not worth a note. A Transformers `Trainer` is one process until it is launched; Lightning's takes every GPU."""
+    if not scenario.hypothetical:
+        is_hearsay = not scenario.firm or (scenario.evidence.circumstantial and not timeline.launches)
+        return is_hearsay and "one-process" in reach(timeline, event, scenario)
+    may_be_launched = scenario.evidence.launcher == "lightning" or timeline.of(RanksNearby)
+    return not may_be_launched or scenario.evidence.at.path.endswith(".ipynb")
 
 
 def on_ranks_or_near_them(timeline: Timeline, event: Event, when: Condition) -> Scenario | None:
     """Library code need not mention ranks to be run by them. That is a hypothetical scenario."""
-    if timeline.library and is_a_test(outermost_call(event).site.path):
+    if timeline.library and TEST_FILE_PATH.search(outermost_call(event).site.path):
         return None  # the test runner calls it, in one process
     if scenario := timeline.on_several_ranks(event, when):
         return scenario
@@ -43,28 +43,3 @@ def line_in_own_file(timeline: Timeline, event: Event) -> Location | None:
         return None
     calls = (context.site for context in event.context.enclosing("call"))
     return next((site.location for site in calls if site.path == own), None)
-
-
-def uses_inside_setup(timeline: Timeline) -> Iterator[tuple[CudaUsed, Scenario, DeviceSelected]]:
-    """A library function that starts the group and selects the device does not expect its caller to have."""
-    setups = {outermost_call(group) for group in timeline.of(GroupStarted)}
-    for use in timeline.of(CudaUsed):
-        call = outermost_call(use)
-        if call not in setups or not use.allocates or use.context.nearest("thread"):
-            continue
-        selections = [
-            one for one in timeline.of(DeviceSelected) if outermost_call(one) is call and one.guard & use.guard
-        ]
-        # A wrapper that selects the device in passing says nothing of what came before it.
-        if selections and use.precedes(selections[0]) and selections[0].device:
-            when = placements(use.device)["current"] & selections[0].guard & ~LOCAL_RANK_ZERO
-            if scenario := timeline.on_several_ranks(use, when):
-                yield use, scenario, selections[0]
-
-
-def groups_without_selection(timeline: Timeline) -> Iterator[tuple[GroupStarted, Scenario]]:
-    """NCCL groups of a library in which no file selects a device."""
-    if timeline.of(NoSelectionNearby) and not timeline.of(DeviceSelected):
-        for group in timeline.of(GroupStarted):
-            if scenario := timeline.on_several_ranks(group, group.nccl):
-                yield group, scenario

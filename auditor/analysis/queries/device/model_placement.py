@@ -1,25 +1,29 @@
 """Models that `from_pretrained` does not put on each rank's own GPU."""
 
-import re
 from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
 
 from auditor.analysis.domain.choices import when_equal
-from auditor.analysis.domain.conditions import LOCAL_RANK_ZERO, Condition
+from auditor.analysis.domain.conditions import LOCAL_RANK_ZERO, Condition, any_of
 from auditor.analysis.domain.devices import placements, spelled_at
 from auditor.analysis.domain.values import NONE, Const, options
+from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.device.early_use import lands_on_gpu_zero
-from auditor.analysis.queries.device.library_code import on_ranks_or_near_them
-from auditor.analysis.queries.rank_evidence import is_far_fetched, is_never_launched
+from auditor.analysis.queries.device.library_code import is_far_fetched, on_ranks_or_near_them
+from auditor.analysis.queries.device.selections import sees_one_gpu
+from auditor.analysis.queries.reach import reach
+from auditor.analysis.timeline.events.config import DeepSpeedConfigured
+from auditor.analysis.timeline.events.launch import Documented, Launched
 from auditor.analysis.timeline.events.models import ModelLoaded, Zero3Enabled
 from auditor.analysis.timeline.evidence import Link
 from auditor.analysis.timeline.timeline import Scenario, Timeline
-from auditor.model.finding import Location
+from auditor.model.finding import Doubt, Location
+from auditor.model.launch import Launch
+from auditor.sources.launch.words import UNKNOWN
 
 _STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
-_DISTRIBUTION = re.compile(r"distributed|deepspeed|fsdp|ddp", re.IGNORECASE)
 
 
 class MisplacedModel(Struct, frozen=True):
@@ -27,10 +31,12 @@ class MisplacedModel(Struct, frozen=True):
     kind: Literal["zero3", "spread", "fixed", "early", "implied"]
     load: ModelLoaded
     scenario: Scenario
-    doubtful: bool
+    doubts: set[Doubt]
     # What else takes part: the selection that comes too late, or what turns ZeRO-3 on.
     links: tuple[Link, ...] = ()
     strategy: str = ""
+    # The selection to move up, where that mends it.
+    cause: Location | None = None
 
     @property
     def set_at(self) -> Location | None:
@@ -66,11 +72,10 @@ def _under_zero3(timeline: Timeline, load: ModelLoaded) -> MisplacedModel | None
     mapped = found["own"] | found["fixed"] | found["current"] | found["stale"] | _is_strategy(load)
     for zero3 in timeline.of(Zero3Enabled):
         when = zero3.guard & mapped & ~load.implied & ~when_equal(load.device_map, NONE)
-        # A script may offer both, such as QLoRA and ZeRO-3, as alternatives.
-        if not zero3.precedes(load) or not when or is_never_launched(timeline, when & load.guard):
-            continue
-        if scenario := timeline.on_several_ranks(load, when):
-            return MisplacedModel("zero3", load, scenario, False, (Link(zero3, "turns ZeRO-3 on"),))
+        scenario = zero3.precedes(load) and when and timeline.on_several_ranks(load, when)
+        if scenario and not _are_alternatives(timeline, scenario.when):
+            links = (Link(zero3, "turns ZeRO-3 on"),)
+            return MisplacedModel("zero3", load, scenario, reach(timeline, load, scenario), links)
     return None
 
 
@@ -80,21 +85,21 @@ def _spread(timeline: Timeline, load: ModelLoaded) -> MisplacedModel | None:
             isinstance(value, Const)
             and value.value in _STRATEGIES
             and (scenario := timeline.on_several_ranks(load, when.surely_on(load.guard)))
-            and not is_far_fetched(timeline, scenario)
-            and not (timeline.library and _is_dropped_for_ranks(load))
+            and not is_far_fetched(timeline, load, scenario)
+            # A library that drops the map on some paths may do so for ranks.
+            and not (timeline.library and when_equal(load.device_map, NONE))
         ):
-            # One process that spreads a model over its GPUs is just what the strategies are for.
-            doubtful = not (scenario.firm and timeline.trains)
-            return MisplacedModel("spread", load, scenario, doubtful, strategy=str(value.value))
+            doubts = _doubts_about_a_map(timeline, load, scenario)
+            return MisplacedModel("spread", load, scenario, doubts, strategy=str(value.value))
     return None
 
 
 def _fixed(timeline: Timeline, load: ModelLoaded) -> MisplacedModel | None:
-    when = placements(load.device_map)["fixed"] & ~LOCAL_RANK_ZERO & ~timeline.sees_one_gpu(load)
+    when = placements(load.device_map)["fixed"] & ~LOCAL_RANK_ZERO & ~sees_one_gpu(timeline, load)
     scenario = on_ranks_or_near_them(timeline, load, when)
     if not scenario or (scenario.hypothetical and load.at.path.endswith(".ipynb")):
         return None
-    return MisplacedModel("fixed", load, scenario, not (scenario.firm and timeline.trains))
+    return MisplacedModel("fixed", load, scenario, _doubts_about_a_map(timeline, load, scenario))
 
 
 def _too_early(timeline: Timeline, load: ModelLoaded) -> MisplacedModel | None:
@@ -104,20 +109,33 @@ def _too_early(timeline: Timeline, load: ModelLoaded) -> MisplacedModel | None:
     implied = early.scenario.when.implies(load.implied)
     # Asking for the current device shows that the script expects several.
     asked = early.stale_read is not None and not implied
-    if is_far_fetched(timeline, early.scenario) and not asked:
+    if is_far_fetched(timeline, load, early.scenario) and not asked:
         return None
-    doubtful = early.unsure or (not early.scenario.firm and (implied or early.doubtful) and not asked)
-    links = tuple(link for link in early.links[1:] if not load.argument("device_map").contains(link.event.at))
-    return MisplacedModel("implied" if implied else "early", load, early.scenario, doubtful, links)
+    doubts = early.doubts | doubt("may-be-meant", implied and not early.scenario.firm)
+    links = tuple(link for link in early.links if not load.argument("device_map").contains(link.event.at))
+    return MisplacedModel("implied" if implied else "early", load, early.scenario, doubts, links, cause=early.cause)
 
 
-def _is_dropped_for_ranks(load: ModelLoaded) -> bool:
-    """The code asks how it is distributed, and the scan cannot see which answers its callers give."""
-    dropped = when_equal(load.device_map, NONE)
-    if dropped and not dropped.clauses():
-        return True  # under a test that the scan cannot name, which may be that very question
-    cases = (dropped & when for when, _ in options(load.device_map))
-    return any(_DISTRIBUTION.search(clause) for case in cases if case for clause in case.clauses())
+def _doubts_about_a_map(timeline: Timeline, load: ModelLoaded, scenario: Scenario) -> set[Doubt]:
+    """A strategy or a fixed GPU is just right for one process, and for a model that only serves."""
+    return reach(timeline, load, scenario) | doubt("may-be-meant", not (scenario.firm and timeline.trains))
+
+
+def _are_alternatives(timeline: Timeline, both: Condition) -> bool:
+    """A script may offer QLoRA and ZeRO-3, of which no command asks for both."""
+    commands = [*timeline.of(Launched), *timeline.of(Documented)]
+    asking = [one for one in commands if one.settles() & both & ~_configured_by_others(timeline, one.launch)]
+    if len(asking) < len(commands):
+        # It takes certain flags, and a command whose arguments are all unknown does not show them.
+        return all({word.text for word in one.launch.arguments} == {UNKNOWN} for one in asking)
+    return False
+
+
+def _configured_by_others(timeline: Timeline, launch: Launch) -> Condition:
+    """When DeepSpeed has a config that only other commands give it."""
+    uses = timeline.of(DeepSpeedConfigured)
+    own = any_of(use.guard for use in uses if use.launch is None or use.launch == launch)
+    return any_of(use.guard for use in uses) & ~own
 
 
 def _is_strategy(load: ModelLoaded) -> Condition:

@@ -7,10 +7,14 @@ from msgspec import Struct
 
 from auditor.analysis.domain.conditions import LOCAL_RANK_ZERO
 from auditor.analysis.domain.devices import placements
+from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.device.library_code import on_ranks_or_near_them
+from auditor.analysis.queries.device.selections import may_be_selected_unseen, owns_a_gpu
+from auditor.analysis.queries.reach import reach
 from auditor.analysis.timeline.events.base import Context
 from auditor.analysis.timeline.events.device import CudaUsed
 from auditor.analysis.timeline.timeline import Scenario, Timeline
+from auditor.model.finding import Doubt
 
 
 class StrayThread(Struct, frozen=True):
@@ -18,6 +22,7 @@ class StrayThread(Struct, frozen=True):
     use: CudaUsed
     scenario: Scenario
     uses: list[CudaUsed]
+    doubts: set[Doubt]
 
 
 def threads_on_gpu_zero(timeline: Timeline) -> Iterator[StrayThread]:
@@ -26,12 +31,14 @@ def threads_on_gpu_zero(timeline: Timeline) -> Iterator[StrayThread]:
         thread = use.context.nearest("thread")
         if thread and _may_open_a_context(use):
             found = placements(use.device)
-            when = (found["current"] | found["stale"]) & use.unselected & ~LOCAL_RANK_ZERO & timeline.owns_a_gpu(use)
-            if scenario := on_ranks_or_near_them(timeline, use, when):
+            when = (found["current"] | found["stale"]) & use.unselected & ~LOCAL_RANK_ZERO
+            if scenario := on_ranks_or_near_them(timeline, use, when & owns_a_gpu(timeline, use)):
                 by_thread[thread].append((use, scenario))
     for uses in by_thread.values():
         use, scenario = next(((use, scenario) for use, scenario in uses if not use.only), uses[0])
-        yield StrayThread(use, scenario, [other for other, _ in uses])
+        doubts = reach(timeline, use, scenario) | doubt("conditional", use.effect != "context")
+        doubts |= doubt("unfollowed", may_be_selected_unseen(timeline, scenario.when, use))
+        yield StrayThread(use, scenario, [other for other, _ in uses], doubts | doubt("needs-a-run", use.only))
 
 
 def _may_open_a_context(use: CudaUsed) -> bool:

@@ -7,13 +7,16 @@ from msgspec import Struct
 
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition, any_of
 from auditor.analysis.domain.values import Const, Unknown, options, string_of
+from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.device.library_code import outermost_call
+from auditor.analysis.queries.reach import reach
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.device import CudaUsed, DeviceSelected, DriverImported, MaskSet, ProgramStarted
-from auditor.analysis.timeline.events.language import Unresolved
+from auditor.analysis.timeline.events.language import Unfollowed
 from auditor.analysis.timeline.events.models import Backward
 from auditor.analysis.timeline.timeline import Timeline, runs_on_import
 from auditor.frameworks.cuda_calls import MASK
+from auditor.model.finding import Doubt, Harm
 
 Start = CudaUsed | DeviceSelected | DriverImported
 
@@ -26,8 +29,7 @@ class LateMask(Struct, frozen=True):
     # The first call that started the driver.
     start: Start
     when: Condition
-    # A function with unknown callers, in a process where only another file's import has started the driver.
-    may_be_for_a_child: bool = False
+    doubts: set[Doubt]
 
     @property
     def started_by(self) -> str:
@@ -37,6 +39,11 @@ class LateMask(Struct, frozen=True):
     def hides_every_gpu(self) -> bool:
         return string_of(self.assignment.mask) in ("", "-1")
 
+    @property
+    def harm(self) -> Harm:
+        """With the first GPU named, the job runs where it was meant to."""
+        return "slight" if self.hides_every_gpu or string_of(self.assignment.mask) == "0" else "real"
+
 
 def late_masks(timeline: Timeline) -> Iterator[LateMask]:
     for assignment in timeline.of(MaskSet):
@@ -44,10 +51,9 @@ def late_masks(timeline: Timeline) -> Iterator[LateMask]:
         for start, starts in _driver_starts(timeline, assignment):
             when = matters & starts
             if when.is_plausible and not _is_for_a_child(timeline, assignment):
-                incidental = isinstance(start, DriverImported) and start.at.path != assignment.at.path
-                yield LateMask(
-                    assignment, start, when, incidental and timeline.library and not runs_on_import(assignment)
-                )
+                doubts = reach(timeline, assignment, when)
+                doubts |= doubt("conditional", not assignment.guard.implies(start.guard))
+                yield LateMask(assignment, start, when, doubts)
                 break
 
 
@@ -108,7 +114,7 @@ def _is_for_a_child(timeline: Timeline, assignment: MaskSet) -> bool:
             return True
         if isinstance(event, ProgramStarted) or (inner and inner.order > assignment.moment.order):
             return True
-        if isinstance(event, Unresolved) and _STARTS_WORKERS.match(event.name):
+        if isinstance(event, Unfollowed) and _STARTS_WORKERS.match(event.name):
             return True
         if isinstance(event, Backward | CudaUsed):
             break

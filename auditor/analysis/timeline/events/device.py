@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal
 
 from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.values import Value
-from auditor.analysis.timeline.events.base import (
-    Event,
-)
+from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.ranks import MultiProcess
 from auditor.frameworks.cuda_calls import Reprieve
+from auditor.model.finding import Location
 
 
 class DeviceNamed(Event):
@@ -65,6 +65,10 @@ class DeviceSelected(Event):
     by_lightning: bool = False
 
 
+class SelectionHidden(Event):
+    """A framework selects the device in a place that the scan did not see."""
+
+
 class DeviceScopeMade(Event):
     """`torch.cuda.device(i)` was built, which selects nothing until a `with` enters it."""
 
@@ -103,11 +107,20 @@ class CheckpointLoaded(Event):
     path: Value
     map_location: Value
     result: Value
+    # The first place in the project's Python files that matches a pattern.
+    search_project: Callable[[str], Location | None]
+    # The call returns a model, as Lightning's does, and not what the file holds.
+    builds_a_model: bool
 
 
 class CheckpointSaved(Event):
     path: Value
+    saved: Value
+    # A converter writes it, from tensors that it read onto the CPU.
+    on_host: bool = False
 
 
 class StateRestored(Event):
     state: Value
+    # The model, where it is an argument and not the receiver.
+    into: Value | None = None

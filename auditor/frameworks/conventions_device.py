@@ -1,0 +1,12 @@
+"""Guesses from users' identifiers that the device rules make."""
+
+import re
+
+# A variable, flag, function or file that has to do with a checkpoint.
+CHECKPOINT_NAME = re.compile(r"ckpt|checkpoint|snapshot|resum|restor|state_?dict", re.IGNORECASE)
+# An object of unknown class whose `synchronize()` is a CUDA event's.
+CUDA_EVENT_NAME = re.compile(r"event|evt|^(start|begin|end|stop|done|ready)$", re.IGNORECASE)
+# A parameter or a setting that holds a device.
+DEVICE_NAME = re.compile(r"device")
+# A file that a test runner imports.
+TEST_FILE_PATH = re.compile(r"(^|/)(tests?|testing)/|(^|/)(test_[^/]*|[^/]*_test|conftest)\.py$")
