@@ -47,7 +47,7 @@ def _spellings(path: Value) -> list[str]:
     for _, option in options(path):
         if isinstance(option, Text):
             found += map("".join, islice(product(*map(_spellings, option.parts)), MOST_SPELLINGS))
-        elif isinstance(option, External):
+        elif isinstance(option, External) and option.name.rpartition(".")[2].isupper():
             found.append(option.name.rpartition(".")[2])  # a library's constant is one fixed name
         else:
             found.append(string_of(option) or "*")
