@@ -16,7 +16,6 @@ from auditor.analysis.domain.values import (
     Function,
     Instance,
     Marker,
-    Rank,
     Unknown,
     Value,
     instances_in,
@@ -25,7 +24,7 @@ from auditor.analysis.domain.values import (
 )
 from auditor.analysis.interpreter.libraries import native, processes, sampling
 from auditor.analysis.interpreter.python import attributes, calls, containers
-from auditor.analysis.interpreter.python.machine import Frame, Machine
+from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import passes, truth
 from auditor.analysis.interpreter.tracking import samples
 from auditor.analysis.interpreter.tracking.loaders import unknown_batches
@@ -43,21 +42,13 @@ from auditor.analysis.timeline.events.data import (
     ProcessesStarted,
     Workers,
 )
-from auditor.analysis.timeline.executed import Executed
 from auditor.analysis.timeline.samplers import nests
 
 _BUILT = "<built>"
 
 
 class _Job(Struct):
-    code: Executed | None = None
     worked_on: dict[Instance, list[Value]] = {}
-
-
-def executed(m: Machine) -> Executed:
-    job = m.state(_Job)
-    job.code = job.code or Executed(m)
-    return job.code
 
 
 @native("fx.loader_built")
@@ -68,25 +59,10 @@ def _loader_built(m: Machine, arguments: Arguments) -> Value:
     first_call = len(m.calls)
     done, sample = _work(m, loader)
     made, by_sample = m.calls[first_call:], samples.take_indexed(m)
-    index, drawing, orders = sampling.try_out(m, sampler)
+    drawn = sampling.try_out(m, sampler)
     workers = count_workers(m, m.read(loader.slots, "num_workers"))
     dataset, method = m.read(loader.slots, "dataset"), processes.start_method(m, context)
-    event = LoaderBuilt(
-        m.now(),
-        dataset,
-        shuffle,
-        sampler,
-        workers,
-        method,
-        done,
-        made,
-        sample,
-        by_sample,
-        index,
-        drawing,
-        orders,
-        executed(m),
-    )
+    event = LoaderBuilt(m.now(), dataset, shuffle, sampler, workers, method, done, made, sample, by_sample, *drawn)
     loader.slots.values[_BUILT] = Marker(m.emit(event))
     return NONE
 
@@ -200,22 +176,8 @@ def _read(m: Machine, loader: Instance, batch: Unknown, reader: str | None) -> L
         what = "a `DataLoader` with workers"
         m.emit(ProcessesStarted(m.now(built.workers.some), what, built.method, m.main.path, m.project.root, built))
     indexed, streams = (truth(m, or_else(m.read(loader.slots, name), FALSE)) for name in ("_split", "_split_streams"))
-    return m.emit(
-        LoaderRead(
-            m.now(), built, batch, reader, bool(m.state(ThreadState).grad & m.path), indexed, streams, _rank_names(m)
-        )
-    )
-
-
-def _rank_names(m: Machine) -> frozenset[str]:
-    names: set[str] = set()
-    frame: Frame | None = m.frame
-    while frame:
-        for name, value in frame.scope.slots.values.items() if frame.scope.module.shown else ():
-            if any(isinstance(option, Rank) for _, option in options(value)):
-                names.add(str(name))
-        frame = frame.caller
-    return frozenset(names)
+    with_gradients = bool(m.state(ThreadState).grad & m.path)
+    return m.emit(LoaderRead(m.now(), built, batch, reader, with_gradients, indexed, streams))
 
 
 @native("fx.handed_over")

@@ -12,7 +12,6 @@ from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.values import Instance, Unknown, Value
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.language import CallMade
-from auditor.analysis.timeline.executed import Executed
 
 # The name of a `process` context that is a loader's worker or a pool's, and so no rank.
 WORKER = "worker"
@@ -60,7 +59,6 @@ class LoaderBuilt(Event):
     order: Value
     sampling: list[Event]
     orders: dict[Instance, EpochOrder]
-    code: Executed
     handed_over: bool = False
 
 
@@ -75,8 +73,6 @@ class LoaderRead(Event):
     # When a framework gives each rank its share of an indexed data set, and of an iterable one.
     split_indexed: Condition
     split_streams: Condition
-    # The variables of the running functions that hold a rank.
-    rank_names: frozenset[str]
     passes: list[LoaderPassed] = field(default_factory=list)
 
 
