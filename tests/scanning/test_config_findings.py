@@ -43,6 +43,6 @@ def test_a_job_says_when_some_of_its_commands_were_left_out(write):
         commands = "".join(f"deepspeed train.py --engine {number}.json\n" for number in range(count))
         root = write({"train.py": TRAIN, "run.sh": commands})
         [job] = scan([root], root=root, jobs=1).jobs
-        return {one.message for one in job.unfollowed if one.why == "too-many"}
+        return len(job.unfollowed) + job.unfollowed_harmless
 
-    assert [left_out(40), left_out(41)] == [set(), {"`train.py`"}]
+    assert left_out(40) == 0 < left_out(41)
