@@ -32,7 +32,7 @@ def get(m: Machine, owner: Value, name: str) -> Value:
         case External():
             return External(f"{owner.name}.{name}")
         case Unknown():
-            pass
+            pass  # the commonest case, which need not try the others
         case Instance():
             return _of_instance(m, owner, name)
         case Choice():

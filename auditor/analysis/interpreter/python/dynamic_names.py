@@ -23,12 +23,12 @@ from auditor.analysis.domain.values import (
 from auditor.analysis.interpreter.python import attributes, completed_names, containers, lazy_packages, modules
 from auditor.analysis.interpreter.python.import_paths import modules_in, package_folder, top_package
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.frameworks.conventions_language import REGISTERS_ON_IMPORT
 from auditor.sources.files.reading import read_text
 
 MOST_SWEPT = 300
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)*")
 _LISTS_FILES = re.compile(r"listdir|scandir|iterdir|glob\(|walk\(|iter_modules|walk_packages")
-_REGISTERS = re.compile(r"^@[\w.]*regist|^[\w.]*regist[\w.]*\(", re.IGNORECASE | re.MULTILINE)
 
 
 def import_module(m: Machine, name: Value, package: Value = NONE) -> Value:
@@ -47,7 +47,7 @@ def import_module(m: Machine, name: Value, package: Value = NONE) -> Value:
 
 
 def locate(m: Machine, path: Value) -> Value:
-    """What a dotted path names: `models.resnet.ResNet`, `torch.optim.Adam`."""
+    """What a dotted path names: `models.resnet.ResNet`, `os.path.join`."""
 
     def one(option: Value) -> Value:
         dotted = (string_of(option) or "").replace(":", ".")
@@ -169,4 +169,4 @@ def _registering(m: Machine, package: Path | None) -> list[Path]:
         return []
     m.state(_Swept).add(package)
     files = (file for file in m.project.all_files() if file.suffix == ".py" and file.is_relative_to(package))
-    return [file for file in files if _REGISTERS.search(read_text(file))]
+    return [file for file in files if REGISTERS_ON_IMPORT.search(read_text(file))]

@@ -37,8 +37,7 @@ from auditor.sources.python import ir
 
 def evaluate(m: Machine, node: ir.Expr) -> Value:
     value = _HANDLERS[type(node)](m, node)
-    watcher = m.hooks.watchers.get(type(value))
-    return watcher(m, value, node) if watcher else value
+    return m.hooks.watchers[type(value)](m, value, node) if type(value) in m.hooks.watchers else value
 
 
 def test(m: Machine, node: ir.Expr) -> Condition:

@@ -3,21 +3,17 @@
 Some packages do that themselves. In a large project the scan does it too, or it would read all of it for each script.
 """
 
-import re
-
 from msgspec.structs import replace
 
 from auditor.analysis.domain.values import Module, Scope
 from auditor.analysis.interpreter.python import modules
 from auditor.analysis.interpreter.python.machine import Frame, Machine
+from auditor.frameworks.conventions_language import ACTS_ON_IMPORT
 from auditor.sources.files.reading import read_text
 from auditor.sources.python import ir
 from auditor.sources.python.walking import walk
 
 EAGER_MODULES = 60
-_ACTS_ON_IMPORT = re.compile(
-    r"^(?!from |import |def |class )[\w@].*(?:regist|cuda|environ)", re.MULTILINE | re.IGNORECASE
-)
 
 
 class _Promised(dict[tuple[Module, str], ir.ImportFrom]):
@@ -46,7 +42,7 @@ def defer(m: Machine, node: ir.ImportFrom) -> bool:
     if node.level != 1 or node.names[0][0] == "*" or file in m.modules:
         return False
     text = read_text(file)
-    if not text or _ACTS_ON_IMPORT.search(text):
+    if not text or ACTS_ON_IMPORT.search(text):
         return False
     _promise(m, node)
     return True

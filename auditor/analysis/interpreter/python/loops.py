@@ -14,6 +14,10 @@ from auditor.sources.python import ir
 LONGEST_UNROLLED = 8
 
 
+class _Repeated(set[int]):
+    """The loops that have had a second pass, by the identity of their node."""
+
+
 def run_for(m: Machine, node: ir.For) -> None:
     def body(item: Value) -> None:
         assignments.assign(m, node.target, item)
@@ -92,7 +96,7 @@ def _repeat(m: Machine, node: ir.Node, iterate: Callable[[], Value], items: Cont
             context.over_batches, context.short = items.of_batches, items.short
         loop = Loop(context)
         # Repeating every loop inside a repeated one would double the cost at each level.
-        seen_twice = id(node) in m.repeated_loops and any(outer.repeating for outer in m.loops)
+        seen_twice = id(node) in m.state(_Repeated) and any(outer.repeating for outer in m.loops)
         m.loops.append(loop)
         try:
             with m.hooks.first_pass(m, loop):
@@ -100,7 +104,7 @@ def _repeat(m: Machine, node: ir.Node, iterate: Callable[[], Value], items: Cont
                 were_numbers = [place for place, change in loop.changes.items() if _may_be_number(change.before)]
                 changed = _widen(m, loop)
             if changed and m.path and not loop.runs_once and not seen_twice:
-                m.repeated_loops.add(id(node))
+                m.state(_Repeated).add(id(node))
                 loop.repeating, loop.changes = True, {}
                 iterate()
                 for (slots, key), change in loop.changes.items():

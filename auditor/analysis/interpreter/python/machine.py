@@ -141,14 +141,11 @@ class Machine:
         self.unsure = NEVER
 
         self.modules: dict[Path, Module] = {}
-        # For each stub program: a pattern of names, the text that they all end in, and what describes them.
-        self.stubs: dict[str, list[tuple[str, str, Value]]] = {}
         self.described: dict[str, Value | None] = {}
         self.shared: dict[Hashable, Unknown] = {}
         self.functions: dict[int, Function] = {}
         self.classes: list[tuple[Module, ir.ClassDef, Class]] = []
         self.profiles: dict[int, Profile] = {}
-        self.repeated_loops: set[int] = set()
 
         self.events: list[Event] = []
         self.calls: list[CallMade] = []

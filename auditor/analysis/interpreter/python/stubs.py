@@ -1,6 +1,6 @@
 """Finds the stub program that describes something outside the project.
 
-A stub is Python that this interpreter runs. `@stands_for("torch.nn.*")` names what a definition describes, where `*`
+A stub is Python that this interpreter runs. `@stands_for("threading.*")` names what a definition describes, where `*`
 matches within one part of a dotted name and `**` any number of parts. `fx` holds the effects that stubs can have.
 """
 
@@ -12,6 +12,10 @@ from auditor.analysis.domain.values import MISSING, Class, External, Module, Slo
 from auditor.analysis.interpreter.python import attributes, modules
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.frameworks.libraries import STUB_FOLDER, STUBS
+
+
+class _Loaded(dict[str, list[tuple[str, str, Value]]]):
+    """For each stub program: a pattern of names, the text that they all end in, and what describes them."""
 
 
 def described(m: Machine, name: str) -> Value | None:
@@ -34,7 +38,7 @@ def resolve(m: Machine, value: Value) -> Value:
 
 
 def register(m: Machine, glob: str, definition: Value) -> None:
-    m.stubs[m.frame.scope.module.name].append((glob, glob.rpartition("*")[2].lstrip("."), definition))
+    m.state(_Loaded)[m.frame.scope.module.name].append((glob, glob.rpartition("*")[2].lstrip("."), definition))
 
 
 @cache
@@ -45,7 +49,7 @@ def _compiled(glob: str) -> re.Pattern[str]:
 def _search(m: Machine, name: str) -> Value | None:
     for stub in STUBS.get(name.partition(".")[0], ()):
         _load(m, stub)
-        for glob, ending, definition in m.stubs[stub]:
+        for glob, ending, definition in m.state(_Loaded)[stub]:
             if name.endswith(ending) and _compiled(glob).fullmatch(name):
                 return _named(m, definition, name.rpartition(".")[2])
     return None
@@ -60,9 +64,9 @@ def _named(m: Machine, definition: Value, name: str) -> Value:
 
 
 def _load(m: Machine, stub: str) -> None:
-    if stub in m.stubs:
+    if stub in m.state(_Loaded):
         return
-    m.stubs[stub] = []
+    m.state(_Loaded)[stub] = []
     module = Module(stub, STUB_FOLDER / f"{stub}.pystub", "")
     module.slots.values.update(fx=External("fx"), stands_for=External("fx.stands_for"))
     path, m.path = m.path, ALWAYS
