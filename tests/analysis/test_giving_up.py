@@ -24,6 +24,7 @@ def given_up(tmp_path):
         return [
             (event.why, [getattr(one, "definition", one).name for one in event.functions])
             for event in timeline.of(Unfollowed)
+            if event.why != "uncalled"
         ]
 
     return analyse
