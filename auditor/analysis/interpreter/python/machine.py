@@ -183,10 +183,6 @@ class Machine:
         """The project's, the script first."""
         return [module for module in (self.main, *self.modules.values()) if module.started and module.shown]
 
-    def functions_entered(self) -> list[Function]:
-        """The project's."""
-        return [one for key, one in self.functions.items() if key in self.profiles and self.profiles[key].calls]
-
     def refill_budget(self) -> None:
         self.statements = 0
         allow_work(WORK_BUDGET)
