@@ -181,7 +181,7 @@ def test_a_read_only_file_is_refused(tmp_path):
 def test_if_one_file_changed_meanwhile_none_is_fixed(tmp_path):
     for name in ("a.py", "b.py"):
         (tmp_path / name).write_text(f"{START}{LOAD}\n")
-    changes = plan_changes(tmp_path, scan([tmp_path], root=tmp_path).findings)
+    changes = plan_changes(tmp_path, scan([tmp_path], root=tmp_path, merge=False).findings)
     (tmp_path / "b.py").write_text("edited = True\n")
 
     with pytest.raises(UsageError, match=r"b\.py changed"):

@@ -69,7 +69,7 @@ class Project:
         return scan([self.root / path for path in paths or ["."]], root=self.root, jobs=1, **options)
 
     def fingerprints(self, **options):
-        return {finding.path: finding.fingerprint for finding in self.scan(**options).findings}
+        return {at.path: at.fingerprint for one in self.scan(**options).findings for at in (one, *one.repeats)}
 
     def audit(self, *arguments, **environment):
         command = [Path(sysconfig.get_path("scripts"), "audit"), "scan", *arguments]

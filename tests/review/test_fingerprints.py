@@ -49,7 +49,7 @@ def identities(faults):
                 files[path] += f"    if os.getenv('{flag}'):\n    {LOAD[:-1]}  # {function} {flag}\n"
             files[path] += f"if __name__ == '__main__':\n    {function}()\n"
     with tempfile.TemporaryDirectory() as folder:
-        findings = Project(Path(folder)).write(files).scan().findings
+        findings = Project(Path(folder)).write(files).scan(merge=False).findings
     return {
         one.fingerprint: (one.path, *re.findall(r"# (\w+) (\w+)", files[one.path].split("\n")[one.line - 1])[0])
         for one in findings

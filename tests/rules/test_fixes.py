@@ -46,7 +46,7 @@ def copy_of(case, folder):
 
 
 def findings_in(root):
-    audit = scan([root], root=root, jobs=1)
+    audit = scan([root], root=root, jobs=1, merge=False)
     assert (audit.files.skipped, audit.gaps) == ([], [])
     return audit.findings
 
