@@ -1,9 +1,9 @@
-"""What a rule may ask about loaders, their workers, child processes and a Trainer's evaluation."""
+"""What a rule may ask about loaders, their workers, child processes, files and a Trainer's evaluation."""
 
-from auditor.analysis.queries.memory.dataset_copies import HeldCorpus, held_corpora
+from auditor.analysis.queries.memory.dataset_copies import held_corpora
 from auditor.analysis.queries.process.shared_writes import SharedWrite, shared_writes
 from auditor.analysis.queries.process.shuffling import RepeatedOrder
-from auditor.analysis.queries.process.spawning import UnguardedStart, guard_edit, unguarded_start
+from auditor.analysis.queries.process.spawning import guard_edit, unguarded_start
 from auditor.analysis.queries.process.splitting import (
     RepeatedByWorkers,
     Unsplit,
@@ -11,20 +11,14 @@ from auditor.analysis.queries.process.splitting import (
     unsplit_loaders,
 )
 from auditor.analysis.queries.process.workers import CudaInWorker, cuda_in_workers
-from auditor.analysis.timeline.events.data import LoaderBuilt, LoaderRead, ProcessesStarted
 from auditor.analysis.timeline.events.memory import LogitsKept
 
 __all__ = [
     "CudaInWorker",
-    "HeldCorpus",
-    "LoaderBuilt",
-    "LoaderRead",
     "LogitsKept",
-    "ProcessesStarted",
     "RepeatedByWorkers",
     "RepeatedOrder",
     "SharedWrite",
-    "UnguardedStart",
     "Unsplit",
     "cuda_in_workers",
     "guard_edit",

@@ -63,6 +63,9 @@ def _is_an_item(value: Value) -> bool:
 
 
 def _tracing(path: Value) -> Tracing:
+    """The folder that a path starts from is a setting. A rank's number, or a name from its share, comes after that."""
+    if isinstance(path, Text) and any("/" in (string_of(part) or "") for part in path.parts[1:2]):
+        path = Text(path.parts[1:])
     parts = lineage([path])
     owners = {part.owner for part in parts if isinstance(part, Unknown)}
     if any(_has_no_history(part) for part in parts if part not in owners):
