@@ -34,9 +34,6 @@ class Syntax:
         self.named_in(path, "")
         return id(node) in self._paths or id(node) in self._parents
 
-    def top_level(self, path: str) -> list[ir.Stmt]:
-        return self._load(path)
-
     def parent(self, node: ir.Node) -> ir.Node | None:
         return self._parents.get(id(node))
 
