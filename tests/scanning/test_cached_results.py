@@ -148,7 +148,7 @@ def test_whatever_an_analysis_opens_is_among_the_facts_of_its_result(monorepo, m
 
     sys.addaudithook(watch)
     # A search of the whole project is kept as its outcome.
-    for name in ("importers", "first_mention"):
+    for name in ("importers", "first_mention", "names_config"):
         monkeypatch.setattr(Project, name, unwatched(getattr(Project, name)))
     monkeypatch.setattr(checking, "CAN_FORK", False)
     monkeypatch.setattr(checking.Checker, "_check", watched)
