@@ -29,7 +29,6 @@ from auditor.analysis.timeline.events.device import (
     GpusProbed,
     StateRestored,
 )
-from auditor.analysis.timeline.events.language import Unresolved
 from auditor.analysis.timeline.events.models import (
     CheckpointingEnabled,
     EvalModeWanted,
@@ -128,7 +127,6 @@ __all__ = [
     "StackFrame",
     "StateRestored",
     "Timeline",
-    "Unresolved",
     "Value",
     "Zero3Enabled",
     "accumulations",

@@ -209,8 +209,6 @@ class Container(Value):
     # A defaultdict's factory.
     factory: Value | None = None
     bounded: bool = False
-    # It was handed to code that the scan cannot see.
-    escaped: bool = False
     # A loop that it outlives asked for its length.
     measured: bool = False
     of_batches: bool = False

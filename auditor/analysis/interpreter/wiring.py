@@ -69,7 +69,7 @@ unrolls = configured.is_walked_whole
 
 def moment(m: Machine, guard: Condition) -> Moment:
     selected = m.state(ThreadState).selected | m.state(ProcessState).isolated
-    return Moment(len(m.events), m.site, m.context, guard, selected, m.unsure)
+    return Moment(len(m.events), m.site, m.context, guard, selected)
 
 
 def mode(m: Machine) -> bool:

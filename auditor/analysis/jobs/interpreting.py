@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from auditor.analysis.domain.conditions import ALWAYS, Condition, OutOfBudget, allow_work, any_of
+from auditor.analysis.domain.conditions import ALWAYS, OutOfBudget, allow_work
 from auditor.analysis.domain.sites import Site
 from auditor.analysis.edits.editor import Editor
 from auditor.analysis.edits.syntax import Syntax
@@ -17,10 +17,9 @@ from auditor.analysis.interpreter import libraries, wiring
 from auditor.analysis.interpreter.python import modules
 from auditor.analysis.interpreter.python.machine import WORK_BUDGET, Machine
 from auditor.analysis.interpreter.tracking import unfollowed_calls
-from auditor.analysis.interpreter.tracking.state import JobState
 from auditor.analysis.jobs import configuring, launching, uncalled_code
 from auditor.analysis.jobs.summary import summarise
-from auditor.analysis.timeline.events.language import Unfollowed, Unresolved
+from auditor.analysis.timeline.events.language import Unfollowed
 from auditor.analysis.timeline.events.ranks import MultiProcess
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.model.job import Job, Launch
@@ -159,12 +158,10 @@ def _within_budget(m: Machine, action: Callable[[], object]) -> None:
         action()
     except (OutOfBudget, RecursionError):
         m.limits["the code has too many paths, so the analysis stopped before its end"] = None
-        m.state(JobState).selection_hidden = ALWAYS
         m.emit(Unfollowed(m.now()._replace(guard=ALWAYS), "budget", m.main.shown))
 
 
 def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
-    may_have_selected = _may_have_selected(m)
     m.refill_budget()  # for the rules
     called = {key for key, profile in m.profiles.items() if profile.calls}
     ran = [module for module in (m.main, *m.modules.values()) if module.started and module.path.suffix == ".py"]
@@ -178,8 +175,6 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
         unfollowed_calls.new_summaries(m),
         library=m.library,
         packaged=frozenset(module.shown for module in ran if is_file(module.path.with_name("__init__.py"))),
-        selection_hidden=m.state(JobState).selection_hidden,
-        may_have_selected=may_have_selected,
         survives=ALWAYS if m.library or m.limits else m.path,
         launches=m.launches,
     )
@@ -191,19 +186,6 @@ def _conclude(m: Machine, launches: Sequence[Launch]) -> Analysis:
     files = {m.main.shown, *(module.shown for module in ran)} - m.unreadable.keys()
     others = {*m.other_files, *(launch.location.path for launch in m.launches)} - m.unreadable.keys()
     return Analysis(timeline, summarise(m, timeline, launches), Reach(files, entered, others), m.unreadable)
-
-
-def _may_have_selected(m: Machine) -> Condition:
-    """When code that the scan cannot see has run. If that is too intricate to say, it may always have."""
-    m.refill_budget()
-    try:
-        return (
-            m.state(JobState).selection_hidden
-            | m.unsure
-            | any_of(one.guard for one in m.events if isinstance(one, Unresolved))
-        )
-    except OutOfBudget:
-        return ALWAYS
 
 
 def _body(m: Machine, shown: str) -> list[ir.Stmt]:

@@ -52,7 +52,7 @@ def roots(m: Machine, is_reached: IsReached) -> Iterator[Callable[[], None]]:
 
 def _afresh(m: Machine, function: Function, action: Callable[[], object]) -> None:
     m.path = m.state(ThreadState).selected = m.state(ThreadState).grad = ALWAYS
-    m.state(ProcessState).isolated = m.unsure = NEVER
+    m.state(ProcessState).isolated = m.state(ProcessState).maybe_in_group = NEVER
     m.state(ProcessState).in_group, m.loops, m.depth = LAUNCHED, [], 0
     m.site = Site(m.main.shown, function.definition)
     action()

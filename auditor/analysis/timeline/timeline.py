@@ -9,7 +9,6 @@ from msgspec import Struct
 from packaging.version import Version
 
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition, any_of
-from auditor.analysis.domain.devices import placements
 from auditor.analysis.domain.graphs import Graphs, ancestors
 from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import Unknown, Value
@@ -30,9 +29,6 @@ from auditor.sources.versions.resolving import Resolved
 
 E = TypeVar("E", bound=Event)
 A = TypeVar("A")
-
-
-LARGEST_UNION = 200
 
 
 class Scenario(Struct, frozen=True):
@@ -74,10 +70,6 @@ class Timeline(Struct, dict=True):
     library: bool = False
     # Of the files that were run, those that are part of a package.
     packaged: frozenset[str] = frozenset()
-    # When a framework selects the device in a place that the scan did not see.
-    selection_hidden: Condition = NEVER
-    # When code that the scan could not follow may have selected it by the end of the job.
-    may_have_selected: Condition = NEVER
     # The script's own checks of its inputs pass. What every run needs is no condition of one finding.
     survives: Condition = ALWAYS
     # Every command that starts the script.
@@ -125,16 +117,6 @@ class Timeline(Struct, dict=True):
             and selection.guard & when
             and self.share_a_process(event, selection)
         ]
-
-    def owns_a_gpu(self, event: Event) -> Condition:
-        """When the event's process works on one GPU of its own, among others that it can see."""
-        selected = any_of(selection.guard for selection in self.selections(event))
-        placed = NEVER
-        for use in self.of(CudaUsed):
-            if self.share_a_process(event, use):
-                # A large job has thousands of uses, and their exact union would take the whole budget.
-                placed = (placed | use.guard & placements(use.device)["own"]).within(LARGEST_UNION)
-        return ALWAYS if self.library else (selected | placed | self.selection_hidden) & ~self.sees_one_gpu(event)
 
     @cached_property
     def devices_named(self) -> list[tuple[Event, Value]]:

@@ -20,8 +20,7 @@ from auditor.analysis.interpreter.libraries import cuda
 from auditor.analysis.interpreter.python import calls, stubs
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import models, placing, tensors, unfollowed_calls, unknowns
-from auditor.analysis.interpreter.tracking.state import calls_of_this_torch
-from auditor.analysis.timeline.events.language import Unresolved
+from auditor.analysis.interpreter.tracking.state import ProcessState, calls_of_this_torch
 from auditor.frameworks.libraries import is_understood
 from auditor.frameworks.tensors import FUNCTION_MODULES
 
@@ -98,12 +97,11 @@ def _declared_in_settings(m: Machine, function_name: str) -> Value | None:
 
 
 def _note_unresolved(m: Machine, name: str, arguments: Arguments) -> None:
-    """It may have selected the device, and done anything to what it was given."""
-    m.emit(Unresolved(m.now(), name))
+    """It may have started the process group, and done anything to what it was given."""
     m.give_up("unresolved", name, arguments=arguments.values())
-    m.unsure |= m.path
+    m.state(ProcessState).maybe_in_group |= m.path
     for _, value in (option for argument in arguments.values() for option in options(argument)):
         if isinstance(value, Container):
-            value.escaped, value.exact = True, False
+            value.exact = False
         elif is_model(value):
             models.set_mode(m, value, Unknown())

@@ -115,13 +115,15 @@ def _is_nccl(m: Machine, backend: Value) -> Condition:
 
 @native("torch.distributed.is_initialized")
 def _is_initialized(m: Machine, arguments: Arguments) -> Value:
-    return boolean(m.state(ProcessState).in_group | (m.unsure & LAUNCHED))
+    process = m.state(ProcessState)
+    return boolean(process.in_group | (process.maybe_in_group & ~process.left_group & LAUNCHED))
 
 
 @native("torch.distributed.destroy_process_group")
 def _destroy_process_group(m: Machine, arguments: Arguments) -> Value:
     if not arguments.values():
         m.state(ProcessState).in_group &= ~m.path
+        m.state(ProcessState).left_group |= m.path
     return NONE
 
 
@@ -153,8 +155,6 @@ def _in_process(m: Machine, arguments: Arguments) -> Value:
 def elsewhere(m: Machine, kind: Literal["thread", "process"], arguments: Arguments, name: str = "") -> Value:
     with m.aside(ThreadState) if kind == "thread" else m.aside(ThreadState, ProcessState):
         m.state(ThreadState).selected, m.state(ThreadState).grad, m.loops = NEVER, ALWAYS, []
-        if kind == "thread":
-            m.unsure = NEVER
         with m.inside(kind, name):
             return calls.call(m, arguments.get(0), arguments.skip(1))
 

@@ -138,7 +138,6 @@ class Machine:
         self.operand: Value = MISSING
 
         # When code that the scan cannot see has run.
-        self.unsure = NEVER
 
         self.modules: dict[Path, Module] = {}
         self.described: dict[str, Value | None] = {}
@@ -170,13 +169,13 @@ class Machine:
     @contextmanager
     def aside(self, *kinds: type) -> Iterator[None]:
         """A block that works on copies of these kinds of state. Afterwards they and the path are as before it."""
-        control = self.path, self.unsure, self.loops
+        control = self.path, self.loops
         states: dict[type, Any] = {kind: self.state(kind) for kind in kinds}
         self._states.update({kind: copy(state) for kind, state in states.items()})
         try:
             yield
         finally:
-            self.path, self.unsure, self.loops = control
+            self.path, self.loops = control
             self._states.update(states)
 
     def modules_run(self) -> list[Module]:
@@ -204,7 +203,6 @@ class Machine:
         """The one door for code that is not followed. A `limit` is reported, since the scan is then incomplete."""
         if limit:
             self.limits[limit] = None
-            self.unsure |= self.path
         # Not through `emit`: giving up shows nothing new about the function that it happens in.
         if (moment := self.now(only)).guard:
             self.events.append(Unfollowed(moment, why, name, functions, arguments))

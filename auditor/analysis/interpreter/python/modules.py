@@ -24,7 +24,6 @@ def run_module(m: Machine, module: Module) -> None:
     if isinstance(lowered, Unreadable):
         m.unreadable[module.shown] = lowered.reason
         m.give_up("unresolved", module.name)
-        m.unsure |= m.path
         return
     module.slots.born = entry = m.path
     frame, site, loops = m.frame, m.site, m.loops

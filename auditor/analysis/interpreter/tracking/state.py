@@ -23,6 +23,9 @@ class ProcessState(Struct):
     isolated: Condition = NEVER
     in_group: Condition = NEVER
     nccl: Condition = NEVER
+    # When an unknown library may have started the group, and when the group was destroyed.
+    maybe_in_group: Condition = NEVER
+    left_group: Condition = NEVER
     environment: Slots = field(default_factory=Slots)
 
     def __copy__(self) -> "ProcessState":
@@ -33,7 +36,6 @@ class JobState(Struct):
     frameworks: set[str] = set()
     own_launcher: Launcher | None = None
     launches_inside: bool = False
-    selection_hidden: Condition = NEVER
     torch_calls: dict[str, CudaCall] = {}
 
 

@@ -64,9 +64,8 @@ class Moment(NamedTuple):
     site: Site
     context: Context
     guard: Condition
-    # The thread's current device had been selected; or code that the scan cannot see may have selected it.
+    # The thread's current device had been selected.
     selected: Condition
-    unsure: Condition
 
 
 class Event(Struct, eq=False):

@@ -54,10 +54,6 @@ class Carried(Event):
     writes: list[Assigned] = field(default_factory=list)
 
 
-class Unresolved(Event):
-    name: str
-
-
 class Unfollowed(Event):
     """The interpreter gave up on some code that the job may run here."""
 
