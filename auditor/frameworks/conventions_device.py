@@ -4,8 +4,6 @@ import re
 
 # A variable, flag, function or file that has to do with a checkpoint.
 CHECKPOINT_NAME = re.compile(r"ckpt|checkpoint|snapshot|resum|restor|state_?dict", re.IGNORECASE)
-# An object of unknown class whose `synchronize()` is a CUDA event's.
-CUDA_EVENT_NAME = re.compile(r"event|evt|^(start|begin|end|stop|done|ready)$", re.IGNORECASE)
 # A parameter or a setting that holds a device.
 DEVICE_NAME = re.compile(r"device")
 # A file that a test runner imports.

@@ -197,7 +197,7 @@ def call_from_table(m: Machine, name: str, arguments: Arguments) -> Value:
     event = m.emit(CudaUsed(m.now(), f"`{last}()`", effect, as_device(m, target), row.only, row.unless, name))
     if last in ("current_device", "current_device_index"):
         return current_index(m, event)
-    if last in ("current_stream", "default_stream"):
+    if last in ("current_stream", "default_stream", "Stream"):
         stream = Unknown(last)
         stream.slots.values["device"] = choose([(event.unselected, event.device), (~event.unselected, Unknown())])
         return stream

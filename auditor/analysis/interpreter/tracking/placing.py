@@ -26,7 +26,6 @@ from auditor.analysis.interpreter.libraries import cuda
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking.state import ProcessState
 from auditor.analysis.timeline.events.device import DeviceNamed, DriverImported, StateRestored
-from auditor.frameworks.conventions_device import CUDA_EVENT_NAME
 from auditor.frameworks.cuda_calls import DEEPSPEED_CHECKS_THROUGH_NVML, NVML_CHECK
 from auditor.frameworks.tensors import FACTORIES
 from auditor.sources.python import ir
@@ -76,9 +75,10 @@ def call_unseen(m: Machine, name: str, arguments: Arguments, owner: Value | None
         m.emit(DeviceNamed(m.now(), cuda.as_device(m, keywords["device"])))
     if _RESTORES.fullmatch(name) and arguments.positional:
         m.emit(StateRestored(m.now(), arguments.positional[-1], arguments.positional[0]))
-    if name == "synchronize" and isinstance(owner, Unknown) and CUDA_EVENT_NAME.search(owner.name):
-        with m.inside("guess"):
-            wait_for_event(m)
+    # A stream has a device of its own, and Horovod's `synchronize` takes a handle.
+    is_bare = name == "synchronize" and not arguments.values()
+    if is_bare and isinstance(owner, Unknown) and "device" not in owner.slots.values:
+        wait_for_event(m)
 
 
 def import_library(m: Machine, package: str) -> None:

@@ -53,7 +53,8 @@ def unmapped_loads(timeline: Timeline) -> Iterator[UnmappedLoad]:
         if not scenario:
             continue
         doubts, restores = reach(timeline, load, scenario), restores_of(timeline, load)
-        if "one-process" in doubts and not scenario.hypothetical:
+        # Beside a plain command there may be one that the scan does not know for a launcher.
+        if "one-process" in doubts and not scenario.hypothetical and not _is_started_plainly(timeline, scenario):
             continue
         restored = restored_objects(timeline, restores) | set(filter(is_model, [load.result]))
         if contents := _contents(timeline, load, restored, scenario):
@@ -77,8 +78,8 @@ def _contents(timeline: Timeline, load: CheckpointLoaded, restored: set[Value], 
         return None
     if holds_weights and not (saved or timeline.trains or timeline.library) and (at := writer_in_another_job(load)):
         return _Contents(writer=Link(load, "the project saves such a file here", at, first=True))
-    # Unreached code that knows of no ranks mostly loads weights in order to serve them.
-    if holds_weights and not (timeline.library and scenario.hypothetical):
+    # Unreached code that knows of no ranks mostly loads one model in order to serve it. A resume restores more.
+    if len(restored) > 1 or (holds_weights and not (timeline.library and scenario.hypothetical)):
         return _Contents({"unknown-value"})
     return _Contents({"unknown-value", "guessed"}) if _is_named_like_a_checkpoint(load, restored) else None
 
@@ -106,6 +107,10 @@ def _is_named_like_a_checkpoint(load: CheckpointLoaded, restored: set[Value]) ->
     names = [words_in(load.result), *(words_in(file).rpartition("/")[2] for file in files)]
     functions = [context.name for context in load.context.enclosing("call")] if restored else []
     return any(map(CHECKPOINT_NAME.search, names + functions))
+
+
+def _is_started_plainly(timeline: Timeline, scenario: Scenario) -> bool:
+    return scenario.firm and all(launch.launcher == "plain" for launch in timeline.launches)
 
 
 def _is_left_to_the_caller(timeline: Timeline, load: CheckpointLoaded) -> bool:

@@ -61,7 +61,9 @@ def restores_of(timeline: Timeline, load: CheckpointLoaded) -> list[StateRestore
     if not isinstance(following, StateRestored) or not following.guard & load.guard:
         return []
     is_edited = any(taken.state is one for taken in timeline.of(StateTaken) for _, one in options(following.state))
-    return [following] if is_edited and following.context.nearest("call") is load.context.nearest("call") else []
+    scope = load.context.nearest("call", "script", "library")
+    is_near = scope and following.within(scope) and following.context.nearest("loop") is load.context.nearest("loop")
+    return [following] if is_edited and is_near else []
 
 
 def restored_objects(timeline: Timeline, restores: list[StateRestored]) -> set[Value]:
