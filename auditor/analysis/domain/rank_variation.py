@@ -24,6 +24,7 @@ from auditor.analysis.domain.values import (
     options,
 )
 from auditor.frameworks.conventions_ranks import hints_at_rank
+from auditor.frameworks.ranks import rank_scope
 from auditor.frameworks.results import PLACING_KEYWORDS, Keeps, keeps_of
 
 # An origin names about this many batches, and this many conditions.
@@ -79,6 +80,13 @@ def varies_by_rank(value: Value) -> Literal["no", "possibly", "yes"]:
 
 def comes_from(value: Value, kinds: From) -> bool:
     return bool(origin_of(value).kinds & kinds)
+
+
+def is_made_from_the_rank(value: Value) -> bool:
+    """From its number, or from something that has the rank's very name."""
+    kinds = origin_of(value).kinds
+    named = (one.name for one in lineage([value]) if isinstance(one, Unknown)) if From.NAME in kinds else ()
+    return From.RANK in kinds or any(map(rank_scope, named))
 
 
 def origin_of(value: Value, as_of: int | None = None, depth: int = 3) -> Origin:

@@ -40,6 +40,7 @@ def free_input(m: Machine, label: str, name: str, default: Value) -> Value:
 
 def loosen(m: Machine, owner: Instance | Class | Module) -> None:
     """Something that the scan cannot read may have set any of its constants, so they become inputs."""
+    owner.slots.hold_settings = True
     lineage = owner.cls.lineage if isinstance(owner, Instance) else []
     for slots in (owner.slots, *(cls.slots for cls in lineage if cls.in_project)):
         for name in list(slots.values):

@@ -72,7 +72,7 @@ def _note_test_for_presence(m: Machine, value: Choice, test: Test) -> None:
 
 def note_opened(m: Machine, value: Unknown, test: Test, fresh: Condition) -> None:
     m.state(rank_dependence.Origins).tested[fresh.atom] = rank_dependence.Tested(value, test, work_done())
-    rank_picks.note_test(m, value)
+    rank_picks.note_test(m, value, fresh)
 
 
 def compared(m: Machine, left: Value, operator: str, right: Value, holds: Condition) -> Condition:

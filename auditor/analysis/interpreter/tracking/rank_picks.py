@@ -1,37 +1,44 @@
 """Indices, slices and tests with which each rank takes its own part of something."""
 
-from auditor.analysis.domain.choices import choose
-from auditor.analysis.domain.rank_variation import From, Made, comes_from, lineage, origin_of
-from auditor.analysis.domain.values import Const, Container, Slice, Unknown, Value, is_tensor, options
+from auditor.analysis.domain.choices import choose, when_equal
+from auditor.analysis.domain.conditions import Condition
+from auditor.analysis.domain.rank_variation import From, Made, comes_from, is_made_from_the_rank, lineage, origin_of
+from auditor.analysis.domain.values import TRUE, Const, Container, Slice, Unknown, Value, is_tensor, options
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import tensors
-from auditor.analysis.timeline.events.ranks import PickedByRank
-
-_A_RANK = From.RANK | From.NAME
+from auditor.analysis.interpreter.tracking.rank_dependence import Origins, atoms_of
+from auditor.analysis.timeline.events.ranks import PickedByRank, TurnTested
 
 
 def item(m: Machine, whole: Value, key: Value, result: Value) -> Value:
     """What `whole[key]` gave. Inside a model the rank picks weights, not samples."""
-    if type(key) is Const or m.context.nearest("forward") or not (comes_from(key, _A_RANK) or _deals_out(key)):
+    if type(key) is Const or m.context.nearest("forward") or not (_is_by_rank(m, key) or _deals_out(key)):
         return result
-    m.emit(PickedByRank(m.now(), (whole, result)))
+    m.emit(PickedByRank(m.now(), whole, result))
     if isinstance(key, Slice) and isinstance(result, Container):
         result.items = [(when, _owing_to(key, one)) for when, one in result.items]
     return _owing_to(key, result)
 
 
-def note_test(m: Machine, value: Unknown) -> None:
-    """`index % world_size == rank`, in a loop."""
-    if not m.loops or is_tensor(value) or value.owner is not None:
+def note_test(m: Machine, value: Unknown, test: Condition) -> None:
+    if not m.loops or is_tensor(value) or value.owner is not None or origin_of(value).data:
         return
-    origin = origin_of(value)
-    if origin.kinds & _A_RANK and not origin.data and any(map(_changes_by_turn, lineage([value]))):
-        m.emit(PickedByRank(m.now(), ()))
+    if is_made_from_the_rank(value) and any(map(_changes_by_turn, lineage([value]))):
+        m.emit(TurnTested(m.now(), test))
+
+
+def _is_by_rank(m: Machine, key: Value) -> bool:
+    """A mask such as `table.index % count == rank` is a test to the scan."""
+    tested = m.state(Origins).tested
+    masks = [tested[atom].value for atom in atoms_of(when_equal(key, TRUE)) if atom in tested]
+    return any(map(is_made_from_the_rank, [key, *masks]))
 
 
 def _deals_out(key: Value) -> bool:
-    """`[first::count]`, wherever those two come from."""
-    return isinstance(key, Slice) and not isinstance(key.lower, Const) and not isinstance(key.step, Const)
+    """`[first::count]`, where `first` is a setting or was lost."""
+    if not isinstance(key, Slice) or isinstance(key.step, Const) or not isinstance(key.lower, Unknown):
+        return False
+    return key.lower.input is not None or comes_from(key.lower, From.LOST | From.UNSEEN)
 
 
 def _owing_to(key: Value, item: Value) -> Value:
@@ -48,7 +55,7 @@ def _owing_to(key: Value, item: Value) -> Value:
 
 def _changes_by_turn(value: Value) -> bool:
     """A loop's counter, or any one item of a sequence."""
-    if not isinstance(value, Unknown) or value.input or comes_from(value, _A_RANK):
+    if not isinstance(value, Unknown) or value.input or is_made_from_the_rank(value):
         return False
     if isinstance(value.owner, Unknown):
         return value not in value.owner.slots.values.values()

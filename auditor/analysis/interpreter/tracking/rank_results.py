@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from auditor.analysis.domain.model_parts import is_model
-from auditor.analysis.domain.rank_variation import SHARED, From, Made, Origin, contents_of, origin_of
+from auditor.analysis.domain.rank_variation import SHARED, From, Made, Origin, contents_of, joined, origin_of
 from auditor.analysis.domain.values import (
     Arguments,
     Choice,
@@ -13,10 +13,8 @@ from auditor.analysis.domain.values import (
     Method,
     Unknown,
     Value,
-    instances_in,
     is_tensor,
     options,
-    string_of,
 )
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import rank_dependence, rank_tests, unfollowed_calls
@@ -40,7 +38,8 @@ def note_call(
     m: Machine, callee: Value, name: str, arguments: Arguments, result: Value, began: int, events: Sequence[Event]
 ) -> None:
     """`began` is on the clock that dates values, and `events` are those of the call."""
-    _note_bag_of_settings(callee, name, arguments)
+    if name == "update" and isinstance(callee, Method) and isinstance(callee.receiver, Container):
+        callee.receiver.entries.hold_settings = True  # it may be an object's `__dict__`
     if isinstance(callee, Unknown) and is_a_guess(name):
         rank_tests.mark(m, "guess")
     if not isinstance(result, (Unknown, Choice, Container)):
@@ -64,15 +63,6 @@ def note_call(
             _note(made, _making(m, made, callee, name, arguments))
 
 
-def _note_bag_of_settings(callee: Value, name: str, arguments: Arguments) -> None:
-    receiver = _receiver_of(callee)
-    if name == "update" and isinstance(receiver, Container):
-        receiver.entries.hold_settings = True
-    elif name in ("setattr", "__setattr__") and len(arguments.positional) > 1:
-        for instance in () if string_of(arguments.positional[-2]) else instances_in(receiver or arguments.get(0)):
-            instance.slots.hold_settings = True
-
-
 def _note(result: Unknown, made: Made) -> None:
     result.made, result.traced = made, None
 
@@ -90,6 +80,8 @@ def _making(m: Machine, made: Unknown, callee: External | Unknown | Method, name
             return Made(operands, keeps_of(name))
         case None if isinstance(callee, Unknown):
             return Made((callee, *given), "nothing", _of_unseen_code(m, made, given))
+        case "unseen" | "derived" if kind == "unseen" or any(map(is_tensor, given)):
+            return Made(operands, "nothing", joined([_ADDED.get(kind, SHARED), _of_unseen_code(m, made, given)]))
     return Made(operands, "nothing", _ADDED.get(kind, SHARED))
 
 

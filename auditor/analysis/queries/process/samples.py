@@ -6,7 +6,15 @@ from typing import Literal
 
 from auditor.analysis.domain.graphs import ancestors
 from auditor.analysis.domain.methods import method_named
-from auditor.analysis.domain.rank_variation import From, comes_from, contents_of, lineage, origin_of, varies_by_rank
+from auditor.analysis.domain.rank_variation import (
+    From,
+    comes_from,
+    contents_of,
+    is_made_from_the_rank,
+    lineage,
+    origin_of,
+    varies_by_rank,
+)
 from auditor.analysis.domain.values import (
     TRUE,
     Bound,
@@ -27,11 +35,13 @@ from auditor.analysis.domain.values import (
 from auditor.analysis.queries.process.training_loaders import called_name
 from auditor.analysis.timeline.events.data import LoaderRead
 from auditor.analysis.timeline.events.language import CallMade
-from auditor.analysis.timeline.events.ranks import PickedByRank
+from auditor.analysis.timeline.events.models import Backward
+from auditor.analysis.timeline.events.ranks import PickedByRank, TurnTested
 from auditor.analysis.timeline.samplers import nests
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.frameworks.ranks import rank_scope
-from auditor.frameworks.results import SCATTERING, SCATTERING_METHODS
+from auditor.frameworks.results import SCATTERING, SCATTERING_METHODS, result_of
+from auditor.sources.python.walking import last_name, walk
 
 Kind = Literal["indexed", "stream"]
 
@@ -71,22 +81,25 @@ class Samples:
             return True
         if any(is_a(one, "DistributedSampler") or (one.cls.open and not is_a(one, "Sampler")) for one in samplers):
             return True
-        picks = any(isinstance(event, PickedByRank) for event in self._built.sampling)
+        picks = any(isinstance(event, PickedByRank | TurnTested) for event in self._built.sampling)
         return picks or any(map(_is_a_rank, _material([*samplers, self._built.order])))
 
     @property
     def are_split_by_hand(self) -> bool:
         return (
             any(map(_is_a_rank, self._material))
-            or any(isinstance(event, PickedByRank) for event in self._built.work)
+            or any(isinstance(event, PickedByRank | TurnTested) for event in self._built.work)
             or any(map(self._is_of_these, self._timeline.of(PickedByRank)))
+            or any(map(self._filters_these, self._timeline.of(TurnTested)))
             or any(isinstance(call.result, Container) and _is_given_the_rank(call) for call in self._built.calls)
             or any(_scatters(call) or self._is_changed_by(call) for call in self._timeline.calls)
         )
 
     @property
     def have_a_lost_part(self) -> bool:
-        """What decides which samples come, in a sampler or a stream, may be the rank under another name."""
+        """Ranks took turns at something before, or a sampler or a stream reads what may be the rank."""
+        if any(turn.precedes(self._built) for turn in self._timeline.of(TurnTested)):
+            return True
         lost = From.LOST | From.UNSEEN
         return comes_from(self._built.order, lost) or (self.kind == "stream" and comes_from(self._built.sample, lost))
 
@@ -130,7 +143,7 @@ class Samples:
 
     @cached_property
     def _material(self) -> set[Value]:
-        return _material([self._built.dataset, self._built.sample])
+        return _material([self._built.dataset, self._built.sample, self._built.sampler])
 
     @cached_property
     def _stored(self) -> dict[Unknown, None]:
@@ -138,17 +151,21 @@ class Samples:
         return ancestors([self._built.dataset, *(held for one in datasets for held in one.slots.values.values())])
 
     def _is_of_these(self, pick: PickedByRank) -> bool:
-        if not pick.values:
-            return True
-        whole, part = pick.values
+        whole, part = pick.whole, pick.part
         items = [*part.contents()] if isinstance(part, Container) else []
         is_of_a_batch = varies_by_rank(whole) != "no" and self._read.batch in lineage([whole])
         return is_of_a_batch or self._include(whole, part, *items)
 
+    def _filters_these(self, turn: TurnTested) -> bool:
+        """It decides which items a list behind them has, or which batches are trained on."""
+        kept = [when for one in self._material if isinstance(one, Container) for when, _ in one.items]
+        kept += [step.guard for step in self._timeline.of(Backward)]
+        return any(when.implies(turn.test) or when.implies(~turn.test) for when in kept)
+
     def _is_changed_by(self, call: CallMade) -> bool:
         """As by `shard`, whose result is no new value to the scan."""
         receiver = call.callee.receiver if isinstance(call.callee, Bound) else getattr(call.callee, "owner", None)
-        objects = [one for one in (call.result, receiver) if isinstance(one, Instance | Container)]
+        objects = [one for one in (call.result, receiver) if one and _may_hold_samples(one)]
         gives_batches = isinstance(call.result, Container) and self._read.batch in call.result.contents()
         return (gives_batches or self._include(*objects)) and _is_given_the_rank(call)
 
@@ -183,7 +200,23 @@ def _is_given_the_rank(call: CallMade) -> bool:
         isinstance(callee, Class) and callee.in_project
     ):
         return False
-    return any(comes_from(one, From.RANK | From.NAME) for one in contents_of(call.arguments))
+    if result_of(called_name(call), "", False) == "moved":
+        return False
+    return any(is_made_from_the_rank(one) for given in contents_of(call.arguments) for one in _with_closure(given))
+
+
+def _with_closure(value: Value) -> list[Value]:
+    """A function that a library calls, as `filter` does, brings the variables around it that it reads."""
+    if not isinstance(value, Function):
+        return [value]
+    around = value.scope.slots.values
+    return [around[name] for node in walk(value.definition.body) if (name := last_name(node)) in around]
+
+
+def _may_hold_samples(value: Value) -> bool:
+    if isinstance(value, Instance):
+        return value.cls.open or is_a(value, "Dataset", "Sampler")
+    return isinstance(value, Container) or (isinstance(value, Unknown) and not value.input)
 
 
 def _scatters(call: CallMade) -> bool:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from auditor.analysis.domain.conditions import Condition
-from auditor.analysis.domain.rank_variation import From, comes_from, varies_by_rank
+from auditor.analysis.domain.rank_variation import is_made_from_the_rank, varies_by_rank
 from auditor.analysis.domain.values import FALSE, MISSING, NONE, External, Unknown
 from auditor.analysis.timeline.events.language import CallMade
 from auditor.analysis.timeline.timeline import Timeline
@@ -24,7 +24,7 @@ def _seeds(call: CallMade) -> bool:
 def _seeding_by(call: CallMade) -> Seeding:
     # Accelerate's `set_seed` can add the rank by itself, and timm's `random_seed` takes it as an argument.
     adds_the_rank = call.arguments.keywords.get("device_specific", FALSE) != FALSE
-    if adds_the_rank or any(comes_from(one, From.RANK | From.NAME) for one in call.arguments.values()):
+    if adds_the_rank or any(map(is_made_from_the_rank, call.arguments.values())):
         return "by rank"
     seed = call.arguments.get(0, "seed")
     return "equal" if seed not in (MISSING, NONE) and varies_by_rank(seed) == "no" else "unknown"

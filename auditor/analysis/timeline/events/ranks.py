@@ -56,10 +56,16 @@ class Decided(Event):
 
 
 class PickedByRank(Event):
-    """Ranks take different parts of something: by an index or a slice, or in turns as a loop goes on."""
+    """Ranks take different parts of something, by an index or a slice."""
 
-    # The whole and the part. Empty for turns.
-    values: tuple[Value, ...]
+    whole: Value
+    part: Value
+
+
+class TurnTested(Event):
+    """A loop compares its counter or its item with the rank, as in `index % world_size == rank`."""
+
+    test: Condition
 
 
 class StepsCapped(Event):
