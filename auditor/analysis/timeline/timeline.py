@@ -105,7 +105,8 @@ class Timeline(Struct, dict=True):
         """A spawned process repeats what its parent did on import."""
         own, theirs = event.context.nearest("process"), other.context.nearest("process")
         inherited = theirs is None and isinstance(other, DeviceSelected) and other.isolates
-        return own is theirs or inherited or (own is None and runs_on_import(event))
+        is_unguarded = other.context.nearest("main") is not None and event.context.nearest("main") is None
+        return own is theirs or inherited or (own is None and (is_unguarded or runs_on_import(event)))
 
     def selections(self, event: Event, when: Condition = ALWAYS) -> list[DeviceSelected]:
         """The lasting selections, before or after, that the event's process can make under `when`."""
