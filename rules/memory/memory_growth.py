@@ -78,7 +78,7 @@ def _holder_fault(seen: list[tuple[HolderHistory, RankRecording]], recording: Re
         at=_location(next(filter(in_project, holder.made_at), None), recording),
         harm="real" if keeps_graphs or rate >= NEGLIGIBLE_BYTES_PER_STEP else "slight",
         # A few steps cannot show that growth never stops.
-        doubts={"conditional"} | doubt("may-be-meant", maybe_cache) | doubt("unfollowed", not holder.in_project),
+        doubts=["conditional", *doubt("may-be-meant", maybe_cache), *doubt("unfollowed", not holder.in_project)],
         message=message,
         cost=_cost(rate),
         fix=fix,

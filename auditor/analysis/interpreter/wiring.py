@@ -233,6 +233,7 @@ def first_pass(m: Machine, loop: Loop) -> Iterator[None]:
     # A loop over a model's layers is one step of the job, not many.
     loop.runs_once = loop.context.nearest("forward") is not None
     yield
+    loop.context.short |= not m.path  # it is left in its first pass
     for counter in loop.counters:
         rank_dependence.note(m, counter, ())
     rank_dependence.note_one_sided_state(m, loop)

@@ -14,7 +14,6 @@ from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import Unknown, Value
 from auditor.analysis.edits.editor import Editor
 from auditor.analysis.edits.syntax import Syntax
-from auditor.analysis.timeline.callees import Callees
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.device import CudaUsed, DeviceSelected
 from auditor.analysis.timeline.events.language import CallMade
@@ -25,6 +24,7 @@ from auditor.analysis.timeline.evidence import Link, in_order
 from auditor.analysis.timeline.summaries import Summaries
 from auditor.model.finding import Related
 from auditor.model.launch import Launch
+from auditor.sources.python import ir
 from auditor.sources.versions.resolving import Resolved
 
 E = TypeVar("E", bound=Event)
@@ -82,9 +82,9 @@ class Timeline(Struct, dict=True):
     def graphs(self) -> Graphs:
         return Graphs((event.root for event in self.of(Backward)), (event.root for event in self.of(GradientTaken)))
 
-    @cached_property
-    def callees(self) -> Callees:
-        return Callees(self.syntax, self.calls)
+    def calls_at(self, node: ir.Node) -> list[CallMade]:
+        """Each time that the interpreter ran this call."""
+        return self._calls_by_node.get(id(node), [])
 
     @property
     def trains(self) -> bool:
@@ -193,6 +193,13 @@ class Timeline(Struct, dict=True):
     @cached_property
     def _answers(self) -> dict[object, list[Any]]:
         return {}
+
+    @cached_property
+    def _calls_by_node(self) -> dict[int, list[CallMade]]:
+        by_node = defaultdict(list)
+        for made in self.calls:
+            by_node[id(made.site.node)].append(made)
+        return by_node
 
     @cached_property
     def _by_kind(self) -> defaultdict[type, list[Event]]:

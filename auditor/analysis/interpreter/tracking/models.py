@@ -105,6 +105,9 @@ def call_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Va
     if name in ("requires_grad_", "freeze", "unfreeze") and (isinstance(owner, Instance) or owner.role):
         set_trainable(m, owner, or_else(arguments.get(0, "requires_grad"), FALSE if name == "freeze" else TRUE))
         return owner
+    if name == "detach_" and isinstance(owner, Unknown) and owner.role == "parameter":
+        set_trainable(m, owner, FALSE)
+        return owner
     if name == "forward" and is_model(owner):
         return wrapping.running(m, owner, lambda: opaque_output(m, owner, arguments))
     if name in _RETURN_THE_MODEL and is_model(owner):

@@ -5,9 +5,8 @@ from enum import IntEnum
 from typing import Literal
 
 from auditor.analysis.domain.sites import Site
-from auditor.analysis.queries.fixes.callees import callees_of
+from auditor.analysis.queries.fixes.callees import Callee, callees_of
 from auditor.analysis.queries.fixes.holders import Holder, has_unseen_readers, reads_by_reflection
-from auditor.analysis.timeline.callees import Callee
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name

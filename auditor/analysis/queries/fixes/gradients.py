@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from auditor.analysis.domain.sites import Site
-from auditor.analysis.queries.fixes.callees import callees_of
+from auditor.analysis.queries.fixes.callees import Callee, callees_of
 from auditor.analysis.queries.fixes.following import Follower, Risk, Use
 from auditor.analysis.queries.memory.evaluation import RecordedEvaluation
-from auditor.analysis.timeline.callees import Callee
 from auditor.analysis.timeline.events.base import Context, Event
 from auditor.analysis.timeline.events.memory import HookAdded, ModelRun
 from auditor.analysis.timeline.events.models import Backward
@@ -118,7 +117,7 @@ def _risk_of_no_grad(timeline: Timeline, block: ir.Node, is_the_block: Callable[
 def _may_start_a_graph(timeline: Timeline, node: ir.Node) -> bool:
     """Weights that are read directly, and a model that is called on a path which the job does not take."""
     if isinstance(node, ir.Call):
-        unreached = not callees_of(timeline).made_at(node)
+        unreached = not timeline.calls_at(node)
         return unreached and any(callee.kind in ("given", "project") for callee in callees_of(timeline).of(node))
     return isinstance(node, ir.Attribute) and node.name in _WEIGHTS
 

@@ -43,7 +43,7 @@ def reads_by_reflection(timeline: Timeline, holder: Holder) -> Iterator[ir.Node]
         if isinstance(node, ir.Attribute) and not owners.isdisjoint(("self", last_name(node.value))):
             yield node
     for call in _calls_of_builtins(timeline, holder, "vars", "getattr"):
-        runs = callees_of(timeline).made_at(call)
+        runs = timeline.calls_at(call)
         objects = (one for run in runs for _, one in options(run.arguments.get(0)))
         has_it = any(holder.name in one.slots.values for one in objects if isinstance(one, Instance))
         is_spelt_out = any(isinstance(argument.value, ir.Constant) for argument in call.arguments[1:2])

@@ -26,7 +26,7 @@ def looks_for_gpus(timeline: Timeline) -> bool:
 
 def always_comes_to_a_gpu(timeline: Timeline, site: Site) -> bool:
     """Whether each process that runs this statement also uses a GPU or selects one, whatever its flags are."""
-    syntax, calls = timeline.syntax, callees_of(timeline).made_at(site.node)
+    syntax, calls = timeline.syntax, timeline.calls_at(site.node)
     around = list(syntax.outwards(site.node)) if syntax.knows(*site) else []
     parts = around[: next((index for index, node in enumerate(around) if isinstance(node, ir.Stmt)), 0)]
     may_be_skipped = any(isinstance(node, ir.Boolean | ir.Conditional | ir.Comprehension) for node in parts)
@@ -64,7 +64,7 @@ def has_other_callers(timeline: Timeline, site: Site) -> bool:
     owner = syntax.parent(function)
     name = owner.name if isinstance(owner, ir.ClassDef) and function.name == "__init__" else function.name
     calls = filter(None, map(syntax.call_of, syntax.named(name, site.path)))
-    return syntax.importers(site.path) is None or not all(map(callees_of(timeline).made_at, calls))
+    return syntax.importers(site.path) is None or not all(map(timeline.calls_at, calls))
 
 
 def is_handed_to_unseen_code(timeline: Timeline, value: Value) -> bool:

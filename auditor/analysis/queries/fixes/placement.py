@@ -1,7 +1,7 @@
 """Whether anything depends on the device, or on the list of devices, that a fix would change."""
 
+from auditor.analysis.queries.fixes.callees import Callee
 from auditor.analysis.queries.fixes.following import Follower, Risk, Use
-from auditor.analysis.timeline.callees import Callee
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.sources.python import ir

@@ -52,7 +52,7 @@ def recorded_evaluations(timeline: Timeline) -> Iterator[RecordedEvaluation]:
 def _scope(run: ModelRun, when: Condition, flow: GradientFlow) -> Context | None:
     """The pass over a loader, else the nearest loop, else the function that sets eval mode. None of them may train."""
     loops = loops_around(run)
-    over_batches = [loop for loop in loops if loop.over_batches]
+    over_batches = [loop for loop in loops if loop.over_batches and not loop.short]
     candidates = [*over_batches[:1], *(loop for loop in loops[:1] if not loop.short), *_set_the_mode(run)[:1]]
     return next((one for one in candidates if not when & flow.trains_in(one)), None)
 
@@ -105,7 +105,7 @@ def _is_named_an_evaluation(timeline: Timeline, run: ModelRun, scope: Context) -
 def _harm(timeline: Timeline, run: ModelRun, scope: Context, flow: GradientFlow) -> Harm | None:
     if flow.has_made_up_inputs(run):
         # Sampling from noise is an evaluation. A probe or a smoke test has no weights worth sampling from.
-        has_weights = timeline.trains or timeline.of(StateRestored) or timeline.of(ModelLoaded)
+        has_weights = timeline.trains or bool(timeline.of(StateRestored)) or bool(timeline.of(ModelLoaded))
         if not (has_weights and flow.is_read_out(run)):
             return None
     return "real" if scope.kind == "loop" else "slight"

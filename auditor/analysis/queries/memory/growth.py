@@ -120,7 +120,8 @@ def harm_of_growth(timeline: Timeline, kept: Accumulation) -> Harm:
     if timeline.graphs.attached(store.value) & store.guard or not holds_only_scalars(timeline, store.value):
         return "real"
     run = StepLoops(timeline).run_around(store)
-    given = (one for call in timeline.calls if run in call.context.outwards() for one in call.arguments.values())
+    calls = (call for call in timeline.calls if run and run in call.context.outwards())
+    given = (one for call in calls for one in call.arguments.values())
     return "real" if any(store.container is option for one in given for _, option in options(one)) else "slight"
 
 

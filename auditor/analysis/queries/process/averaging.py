@@ -18,7 +18,7 @@ def gradient_averaging(timeline: Timeline) -> Iterator[DataParallel]:
         if wrapped.kind in _WRAPPERS:
             yield DataParallel(wrapped.moment, _WRAPPERS[wrapped.kind], False)
     for event in timeline.of(CollectiveCalled):
-        calls = timeline.callees.made_at(event.moment.site.node) if event.operation == "all_reduce" else []
+        calls = timeline.calls_at(event.moment.site.node) if event.operation == "all_reduce" else []
         if any(_is_a_gradient(call.arguments.get(0, "tensor")) for call in calls):
             yield DataParallel(event.moment, event.what, False)
 

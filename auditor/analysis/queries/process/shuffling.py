@@ -17,7 +17,6 @@ from auditor.analysis.domain.values import (
     options,
 )
 from auditor.analysis.queries.certainty import doubt
-from auditor.analysis.queries.fixes.callees import callees_of
 from auditor.analysis.queries.process.training_loaders import training_reads
 from auditor.analysis.queries.reach import reach
 from auditor.analysis.queries.unfollowed import unfollowed_that_may
@@ -85,7 +84,7 @@ def _pass_that_trains(timeline: Timeline, built: LoaderBuilt, sampler: Instance)
 def _repeats(timeline: Timeline, event: LoaderPassed, order: EpochOrder) -> RepeatedOrder | None:
     sampler = order.sampler
     loops = [each for each in event.context.enclosing("loop") if _outlives(sampler, each)]
-    callees = (call.callee for call in callees_of(timeline).made_at(event.moment.site.node))
+    callees = (call.callee for call in timeline.calls_at(event.moment.site.node))
     if not loops and External("itertools.cycle") in callees:
         return RepeatedOrder(event, built_at(sampler), reach(timeline, event), replayed=True)
     if not (loops or _is_restart(event.context) or order.endless) or _was_changed(order, event):

@@ -35,7 +35,7 @@ def is_in_the_pass(context: Context, read: LoaderRead) -> bool:
 
 
 def makes_an_iterator(timeline: Timeline, read: LoaderRead) -> bool:
-    return any(call.callee == External("builtins.iter") for call in timeline.callees.made_at(read.moment.site.node))
+    return any(call.callee == External("builtins.iter") for call in timeline.calls_at(read.moment.site.node))
 
 
 def called_name(call: CallMade) -> str:

@@ -122,6 +122,6 @@ def _reduces_by_hand(timeline: Timeline, backward: Backward) -> bool:
 
 
 def _is_given_gradients(timeline: Timeline, collective: CollectiveCalled) -> bool:
-    calls = (call for call in timeline.calls if call.site.node is collective.moment.site.node)
+    calls = timeline.calls_at(collective.moment.site.node)
     behind = ancestors(given for call in calls for given in call.arguments.values())
     return any(isinstance(owner, Unknown) and owner.name == "grad" for one in behind for owner in owners_of(one))
