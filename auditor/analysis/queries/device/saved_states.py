@@ -39,8 +39,8 @@ def saved_states(timeline: Timeline) -> Iterator[SavedState]:
         call.result: owner for call, owner in _method_calls(timeline, "state_dict") if is_optimizer(owner)
     }
     for save in _saves(timeline):
-        owners = {state: taken[state] for state in ancestors([save.saved]) if state in taken}
-        held = {**owners, **{whole: whole for _, whole in options(save.saved) if is_model(whole)}}
+        held: dict[Value, Value] = {state: taken[state] for state in ancestors([save.saved]) if state in taken}
+        held |= {whole: whole for _, whole in options(save.saved) if is_model(whole)}
         places = [not _is_on_the_host(timeline, save, state, owner) for state, owner in held.items()]
         dicts = [one for _, one in options(save.saved) if isinstance(one, Container)]
         yield SavedState(
