@@ -97,7 +97,7 @@ RULE = Rule(
 
         assert torch.cuda.is_available()
         os.environ["CUDA_VISIBLE_DEVICES"] = "2"
-        model = torch.nn.Linear(2, 2).cuda()
+        torch.nn.Linear(2, 2).cuda()(torch.ones(2).cuda()).sum().backward()
     """,
     good="""
         # file: train.py
@@ -106,7 +106,7 @@ RULE = Rule(
 
         os.environ["CUDA_VISIBLE_DEVICES"] = "2"
         assert torch.cuda.is_available()
-        model = torch.nn.Linear(2, 2).cuda()
+        torch.nn.Linear(2, 2).cuda()(torch.ones(2).cuda()).sum().backward()
     """,
     confirmation="""
         A dry run on virtual GPUs confirms it when the driver started, with another value, before this line ran. On
