@@ -15,7 +15,7 @@ from auditor.analysis.queries.device.checkpoint_writers import (
     own_writers,
     writer_in_another_job,
 )
-from auditor.analysis.queries.device.library_code import on_ranks_or_near_them
+from auditor.analysis.queries.device.library_code import has_no_launcher, on_ranks_or_near_them
 from auditor.analysis.queries.device.saved_states import is_optimizer, restored_objects, restores_of, saved_states
 from auditor.analysis.queries.device.selections import owns_a_gpu
 from auditor.analysis.queries.reach import reach
@@ -54,7 +54,7 @@ def unmapped_loads(timeline: Timeline) -> Iterator[UnmappedLoad]:
             continue
         doubts, restores = reach(timeline, load, scenario), restores_of(timeline, load)
         # Beside a plain command there may be one that the scan does not know for a launcher.
-        if "one-process" in doubts and not scenario.hypothetical and not _is_started_plainly(timeline, scenario):
+        if "one-process" in doubts and not scenario.hypothetical and not (scenario.firm and has_no_launcher(timeline)):
             continue
         restored = restored_objects(timeline, restores) | set(filter(is_model, [load.result]))
         if contents := _contents(timeline, load, restored, scenario):
@@ -107,10 +107,6 @@ def _is_named_like_a_checkpoint(load: CheckpointLoaded, restored: set[Value]) ->
     names = [words_in(load.result), *(words_in(file).rpartition("/")[2] for file in files)]
     functions = [context.name for context in load.context.enclosing("call")] if restored else []
     return any(map(CHECKPOINT_NAME.search, names + functions))
-
-
-def _is_started_plainly(timeline: Timeline, scenario: Scenario) -> bool:
-    return scenario.firm and all(launch.launcher == "plain" for launch in timeline.launches)
 
 
 def _is_left_to_the_caller(timeline: Timeline, load: CheckpointLoaded) -> bool:

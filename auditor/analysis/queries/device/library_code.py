@@ -12,10 +12,16 @@ from auditor.model.finding import Location
 def is_far_fetched(timeline: Timeline, event: Event, scenario: Scenario) -> bool:
     """Not worth a note. A Transformers `Trainer` is one process until it is launched; Lightning's takes every GPU."""
     if not scenario.hypothetical:
-        is_hearsay = not scenario.firm or (scenario.evidence.circumstantial and not timeline.launches)
+        # A script that does not train, and that no launcher starts, only borrows a trainer's set-up.
+        is_borrowed = scenario.evidence.circumstantial or not timeline.trains
+        is_hearsay = not scenario.firm or (is_borrowed and has_no_launcher(timeline))
         return is_hearsay and "one-process" in reach(timeline, event, scenario)
     may_be_launched = scenario.evidence.launcher == "lightning" or timeline.of(RanksNearby)
     return not may_be_launched or scenario.evidence.at.path.endswith(".ipynb")
+
+
+def has_no_launcher(timeline: Timeline) -> bool:
+    return all(launch.launcher == "plain" for launch in timeline.launches)
 
 
 def on_ranks_or_near_them(timeline: Timeline, event: Event, when: Condition) -> Scenario | None:
