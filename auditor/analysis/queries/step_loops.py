@@ -40,6 +40,11 @@ def loops_around(event: Event) -> list[Context]:
     return event.context.enclosing("loop")
 
 
+def stands_for_callers(loop: Context | None) -> bool:
+    """In library code: the scan's own loop around a training step."""
+    return loop is not None and loop.parent is not None and loop.parent.repeats_a_step
+
+
 def contexts_inside(event: Event, outer: Context) -> list[Context]:
     contexts = list(event.context.outwards())
     return contexts[: contexts.index(outer)]

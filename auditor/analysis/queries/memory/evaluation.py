@@ -9,7 +9,7 @@ from auditor.analysis.domain.model_parts import is_model
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.memory.gradient_flow import GradientFlow, input_wants_gradient
 from auditor.analysis.queries.reach import reach
-from auditor.analysis.queries.step_loops import loops_around
+from auditor.analysis.queries.step_loops import loops_around, stands_for_callers
 from auditor.analysis.queries.unfollowed import may_run, unfollowed_that_may
 from auditor.analysis.timeline.events.base import Context
 from auditor.analysis.timeline.events.device import StateRestored
@@ -26,7 +26,7 @@ class RecordedEvaluation(Struct, frozen=True):
     when: Condition
     # The loop that evaluates, or the call of a function that does so once.
     scope: Context
-    # The innermost function around the scope, if nothing in it trains.
+    # The scope itself, or the innermost function around it if nothing in that trains.
     function: Context | None
     harm: Harm
     doubts: set[Doubt]
@@ -51,7 +51,7 @@ def recorded_evaluations(timeline: Timeline) -> Iterator[RecordedEvaluation]:
 
 def _scope(run: ModelRun, when: Condition, flow: GradientFlow) -> Context | None:
     """The pass over a loader, else the nearest loop, else the function that sets eval mode. None of them may train."""
-    loops = loops_around(run)
+    loops = [loop for loop in loops_around(run) if not stands_for_callers(loop)]
     over_batches = [loop for loop in loops if loop.over_batches and not loop.short]
     candidates = [*over_batches[:1], *(loop for loop in loops[:1] if not loop.short), *_set_the_mode(run)[:1]]
     return next((one for one in candidates if not when & flow.trains_in(one)), None)
@@ -74,9 +74,9 @@ def _rated(
     if (may_train and not run.recorded_in_eval_mode) or _may_be_switched_off(timeline, run):
         return None
     doubts = reach(timeline, run, when) | doubt("guessed", not is_shown) | doubt("unfollowed", may_train)
-    doubts |= doubt("unknown-value", timeline.library and not run.recorded_in_eval_mode)
+    doubts |= doubt("unknown-value", timeline.library and _is_up_to_callers(run, when, flow))
     call = scope.nearest("call")
-    function = call if call and not flow.trains_in(call) else None
+    function = call if call and (call is scope or not flow.trains_in(call)) else None
     return RecordedEvaluation(run, when, scope, function, harm, doubts, _cause(run, scope, flow))
 
 
@@ -100,6 +100,12 @@ def _is_named_an_evaluation(timeline: Timeline, run: ModelRun, scope: Context) -
     names = (call.name.rpartition(".")[2] for call in scope.enclosing("call"))
     is_open = not run.recorded_in_eval_mode and (timeline.library or is_model(run.first_layer))
     return scope.over_batches and is_open and any(map(EVALUATION_NAME.match, names))
+
+
+def _is_up_to_callers(run: ModelRun, when: Condition, flow: GradientFlow) -> bool:
+    """They may set the mode. They may also turn autograd off, unless the same call goes on to train."""
+    around = (one for one in run.context.outwards() if one.kind in ("call", "loop"))
+    return not run.recorded_in_eval_mode or not any(when & flow.trains_in(one) for one in around)
 
 
 def _harm(timeline: Timeline, run: ModelRun, scope: Context, flow: GradientFlow) -> Harm | None:

@@ -14,7 +14,7 @@ from auditor.analysis.queries.memory.emptying import emptyings, is_emptied, is_e
 from auditor.analysis.queries.memory.evaluation import recorded_evaluations
 from auditor.analysis.queries.memory.scalars import holds_only_scalars
 from auditor.analysis.queries.reach import reach
-from auditor.analysis.queries.step_loops import StepLoops, contexts_inside, loops_around
+from auditor.analysis.queries.step_loops import StepLoops, contexts_inside, loops_around, stands_for_callers
 from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.base import Context, Event
 from auditor.analysis.timeline.events.language import Assigned, Carried, Stored
@@ -102,7 +102,7 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
         is_brief = timeline.library and "." not in container.holder
         is_reset = run is None or store in overwritten or is_emptied(timeline, store, run)
         elsewhere = is_emptied_by_another_method(timeline, container)
-        unbounded = run in outlived and not (is_brief or is_reset or (elsewhere and _stands_for_callers(run)))
+        unbounded = run in outlived and not (is_brief or is_reset or (elsewhere and stands_for_callers(run)))
         occasional = bool(branches[store.at])
         limited = container.measured or any(branch.tests_a_limit for branch in branches[store.at])
         if (occasional and limited) or (step_loop.short and step_loop is run):
@@ -138,7 +138,7 @@ def _flushed(
 
 def _collects_one_pass(timeline: Timeline, store: Stored, run: Context | None) -> bool:
     """Plain results of a run that has no epochs, which may well be wanted at its end."""
-    is_one_pass = run is not None and (run.over_batches or _stands_for_callers(run))
+    is_one_pass = run is not None and (run.over_batches or stands_for_callers(run))
     return is_one_pass and not timeline.graphs.attached(store.value) & store.guard
 
 
@@ -147,10 +147,6 @@ def _is_emptied_on_each_pass(timeline: Timeline, store: Stored, loop: Context) -
     inside = (one for one in emptyings(timeline, store.container) if one.within(loop))
     certain = (one for one in inside if all(context.kind != "branch" for context in contexts_inside(one, loop)))
     return any(store.guard.implies(one.guard) for one in certain)
-
-
-def _stands_for_callers(loop: Context | None) -> bool:
-    return loop is not None and loop.parent is not None and loop.parent.repeats_a_step
 
 
 def _with_evaluations(timeline: Timeline) -> StepLoops:
