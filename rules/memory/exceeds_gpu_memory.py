@@ -25,7 +25,7 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
     yield Fault(
         at=recording.locate(owner.path, owner.line) if owner else Location(""),
         harm="fatal",
-        doubts=doubt("conditional", len(too_large) < len(as_written) or estimate.doubts),
+        doubts=doubt("conditional", len(too_large) < len(as_written)),
         message=f"The job does not fit on {counts} x {estimate.gpu}",
         cost="It runs out of memory within its first steps, after the wait in the queue.",
         fix=_fix(peak, recording.estimates),
@@ -61,7 +61,7 @@ RULE = Rule(
     """,
     silent="""
         A job that fits, however tightly. It is a warning, and no error, when one of several compared numbers of GPUs is
-        enough, or when the estimate has doubts of its own.
+        enough.
     """,
     fix="Shrink the largest part of the peak, which `audit estimate` names, or use more or larger GPUs.",
     bad="""
