@@ -47,7 +47,10 @@ class Comparison:
             old = before[earlier]
             if old.fingerprint not in self._inherited.values():
                 self._inherited.setdefault(index, old.fingerprint)
-            if SEVERITY_ORDER.index(self._now[index].severity) >= SEVERITY_ORDER.index(old.severity):
+            # A doubt that made a note when the entry was written may leave a warning today.
+            is_only_rated_otherwise = not old.harm and self._audit.findings[index].doubts
+            is_worse = SEVERITY_ORDER.index(self._now[index].severity) < SEVERITY_ORDER.index(old.severity)
+            if is_only_rated_otherwise or not is_worse:
                 self._known.add(index)
 
     def with_commit(self, commit: str, phrase: str, assume: Sequence[str], *, suppress: bool) -> None:
