@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Literal
 
-from auditor.frameworks.conventions_ranks import FIRST_RANK_NAMES, RANK_NAMES
+from auditor.frameworks.conventions import FIRST_RANK_NAMES, RANK_NAMES
 
 RankScope = Literal["local", "global"]
 

@@ -13,8 +13,7 @@ from auditor.analysis.queries.sharding.set_up import reach_as_set_up
 from auditor.analysis.queries.sharding.single_units import configured_single_units, wraps_without_policy
 from auditor.analysis.queries.sharding.stale_parameters import StaleOptimizer, stale_optimizers
 from auditor.analysis.queries.sharding.zero3 import WholeLoad, empty_saves, whole_loads
-from auditor.analysis.queries.strategies import Strategy, strategies
-from auditor.analysis.timeline.events.config import TrainerStarted
+from auditor.analysis.queries.strategies import Strategy
 from auditor.analysis.timeline.events.models import CheckpointingAsked
 
 __all__ = [
@@ -23,7 +22,6 @@ __all__ = [
     "IdleOption",
     "StaleOptimizer",
     "Strategy",
-    "TrainerStarted",
     "WholeLoad",
     "bypasses",
     "clashes_with_ddp",
@@ -37,7 +35,6 @@ __all__ = [
     "skipped_checkpointing",
     "stale_optimizers",
     "starved_runs",
-    "strategies",
     "trained_forwards",
     "whole_loads",
     "wraps_without_policy",

@@ -23,7 +23,7 @@ from auditor.analysis.domain.values import (
     Value,
     options,
 )
-from auditor.frameworks.conventions_ranks import hints_at_rank
+from auditor.frameworks.conventions import hints_at_rank
 from auditor.frameworks.ranks import rank_scope
 from auditor.frameworks.results import PLACING_KEYWORDS, Keeps, keeps_of
 

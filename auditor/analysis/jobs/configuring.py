@@ -16,7 +16,7 @@ from auditor.analysis.interpreter.libraries.configs.places import index_of
 from auditor.analysis.interpreter.libraries.configs.reading import Reader
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.config import AccelerateConfigured, ConfigFileRead, DeepSpeedConfigured, Ranks
-from auditor.frameworks import conventions_config as conventions
+from auditor.frameworks import conventions
 from auditor.frameworks.config_keys import DEEPSPEED_CONFIG_FLAGS, DEEPSPEED_KEYS, DEEPSPEED_MARKS
 from auditor.model.launch import Argument, Launch
 from auditor.sources import configs

@@ -11,7 +11,7 @@ from auditor.analysis.interpreter.tracking import tensors
 from auditor.analysis.interpreter.tracking.unfollowed_calls import has_hooks
 from auditor.analysis.timeline.events.base import Context
 from auditor.analysis.timeline.events.models import Backward
-from auditor.frameworks.conventions_memory import LOSS_CLASS_NAME, STEP_METHOD_NAME
+from auditor.frameworks.conventions import LOSS_CLASS_NAME, STEP_METHOD_NAME
 from auditor.sources.python import ir
 from auditor.sources.python.walking import walk
 

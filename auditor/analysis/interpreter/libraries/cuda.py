@@ -38,7 +38,7 @@ from auditor.analysis.timeline.events.device import (
     DeviceSelected,
     SelectionHidden,
 )
-from auditor.frameworks.conventions_device import DEVICE_NAME
+from auditor.frameworks.conventions import DEVICE_NAME
 from auditor.frameworks.cuda_calls import LEAVE_UNINITIALISED, NVML_CHECK, PIN_MEMORY
 from auditor.frameworks.ranks import rank_scope
 from auditor.frameworks.tensors import FACTORIES

@@ -15,8 +15,7 @@ from auditor.analysis.interpreter.libraries.configs.cut_offs import at_most
 from auditor.analysis.interpreter.libraries.configs.variants import Variant
 from auditor.analysis.interpreter.python import dynamic_names
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.frameworks import config_parsers
-from auditor.frameworks import conventions_config as conventions
+from auditor.frameworks import config_parsers, conventions
 from auditor.model.finding import Location
 from auditor.model.launch import Argument, Launch
 from auditor.sources.configs import Entry, Mapping, Node, Scalar, Sequence

@@ -26,7 +26,7 @@ from auditor.analysis.interpreter.python import containers
 from auditor.analysis.interpreter.python.machine import Frame, Machine
 from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.tracking import recomputation
-from auditor.frameworks.conventions_memory import EMBEDDING_NAME
+from auditor.frameworks.conventions import EMBEDDING_NAME
 
 _LOADER_CONFIG = "HfDeepSpeedConfig"
 

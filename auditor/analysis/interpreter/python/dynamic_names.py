@@ -23,7 +23,7 @@ from auditor.analysis.domain.values import (
 from auditor.analysis.interpreter.python import attributes, completed_names, containers, lazy_packages, modules
 from auditor.analysis.interpreter.python.import_paths import modules_in, package_folder, top_package
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.frameworks.conventions_language import REGISTERS_ON_IMPORT
+from auditor.frameworks.conventions import REGISTERS_ON_IMPORT
 from auditor.sources.files.reading import read_text
 
 MOST_SWEPT = 300

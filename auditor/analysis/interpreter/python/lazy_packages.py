@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from auditor.analysis.domain.values import Module, Scope
 from auditor.analysis.interpreter.python import modules
 from auditor.analysis.interpreter.python.machine import Frame, Machine
-from auditor.frameworks.conventions_language import ACTS_ON_IMPORT
+from auditor.frameworks.conventions import ACTS_ON_IMPORT
 from auditor.sources.files.reading import read_text
 from auditor.sources.python import ir
 from auditor.sources.python.walking import walk

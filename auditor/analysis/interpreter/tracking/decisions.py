@@ -12,7 +12,7 @@ from auditor.analysis.interpreter.tracking import rank_dependence, rank_tests
 from auditor.analysis.interpreter.tracking.rank_tests import words_of
 from auditor.analysis.timeline.events.base import Context
 from auditor.analysis.timeline.events.ranks import Cause, Decided, Jump, Required, StepsCapped, StopAsked
-from auditor.frameworks.conventions_ranks import OUT_OF_MEMORY_WORDS, TRAINER_WORDS
+from auditor.frameworks.conventions import OUT_OF_MEMORY_WORDS, TRAINER_WORDS
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name

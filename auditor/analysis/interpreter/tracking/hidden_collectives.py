@@ -35,7 +35,7 @@ from auditor.analysis.timeline.events.ranks import (
 )
 from auditor.frameworks import collectives as table
 from auditor.frameworks.collectives import Disguise
-from auditor.frameworks.conventions_unfollowed import RECEIVER_NAMES, RECEIVER_NAMES_BY_FRAMEWORK, SHARDING_NAME
+from auditor.frameworks.conventions import RECEIVER_NAMES, RECEIVER_NAMES_BY_FRAMEWORK, SHARDING_NAME
 from auditor.model.finding import Location
 from auditor.sources.files.reading import read_text
 from auditor.sources.python import ir

@@ -6,7 +6,7 @@ from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import Unknown
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.models import OptionOffered
-from auditor.frameworks.conventions_memory import VAGUE_CHECKPOINTING_OPTION_NAME
+from auditor.frameworks.conventions import VAGUE_CHECKPOINTING_OPTION_NAME
 from auditor.frameworks.sharding import CHECKPOINTING_OPTION
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk

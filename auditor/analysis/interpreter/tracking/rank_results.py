@@ -21,7 +21,7 @@ from auditor.analysis.interpreter.tracking import rank_dependence, rank_tests, u
 from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.ranks import CollectiveCalled
-from auditor.frameworks.conventions_ranks import REDUCING_WORDS
+from auditor.frameworks.conventions import REDUCING_WORDS
 from auditor.frameworks.ranks import is_a_guess
 from auditor.frameworks.results import Result, keeps_of, result_of
 from auditor.frameworks.tensors import FUNCTION_MODULES

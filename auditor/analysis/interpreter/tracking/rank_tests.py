@@ -13,7 +13,7 @@ from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking.rank_dependence import Origins, Tested, atoms_of, picks_ranks
 from auditor.analysis.timeline.events.language import Assigned
 from auditor.analysis.timeline.events.ranks import Cause
-from auditor.frameworks.conventions_ranks import hints_at_rank
+from auditor.frameworks.conventions import hints_at_rank
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 

@@ -27,7 +27,7 @@ from auditor.analysis.interpreter.tracking import placing
 from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.memory import Concatenated
 from auditor.frameworks import tensors as table
-from auditor.frameworks.conventions_memory import LOSS_FUNCTION_NAME, LOSS_METHOD_NAME, TRAINED_MODEL_NAME
+from auditor.frameworks.conventions import LOSS_FUNCTION_NAME, LOSS_METHOD_NAME, TRAINED_MODEL_NAME
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
 

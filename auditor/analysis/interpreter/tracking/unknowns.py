@@ -39,7 +39,7 @@ from auditor.analysis.interpreter.tracking import (
 from auditor.analysis.timeline.events.data import EpochSet
 from auditor.analysis.timeline.events.models import Backward, OptimizerStep
 from auditor.frameworks import tensors as table
-from auditor.frameworks.conventions_unfollowed import LOADER_NAME
+from auditor.frameworks.conventions import LOADER_NAME
 from auditor.frameworks.ranks import RANK_DECORATORS, RANK_GUARDS, RankScope, is_a_guess, rank_scope
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name

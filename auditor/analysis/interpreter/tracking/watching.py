@@ -8,7 +8,7 @@ from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import hidden_collectives, rank_results, writes
 from auditor.analysis.timeline.events.language import CallMade
 from auditor.analysis.timeline.events.models import CheckpointingAsked
-from auditor.frameworks.conventions_ranks import TURNS_CHECKPOINTING_ON
+from auditor.frameworks.conventions import TURNS_CHECKPOINTING_ON
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
 

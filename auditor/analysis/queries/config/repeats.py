@@ -9,7 +9,7 @@ from auditor.analysis.queries.config.use import doubts_of_use
 from auditor.analysis.queries.reach import reach
 from auditor.analysis.timeline.events.config import ConfigFileRead, KeyRepeated
 from auditor.analysis.timeline.timeline import Timeline
-from auditor.frameworks.conventions_config import REMARK_KEYS
+from auditor.frameworks.conventions import REMARK_KEYS
 from auditor.model.finding import Doubt, Harm, Location
 from auditor.sources import configs
 

@@ -24,7 +24,7 @@ from auditor.analysis.timeline.events.ranks import GroupStarted
 from auditor.analysis.timeline.evidence import Link
 from auditor.analysis.timeline.timeline import Scenario, Timeline
 from auditor.frameworks.checkpoint_files import DOWNLOADERS, TRAINERS_FILES
-from auditor.frameworks.conventions_device import CHECKPOINT_NAME
+from auditor.frameworks.conventions import CHECKPOINT_NAME
 from auditor.model.finding import Doubt
 
 

@@ -15,7 +15,7 @@ from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.device import DeviceNamed, DeviceSelected, RankDeclared
 from auditor.analysis.timeline.events.ranks import GroupStarted
 from auditor.analysis.timeline.timeline import Scenario, Timeline
-from auditor.frameworks.conventions_device import DEVICE_NAME
+from auditor.frameworks.conventions import DEVICE_NAME
 from auditor.model.finding import CONFIDENCE_ORDER, Doubt, Location
 from auditor.sources.python import ir
 

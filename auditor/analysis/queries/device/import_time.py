@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.device import CudaUsed
 from auditor.analysis.timeline.timeline import Timeline, runs_on_import
-from auditor.frameworks.conventions_device import TEST_FILE_PATH
+from auditor.frameworks.conventions import TEST_FILE_PATH
 from auditor.model.finding import Location
 from auditor.sources.python import ir
 

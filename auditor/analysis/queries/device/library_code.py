@@ -5,7 +5,7 @@ from auditor.analysis.queries.reach import reach
 from auditor.analysis.timeline.events.base import Context, Event
 from auditor.analysis.timeline.events.device import RanksNearby
 from auditor.analysis.timeline.timeline import Scenario, Timeline
-from auditor.frameworks.conventions_device import TEST_FILE_PATH
+from auditor.frameworks.conventions import TEST_FILE_PATH
 from auditor.model.finding import Location
 
 

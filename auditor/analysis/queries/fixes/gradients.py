@@ -11,7 +11,7 @@ from auditor.analysis.timeline.events.memory import HookAdded, ModelRun
 from auditor.analysis.timeline.events.models import Backward
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.frameworks import tensors as table
-from auditor.frameworks.conventions_memory import LOSS_FUNCTION_NAME, TRAINED_MODEL_NAME
+from auditor.frameworks.conventions import LOSS_FUNCTION_NAME, TRAINED_MODEL_NAME
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 

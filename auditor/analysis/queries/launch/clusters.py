@@ -17,7 +17,7 @@ from auditor.analysis.timeline.events.launch import HardwareChosen, Launched
 from auditor.analysis.timeline.events.ranks import GroupStarted, MultiProcess
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.frameworks.config_keys import LIGHTNING_SLURM_VARIABLES
-from auditor.frameworks.conventions_config import CONFIG_CHOICE
+from auditor.frameworks.conventions import CONFIG_CHOICE
 from auditor.frameworks.cuda_calls import MASK
 from auditor.model.finding import Doubt, Location, Related
 from auditor.model.launch import Argument, Launch

@@ -17,7 +17,7 @@ from auditor.analysis.timeline.events.language import Unfollowed
 from auditor.analysis.timeline.events.memory import ModelRun
 from auditor.analysis.timeline.events.models import ModelLoaded, OptimizerBuilt
 from auditor.analysis.timeline.timeline import Timeline, asked_once
-from auditor.frameworks.conventions_memory import EVALUATION_NAME, GRAD_SWITCH_NAME
+from auditor.frameworks.conventions import EVALUATION_NAME, GRAD_SWITCH_NAME
 from auditor.model.finding import Doubt, Harm, Location
 
 

@@ -8,7 +8,7 @@ from auditor.analysis.timeline.events.data import LoaderRead
 from auditor.analysis.timeline.events.language import CallMade
 from auditor.analysis.timeline.events.models import OptimizerStep
 from auditor.analysis.timeline.timeline import Timeline, asked_once
-from auditor.frameworks.conventions_ranks import TRAINING_STEP_NAMES
+from auditor.frameworks.conventions import TRAINING_STEP_NAMES
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name
 

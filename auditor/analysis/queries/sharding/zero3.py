@@ -24,7 +24,7 @@ from auditor.analysis.timeline.events.models import (
 )
 from auditor.analysis.timeline.events.ranks import CollectiveCalled
 from auditor.analysis.timeline.timeline import Timeline
-from auditor.frameworks.conventions_memory import ZERO_STAGE_NAME
+from auditor.frameworks.conventions import ZERO_STAGE_NAME
 from auditor.frameworks.sharding import GATHERING_METHODS, billions_of_parameters
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk

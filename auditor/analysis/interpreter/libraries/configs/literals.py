@@ -13,7 +13,7 @@ from auditor.analysis.interpreter.libraries.configs.reading import Reader
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured, KeyRepeated
 from auditor.frameworks.config_keys import DEEPSPEED_KEYS, DEEPSPEED_MARKS
-from auditor.frameworks.conventions_config import TRAINING_WORDS
+from auditor.frameworks.conventions import TRAINING_WORDS
 from auditor.model.finding import Location
 
 _TRAINING_KEY = re.compile(rf"(^|_)({'|'.join(TRAINING_WORDS)})$")

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from auditor.analysis.domain.settings import REMOVAL, Keys, Opaque, entry_place
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.config import ConfigFileRead
-from auditor.frameworks.conventions_config import OWN_CONFIG_HOLDERS
+from auditor.frameworks.conventions import OWN_CONFIG_HOLDERS
 from auditor.model.finding import Location
 from auditor.sources import configs
 from auditor.sources.configs import Plain

@@ -19,7 +19,7 @@ from auditor.analysis.interpreter.libraries.configs.places import index_of
 from auditor.analysis.interpreter.python.containers import ANY_KEY
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import compare
-from auditor.frameworks import conventions_config as conventions
+from auditor.frameworks import conventions
 from auditor.frameworks.config_keys import DEEPSPEED_MARKS
 from auditor.frameworks.config_parsers import Parser
 from auditor.model.finding import Location

@@ -18,7 +18,7 @@ from auditor.analysis.interpreter.libraries.configs import configured
 from auditor.analysis.interpreter.libraries.configs.configured import Flavour
 from auditor.analysis.interpreter.python import containers
 from auditor.analysis.interpreter.python.machine import Machine
-from auditor.frameworks import conventions_config as conventions
+from auditor.frameworks import conventions
 from auditor.model.launch import Launch
 from auditor.sources import configs
 from auditor.sources.configs import Mapping, Node, Scalar
