@@ -15,7 +15,7 @@ def unused(model):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    for flag in ("--distributed", "--resume", "--export", "--a", "--b", "--c"):
+    for flag in ("--distributed", "--resume", "--export"):
         parser.add_argument(flag, action="store_true")
     args = parser.parse_args()
     if args.distributed:
@@ -44,8 +44,6 @@ def scanned(root, test, command):
         ("args.resume", LAUNCH, []),
         ("args.export", LAUNCH, ["not-launched"]),
         ("args.export", f"{LAUNCH} --export", []),
-        ("args.a and args.b and args.c", LAUNCH, ["not-launched"]),
-        ("args.a and args.b and args.c", f"{LAUNCH} --a --b --c", []),
     ],
 )
 def test_the_options_that_lead_to_a_fault(tmp_path, test, command, doubts):

@@ -15,9 +15,6 @@ from auditor.model.finding import Doubt
 from auditor.sources.launch.finding import is_documented
 from auditor.sources.launch.launchers import count_of_gpus
 
-# An option or two, such as resuming, are ordinary. Nobody is known to combine more.
-MOST_OPTIONS = 2
-
 
 def reach(timeline: Timeline, event: Event, how: Scenario | Condition = ALWAYS) -> set[Doubt]:
     """The doubts that a launch gets to the event: under a condition, or as several ranks in a scenario."""
@@ -47,18 +44,21 @@ def _commands(timeline: Timeline) -> list[Launched]:
 
 
 def _is_a_side_path(timeline: Timeline, when: Condition, distributed: Condition) -> bool:
-    """No command leads there, and it takes a config that none picks, a mode that does not train, or many options."""
+    """No command leads there, and it takes a config that none picks or a mode that does not train.
+
+    Any other option, such as resuming, is an ordinary one.
+    """
     commands = _commands(timeline)
     if not when or any(command.settles() & when for command in commands):
         return False
     picked = [command.picks for command in commands if command.picks & distributed]
     if picked and not any(picks & when for picks in picked):
         return True
-    departures = set(when.given(timeline.survives).departures()) - set(distributed.departures())
-    options = [atom for atom, _ in departures if atom.default is not None]
     training = [event.guard for event in (*timeline.of(Backward), *timeline.of(OptimizerStep))]
-    is_another_mode = options and training and not any(when & guard for guard in training)
-    return bool(is_another_mode) or len(options) > MOST_OPTIONS
+    if not training or any(when & guard for guard in training):
+        return False
+    options = set(when.given(timeline.survives).departures()) - set(distributed.departures())
+    return any(atom.default is not None for atom, _ in options)
 
 
 def _runs_alone(timeline: Timeline, event: Event, scenario: Scenario) -> bool:
