@@ -93,8 +93,9 @@ def test_the_chain_of_evidence_is_in_execution_order(scanned):
 
     assert [(link.path, link.line) for link in finding.related] == [
         ("train.py", 4),
-        ("train.py", 6),
+        ("train.py", 8),
         ("checkpoints.py", 4),
+        ("train.py", 10),
     ]
 
 
