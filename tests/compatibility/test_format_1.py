@@ -20,6 +20,15 @@ from auditor.sources.settings import load_settings
 FROZEN = Path(__file__).with_name("format-1")
 BASELINE = FROZEN / "project/audit-baseline.json"
 COMMANDS = ("scan", "dryrun", "estimate", "gpus")
+SAVES = """\
+import accelerate, torch
+{}
+model = torch.nn.Linear(2, 2)
+model(torch.ones(2)).sum().backward()
+torch.save(model.state_dict(), "last.pt")
+"""
+ONLY_IMPLIED = SAVES.format("accelerate.Accelerator()")
+CERTAIN = SAVES.format("torch.distributed.init_process_group('gloo')")
 
 
 def leaves(value, path=()):
@@ -80,3 +89,15 @@ def test_it_does_not_accept_one_more_of_the_same(project):
 def test_fingerprints_are_still_those_that_comments_and_code_scanning_hold(project):
     now = {finding.fingerprint for finding in scan([project], root=project, jobs=1).findings}
     assert now == {finding["fingerprint"] for finding in saved("scan")["findings"]}
+
+
+@pytest.mark.parametrize(("script", "is_new"), [(ONLY_IMPLIED, False), (CERTAIN, True)])
+def test_an_accepted_note_stays_accepted_until_it_is_certain(tmp_path, script, is_new):
+    (tmp_path / "train.py").write_text(script)
+    baseline = tmp_path / "baseline.json"
+    scan([tmp_path], root=tmp_path, baseline=baseline, save_baseline=baseline.write_text)
+    [entry] = json.loads(baseline.read_text())["findings"]
+    assert (entry.pop("harm"), entry["severity"]) == ("real", "warning")
+    baseline.write_text(json.dumps({"baseline": 1, "findings": [entry | {"severity": "note"}]}))
+
+    assert bool(scan([tmp_path], root=tmp_path, baseline=baseline).findings) == is_new

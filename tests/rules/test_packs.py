@@ -1,5 +1,6 @@
 """The third-party pack that the manual shows works as shown."""
 
+import ast
 import json
 import os
 import re
@@ -47,3 +48,12 @@ def test_an_installed_pack_reports_through_the_command(tmp_path):
     # The cache must not outlive a change to the pack.
     (tmp_path / "site/team_rules/load_in_loop.py").write_text(blocks["python"].replace("the file again", "it anew"))
     assert "reads it anew" in str(found())
+
+
+def test_no_built_in_rule_states_its_own_severity_or_confidence():
+    files = (Path(__file__).parents[2] / "rules").rglob("*.py")
+    keywords = [
+        node.arg for file in files for node in ast.walk(ast.parse(file.read_text())) if type(node) is ast.keyword
+    ]
+
+    assert "harm" in keywords and not {"severity", "confidence"} & set(keywords)

@@ -24,7 +24,7 @@ from auditor.analysis.domain.values import (
 from auditor.frameworks import effects as table
 from auditor.model.job import Effect
 from auditor.sources.python import ir
-from auditor.sources.python.outlines import Dotted, Outline, outline
+from auditor.sources.python.references import Dotted, Outline, outline
 
 _RUN_BY_A_CALL = ("__call__", "forward")
 _CONSTRUCTORS = ("__init__", "__post_init__", "__enter__", "__exit__")

@@ -1,7 +1,6 @@
 """Imports, and the lookup of names."""
 
 import builtins
-from functools import partial
 from pathlib import Path
 
 from auditor.analysis.domain.choices import NARROWED, narrow
@@ -9,7 +8,6 @@ from auditor.analysis.domain.values import MISSING, Choice, Const, External, Imp
 from auditor.analysis.interpreter.python import attributes, dynamic_names, lazy_packages, statements
 from auditor.analysis.interpreter.python.import_paths import package_folder, submodule, top_package
 from auditor.analysis.interpreter.python.machine import Frame, Machine
-from auditor.analysis.interpreter.python.stack import in_one_chunk
 from auditor.frameworks.libraries import is_never_vendored
 from auditor.sources.files.reading import Unreadable, is_folder
 from auditor.sources.python import ir
@@ -31,11 +29,7 @@ def run_module(m: Machine, module: Module) -> None:
     frame, site, loops = m.frame, m.site, m.loops
     m.frame, m.loops = Frame(Scope(module.slots, module), m.path), []
     try:
-        run = partial(statements.run_outermost, m, lowered.body)
-        if module is m.main:
-            in_one_chunk(run)
-        else:
-            run()
+        statements.run_outermost(m, lowered.body)
     finally:
         m.frame, m.site, m.loops = frame, site, loops
         m.path = m.path or entry

@@ -27,7 +27,7 @@ from auditor.analysis.timeline.summaries import Summaries, run_by_calling, withi
 from auditor.frameworks.effects import BASES_WITHOUT_HOOKS, RELEASING_METHODS, makes_its_own_objects, of_method
 from auditor.frameworks.libraries import is_understood
 from auditor.model.job import GaveUp
-from auditor.sources.python.outlines import Outline
+from auditor.sources.python.references import Outline
 from auditor.sources.python.store import ModuleStore
 from auditor.sources.python.walking import SHRINKING_METHODS
 

@@ -25,7 +25,7 @@ from auditor.analysis.timeline.summaries import Summary
 from auditor.analysis.timeline.timeline import Scenario, Timeline
 from auditor.model.finding import Doubt
 from auditor.sources.python import ir
-from auditor.sources.python.outlines import dotted
+from auditor.sources.python.references import dotted
 
 # Code often makes these in two halves, one for the first rank and one for the others.
 _OFTEN_IN_HALVES = ("barrier", "broadcast", "objects")
