@@ -17,6 +17,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     for flag in ("--distributed", "--resume", "--export"):
         parser.add_argument(flag, action="store_true")
+    parser.add_argument("--model", default="small")
     args = parser.parse_args()
     if args.distributed:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
@@ -44,6 +45,10 @@ def scanned(root, test, command):
         ("args.resume", LAUNCH, []),
         ("args.export", LAUNCH, ["not-launched"]),
         ("args.export", f"{LAUNCH} --export", []),
+        ("args.model == 'large'", LAUNCH, ["not-launched"]),
+        ("args.model == 'large'", f"{LAUNCH} --model large --resume", []),
+        ("args.model == 'large'", "", []),
+        ("args.model != 'small'", LAUNCH, []),
     ],
 )
 def test_the_options_that_lead_to_a_fault(tmp_path, test, command, doubts):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from auditor.analysis.domain.conditions import ALWAYS, LAUNCHED, Condition
 from auditor.analysis.domain.config_variants import InForce
-from auditor.analysis.domain.launch_values import value_in
+from auditor.analysis.domain.launch_values import TestedInputs, value_in
 from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import Const
 from auditor.analysis.interpreter.libraries.configs.launch_outcomes import settled
@@ -53,7 +53,7 @@ def end(m: Machine) -> None:
         elif not launch.presumed:
             kind = Documented if is_documented(launch) else Launched
             settles = cache(partial(_under, m, launch))
-            chosen, picks = _gpus_chosen(m, launch), m.state(InForce).under(launch)
+            chosen, picks = _gpus_chosen(m, launch), cache(partial(_picked_by, m, launch))
             m.emit(kind(moment_at(m, launch.location), launch, True, True, settles, mentions, chosen, picks))
 
 
@@ -80,6 +80,16 @@ def moment_at(m: Machine, at: Location) -> Moment:
 def _under(m: Machine, launch: Launch) -> Condition:
     """With the variant of the job's config that the command picks."""
     return settled(m, launch) & m.state(InForce).under(launch)
+
+
+def _picked_by(m: Machine, launch: Launch) -> Condition:
+    """The variant of the job's config, and none of the named choices of an option that the command passes over."""
+    picked, outcomes = m.state(InForce).under(launch), settled(m, launch)
+    for value in m.state(TestedInputs).values:
+        for (operator, constant), passes in value.tests.items():
+            if operator == "==" and isinstance(constant, str) and not outcomes & passes:
+                picked &= ~passes
+    return picked
 
 
 def _gpus_chosen(m: Machine, launch: Launch) -> Argument | None:

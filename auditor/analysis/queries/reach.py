@@ -44,14 +44,14 @@ def _commands(timeline: Timeline) -> list[Launched]:
 
 
 def _is_a_side_path(timeline: Timeline, when: Condition, distributed: Condition) -> bool:
-    """No command leads there, and it takes a config that none picks or a mode that does not train.
+    """No command leads there, and it takes a config or a choice that none picks, or a mode that does not train.
 
     Any other option, such as resuming, is an ordinary one.
     """
     commands = _commands(timeline)
     if not when or any(command.settles() & when for command in commands):
         return False
-    picked = [command.picks for command in commands if command.picks & distributed]
+    picked = [command.picks() for command in commands if command.picks() & distributed]
     if picked and not any(picks & when for picks in picked):
         return True
     training = [event.guard for event in (*timeline.of(Backward), *timeline.of(OptimizerStep))]

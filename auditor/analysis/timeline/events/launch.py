@@ -21,8 +21,8 @@ class Launched(Event):
     job_mentions: Callable[[str], bool]
     # What the script itself sets `CUDA_VISIBLE_DEVICES` to.
     gpus_chosen: Argument | None = None
-    # The variant of the job's configs that it picks.
-    picks: Condition = ALWAYS
+    # The variant of the job's configs, and the named choices of its options, that it picks.
+    picks: Callable[[], Condition] = lambda: ALWAYS
 
 
 class Documented(Launched):
