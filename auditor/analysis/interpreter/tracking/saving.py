@@ -1,6 +1,7 @@
 """Reading a model's weights in order to save them."""
 
 from auditor.analysis.domain.choices import when_equal
+from auditor.analysis.domain.conditions import NEVER, RANK_ZERO, new_condition
 from auditor.analysis.domain.model_parts import is_model, whole_of
 from auditor.analysis.domain.values import MISSING, NONE, Arguments, Instance, Unknown, Value, options
 from auditor.analysis.interpreter.python.machine import Machine
@@ -13,9 +14,12 @@ _ACCESSORIES = ("config", "tokenizer", "processor", "extractor", "optimizer", "s
 
 
 def note_method(m: Machine, owner: Value, name: str, arguments: Arguments) -> Value | None:
-    """For a method that the scan knows only by its name. Gives a value for `state_dict` alone."""
+    """For a method that the scan knows only by its name. Gives a value for a state dict alone."""
     if name in GATHERING_METHODS:
         m.emit(WeightsGathered(m.now()))
+        if name.endswith("state_dict"):
+            # The first rank gets the weights, and the others may get None.
+            return Unknown(made_at=m.site.location, tests={("==", None): ~RANK_ZERO & new_condition()})
     elif name == "state_dict" and _has_weights(owner):
         return take_state(m, owner)
     elif name == "save" and isinstance(owner, Instance) and owner.cls.name == "Accelerator":
@@ -38,6 +42,6 @@ def take_state(m: Machine, model: Value) -> Unknown:
     for when, one in options(model):
         with m.assuming(when):
             wrapping.note_used(m, one, "state_dict")
-    state = Unknown(made_at=m.site.location)
+    state = Unknown(made_at=m.site.location, tests={("==", None): NEVER})
     m.emit(StateTaken(m.now(), model, state))
     return state
