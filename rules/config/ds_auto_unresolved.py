@@ -57,7 +57,7 @@ RULE = Rule(
     """,
     silent="""
         The Trainer or Accelerate reads the config; the script overwrites the value; no job is known to read it; ZeRO's
-        bucket sizes, which merely take their defaults; the precision that is not in use.
+        bucket sizes, which merely take their defaults; the precision that is not in use. An offload device is a note.
     """,
     fix="Write the real value.",
     bad="""

@@ -87,7 +87,8 @@ RULE = Rule(
         An assignment after a bare `import torch`; after `device_count()`, from torch 1.13 on; after `is_available()`
         once Lightning or DeepSpeed 0.19.3 is imported or `PYTORCH_NVML_BASED_CUDA_CHECK` is set, from torch 2.0 on; one
         that is meant for a child process; one that repeats an earlier assignment or restores the old value. Hiding
-        every GPU is a note, and so is naming the first alone.
+        every GPU is a note, and so is naming the first alone. So is an assignment that is in time for a single process,
+        and late only for ranks that have selected their own GPUs.
     """,
     fix="Set the variable in the launch command, or before the first CUDA call and the imports that make one.",
     bad="""

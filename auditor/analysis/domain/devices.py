@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
-from auditor.analysis.domain.conditions import NEVER, Condition, any_of
+from auditor.analysis.domain.conditions import NEVER, Condition
 from auditor.analysis.domain.rank_variation import From, comes_from
 from auditor.analysis.domain.values import Const, DefaultIndex, Device, Rank, Text, Unknown, Value, options
 from auditor.frameworks.ranks import rank_scope
@@ -20,10 +20,6 @@ def placements(device: Value) -> defaultdict[Placement, Condition]:
     for when, option in options(device):
         found[_placement(option)] |= when
     return found
-
-
-def indexed_by_global_rank(device: Value) -> Condition:
-    return any_of(when for when, index in indices(device) if index == Rank("global"))
 
 
 def fixed_indices(device: Value, when: Condition) -> set[object]:

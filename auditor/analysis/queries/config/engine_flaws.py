@@ -28,6 +28,8 @@ _AUTO_KINDS: dict[str, AutoKind] = {
     STAGE: "stage",
     **dict.fromkeys((f"zero_optimization.offload_{what}.device" for what in ("param", "optimizer")), "offload"),
 }
+# "auto" asks for no offload in particular, and none is what it gets.
+_AUTO_HARMS: dict[AutoKind, Harm] = {"batch": "fatal", "clipping": "fatal", "offload": "slight"}
 _LOWEST_STAGES = {"param": 3, "optimizer": 1}
 _OLD_OFFLOAD_KEYS = {"param": "cpu_offload_param", "optimizer": "cpu_offload"}
 
@@ -43,7 +45,7 @@ def unresolved_autos(timeline: Timeline) -> Iterator[Flaw]:
         autos = [one for one in autos if one.value == "auto"]
         for setting in autos:
             if (kind := _AUTO_KINDS.get(setting.name)) and _matters(use, setting, kind):
-                yield from flaw(kind, "fatal" if kind in ("batch", "clipping") else "real", use, setting)
+                yield from flaw(kind, _AUTO_HARMS.get(kind, "real"), use, setting)
         # The script's own optimizer takes the place of the config's, except under Lightning.
         unused = ["optimizer"] if use.optimizers and use.reader != "lightning" else []
         for block in () if use.reader == "loader" else sorted({"optimizer", "scheduler"}.difference(unused)):

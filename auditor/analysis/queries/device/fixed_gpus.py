@@ -9,7 +9,6 @@ from auditor.analysis.domain.devices import fixed_indices, placements, spelled_a
 from auditor.analysis.domain.values import Value
 from auditor.analysis.queries.certainty import confidence_of, doubt
 from auditor.analysis.queries.device.library_code import on_ranks_or_near_them
-from auditor.analysis.queries.device.selections import sees_one_gpu
 from auditor.analysis.queries.reach import reach
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.device import DeviceNamed, DeviceSelected, RankDeclared
@@ -36,7 +35,7 @@ def fixed_gpus(timeline: Timeline) -> list[list[FixedUse]]:
     named: set[object] = set()
     for event, device in sorted([*timeline.devices_named, *given], key=lambda pair: pair[0].moment.order):
         fixed = placements(device)["fixed"]
-        when = fixed and fixed & ~LOCAL_RANK_ZERO & ~sees_one_gpu(timeline, event)
+        when = fixed and fixed & ~LOCAL_RANK_ZERO & ~timeline.sees_one_gpu(event)
         # With no launcher, GPU 0 is the fallback for a single process.
         when &= ALWAYS if event.context.nearest("process") else LAUNCHED
         if when and (scenario := on_ranks_or_near_them(timeline, event, when)):

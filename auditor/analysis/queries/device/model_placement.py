@@ -12,7 +12,6 @@ from auditor.analysis.domain.values import NONE, Const, options
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.device.early_use import lands_on_gpu_zero
 from auditor.analysis.queries.device.library_code import is_far_fetched, on_ranks_or_near_them
-from auditor.analysis.queries.device.selections import sees_one_gpu
 from auditor.analysis.queries.reach import reach
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured
 from auditor.analysis.timeline.events.launch import Documented, Launched
@@ -95,7 +94,7 @@ def _spread(timeline: Timeline, load: ModelLoaded) -> MisplacedModel | None:
 
 
 def _fixed(timeline: Timeline, load: ModelLoaded) -> MisplacedModel | None:
-    when = placements(load.device_map)["fixed"] & ~LOCAL_RANK_ZERO & ~sees_one_gpu(timeline, load)
+    when = placements(load.device_map)["fixed"] & ~LOCAL_RANK_ZERO & ~timeline.sees_one_gpu(load)
     scenario = on_ranks_or_near_them(timeline, load, when)
     if not scenario or (scenario.hypothetical and load.at.path.endswith(".ipynb")):
         return None

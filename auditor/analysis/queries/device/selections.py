@@ -45,8 +45,4 @@ def owns_a_gpu(timeline: Timeline, event: Event) -> Condition:
     for use in timeline.of(CudaUsed):
         if timeline.share_a_process(event, use):
             placed = (placed | use.guard & placements(use.device)["own"]).within(LARGEST_UNION)
-    return (selected | placed) & ~sees_one_gpu(timeline, event)
-
-
-def sees_one_gpu(timeline: Timeline, event: Event) -> Condition:
-    return any_of(selection.guard for selection in timeline.selections(event) if selection.isolates)
+    return (selected | placed) & ~timeline.sees_one_gpu(event)

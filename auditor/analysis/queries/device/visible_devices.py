@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition, any_of
+from auditor.analysis.domain.devices import depends_on_rank, placements
 from auditor.analysis.domain.values import Const, Unknown, options, string_of
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.device.library_code import outermost_call
@@ -20,6 +21,7 @@ from auditor.model.finding import Doubt, Harm
 
 Start = CudaUsed | DeviceSelected | DriverImported
 
+_NO_GPU = ("", "-1")
 # Libraries that start GPU processes of their own.
 _STARTS_WORKERS = re.compile(r"^(ray|vllm|sglang|submitit|loky|dask|distributed|pathos|multiprocess)\.")
 
@@ -29,6 +31,7 @@ class LateMask(Struct, frozen=True):
     # The first call that started the driver.
     start: Start
     when: Condition
+    harm: Harm
     doubts: set[Doubt]
 
     @property
@@ -37,12 +40,7 @@ class LateMask(Struct, frozen=True):
 
     @property
     def hides_every_gpu(self) -> bool:
-        return string_of(self.assignment.mask) in ("", "-1")
-
-    @property
-    def harm(self) -> Harm:
-        """With the first GPU named, the job runs where it was meant to."""
-        return "slight" if self.hides_every_gpu or string_of(self.assignment.mask) == "0" else "real"
+        return string_of(self.assignment.mask) in _NO_GPU
 
 
 def late_masks(timeline: Timeline) -> Iterator[LateMask]:
@@ -53,8 +51,19 @@ def late_masks(timeline: Timeline) -> Iterator[LateMask]:
             if when.is_plausible and not _is_for_a_child(timeline, assignment):
                 doubts = reach(timeline, assignment, when)
                 doubts |= doubt("conditional", not assignment.guard.implies(start.guard))
-                yield LateMask(assignment, start, when, doubts)
+                yield LateMask(assignment, start, when, _harm(assignment, start), doubts)
                 break
+
+
+def _harm(assignment: MaskSet, start: Start) -> Harm:
+    """With the first GPU named, the job runs where it was meant to.
+
+    So do ranks that have selected their own, where the assignment is there for a single process, and in time for it.
+    """
+    is_a_rank = isinstance(start, DeviceSelected) and start.device and placements(start.device)["own"]
+    is_shared = not depends_on_rank(assignment.mask)
+    is_for_one_process = is_a_rank and is_shared and not assignment.guard.implies(start.guard)
+    return "slight" if is_for_one_process or string_of(assignment.mask) in (*_NO_GPU, "0") else "real"
 
 
 def _driver_starts(timeline: Timeline, assignment: MaskSet) -> Iterator[tuple[Start, Condition]]:
