@@ -6,6 +6,7 @@ from auditor.analysis.domain.conditions import ALWAYS, Condition, any_of
 from auditor.analysis.domain.values import string_of
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.timeline.events.base import Event
+from auditor.analysis.timeline.events.config import UnreadConfigMerged
 from auditor.analysis.timeline.events.device import MaskSet
 from auditor.analysis.timeline.events.launch import Documented, Launched
 from auditor.analysis.timeline.events.models import Backward, OptimizerStep
@@ -22,11 +23,13 @@ def reach(timeline: Timeline, event: Event, how: Scenario | Condition = ALWAYS) 
     if timeline.library:
         trains = not isinstance(how, Scenario) and _is_training_code(timeline, event)
         return doubts | {"caller-implied" if trains else "uncalled"}
+    when = how.when if isinstance(how, Scenario) else how & event.guard
+    doubts |= doubt("unknown-value", _is_up_to_an_unread_config(timeline, when))
     if not isinstance(how, Scenario):
-        return doubts | doubt("not-launched", _is_a_side_path(timeline, how & event.guard, ALWAYS))
+        return doubts | doubt("not-launched", _is_a_side_path(timeline, when, ALWAYS))
     if _runs_alone(timeline, event, how):
         return doubts | {"one-process"}
-    doubts |= doubt("not-launched", _is_a_side_path(timeline, how.when, how.evidence.guard))
+    doubts |= doubt("not-launched", _is_a_side_path(timeline, when, how.evidence.guard))
     return doubts | doubt("ranks-implied", not how.firm)
 
 
@@ -37,6 +40,10 @@ def _is_training_code(timeline: Timeline, event: Event) -> bool:
     if any(context.kind == "loop" for context in outside):
         return True
     return len(inwards) > 1 and any(backward.within(inwards[1]) for backward in timeline.of(Backward))
+
+
+def _is_up_to_an_unread_config(timeline: Timeline, when: Condition) -> bool:
+    return any(when.implies(choice) for merge in timeline.of(UnreadConfigMerged) for choice in merge.named_choices)
 
 
 def _commands(timeline: Timeline) -> list[Launched]:

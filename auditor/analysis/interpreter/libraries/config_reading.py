@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from auditor.analysis.domain.choices import or_else
+from auditor.analysis.domain.config_variants import InForce
 from auditor.analysis.domain.launch_values import value_in
 from auditor.analysis.domain.values import NONE, Arguments, Const, Input, Text, Unknown, Value, options, string_of
 from auditor.analysis.interpreter.libraries import Native, native
@@ -11,6 +12,7 @@ from auditor.analysis.interpreter.libraries.configs.configured import Configured
 from auditor.analysis.interpreter.libraries.configs.variants import Variant
 from auditor.analysis.interpreter.python import completed_names, containers
 from auditor.analysis.interpreter.python.machine import Machine
+from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.tracking import tensors
 from auditor.analysis.interpreter.tracking.open_files import encoding_given, encoding_of, opened, path_of
 from auditor.frameworks import config_parsers
@@ -65,6 +67,10 @@ def read(m: Machine, source: Value, syntax: Syntax, parser: Parser, flavour: Fla
             path = path.owner or path  # one of the files that a flag lists
         others = [(tree_of(path, launch, encoding), launch) for launch in m.launches]
         named = [Variant(tree, f"with the config `{shown}`", launch=launch) for (shown, tree), launch in others]
+        for variant in named if isinstance(path, Unknown) and path.tests else ():
+            # The script may run on its defaults alone, but not under a command that names a file.
+            if variant.tree and variant.launch:
+                m.state(InForce).choose(variant.launch, truth(m, path), ())
         return variants.as_value(m, tree_of(path, None, encoding)[1], named, flavour)
 
     return _dated(m, m.each(source, one))
@@ -107,12 +113,6 @@ def _with_attributes(m: Machine, arguments: Arguments) -> Value:
     return tensors.opaque_result(m, arguments)
 
 
-@native("yacs.config.CfgNode", "fvcore.common.config.CfgNode")
-def _yacs_node(m: Machine, arguments: Arguments) -> Value:
-    empty = configured.new(m, "dict", "attributes", "", None)
-    return configured.converted(m, or_else(arguments.get(0, "init_dict"), empty), "attributes")
-
-
 @native("fx.config_get")
 def _get(m: Machine, arguments: Arguments) -> Value:
     config, default = arguments.get(0), or_else(arguments.get(2, "default_value"), NONE)
@@ -147,24 +147,6 @@ def _merge_with(m: Machine, arguments: Arguments) -> Value:
     assert isinstance(config, Configured)
     for other in others:
         configured.merge_into(m, config, other)
-    return NONE
-
-
-@native("fx.config_merge_from_file")
-def _merge_from_file(m: Machine, arguments: Arguments) -> Value:
-    config = arguments.get(0)
-    assert isinstance(config, Configured)
-    configured.loosen(m, config, more_keys=False)
-    merged = read(m, opened(arguments.get(1)), "yaml", config_parsers.YACS, config.flavour)
-    configured.merge_into(m, config, merged)
-    return NONE
-
-
-@native("fx.config_merge_from_list")
-def _merge_from_list(m: Machine, arguments: Arguments) -> Value:
-    config = arguments.get(0)
-    assert isinstance(config, Configured)
-    configured.loosen(m, config, more_keys=False)
     return NONE
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from auditor.analysis.domain.conditions import ALWAYS, Condition
 from auditor.analysis.domain.settings import Setting, Settings
-from auditor.analysis.domain.values import Instance, Value
+from auditor.analysis.domain.values import Instance, Unknown, Value
 from auditor.analysis.timeline.events.base import Event
 from auditor.frameworks.config_parsers import Parser
 from auditor.model.finding import Location
@@ -81,6 +81,22 @@ class ConfigFileRead(Event):
     deviation: Deviation | None = None
     # It does not parse, and has placeholders that a script may fill in first.
     is_template: bool = False
+
+
+class UnreadConfigMerged(Event):
+    """A config that the scan cannot read was merged over these defaults."""
+
+    defaults: list[Unknown]
+
+    @property
+    def named_choices(self) -> list[Condition]:
+        """When each test such as `sampler == "softmax"` passes, which is for that config to say."""
+        return [
+            self.guard & passes
+            for value in self.defaults
+            for (operator, name), passes in value.tests.items()
+            if operator == "==" and isinstance(name, str) and name
+        ]
 
 
 class ConfigTried(Event):

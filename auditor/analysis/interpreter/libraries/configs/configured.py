@@ -28,6 +28,7 @@ from auditor.analysis.interpreter.libraries import inputs
 from auditor.analysis.interpreter.python import containers
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import truth
+from auditor.analysis.timeline.events.config import UnreadConfigMerged
 from auditor.model.finding import Location
 from auditor.sources.configs.composing.trees import keys_of
 
@@ -199,6 +200,7 @@ def merge_into(m: Machine, target: Configured, source: Value, depth: int = DEEPE
         if not isinstance(over, Container) or over.kind != "dict":
             if over != NONE:
                 loosen(m, target, more_keys=True)
+                m.emit(UnreadConfigMerged(m.now(), inputs_in(target)))
             return NONE
         target.exact &= over.exact
         for key in list(over.entries.values):
@@ -230,6 +232,13 @@ def loosen(m: Machine, config: Configured, *, more_keys: bool, depth: int = DEEP
             if isinstance(inner, Configured) and depth:
                 inner.label = inner.label or config.label_of(key)
                 loosen(m, inner, more_keys=more_keys, depth=depth - 1)
+
+
+def inputs_in(config: Configured) -> list[Unknown]:
+    values: list[Value] = [config] if is_a_tree(config) else []
+    for value in values:
+        values += (one for inner in _inside(value) for _, one in options(inner))
+    return [value for value in values if isinstance(value, Unknown) and value.input]
 
 
 def link(m: Machine, root: Configured, config: Configured | None = None, depth: int = DEEPEST) -> None:

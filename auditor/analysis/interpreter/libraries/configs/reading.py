@@ -14,6 +14,7 @@ from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import MISSING, NONE, Const, Container, Text, Unknown, Value, options, string_of
 from auditor.analysis.interpreter.libraries import cuda
 from auditor.analysis.interpreter.libraries.configs import files
+from auditor.analysis.interpreter.libraries.configs.configured import is_from_a_file
 from auditor.analysis.interpreter.libraries.configs.cut_offs import at_most
 from auditor.analysis.interpreter.libraries.configs.places import index_of
 from auditor.analysis.interpreter.python.containers import ANY_KEY
@@ -70,7 +71,7 @@ class Reader:
                 yield Resolved(option, when)
             elif not isinstance(found, Const) or self._is_in_a_config(found):
                 yield Resolved(found, when, input=option)
-            elif found.at and not found.at.path.endswith((".py", ".ipynb")):
+            elif is_from_a_file(found):
                 yield Resolved(found, when, "flag", input=option)
             else:
                 is_flag = option.input is not None and not option.input.label.startswith("$")
