@@ -85,6 +85,8 @@ ARITHMETIC_METHODS = _names(
 # Fields of a model's output that come straight from its forward pass.
 MODEL_OUTPUTS = _names("loss logits last_hidden_state hidden_states pooler_output")
 
+GRAD_SWITCHES = _names("no_grad inference_mode set_grad_enabled")
+
 # Only models have these methods.
 MODEL_METHODS = _names("parameters named_parameters train eval modules named_modules children named_children")
 

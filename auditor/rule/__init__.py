@@ -18,7 +18,6 @@ from auditor.analysis.timeline.events.device import (
     GpusProbed,
 )
 from auditor.analysis.timeline.events.models import (
-    CheckpointingEnabled,
     EvalModeWanted,
     Forward,
     ModelLoaded,
@@ -61,7 +60,6 @@ __all__ = [
     "Chain",
     "CheckpointLoaded",
     "CheckpointedModel",
-    "CheckpointingEnabled",
     "Collective",
     "Condition",
     "Const",

@@ -22,8 +22,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             doubts=found.doubts,
             cause=found.cause,
             message=f"{name} runs the model with autograd on, and no backward pass follows",
-            cost="Each forward pass keeps all its activations, as in training, and they stay for as long as its "
-            "output does.",
+            cost="Each forward pass keeps the activations of the layers that are recorded, as in training, and they "
+            "stay for as long as its output does.",
             chain=timeline.chain(
                 Link(run.mode_set, "sets eval mode, which leaves autograd on") if run.mode_set else None,
                 Link(run, "nothing in this loop takes a gradient", header) if header else None,
@@ -40,7 +40,7 @@ def _turn_autograd_off(timeline: Timeline, found: RecordedEvaluation) -> Patch |
         editor = timeline.edit_at(block)
         torch, imports = editor.module_name("torch")
         if risk <= Risk.DOUBT and (edits := editor.put_under(f"{torch}.no_grad()")):
-            return patch("Turn autograd off", imports, edits, safe=risk == Risk.NONE)
+            return patch("Turn autograd off", imports, edits, safe=risk == Risk.NONE and not timeline.library)
     return None
 
 
@@ -94,7 +94,8 @@ RULE = Rule(
         `no_grad`, `inference_mode` or `set_grad_enabled`, as a block, as a decorator or in a caller; Lightning's and
         the Trainer's evaluation hooks; `generate`; frozen models; code that takes gradients, such as saliency maps,
         adversarial examples and physics losses; shape probes and benchmarks on made-up inputs; tests. It is a note for
-        a function that runs the model once, outside any loop.
+        a function that runs the model once, outside any loop, and when most of the model is frozen or runs under
+        `no_grad`, so that only its heads are recorded.
     """,
     fix="Put the loop under `with torch.no_grad():`, or decorate its function with `@torch.no_grad()`.",
     bad="""

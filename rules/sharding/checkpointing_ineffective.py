@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from auditor.rule import (
-    CheckpointingEnabled,
     EvalModeWanted,
     Fault,
     Forward,
@@ -15,7 +14,7 @@ from auditor.rule import (
     patch,
 )
 from auditor.rule.fixes import has_other_callers, is_handed_to_unseen_code
-from auditor.rule.models import reach_as_set_up, skipped_checkpointing, trained_forwards
+from auditor.rule.models import CheckpointingAsked, reach_as_set_up, skipped_checkpointing, trained_forwards
 
 from ._confirm import confirm_checkpointing
 from ._idle_checkpointing import KEEPS_ACTIVATIONS, lost_gradients, unapplied_options, unused_blocks
@@ -58,7 +57,7 @@ def _switch_to_training(timeline: Timeline, forward: Forward) -> Patch | None:
         if event.precedes(forward) or not under_lightning or (event.explicitly and enabled.precedes(event)):
             return None
     # The same line may also build a reference model, or one that another script runs for inference.
-    built_here = {event for event in timeline.of(CheckpointingEnabled) if event.at == enabled.at}
+    built_here = {event for event in timeline.of(CheckpointingAsked) if event.at == enabled.at}
     if not editor.subject or built_here - {one.enabled for one in trained_forwards(timeline)}:
         return None
     if has_other_callers(timeline, editor.site) or is_handed_to_unseen_code(timeline, forward.model):

@@ -23,16 +23,12 @@ from ._confirm import not_seen, strategy_link
 def check(timeline: Timeline) -> Iterator[Fault]:
     for whole in whole_loads(timeline):
         load, strategy = whole.load, whole.strategy
-        # Without a call that comes too late, only the model's size can show that it matters.
-        is_fault = bool(whole.enabled or whole.dropped) or (
-            strategy.reader == "deepspeed" and whole.billions is not None
-        )
-        if not is_fault and whole.billions is None:
+        if whole.harm == "slight" and whole.billions is None:
             continue
         message, fix = _wording(whole)
         yield Fault(
             at=load.at,
-            harm="real" if is_fault else "slight",
+            harm=whole.harm,
             doubts=reach_as_set_up(timeline, load, whole.when) | doubt("conditional", whole.billions is None),
             message=message,
             cost=_cost(whole),
@@ -116,7 +112,8 @@ RULE = Rule(
         from `TrainingArguments`, from an `Accelerator`, or from an `HfDeepSpeedConfig` that is still alive.
         A model that is loaded earlier is whole on every rank until the engine starts, and nothing reports it.
 
-        A LightningModule that loads a large model in `__init__`, under ZeRO-3 or FSDP, gets a note.
+        A LightningModule that loads a large model in `__init__`, under ZeRO-3 or FSDP, gets a note. So does a
+        model of under 12 billion parameters in a script that calls `deepspeed.initialize` and never tells Transformers.
     """,
     silent="""
         The arguments or the `Accelerator` are built first; `model_init`; `deepspeed.zero.Init`; stages 0 to 2; a

@@ -83,3 +83,44 @@ def test_a_loop_is_indented_to_its_very_end(tmp_path):
 def test_it_reports_and_leaves_alone(tmp_path, source):
     assert fixed(tmp_path, source) == START + source
     assert [finding.rule for finding in scan([tmp_path], root=tmp_path, jobs=1).findings] == ["eval-without-no-grad"]
+
+
+def test_in_code_that_no_job_reaches_the_fix_is_not_safe(tmp_path):
+    source = """\
+        import torch
+        from torch import nn
+        from torch.utils.data import DataLoader
+        def validate():
+            model = nn.Linear(2, 2).eval()
+            for batch in DataLoader([]):
+                print(model(batch).sum().item())
+        """
+    (tmp_path / "uncalled.py").write_text(dedent(source))
+    (tmp_path / "called.py").write_text(dedent(source) + "if __name__ == '__main__':\n    validate()\n")
+
+    findings = scan([tmp_path], root=tmp_path, merge=False).findings
+
+    assert {finding.path: finding.patch.safe for finding in findings} == {"called.py": True, "uncalled.py": False}
+
+
+def test_evaluations_in_different_functions_stay_apart_though_one_call_set_their_mode(tmp_path):
+    source = """\
+        from torch import nn
+        from torch.utils.data import DataLoader
+        def build():
+            return nn.Linear(2, 2).eval()
+        def score(model):
+            for batch in DataLoader([]):
+                print(model(batch).sum().item())
+        def predict(model):
+            for batch in DataLoader([]):
+                print(model(batch).argmax())
+        def main():
+            model = build()
+            score(model)
+            predict(model)
+        main()
+        """
+    (tmp_path / "run.py").write_text(dedent(source))
+
+    assert [finding.line for finding in scan([tmp_path], root=tmp_path).findings] == [7, 10]

@@ -23,11 +23,11 @@ from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.tracking import models, wrapping
 from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.base import Event
-from auditor.analysis.timeline.events.models import CheckpointedRun, CheckpointingAsked, CheckpointingEnabled, Forward
+from auditor.analysis.timeline.events.models import CheckpointedRun, CheckpointingAsked, Forward
 from auditor.frameworks.sharding import ABOUT_CHECKPOINTING, CHECKPOINTING_OFF, CHECKPOINTING_ON
 
 # Hidden attributes of a model.
-_ENABLED, _ASKED, _FROZEN_BY, _FED = "<checkpointing>", "<checkpointing mode>", "<frozen embeddings>", "<input grads>"
+_ENABLED, _FROZEN_BY, _FED = "<checkpointing>", "<frozen embeddings>", "<input grads>"
 
 _FEEDING_METHODS = ("enable_input_require_grads", "register_forward_hook", "register_forward_pre_hook")
 
@@ -53,8 +53,7 @@ def enable(m: Machine, model: Value, settings: Value, *, by_trainer: bool = Fals
     by_default = when_equal(settings, NONE)
     reentrant = (NEVER if modern else by_default) | _asks_for_reentrant(m, settings)
     default_of = "transformers" if reentrant & by_default & m.path else ""
-    _mark(m, model, _ENABLED, Marker(m.emit(CheckpointingEnabled(m.now(), model))))
-    _mark(m, model, _ASKED, Marker(m.emit(CheckpointingAsked(m.now(), model, reentrant, default_of, by_trainer))))
+    _mark(m, model, _ENABLED, Marker(m.emit(CheckpointingAsked(m.now(), model, reentrant, default_of, by_trainer))))
     if modern:
         feed_inputs(m, model)
 
@@ -95,17 +94,15 @@ def feed_inputs(m: Machine, model: Value) -> None:
 def note_forward(m: Machine, model: Instance | Unknown, arguments: Arguments, output: Unknown) -> None:
     """Of a model that cannot be seen into."""
     in_eval_mode = when_equal(m.read(model.slots, models.TRAINING), FALSE)
-    on = NEVER
-    for when, enabled in _marks(m, model, _ENABLED):
-        on |= when & m.state(ThreadState).grad
-        if isinstance(enabled, CheckpointingEnabled) and models.TRAINING in model.slots.values:
-            m.emit(Forward(m.now(when & m.state(ThreadState).grad), model, enabled, in_eval_mode, output))
-    for when, asked in _marks(m, model, _ASKED):
+    for when, asked in _marks(m, model, _ENABLED):
         assert isinstance(asked, CheckpointingAsked)
+        on = when & m.state(ThreadState).grad
+        if models.TRAINING in model.slots.values:
+            m.emit(Forward(m.now(on), model, asked, in_eval_mode, output))
         # Embeddings that the caller computes may come from layers that are trained.
         freezes = [] if "inputs_embeds" in arguments.keywords else _marks(m, model, _FROZEN_BY)
         starved = any_of(frozen for frozen, _ in freezes) & ~when_equal(m.read(model.slots, _FED), TRUE).possibly()
-        moment, owners = m.now(when & on & ~in_eval_mode), tuple(m.state(wrapping.Running).models)
+        moment, owners = m.now(on & ~in_eval_mode), tuple(m.state(wrapping.Running).models)
         m.emit(CheckpointedRun(moment, asked, owners, None, output, starved, freezes[0][1] if freezes else None))
 
 

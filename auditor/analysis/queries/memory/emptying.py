@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from auditor.analysis.domain.conditions import any_of
+from auditor.analysis.domain.conditions import Condition, any_of
 from auditor.analysis.domain.rank_conditions import OTHER_RANK, on_first, on_others
 from auditor.analysis.domain.values import Container, Unknown, options
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.reach import reach
-from auditor.analysis.queries.step_loops import loops_around
+from auditor.analysis.queries.step_loops import header_of, loops_around
 from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.base import Context
 from auditor.analysis.timeline.events.language import Emptied, Stored
@@ -34,8 +34,14 @@ def emptyings(timeline: Timeline, container: Container) -> list[Emptied]:
     return [event for event in timeline.of(Emptied) if event.container in holders]
 
 
-def is_emptied(timeline: Timeline, store: Stored, run: Context) -> bool:
-    return bool(store.guard & any_of(one.guard for one in emptyings(timeline, store.container) if one.within(run)))
+def when_emptied(timeline: Timeline, store: Stored, loop: Context) -> Condition:
+    """On any pass of the loop. A test that the scan cannot decide may come out otherwise on the next one."""
+    inside = (one for one in emptyings(timeline, store.container) if _is_in_any_run_of(one, loop))
+    return any_of(one.guard for one in inside if one.guard.possibly() & store.guard)
+
+
+def _is_in_any_run_of(event: Emptied, loop: Context) -> bool:
+    return any(one is loop or (one.site == loop.site and header_of(loop)) for one in loops_around(event))
 
 
 def is_emptied_by_another_method(timeline: Timeline, container: Container) -> bool:

@@ -6,7 +6,9 @@ from msgspec import Struct
 
 from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.model_parts import is_model
+from auditor.analysis.domain.values import Function
 from auditor.analysis.queries.certainty import doubt
+from auditor.analysis.queries.memory.activations import is_mostly_unrecorded
 from auditor.analysis.queries.memory.gradient_flow import GradientFlow, input_wants_gradient
 from auditor.analysis.queries.reach import reach
 from auditor.analysis.queries.step_loops import loops_around, stands_for_callers
@@ -16,9 +18,12 @@ from auditor.analysis.timeline.events.device import StateRestored
 from auditor.analysis.timeline.events.language import Unfollowed
 from auditor.analysis.timeline.events.memory import ModelRun
 from auditor.analysis.timeline.events.models import ModelLoaded, OptimizerBuilt
+from auditor.analysis.timeline.summaries import Summary, run_by_calling
 from auditor.analysis.timeline.timeline import Timeline, asked_once
 from auditor.frameworks.conventions import EVALUATION_NAME, GRAD_SWITCH_NAME
+from auditor.frameworks.tensors import GRAD_SWITCHES
 from auditor.model.finding import Doubt, Harm, Location
+from auditor.sources.python.walking import last_name, walk
 
 
 class RecordedEvaluation(Struct, frozen=True):
@@ -30,7 +35,7 @@ class RecordedEvaluation(Struct, frozen=True):
     function: Context | None
     harm: Harm
     doubts: set[Doubt]
-    # One `no_grad` there covers all the forward passes of this evaluation.
+    # One `no_grad` there mends it: on the function that sets eval mode, else on the scope.
     cause: Location
 
 
@@ -74,6 +79,7 @@ def _rated(
     if (may_train and not run.recorded_in_eval_mode) or _may_be_switched_off(timeline, run):
         return None
     doubts = reach(timeline, run, when) | doubt("guessed", not is_shown) | doubt("unfollowed", may_train)
+    doubts |= doubt("unfollowed", _has_a_switch_inside(timeline, run))
     doubts |= doubt("unknown-value", timeline.library and _is_up_to_callers(run, when, flow))
     call = scope.nearest("call")
     function = call if call and (call is scope or not flow.trains_in(call)) else None
@@ -114,7 +120,7 @@ def _harm(timeline: Timeline, run: ModelRun, scope: Context, flow: GradientFlow)
         has_weights = timeline.trains or bool(timeline.of(StateRestored)) or bool(timeline.of(ModelLoaded))
         if not (has_weights and flow.is_read_out(run)):
             return None
-    return "real" if scope.kind == "loop" else "slight"
+    return "real" if scope.kind == "loop" and not is_mostly_unrecorded(timeline, run) else "slight"
 
 
 def _may_train_unseen(timeline: Timeline, run: ModelRun, scope: Context) -> bool:
@@ -135,9 +141,19 @@ def _may_be_switched_off(timeline: Timeline, run: ModelRun) -> bool:
     )
 
 
+def _has_a_switch_inside(timeline: Timeline, run: ModelRun) -> bool:
+    """The project's own `forward` is not followed in a pretrained model, and may turn autograd off."""
+
+    def switches(function: Function, summary: Summary) -> bool:
+        names = [name[-1] for name in summary.outline.calls] + [*map(last_name, walk(function.definition.decorators))]
+        return bool(function.scope.module.shown) and not GRAD_SWITCHES.isdisjoint(names)
+
+    own = [function for function in run_by_calling(run.first_layer) if function.scope.module.shown]
+    return timeline.summaries.reach(own, GRAD_SWITCHES, switches)
+
+
 def _cause(run: ModelRun, scope: Context, flow: GradientFlow) -> Location:
-    """Where its function sets eval mode, else the outermost loop that does not train."""
-    if run.mode_set and any(not flow.trains_in(call) for call in _set_the_mode(run)):
+    function = run.mode_set and run.mode_set.context.nearest("call")
+    if run.mode_set and function and run.within(function) and not flow.trains_in(function):
         return run.mode_set.at
-    loops = [loop for loop in scope.enclosing("loop") if not flow.trains_in(loop)]
-    return (loops[-1] if loops else scope).site.location
+    return scope.site.location

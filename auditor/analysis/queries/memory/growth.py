@@ -10,7 +10,7 @@ from auditor.analysis.domain.conditions import Condition, any_of
 from auditor.analysis.domain.graphs import ancestors
 from auditor.analysis.domain.values import Container, Slots, Unknown, Value, is_tensor, options, sequence
 from auditor.analysis.queries.certainty import doubt
-from auditor.analysis.queries.memory.emptying import emptyings, is_emptied, is_emptied_by_another_method
+from auditor.analysis.queries.memory.emptying import emptyings, is_emptied_by_another_method, when_emptied
 from auditor.analysis.queries.memory.evaluation import recorded_evaluations
 from auditor.analysis.queries.memory.scalars import holds_only_scalars
 from auditor.analysis.queries.reach import reach
@@ -100,7 +100,7 @@ def accumulations(timeline: Timeline) -> Iterator[Accumulation]:
         run = loops.run_around(store)
         # A function that no job calls may be one short part of a longer run, and its variables end with it.
         is_brief = timeline.library and "." not in container.holder
-        is_reset = run is None or store in overwritten or is_emptied(timeline, store, run)
+        is_reset = run is None or store in overwritten or when_emptied(timeline, store, run)
         elsewhere = is_emptied_by_another_method(timeline, container)
         unbounded = run in outlived and not (is_brief or is_reset or (elsewhere and stands_for_callers(run)))
         occasional = bool(branches[store.at])
@@ -129,11 +129,11 @@ def _flushed(
     timeline: Timeline, store: Stored, step_loop: Context, loops: StepLoops
 ) -> Literal["each-update", "sometimes"] | None:
     *_, lifetime = (loop for loop in loops_around(store) if store.container.age < loop.age)
-    emptied = any_of(one.guard for one in emptyings(timeline, store.container) if one.within(step_loop))
+    emptied = when_emptied(timeline, store, step_loop)
     updated = any_of(step.guard for step in timeline.of(OptimizerStep) if step.within(step_loop))
     if loops.is_within_one_update(lifetime) or (updated and updated.implies(emptied)):
         return "each-update"
-    return "sometimes" if store.guard & emptied else None
+    return "sometimes" if emptied else None
 
 
 def _collects_one_pass(timeline: Timeline, store: Stored, run: Context | None) -> bool:
@@ -203,7 +203,9 @@ def chains(timeline: Timeline) -> Iterator[Chain]:
             kept = graphs.depends_on(carried.after, write.value, computed=False)
             if not (when & kept).is_plausible or graphs.is_needed(write.value):
                 continue
-            is_reset = bool(when & carried.guard & ~kept) or loops.is_within_one_update(carried.loop)
+            # A test that the scan cannot decide may come out otherwise on the next pass.
+            dropped = when.possibly() & write.guard & carried.guard & ~kept
+            is_reset = bool(dropped) or loops.is_within_one_update(carried.loop)
             # A few steps' graphs without their activations cost nothing.
             if not (is_reset and graphs.is_freed(write.value)):
                 doubts = reach(timeline, write, when & kept) | doubt("conditional", is_reset)

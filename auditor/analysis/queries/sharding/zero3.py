@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from auditor.analysis.domain.conditions import Condition, any_of
-from auditor.analysis.domain.graphs import ancestors
+from auditor.analysis.domain.graphs import ancestors, unknowns_in
 from auditor.analysis.domain.launch_values import value_in
 from auditor.analysis.domain.model_parts import overlap
 from auditor.analysis.domain.values import FALSE, MISSING, Instance, Unknown, Value, options, string_of, words_in
@@ -26,11 +26,14 @@ from auditor.analysis.timeline.events.ranks import CollectiveCalled
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.frameworks.conventions import ZERO_STAGE_NAME
 from auditor.frameworks.sharding import GATHERING_METHODS, billions_of_parameters
+from auditor.model.finding import Harm
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 
 # One GPU holds a smaller model several times over.
 FEWEST_BILLIONS = 1.0
+# The whole of a smaller one fits a 24 GB card at 16 bits, and training it usually takes more than the load does.
+LARGE_BILLIONS = 12.0
 
 
 class WholeLoad(Struct, frozen=True):
@@ -44,6 +47,12 @@ class WholeLoad(Struct, frozen=True):
     billions: float | None
     # An `HfDeepSpeedConfig` that came in time, and was not kept.
     dropped: Event | None = None
+
+    @property
+    def harm(self) -> Harm:
+        """A call that comes too late was meant to partition it. Without one, the size must show that it matters."""
+        is_large = self.strategy.reader == "deepspeed" and (self.billions or 0) >= LARGE_BILLIONS
+        return "real" if self.enabled or self.dropped or is_large else "slight"
 
 
 class EmptySave(Struct, frozen=True):
@@ -155,12 +164,18 @@ def _is_taken_care_of(
 ) -> bool:
     """The weights are gathered for it, or the script saves in another way under ZeRO-3."""
     for gather in gathers:
-        until = getattr(gather, "until", None)
-        by_hand = until is not None and until > read.moment.order
+        by_hand = isinstance(gather, WeightsGathered) and (gather.until or 0) > read.moment.order
         instead = not gather.guard & read.guard and bool(gather.guard.possibly() & read.guard.possibly())
-        if by_hand or instead:
+        if by_hand or instead or _is_a_fallback(timeline, read, gather):
             return True
     return _tests_the_stage(timeline, [save, read], gathers, trained.guard)
+
+
+def _is_a_fallback(timeline: Timeline, read: Event, gather: Event) -> bool:
+    """A test of what the gather returned leads to it, as `if state is None:` does."""
+    results = (one for call in timeline.calls_at(gather.moment.site.node) for _, one in unknowns_in(call.result))
+    tests = (test for one in results for test in one.tests.values())
+    return any(read.guard.implies(test) or read.guard.implies(~test) for test in tests)
 
 
 def _tests_the_stage(timeline: Timeline, saves: list[Event], gathers: list[Event], training: Condition) -> bool:

@@ -134,10 +134,6 @@ class Sharded(Event):
     asked_at: Location | None = None
 
 
-class CheckpointingEnabled(Event):
-    model: Value
-
-
 class EvalModeWanted(Event):
     """A pretrained model, or a part of it, was put in eval mode or run for inference."""
 
@@ -153,7 +149,7 @@ class Forward(Event):
     """A forward pass of a model that has gradient checkpointing on."""
 
     model: Value
-    enabled: CheckpointingEnabled
+    enabled: CheckpointingAsked
     in_eval_mode: Condition
     output: Unknown
 
