@@ -8,14 +8,17 @@ from auditor.frameworks import tensors
 from auditor.frameworks.libraries import is_understood
 
 # What a result keeps of the data in its operands.
-Keeps = Literal["content", "size", "nothing"]
+Keeps = Literal["content", "finiteness", "size", "nothing"]
 # `shared` is the same on every rank, `moved` is its first operand on some device, and `derived` is made from its
-# operands in a way that is no calculation.
-Result = Literal["shared", "moved", "clock", "process", "random", "unseen", "computed", "derived"]
+# operands in a way that is no calculation. `rank` is the process's number in some group.
+Result = Literal["shared", "moved", "rank", "clock", "process", "random", "unseen", "computed", "derived"]
 
 _SIZES = frozenset({"shape", "size", "numel", "nelement", "len", "num_nodes", "num_graphs"})
+_FINITENESS = frozenset({"isnan", "isinf", "isfinite"})
 _LAYOUT = re.compile(r"dtype|device|ndim|dim|keys|requires_grad|is_cuda|is_tensor|type|isinstance|hasattr|callable")
 
+# Of FairScale, Megatron, DeepSpeed, ColossalAI and torch's own device meshes.
+_RANKS_IN_GROUPS = re.compile(r"get_\w+_rank|get_coordinate")
 _CLOCKS = re.compile(r"time\.(time|monotonic|perf_counter)(_ns)?|datetime\..*(now|today)|timeit\..*")
 _OF_THE_PROCESS = re.compile(r"os\.getpid|io\.(Bytes|String)IO|(uuid|tempfile|secrets|socket)\..*")
 _GENERATORS = re.compile(r"(random|numpy\.random)\..*|torch\.(rand\w*|normal|multinomial|bernoulli)")
@@ -38,10 +41,12 @@ _READERS |= {"max", "min", "get", "total_seconds"}
 # The keywords that say where a result goes, and nothing about what it holds.
 PLACING_KEYWORDS = frozenset({"device", "map_location", "device_map", "device_ids", "device_id", "output_device"})
 
-# Of torch, NumPy, `random`, Lightning, Accelerate, Transformers, timm, MONAI and MMEngine. The seed comes first.
-SEEDING = frozenset(
+# The seed comes first. Those of Lightning, Accelerate, Transformers, timm, MONAI and MMEngine seed every generator.
+_SEEDS_ALL = frozenset(
+    {"seed_everything", "set_seed", "enable_full_determinism", "random_seed", "set_determinism", "set_random_seed"}
+)
+_SEEDS_ONE = frozenset(
     {"seed", "manual_seed", "manual_seed_all", "default_rng", "RandomState", "Random", "SeedSequence"}
-    | {"seed_everything", "set_seed", "enable_full_determinism", "random_seed", "set_determinism", "set_random_seed"}
 )
 
 # They give each rank its share of what they are handed.
@@ -49,8 +54,20 @@ SCATTERING = frozenset({"torch.distributed.scatter", "torch.distributed.scatter_
 SCATTERING_METHODS = frozenset({"split_between_processes"})
 
 
+def seeds(dotted: str) -> bool:
+    name = dotted.rpartition(".")[2]
+    return name in _SEEDS_ALL or name in _SEEDS_ONE
+
+
+def seeds_loaders(dotted: str) -> bool:
+    """Whether it seeds torch's generator for the CPU, from which a loader draws its order and its workers' seeds."""
+    return dotted in ("torch.manual_seed", "torch.random.manual_seed") or dotted.rpartition(".")[2] in _SEEDS_ALL
+
+
 @cache
 def keeps_of(name: str) -> Keeps:
+    if name in _FINITENESS:
+        return "finiteness"
     return "size" if name in _SIZES else "nothing" if _LAYOUT.fullmatch(name) else "content"
 
 
@@ -62,6 +79,8 @@ def result_of(name: str, dotted: str, of_a_tensor: bool) -> Result | None:
         return "shared"
     if name in _MOVES or dotted == "torch.load":
         return "moved"
+    if _RANKS_IN_GROUPS.fullmatch(name):
+        return "rank"
     if _CLOCKS.fullmatch(dotted):
         return "clock"
     if _OF_THE_PROCESS.fullmatch(dotted):

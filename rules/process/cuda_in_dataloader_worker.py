@@ -85,7 +85,8 @@ RULE = Rule(
     """,
     silent="""
         No workers; `pin_memory=True`; a `.to` that changes only the type; `torch.cuda.is_available()`; transfers in the
-        training loop. A loader that is spawned on purpose gets a note.
+        training loop. A loader that is spawned on purpose gets a note, and so does one that has workers neither by
+        default nor in any of the project's commands.
     """,
     fix="Return CPU tensors, and move each batch to the GPU in the training loop.",
     bad="""

@@ -117,8 +117,9 @@ RULE = Rule(
         An indexed data set that Lightning, Fabric, Accelerate, a Trainer or `deepspeed.initialize(training_data=)`
         loads; a job that slices, shards or opens data by rank; a sampler or data set that looks at the rank; random
         data, unless all ranks are seeded alike; evaluation; streams of other libraries; a script whose launch commands
-        all start one process; a data set made from batches or outputs, such as rollouts. Ranks that shuffle in
-        different orders get a note if each has a seed of its own, or if the job ends after a number of steps.
+        all start one process; a data set made from batches or outputs, such as rollouts. Ranks that are not
+        seen to shuffle alike get a note if each has a seed of its own, or if the job may end after a number of steps.
+        So does a data set that makes no use of its index, and a sampler with a setting that could not be traced.
     """,
     fix="Pass `sampler=DistributedSampler(dataset)` in place of `shuffle`, and call its `set_epoch` before each epoch.",
     bad="""

@@ -10,20 +10,15 @@ from ._waits import evidence_of
 _DEPENDS_ON = {
     "rank": "a decision that only some ranks take",
     "state": "a value that only some ranks update",
-    "data": "a value from this rank's own batches",
+    **dict.fromkeys(("non-finite", "record", "data"), "a value from this rank's own batches"),
     "emptiness": "whether this rank's own batch is empty",
     "clock": "this rank's own clock",
     "memory": "this rank running out of memory",
     "error": "an error that this rank alone may get",
 }
 _SHARE_IT = "Decide on one rank and `broadcast` the result, then let every rank act on it."
-_FIXES = {
-    "rank": _SHARE_IT,
-    "state": _SHARE_IT,
-    "clock": _SHARE_IT,
-    "memory": "Let the error end the job, or `all_reduce` a flag before the backward pass so that all ranks skip it.",
-    "error": "Let the error end the job, or `all_reduce` a flag before the backward pass so that all ranks skip it.",
-}
+_SKIP_TOGETHER = "Let the error end the job, or `all_reduce` a flag before the backward pass so that all ranks skip it."
+_FIXES = dict.fromkeys(("rank", "state", "clock"), _SHARE_IT) | dict.fromkeys(("memory", "error"), _SKIP_TOGETHER)
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
@@ -98,8 +93,9 @@ RULE = Rule(
         A value that was reduced, gathered or broadcast first; the step count and settings; a gradient norm; a figure
         from a validation set that every rank reads whole; a branch that still makes the backward pass; `raise` and
         `sys.exit`, which end the whole job; DDP's `Join` context; a test of whether a value is the constant that
-        stands in for a loss. A caught error of any other kind than running out of memory gets a note, and so does a
-        backward pass of a model that was not seen to be wrapped.
+        stands in for a loss. A note is given where only a run can show that the ranks ever disagree: an empty batch, a
+        figure against a fixed limit, a caught error other than running out of memory. So it is for a backward pass of
+        a model that was not seen to be wrapped.
     """,
     fix="Put the decision in a tensor and `all_reduce` it, so that all ranks act alike.",
     bad="""

@@ -1,6 +1,6 @@
-"""The methods that the project wrote for a class."""
+"""The functions and methods that the project wrote."""
 
-from auditor.analysis.domain.values import Class, Decorated, Function
+from auditor.analysis.domain.values import Bound, Class, Decorated, Function, Value
 
 
 def method_named(cls: Class, name: str) -> Function | None:
@@ -11,3 +11,9 @@ def method_named(cls: Class, name: str) -> Function | None:
         if isinstance(function, Function):
             return function
     return None
+
+
+def is_the_projects(callee: Value) -> bool:
+    """Whether it is a function or a method that the project defines."""
+    function = callee.function if isinstance(callee, Bound) else callee
+    return isinstance(function, Function) and bool(function.scope.module.shown)

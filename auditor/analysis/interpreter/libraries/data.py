@@ -1,9 +1,12 @@
 """The effects with which stubs describe loaders and samplers."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from auditor.analysis.domain.choices import or_else
 from auditor.analysis.domain.conditions import NEVER, any_of
+from auditor.analysis.domain.methods import is_the_projects
 from auditor.analysis.domain.values import (
     FALSE,
     NONE,
@@ -26,8 +29,8 @@ from auditor.analysis.interpreter.libraries import native, processes, sampling
 from auditor.analysis.interpreter.python import attributes, calls, containers
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.python.predicates import passes, truth
-from auditor.analysis.interpreter.tracking import samples
 from auditor.analysis.interpreter.tracking.loaders import unknown_batches
+from auditor.analysis.interpreter.tracking.samples import Lookups, recording
 from auditor.analysis.interpreter.tracking.state import ThreadState
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.data import (
@@ -42,9 +45,18 @@ from auditor.analysis.timeline.events.data import (
     ProcessesStarted,
     Workers,
 )
+from auditor.analysis.timeline.events.language import CallMade
 from auditor.analysis.timeline.samplers import nests
 
 _BUILT = "<built>"
+
+
+class _Work(NamedTuple):
+    events: list[Event]
+    calls: list[CallMade]
+    sample: Value
+    by_sample: list[Value]
+    ignores_index: bool
 
 
 class _Job(Struct):
@@ -56,25 +68,26 @@ def _loader_built(m: Machine, arguments: Arguments) -> Value:
     """(loader, shuffle, sampler, multiprocessing_context). One worker's part is run here, whoever reads the loader."""
     loader, shuffle, sampler, context = arguments.positional
     assert isinstance(loader, Instance)
-    first_call = len(m.calls)
-    done, sample = _work(m, loader)
-    made, by_sample = m.calls[first_call:], samples.take_indexed(m)
+    work = _work(m, loader)
     drawn = sampling.try_out(m, sampler)
     workers = count_workers(m, m.read(loader.slots, "num_workers"))
     dataset, method = m.read(loader.slots, "dataset"), processes.start_method(m, context)
-    event = LoaderBuilt(m.now(), dataset, shuffle, sampler, workers, method, done, made, sample, by_sample, *drawn)
+    event = LoaderBuilt(m.now(), dataset, shuffle, sampler, workers, method, *work, *drawn)
     loader.slots.values[_BUILT] = Marker(m.emit(event))
     return NONE
 
 
-def _work(m: Machine, loader: Instance) -> tuple[list[Event], Value]:
-    first = len(m.events)
+def _work(m: Machine, loader: Instance) -> _Work:
+    first_event, first_call = len(m.events), len(m.calls)
     sample: Value = NONE
-    if not processes.is_in_worker(m) and (work := attributes.defined(m, loader, "_work")):
-        sample = processes.elsewhere(m, "process", Arguments([work]), WORKER)
-    done, m.events[first:] = m.events[first:], []
+    with recording(m) as lookups:
+        if not processes.is_in_worker(m) and (work := attributes.defined(m, loader, "_work")):
+            sample = processes.elsewhere(m, "process", Arguments([work]), WORKER)
+    done, m.events[first_event:] = m.events[first_event:], []
     m.state(_Job).worked_on[loader] = _settings_of_dataset(loader)
-    return done, sample
+    made = m.calls[first_call:]
+    given = (value for call in made for value in call.arguments.values())
+    return _Work(done, made, sample, lookups.by_sample, lookups.ignore_an_index([sample, *given]))
 
 
 def _settings_of_dataset(loader: Instance) -> list[Value]:
@@ -113,7 +126,9 @@ def _sample_of(m: Machine, arguments: Arguments) -> Value:
         streams = attributes.in_class(m, dataset.cls.lineage, "_streams") == TRUE
         if not streams and (item := attributes.defined(m, dataset, "__getitem__")):
             _note_counted(m, dataset)
-            return calls.call(m, item, Arguments([samples.new_index(m)]))
+            index = Unknown()
+            m.state(Lookups).indices[index] = is_the_projects(item)
+            return calls.call(m, item, Arguments([index]))
         return containers.element(m, containers.as_sequence(m, dataset))
 
     return m.each(arguments.get(0), fetch)
@@ -125,8 +140,7 @@ def _note_counted(m: Machine, dataset: Instance) -> None:
         calls.call(m, length, Arguments())
     for call in m.calls[first:]:
         if call.callee == External("builtins.len"):
-            for _, counted in options(call.arguments.get(0)):
-                samples.note_item(m, counted, samples.new_index(m))
+            m.state(Lookups).by_sample += (counted for _, counted in options(call.arguments.get(0)))
 
 
 @native("fx.pass_over")
@@ -170,7 +184,7 @@ def _read(m: Machine, loader: Instance, batch: Unknown, reader: str | None) -> L
     if not isinstance(marker, Marker) or not isinstance(built := marker.event, LoaderBuilt):
         return None
     if m.state(_Job).worked_on.pop(loader, None) not in (None, _settings_of_dataset(loader)):
-        built.work += _work(m, loader)[0]
+        built.work += _work(m, loader).events
         del m.state(_Job).worked_on[loader]
     if built.workers.usual != 0 and not built.workers.guessed:
         what = "a `DataLoader` with workers"

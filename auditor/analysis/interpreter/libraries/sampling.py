@@ -25,7 +25,7 @@ from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.data import WORKER, EpochOrder, EpochSet, Shuffled
 from auditor.analysis.timeline.samplers import Nest, nests
-from auditor.frameworks.results import SEEDING
+from auditor.frameworks.results import seeds
 from auditor.sources.python import ir
 
 
@@ -89,7 +89,7 @@ def _try_a_pass(m: Machine, nest: Nest) -> _Pass:
 
 
 def _seeds(callee: Value) -> bool:
-    return isinstance(callee, External | Unknown) and callee.name.rpartition(".")[2] in SEEDING
+    return isinstance(callee, External | Unknown) and seeds(callee.name)
 
 
 def _copies(m: Machine, nest: Nest) -> list[Instance]:

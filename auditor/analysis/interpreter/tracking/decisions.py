@@ -11,7 +11,7 @@ from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.tracking import rank_dependence, rank_tests
 from auditor.analysis.interpreter.tracking.rank_tests import words_of
 from auditor.analysis.timeline.events.base import Context
-from auditor.analysis.timeline.events.ranks import Cause, Decided, Jump, Required, StepsCapped, StopAsked
+from auditor.analysis.timeline.events.ranks import Cause, Decided, Jump, LeftEarly, Required, StopAsked
 from auditor.frameworks.conventions import OUT_OF_MEMORY_WORDS, TRAINER_WORDS
 from auditor.model.finding import Location
 from auditor.sources.python import ir
@@ -28,14 +28,10 @@ _JUMPS = {ir.Break: "break", ir.Continue: "continue", ir.Return: "return"}
 def deciding(m: Machine, node: ir.If, test: Condition) -> AbstractContextManager[None]:
     """Around both sides of an `if`."""
     event = _decided(m, node.test, test)
-    if event is None and m.loops and m.loops[-1].context.over_batches and _caps_the_steps(node):
-        m.emit(StepsCapped(m.now(test)))
+    is_in_a_pass = m.loops and m.loops[-1].context.over_batches
+    if is_in_a_pass and (_first_jump(node.body, "break") or _first_jump(node.body, "return")):
+        m.emit(LeftEarly(m.now(test)))
     return _NOTHING if event is None else _following(m, node, test, event)
-
-
-def _caps_the_steps(node: ir.If) -> bool:
-    is_a_limit = isinstance(node.test, ir.Compare) and node.test.operators[0] in (">", ">=", "==")
-    return is_a_limit and any(isinstance(last, ir.Break | ir.Return) for last in node.body[-1:])
 
 
 @contextmanager

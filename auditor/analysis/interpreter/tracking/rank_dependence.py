@@ -28,6 +28,8 @@ class Origins(Struct):
     one_sided: dict[Condition, Assigned] = {}
     # What arrived in a list that a collective filled.
     received: set[Unknown] = set()
+    # The parts of each test against a record. Some compare with the constant that the record starts as.
+    against_records: set[Atom] = set()
     # The losses for which 0 stands in on other paths.
     losses_or_zero: set[Unknown] = set()
 

@@ -1,12 +1,14 @@
 """Indices, slices and tests with which each rank takes its own part of something."""
 
+from dataclasses import replace
+
 from auditor.analysis.domain.choices import choose, when_equal
 from auditor.analysis.domain.conditions import Condition
-from auditor.analysis.domain.rank_variation import From, Made, comes_from, is_made_from_the_rank, lineage, origin_of
-from auditor.analysis.domain.values import TRUE, Const, Container, Slice, Unknown, Value, is_tensor, options
+from auditor.analysis.domain.rank_variation import From, comes_from, is_made_from_the_rank, lineage, origin_of
+from auditor.analysis.domain.values import TRUE, Const, Container, Slice, Text, Unknown, Value, is_tensor, options
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import tensors
-from auditor.analysis.interpreter.tracking.rank_dependence import Origins, atoms_of
+from auditor.analysis.interpreter.tracking.rank_dependence import Origins, atoms_of, note
 from auditor.analysis.timeline.events.ranks import PickedByRank, TurnTested
 
 
@@ -16,8 +18,8 @@ def item(m: Machine, whole: Value, key: Value, result: Value) -> Value:
         return result
     m.emit(PickedByRank(m.now(), whole, result))
     if isinstance(key, Slice) and isinstance(result, Container):
-        result.items = [(when, _owing_to(key, one)) for when, one in result.items]
-    return _owing_to(key, result)
+        result.items = [(when, _owing_to(m, key, one)) for when, one in result.items]
+    return _owing_to(m, key, result)
 
 
 def note_test(m: Machine, value: Unknown, test: Condition) -> None:
@@ -41,14 +43,14 @@ def _deals_out(key: Value) -> bool:
     return key.lower.input is not None or comes_from(key.lower, From.LOST | From.UNSEEN)
 
 
-def _owing_to(key: Value, item: Value) -> Value:
-    """One unknown stands for all the items of a list, so this one needs an identity of its own."""
+def _owing_to(m: Machine, key: Value, item: Value) -> Value:
+    """One value stands for all the items of a list, so this one needs an identity of its own."""
 
     def picked(one: Value) -> Value:
-        alias = tensors.alias(one)
-        if alias is not one and isinstance(alias, Unknown):
-            alias.made = Made((one, key))
-        return alias
+        if isinstance(one, Container) and one.kind == "tuple":
+            return replace(one, items=[(when, _owing_to(m, key, part)) for when, part in one.items])
+        own = Unknown() if isinstance(one, Text | Const) else tensors.alias(one)
+        return note(m, own, (one, key)) if own is not one else one
 
     return choose((when, picked(one)) for when, one in options(item))
 

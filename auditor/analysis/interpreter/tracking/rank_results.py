@@ -27,6 +27,7 @@ from auditor.frameworks.results import Result, keeps_of, result_of
 from auditor.frameworks.tensors import FUNCTION_MODULES
 
 _ADDED: dict[Result | None, Origin] = {
+    "rank": Origin(From.RANK),
     "clock": Origin(From.CLOCK),
     "process": Origin(From.PROCESS),
     "random": Origin(From.RANDOM),

@@ -8,7 +8,7 @@ from msgspec import Struct
 from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.rank_conditions import tells_ranks_apart
 from auditor.analysis.domain.rank_variation import SHARED, From, Origin, origin_of
-from auditor.analysis.domain.values import Unknown, is_tensor
+from auditor.analysis.domain.values import Unknown, Value, is_tensor
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking.rank_dependence import Origins, Tested, atoms_of, picks_ranks
 from auditor.analysis.timeline.events.language import Assigned
@@ -21,7 +21,7 @@ from auditor.sources.python.walking import last_name, walk
 Mark = Literal["remainder", "guess"]
 
 _TESTS_FOR_ZERO = (("bool", None), ("==", 0), (">", 0), ("<", 1))
-_GRAVEST_FIRST: tuple[Cause, ...] = ("state", "data", "emptiness", "clock", "hint", "untraced")
+_GRAVEST_FIRST: tuple[Cause, ...] = ("state", "non-finite", "record", "data", "emptiness", "clock", "hint", "untraced")
 
 
 class Reading(NamedTuple):
@@ -38,6 +38,10 @@ class _Nodes(Struct):
 
 def read(m: Machine, test: Condition, node: ir.Expr | None = None) -> Reading | None:
     found = {reading.cause: reading for reading in _readings(m, test)}
+    if found:  # the path may have settled the test that it inherits from
+        found = {reading.cause: reading for reading in _readings(m, test.given(m.path))}
+    if "record" in found:
+        m.state(Origins).against_records.update(atoms_of(test))
     picks = (picks_ranks(m, side & m.path) for side in (test, ~test))
     if tells_ranks_apart(test) and (not found.keys() - {"untraced"} or any(picks)):
         return found.get("state", Reading("rank"))._replace(cause="rank")
@@ -79,7 +83,7 @@ def _readings(m: Machine, test: Condition) -> Iterator[Reading]:
             origin = origin_of(tested.value, tested.time)
             update = _update_behind(state, origin)
             if cause := "state" if update else _cause(tested, origin):
-                yield Reading(cause, origin, update)
+                yield Reading("record" if cause == "data" and atom in state.against_records else cause, origin, update)
         elif atom.stands_for and tells_ranks_apart(atom.stands_for):
             yield Reading("hint")
 
@@ -110,10 +114,27 @@ def _cause_in_data(value: Unknown, test: tuple[str, object], origin: Origin) -> 
         return "emptiness"
     if origin.is_size:
         return "emptiness" if test in _TESTS_FOR_ZERO else None
+    if _asks_if_finite(value):
+        return "non-finite"
+    if _compares_batches(value):
+        return "record"
     # An entry of a batch or of a model's output that is tested as it stands is an option, not a measurement.
     is_option = value.owner is not None and value.role != "tensor" and test[0] == "bool"
     is_an_answer = not value.role and value in origin.data and test in _TESTS_FOR_ZERO
     return None if is_option or is_an_answer or isinstance(test[1], str) or test == ("==", None) else "data"
+
+
+def _asks_if_finite(value: Value) -> bool:
+    """As `isnan(loss)` does, and `(~loss.isfinite()).any()`."""
+    if not isinstance(value, Unknown) or value.made is None:
+        return False
+    operands, keeps, _ = value.made
+    return keeps == "finiteness" or (len(operands) == 1 and _asks_if_finite(operands[0]))
+
+
+def _compares_batches(value: Unknown) -> bool:
+    sides = {origin_of(operand).data for operand in value.made.operands} if value.made else set()
+    return len(sides) == 2 and all(sides)
 
 
 def _hints_at_rank(m: Machine, node: ir.Expr) -> bool:

@@ -1,8 +1,9 @@
 """Watches the calls that the project's own code makes, for what they mean to the other ranks."""
 
 from auditor.analysis.domain.conditions import work_done
+from auditor.analysis.domain.methods import is_the_projects
 from auditor.analysis.domain.sites import Site
-from auditor.analysis.domain.values import Arguments, Bound, External, Function, Value, options
+from auditor.analysis.domain.values import Arguments, Bound, External, Value, options
 from auditor.analysis.interpreter.python import calls, modules
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking import hidden_collectives, rank_results, writes
@@ -20,7 +21,7 @@ def call(m: Machine, node: ir.Call, callee: Value, arguments: Arguments) -> Valu
     name = callee.name.rpartition(".")[2] if isinstance(callee, External) else last_name(node.callee)
     hidden_collectives.note_result(callee, arguments, result)
     for when, one in options(callee):
-        if not _is_the_projects(one) and m.path & when:
+        if not is_the_projects(one) and m.path & when:
             hidden_collectives.note_call(m, when, one, name, arguments, since=events_before)
             writes.note_call(m, when, one, name, arguments)
         elif TURNS_CHECKPOINTING_ON.fullmatch(name):
@@ -36,8 +37,3 @@ def _with_spread_mappings(m: Machine, node: ir.Call, arguments: Arguments) -> Ar
     names = [each.value.name for each in node.arguments if each.star == "**" and isinstance(each.value, ir.Name)]
     mappings = [modules.lookup(m, name) for name in names]
     return Arguments([*arguments.positional, *mappings], arguments.keywords) if names else arguments
-
-
-def _is_the_projects(callee: Value) -> bool:
-    function = callee.function if isinstance(callee, Bound) else callee
-    return isinstance(function, Function) and bool(function.scope.module.shown)

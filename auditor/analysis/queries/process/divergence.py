@@ -32,6 +32,17 @@ from auditor.analysis.timeline.timeline import Scenario, Timeline, asked_once
 from auditor.model.finding import Doubt
 
 _BACKWARD = "The backward pass, which reduces the gradients,"
+_OWN_DATA: tuple[Cause, ...] = ("non-finite", "record", "data", "emptiness")
+_CAUGHT: tuple[Cause, ...] = ("memory", "error")
+# Losses overflow, memory runs out and scores cross in ordinary runs. Other guards may never be needed.
+_DOUBTS: dict[Cause, Doubt] = {
+    "non-finite": "conditional",
+    "record": "conditional",
+    "memory": "conditional",
+    "data": "needs-a-run",
+    "emptiness": "needs-a-run",
+    "error": "unknown-value",
+}
 _WRAPPING = ("lightning", "fabric", "accelerate", "deepspeed")
 
 
@@ -51,8 +62,11 @@ class Divergence(Struct, frozen=True):
     missed: Wait
     scenario: Scenario
     doubts: set[Doubt]
-    # For the cause `state`, the assignment that only some ranks make.
-    update: Assigned | None = None
+
+    @property
+    def update(self) -> Assigned | None:
+        """For the cause `state`, the assignment that only some ranks make."""
+        return self.decision.update if isinstance(self.decision, Decided) else None
 
     @property
     def leaves_the_loop(self) -> bool:
@@ -68,7 +82,8 @@ def divergences(timeline: Timeline) -> list[Divergence]:
 def _divergences(timeline: Timeline) -> Iterator[Divergence]:
     search = _Search(timeline)
     by_place: dict[object, Divergence] = {}
-    for found in (*search.decisions(), *search.stop_flags()):
+    every = (*search.decisions(), *search.stop_flags())
+    for found in sorted(every, key=lambda found: "needs-a-run" in found.doubts):
         decision = found.decision
         runs_alone = "one-process" in found.doubts and not found.scenario.hypothetical
         if runs_alone or (found.cause == "error" and "uncalled" in found.doubts):
@@ -95,10 +110,10 @@ class _Search:
                 continue
             if decided.reads_a_message or self._was_broadcast(decided):
                 continue
-            missed = self._cut_short(decided) if decided.cause in ("memory", "error") else self._missed(decided)
+            missed = self._cut_short(decided) if decided.cause in _CAUGHT else self._missed(decided)
             if missed and (scenario := self._timeline.on_several_ranks(decided, self._when(decided, missed))):
                 doubts = self._doubts(decided, decided.cause, missed, scenario) | self._doubts_about_test(decided)
-                yield Divergence(decided, decided.cause, missed, scenario, doubts, decided.update)
+                yield Divergence(decided, decided.cause, missed, scenario, doubts)
 
     def stop_flags(self) -> Iterator[Divergence]:
         asked = self._timeline.of(StopAsked)
@@ -117,8 +132,8 @@ class _Search:
         is_wrapped = scenario.evidence.launcher in _WRAPPING or any(gradient_averaging(self._timeline))
         return (
             reach(self._timeline, decision, scenario)
-            | doubt("conditional", cause in ("data", "emptiness", "memory"))
-            | doubt("unknown-value", cause == "error" or (missed.operation == "backward" and not is_wrapped))
+            | ({_DOUBTS[cause]} if cause in _DOUBTS else set())
+            | doubt("unknown-value", missed.operation == "backward" and not is_wrapped)
         )
 
     def _doubts_about_test(self, decided: Decided) -> set[Doubt]:
@@ -129,7 +144,7 @@ class _Search:
             origin.data & decided.origin.data and one.context.nearest("loop") is decided.context.nearest("loop")
             for one, origin in given
         )
-        may_match = any(map(decided.encloses, unfollowed)) and decided.cause not in ("memory", "error")
+        may_match = any(map(decided.encloses, unfollowed)) and decided.cause not in _CAUGHT
         return doubt("guessed", decided.guessed) | doubt("unfollowed", may_agree or may_match)
 
     def _was_broadcast(self, decided: Decided) -> bool:
@@ -143,13 +158,13 @@ class _Search:
         )
 
     def _when(self, decided: Decided, missed: Wait) -> Condition:
-        return decided.jump.when if decided.jump and decided.cause not in ("memory", "error") else missed.when
+        return decided.jump.when if decided.jump and decided.cause not in _CAUGHT else missed.when
 
     def _side(self, when: Condition) -> str:
         return side_of(when, self._timeline)
 
     def _may_differ(self, event: Event, cause: Cause | None, origin: Origin) -> bool:
-        if cause in ("data", "emptiness"):
+        if cause in _OWN_DATA:
             # Ranks that each evaluate the whole validation set get the same figure.
             own = any(one in self._own_data or SPLIT in one.slots.values for one in origin.data)
             return own and not any(join.precedes(event) for join in self._timeline.of(UnevenInputsAllowed))
@@ -190,7 +205,7 @@ class _Search:
     def _step_around(self, decided: Decided) -> Context | None:
         """The loop; or in library code the whole function, which an unseen loop calls."""
         calls = decided.context.enclosing("call")
-        is_a_step = calls and self._timeline.library and decided.cause in ("data", "emptiness")
+        is_a_step = calls and self._timeline.library and decided.cause in _OWN_DATA
         return decided.context.nearest("loop") or (calls[-1] if is_a_step else None)
 
     def _cut_short(self, decided: Decided) -> Wait | None:

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal
 
+from auditor.analysis.domain.choices import when_equal
 from auditor.analysis.domain.graphs import ancestors
-from auditor.analysis.domain.methods import method_named
+from auditor.analysis.domain.methods import is_the_projects, method_named
 from auditor.analysis.domain.rank_variation import (
     From,
     comes_from,
@@ -16,11 +17,14 @@ from auditor.analysis.domain.rank_variation import (
     varies_by_rank,
 )
 from auditor.analysis.domain.values import (
+    FALSE,
+    NONE,
     TRUE,
     Bound,
     Class,
     Const,
     Container,
+    Count,
     Device,
     External,
     Function,
@@ -55,15 +59,15 @@ class Samples:
     @cached_property
     def kind(self) -> Kind | None:
         """None for a data set that may be a stream which splits itself, as those of several libraries do."""
-        if self.are_shuffled or any(instances_in(self._built.sampler)):
+        if when_equal(self._built.shuffle, TRUE) or any(instances_in(self._built.sampler)):
             return "indexed"
         kinds = {self._kind_of(one) for when, one in options(self._built.dataset) if when & self._read.guard}
         return kinds.pop() if len(kinds) == 1 else None
 
     @property
-    def are_shuffled(self) -> bool:
-        ordered = [is_a(nest[-1], "SequentialSampler") for _, nest in nests(self._built.sampler) if nest]
-        return not all(ordered) or any(one == TRUE for _, one in options(self._built.shuffle))
+    def are_in_order(self) -> bool:
+        ordered = (is_a(nest[-1], "SequentialSampler") for _, nest in nests(self._built.sampler) if nest)
+        return all(ordered) and all(one in (NONE, FALSE) for _, one in options(self._built.shuffle))
 
     @property
     def are_shuffled_as_a_stream(self) -> bool:
@@ -97,11 +101,15 @@ class Samples:
 
     @property
     def have_a_lost_part(self) -> bool:
-        """Ranks took turns at something before, or a sampler or a stream reads what may be the rank."""
+        """Something that was not traced may be the rank, or the data set or the sampler knows of other ranks."""
         if any(turn.precedes(self._built) for turn in self._timeline.of(TurnTested)):
             return True
-        lost = From.LOST | From.UNSEEN
-        return comes_from(self._built.order, lost) or (self.kind == "stream" and comes_from(self._built.sample, lost))
+        if any(isinstance(one, Count) or comes_from(one, From.NAME) for one in self._material):
+            return True
+        samplers = [one for _, nest in nests(self._built.sampler) for one in nest if one.cls.in_project]
+        settings = [held for one in samplers for held in one.slots.values.values()]
+        picking = [self._built.order, *settings, *[self._built.sample] * (self.kind == "stream")]
+        return any(comes_from(one, From.LOST | From.UNSEEN) for one in picking)
 
     @property
     def are_made_of_batches(self) -> bool:
@@ -113,7 +121,8 @@ class Samples:
         """Synthetic data, or random windows of a corpus. Draws for a sample that was looked up only alter it."""
         is_synthetic = any(node.made and From.RANDOM in node.made.adds.kinds for node in self._stored)
         is_fake = any(call.callee == _FAKE_DATA and call.result in self._material for call in self._timeline.calls)
-        return is_synthetic or is_fake or (self.take_random_numbers and not self._built.by_sample)
+        is_looked_up = self.kind == "indexed" and not self._built.ignores_index
+        return is_synthetic or is_fake or (self.take_random_numbers and not is_looked_up)
 
     @property
     def take_random_numbers(self) -> bool:
@@ -195,10 +204,7 @@ def _is_a_rank(value: Value) -> bool:
 
 def _is_given_the_rank(call: CallMade) -> bool:
     """What the project's own function does with the rank is seen in that function."""
-    callee = call.callee.function if isinstance(call.callee, Bound) else call.callee
-    if (isinstance(callee, Function) and callee.scope.module.shown) or (
-        isinstance(callee, Class) and callee.in_project
-    ):
+    if is_the_projects(call.callee) or (isinstance(call.callee, Class) and call.callee.in_project):
         return False
     if result_of(called_name(call), "", False) == "moved":
         return False

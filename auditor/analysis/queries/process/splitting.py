@@ -15,9 +15,10 @@ from auditor.analysis.queries.reach import reach
 from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.data import DataParallel, LoaderRead
 from auditor.analysis.timeline.events.models import Backward, Wrapped
-from auditor.analysis.timeline.events.ranks import StepsCapped
+from auditor.analysis.timeline.events.ranks import LeftEarly
 from auditor.analysis.timeline.timeline import Scenario, Timeline
 from auditor.model.finding import Doubt, Harm
+from auditor.sources.python import ir
 
 
 class Unsplit(Struct, frozen=True):
@@ -100,17 +101,16 @@ def _unsplit(timeline: Timeline, read: LoaderRead) -> Unsplit | None:
         return None
     if "one-process" in doubts or samples.are_split_by_hand or samples.are_made_of_batches:
         return None
-    seeded = seeding(timeline, when)
+    seeded = seeding(timeline, read, when)
     if seeded != "equal" and samples.are_drawn_at_random:
         return None
     if seeded == "by rank" and samples.kind == "stream" and samples.are_shuffled_as_a_stream:
         return None
-    identical = seeded == "equal" or not samples.are_shuffled
+    identical = seeded == "equal" or samples.are_in_order
     # Ranks that shuffle apart sample independently, which costs nothing unless the job counts epochs.
-    harm: Harm = "real" if identical or not _counts_steps(timeline, read) else "slight"
-    doubts |= _doubts_about_samples(timeline, read, samples) | doubt(
-        "may-be-meant", seeded == "by rank" and not identical
-    )
+    harm: Harm = "real" if identical or _counts_epochs(timeline, read) else "slight"
+    doubts |= _doubts_about_samples(timeline, read, samples)
+    doubts |= doubt("may-be-meant", seeded == "by rank" and not identical)
     prepares = any(wrapped and one.kind == "prepared" and one.at == wrapped.at for one in timeline.of(Wrapped))
     return Unsplit(read, samples.kind, when, scenario, wrapped, prepares, identical, harm, doubts)
 
@@ -123,13 +123,14 @@ def _doubts_about_samples(timeline: Timeline, read: LoaderRead, samples: Samples
     return (
         doubt("unfollowed", unfollowed)
         | doubt("unknown-value", samples.have_a_lost_part)
+        | doubt("needs-a-run", read.built.ignores_index or samples.are_drawn_at_random)
         | doubt("guessed", not (read.reader or timeline.trains))
     )
 
 
-def _counts_steps(timeline: Timeline, read: LoaderRead) -> bool:
-    """Whether training ends after a number of steps, however long the data set is."""
-    loops = {loop for step in timeline.of(Backward) for loop in step.context.enclosing("loop")}
-    if any(cap.context.nearest("loop") in loops for cap in timeline.of(StepsCapped)):
-        return True
-    return bool(loops) and not read.reader and not any(loop.over_batches for loop in loops)
+def _counts_epochs(timeline: Timeline, read: LoaderRead) -> bool:
+    """Whether each pass is seen to run to its end, in a loop that is not endless."""
+    steps = [step for step in timeline.of(Backward) if is_in_the_pass(step.context, read)]
+    loops = {loop for step in steps for loop in step.context.enclosing("loop")}
+    is_capped = any(left.context.nearest("loop") in loops for left in timeline.of(LeftEarly))
+    return bool(loops) and not is_capped and not any(isinstance(loop.site.node, ir.While) for loop in loops)

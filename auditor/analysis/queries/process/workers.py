@@ -11,6 +11,7 @@ from auditor.analysis.queries.reach import reach
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.data import DatasetAlone, LoaderBuilt, MovedToSetting
 from auditor.analysis.timeline.events.device import CudaUsed
+from auditor.analysis.timeline.events.launch import Documented, Launched
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.model.finding import Doubt, Harm
 
@@ -57,9 +58,15 @@ def cuda_in_workers(timeline: Timeline) -> Iterator[CudaInWorker]:
 
 def _doubts(timeline: Timeline, use: CudaUsed, built: LoaderBuilt, when: Condition) -> set[Doubt]:
     is_unknown = (isinstance(use.device, Unknown) and use.only) or built.method == "unknown"
-    return (
-        reach(timeline, use, when) | doubt("unknown-value", is_unknown) | doubt("conditional", not built.workers.usual)
-    )
+    return reach(timeline, use, when) | doubt("unknown-value", is_unknown) | _doubts_about_workers(timeline, built)
+
+
+def _doubts_about_workers(timeline: Timeline, built: LoaderBuilt) -> set[Doubt]:
+    """Such a data set is the very reason for a default of no workers."""
+    commands = (*timeline.of(Launched), *timeline.of(Documented))
+    if built.workers.usual == 0:
+        return doubt("not-launched", not any(command.settles() & built.workers.some for command in commands))
+    return doubt("conditional", built.workers.usual is None)
 
 
 def _uses_among(events: list[Event]) -> Iterator[CudaUsed]:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from auditor.analysis.domain.choices import when_equal
+from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.rank_conditions import OTHER_RANK
 from auditor.analysis.domain.rank_variation import varies_by_rank
-from auditor.analysis.domain.values import FALSE, NONE, Unknown, Value, options
+from auditor.analysis.domain.values import FALSE, NONE, Unknown, Value
 from auditor.analysis.queries.process.lockstep import syncs
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.data import LoaderRead
@@ -82,13 +84,10 @@ def _recurs(timeline: Timeline, event: Event) -> bool:
 
 def _is_read_meanwhile(timeline: Timeline, write: Written) -> bool:
     """With nothing between the write and the read that makes the ranks wait for each other."""
-    reads = [read for read in timeline.of(FileRead) if _may_be(read.path, write.target.path)]
+    reads = [read for read in timeline.of(FileRead) if _when_read(read, write.target.path) & write.guard & OTHER_RANK]
     waits = [sync.event for sync in syncs(timeline)] if reads else []
-    return any(
-        read.guard & write.guard & OTHER_RANK and not any(wait.precedes(read) != wait.precedes(write) for wait in waits)
-        for read in reads
-    )
+    return any(all(wait.precedes(read) == wait.precedes(write) for wait in waits) for read in reads)
 
 
-def _may_be(value: Value, path: Value) -> bool:
-    return any(one == path for _, one in options(value))
+def _when_read(read: FileRead, path: Value) -> Condition:
+    return read.guard & when_equal(read.path, path)

@@ -55,6 +55,8 @@ class LoaderBuilt(Event):
     sample: Value
     # What the data set indexes by the number of a sample, or counts for its length.
     by_sample: list[Value]
+    # The project's `__getitem__` was not seen to use the index that it is given.
+    ignores_index: bool
     # An index that its sampler yields, and what that does for it. These events are not in the timeline either.
     order: Value
     sampling: list[Event]

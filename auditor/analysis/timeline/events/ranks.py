@@ -13,10 +13,19 @@ from auditor.frameworks.collectives import Need
 from auditor.model.finding import Location
 from auditor.model.job import Launcher
 
-# Why ranks may decide differently. `state` is a variable that only some ranks update. `hint` is a test that the scan
-# cannot evaluate, of something that may differ between ranks. `untraced` has the form of a test of the rank, and is
-# made of a value whose assignment was lost.
-Cause = Literal["rank", "state", "data", "emptiness", "clock", "memory", "error", "hint", "untraced"]
+Cause = Literal[
+    "rank",
+    "state",  # a variable that only some ranks update
+    "non-finite",  # a NaN or an infinity in a figure from the rank's own batches
+    "record",  # such a figure against one from other batches, as in early stopping
+    "data",  # any other test of such a figure
+    "emptiness",
+    "clock",
+    "memory",
+    "error",
+    "hint",  # a test that the scan cannot evaluate, of something that may differ between ranks
+    "untraced",  # it has the form of a test of the rank, and is made of a value whose assignment was lost
+]
 
 # Hidden attributes: of a batch that no other rank reads, and of a DDP wrapper that broadcasts no buffers.
 SPLIT, KEEPS_BUFFERS = "<split>", "<keeps buffers>"
@@ -68,8 +77,8 @@ class TurnTested(Event):
     test: Condition
 
 
-class StepsCapped(Event):
-    """A loop over batches is left when a count that all ranks share reaches a limit."""
+class LeftEarly(Event):
+    """A loop over batches may be left before its end, as when a count of steps reaches its limit."""
 
 
 class StopAsked(Event):
