@@ -54,6 +54,7 @@ from auditor.sources.python import ir
 
 _COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">=", "is", "is not", "in", "not in"})
 _MAIN = Const("__main__")
+_ARGUMENTS = External("sys.argv")
 
 watchers: dict[type, Watcher] = {
     Rank: rank_trails.extend,
@@ -205,6 +206,8 @@ def derive(m: Machine, left: Value, symbol: str, right: Value) -> Value:
 def test(m: Machine, value: Value, test: Test) -> Condition | None:
     if test == ("==", None) and tensor_syntax.is_an_object(value):
         return NEVER
+    if test[0] == "contains" and isinstance(test[1], str) and value == _ARGUMENTS:
+        return inputs.on_the_command_line(m, test[1])
     return rank_comparisons.passes(m, value, test)
 
 

@@ -1,7 +1,7 @@
 """Free inputs: flags, config values and the parameters of an entry point."""
 
 from auditor.analysis.domain.choices import choose, either, or_else
-from auditor.analysis.domain.conditions import LAUNCHED
+from auditor.analysis.domain.conditions import LAUNCHED, Condition
 from auditor.analysis.domain.values import (
     FALSE,
     MISSING,
@@ -36,6 +36,13 @@ def free_input(m: Machine, label: str, name: str, default: Value) -> Value:
     if any(isinstance(option, (Instance, Rank, Count)) for _, option in options(default)):
         return default
     return offered_options.note(m, Unknown(name, input=Input(label, None if default is MISSING else default)))
+
+
+def on_the_command_line(m: Machine, word: str) -> Condition:
+    """When `sys.argv` holds the word. It is a switch like any that a parser offers."""
+    switch = m.symbol(("sys.argv", word), word)
+    switch.input = Input(word, FALSE)
+    return truth(m, switch)
 
 
 def loosen(m: Machine, owner: Instance | Class | Module) -> None:
