@@ -2,6 +2,7 @@
 
 import re
 from itertools import islice, product
+from pathlib import PurePosixPath
 
 from auditor.analysis.domain.values import External, Text, Unknown, Value, options, string_of
 from auditor.analysis.queries.device.saved_states import SavedState, saved_states
@@ -50,8 +51,15 @@ def _spellings(path: Value) -> list[str]:
         elif isinstance(option, External) and option.name.rpartition(".")[2].isupper():
             found.append(option.name.rpartition(".")[2])  # a library's constant is one fixed name
         else:
-            found.append(string_of(option) or "*")
+            found.append(string_of(option) or _usual_file(option) or "*")
     return found
+
+
+def _usual_file(value: Value) -> str | None:
+    """The file that a flag or a config names unless it is overridden."""
+    given = value.input if isinstance(value, Unknown) else None
+    usual = string_of(given.default) if given and given.default else None
+    return usual if usual and PurePosixPath(usual).suffix[1:].isalpha() else None
 
 
 def _may_have_written(saved: SavedState, load: CheckpointLoaded, restored: set[Value]) -> bool:
