@@ -70,7 +70,7 @@ def test_a_repeated_key_is_kept_and_the_last_counts(syntax, text):
     tree = parse_config(text, "config", syntax)
 
     assert [entry.key.at.line for entry in tree.entries] == [1, 2]
-    assert tree.scalar("a") == 2
+    assert plain(tree) == {"a": 2}
 
 
 def test_merges_are_resolved_as_pyyaml_does():
@@ -78,11 +78,7 @@ def test_merges_are_resolved_as_pyyaml_does():
     tree = parse_config(text, "config", "yaml")
 
     assert plain(tree) == yaml.safe_load(text)
-    assert [(entry.key.at.line, entry.merged) for entry in (tree.entry("c", name) for name in "xyz")] == [
-        (1, True),
-        (1, True),
-        (4, False),
-    ]
+    assert [tree.entry("c", name).key.at.line for name in "xyz"] == [1, 1, 4]
 
 
 def test_several_documents_are_one_too_many_for_a_config():

@@ -36,8 +36,6 @@ class Sequence:
 class Entry:
     key: Scalar
     value: Node
-    # Brought in by YAML's `<<`, and so written in another mapping.
-    merged: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,11 +59,6 @@ class Mapping:
     def get(self, *keys: Plain) -> Node | None:
         found = self.entry(*keys)
         return found.value if found else None
-
-    def scalar(self, *keys: Plain) -> Plain:
-        """None also where there is no such key, or it holds no scalar."""
-        found = self.get(*keys)
-        return found.value if isinstance(found, Scalar) else None
 
 
 Node: TypeAlias = Scalar | Sequence | Mapping

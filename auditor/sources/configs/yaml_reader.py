@@ -171,6 +171,6 @@ def _entries(children: list[Node]) -> tuple[Entry, ...]:
         for source in reversed(value.items) if isinstance(value, Sequence) else (value,):
             if not isinstance(source, Mapping):
                 raise _RejectedError(Malformed("`<<` needs a mapping or a list of mappings", key.at))
-            merged |= {name: Entry(entry.key, entry.value, True) for name, entry in source.effective().items()}
+            merged |= source.effective()
     written = {entry.key.value for entry in own}
     return (*(entry for name, entry in merged.items() if name not in written), *own)
