@@ -16,6 +16,7 @@ from auditor.analysis.domain.conditions import (
 from auditor.analysis.domain.launch_values import TestedInputs
 from auditor.analysis.domain.values import (
     MISSING,
+    NONE,
     Choice,
     Const,
     Container,
@@ -79,6 +80,8 @@ def compare(m: Machine, left: Value, operator: str, right: Value) -> Condition:
         for second, other in options(right)
         if (when := first & second)
     )
+    if operator == "in":
+        holds = holds.given(~when_equal(right, NONE))  # asking None raises
     return m.hooks.compared(m, left, operator, right, holds)
 
 
