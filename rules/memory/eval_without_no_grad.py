@@ -94,8 +94,8 @@ RULE = Rule(
         `no_grad`, `inference_mode` or `set_grad_enabled`, as a block, as a decorator or in a caller; Lightning's and
         the Trainer's evaluation hooks; `generate`; frozen models; code that takes gradients, such as saliency maps,
         adversarial examples and physics losses; shape probes and benchmarks on made-up inputs; tests. It is a note for
-        a function that runs the model once, outside any loop, and when most of the model is frozen or runs under
-        `no_grad`, so that only its heads are recorded.
+        a function that runs the model once, outside any loop; for a loop that repeats one input; and when most of the
+        model is frozen or runs under `no_grad`, so that only its heads are recorded.
     """,
     fix="Put the loop under `with torch.no_grad():`, or decorate its function with `@torch.no_grad()`.",
     bad="""

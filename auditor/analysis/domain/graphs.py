@@ -16,8 +16,8 @@ class Graphs:
         """Backward passes start at `roots`, and `torch.autograd.grad` at `differentiated`."""
         starts = list(roots)
         self._roots = {node for root in starts for _, node in unknowns_in(root)}
-        self._differentiated = ancestors(differentiated, lambda node: bool(node.tracked))
-        self._backpropagated = ancestors(starts, lambda node: bool(node.tracked))
+        self._differentiated = graph_of(differentiated)
+        self._backpropagated = graph_of(starts)
         # A loss has a graph even if the scan did not see where it came from, and so has its only operand.
         losses = ancestors(starts, lambda node: not node.needs_proof and len(_operands(node)) == 1)
         self._losses = {node for node in losses if not node.input and node.role != "batch"}
@@ -43,8 +43,7 @@ class Graphs:
 
     def is_freed(self, value: Value) -> bool:
         """Whether a backward pass released the activations behind it."""
-        behind = ancestors([value], lambda node: bool(node.tracked))
-        return any(node in self._backpropagated and (node.origin or node in self._losses) for node in behind)
+        return any(node in self._backpropagated and self._starts_a_graph(node) for node in graph_of([value]))
 
     def is_guessed(self, value: Value, apart_from: Value = NONE) -> bool:
         """Whether a guess from a name is all that ties it to a loss or to a model's weights."""
@@ -55,7 +54,7 @@ class Graphs:
             return bool(node.tracked) and is_proven and node not in known
 
         behind = filter(is_traced, ancestors([value], is_traced))
-        return not any((node.origin or node in self._losses) and self.attached(node) for node in behind)
+        return not any(self._starts_a_graph(node) and self.attached(node) for node in behind)
 
     def holds_tensor(self, value: Value) -> bool:
         return any(when.is_plausible and (is_tensor(node) or self.attached(node)) for when, node in unknowns_in(value))
@@ -98,9 +97,7 @@ class Graphs:
         """Whether it has history that did not come from the `earlier` values."""
         known = {node for one in earlier for node in _with_latest(one)}
         behind = ancestors([value], lambda node: bool(node.tracked) and node not in known)
-        return any(
-            node not in known and (node.origin or node in self._losses) and self.attached(node) for node in behind
-        )
+        return any(node not in known and self._starts_a_graph(node) and self.attached(node) for node in behind)
 
     def is_surely_tensor(self, value: Value, at: Location, depth: int = 8) -> bool:
         """On every path, so that a tensor's method can be called on it in the statement `at`."""
@@ -114,7 +111,7 @@ class Graphs:
             return False
         if node.selects:
             return all(self.is_surely_tensor(source, at, depth - 1) for source in node.sources)
-        if node.origin or node in self._losses:
+        if self._starts_a_graph(node):
             return True
         if node.role == "output":
             return False
@@ -127,9 +124,11 @@ class Graphs:
 
     def forward_behind(self, value: Value) -> Location | None:
         """The last call of a model that its graph comes from."""
-        behind = ancestors([value], lambda node: bool(node.tracked))
-        starts = [node for node in behind if node.origin and self.attached(node)]
+        starts = [node for node in graph_of([value]) if node.origin and self.attached(node)]
         return max(starts, key=lambda node: node.slots.age).origin if starts else None
+
+    def _starts_a_graph(self, node: Unknown) -> bool:
+        return bool(node.origin) or node in self._losses
 
     def _is_proven(self, node: Unknown) -> bool:
         """Going over all of a dict's values meets the one that a backward pass went through."""
@@ -183,6 +182,11 @@ def ancestors(values: Iterable[Value], follow: Callable[[Unknown], bool] = lambd
                     found[parent] = None
                     pending.append(parent)
     return found
+
+
+def graph_of(values: Iterable[Value]) -> dict[Unknown, None]:
+    """The ancestors that a backward pass from these values would meet."""
+    return ancestors(values, lambda node: bool(node.tracked))
 
 
 def _either(found: Condition, more: Condition) -> Condition:

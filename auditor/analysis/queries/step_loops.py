@@ -1,7 +1,7 @@
 """Which of a job's loops train, and which of them take one step on each pass."""
 
 from auditor.analysis.timeline.events.base import Context, Event
-from auditor.analysis.timeline.events.models import Backward, OptimizerStep
+from auditor.analysis.timeline.events.models import Backward, ForwardPass, OptimizerStep
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.model.finding import Location
 from auditor.sources.python import ir
@@ -33,6 +33,10 @@ class StepLoops:
     def run_around(self, event: Event) -> Context | None:
         """The outermost loop that trains."""
         return next((loop for loop in reversed(loops_around(event)) if loop in self.training), None)
+
+
+def training_passes(timeline: Timeline) -> list[ForwardPass]:
+    return [one for one in timeline.of(ForwardPass) if timeline.graphs.is_backpropagated(one.output)]
 
 
 def loops_around(event: Event) -> list[Context]:

@@ -55,11 +55,8 @@ def note_layer_run(m: Machine, layer: Instance | Unknown, weights: Unknown, outp
     run.outputs.append(output)
     forward_hooks.run(m, layer, output)
     # Code that makes the grad mode depend on something has its reasons.
-    if (
-        run.recorded_in_eval_mode
-        or not m.path.implies(m.state(ThreadState).grad)
-        or may_be_frozen(m, layer, whole_of(layer))
-    ):
+    is_on = m.path.implies(m.state(ThreadState).grad)
+    if run.recorded_in_eval_mode or not is_on or may_be_frozen(m, layer, whole_of(layer)):
         return
     if any(_is_known_to_train(m, model) for model in (layer, *m.state(wrapping.Running).models)):
         return

@@ -67,11 +67,8 @@ def derive(m: Machine, operands: Iterable[Value], *, tensor: bool = False) -> Un
 
 def _recorded(m: Machine) -> Condition:
     """Settled now, since a long path may be replaced by an opaque test before anyone asks."""
-    return (
-        m.state(ThreadState).grad
-        if m.state(ThreadState).grad is ALWAYS or m.state(ThreadState).grad & m.path
-        else NEVER
-    )
+    grad = m.state(ThreadState).grad
+    return grad if grad is ALWAYS or grad & m.path else NEVER
 
 
 def weights(m: Machine, *, needs_proof: bool = False) -> Unknown:

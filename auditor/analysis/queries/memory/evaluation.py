@@ -23,6 +23,7 @@ from auditor.analysis.timeline.timeline import Timeline, asked_once
 from auditor.frameworks.conventions import EVALUATION_NAME, GRAD_SWITCH_NAME
 from auditor.frameworks.tensors import GRAD_SWITCHES
 from auditor.model.finding import Doubt, Harm, Location
+from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
 
 
@@ -120,7 +121,19 @@ def _harm(timeline: Timeline, run: ModelRun, scope: Context, flow: GradientFlow)
         has_weights = timeline.trains or bool(timeline.of(StateRestored)) or bool(timeline.of(ModelLoaded))
         if not (has_weights and flow.is_read_out(run)):
             return None
-    return "real" if scope.kind == "loop" and not is_mostly_unrecorded(timeline, run) else "slight"
+    goes_over_data = scope.kind == "loop" and not _repeats_one_input(run, scope)
+    return "real" if goes_over_data and not is_mostly_unrecorded(timeline, run) else "slight"
+
+
+def _repeats_one_input(run: ModelRun, loop: Context) -> bool:
+    """As a warm-up or a timing loop does: it gives the model variables that it mentions nowhere else."""
+    call, inside = run.moment.site.node, list(walk([loop.site.node]))
+    if loop.over_batches or not isinstance(call, ir.Call) or not any(node is call for node in inside):
+        return False
+    given = [node.name for node in walk(call.arguments) if isinstance(node, ir.Name)]
+    mentions = [node for node in inside if isinstance(node, ir.Name) and node.name in given]
+    is_plain = all(isinstance(argument.value, ir.Name | ir.Constant) for argument in call.arguments)
+    return is_plain and 0 < len(given) == len(mentions)
 
 
 def _may_train_unseen(timeline: Timeline, run: ModelRun, scope: Context) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from auditor.analysis.domain.conditions import Condition, any_of
-from auditor.analysis.domain.graphs import ancestors
+from auditor.analysis.domain.graphs import ancestors, graph_of
 from auditor.analysis.domain.values import TRUE, External, Unknown, Value, options
 from auditor.analysis.timeline.events.base import Context, Event
 from auditor.analysis.timeline.events.language import CallMade
@@ -46,7 +46,7 @@ class GradientFlow:
 
     @cached_property
     def _behind(self) -> list[tuple[Event, dict[Unknown, None]]]:
-        return [(event, ancestors([event.root], lambda node: bool(node.tracked))) for event in self._passes]
+        return [(event, graph_of([event.root])) for event in self._passes]
 
     @cached_property
     def _read_out(self) -> dict[Unknown, None]:
@@ -67,7 +67,7 @@ class GradientFlow:
 
 
 def input_wants_gradient(run: ModelRun) -> bool:
-    for node in ancestors(run.outputs, lambda node: bool(node.tracked)):
+    for node in graph_of(run.outputs):
         was_asked = node.role == "batch" and "requires_grad_" in node.slots.values
         if (_is_weight(node) and node.made_at) or was_asked or node.slots.values.get("requires_grad") == TRUE:
             return True

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from auditor.analysis.domain.conditions import any_of
-from auditor.analysis.domain.graphs import ancestors, unknowns_in
+from auditor.analysis.domain.graphs import ancestors, graph_of, unknowns_in
 from auditor.analysis.domain.model_parts import overlap, owners_of, parts_of
 from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import Instance, Unknown, Value
@@ -94,10 +94,8 @@ def _names_called(site: Site) -> set[str]:
 
 def _backward_through(timeline: Timeline, run: ForwardPass) -> Backward | None:
     outputs = {node for _, node in unknowns_in(run.output)}
-    for backward in timeline.of(Backward):
-        if run.precedes(backward) and outputs & ancestors([backward.root], lambda node: bool(node.tracked)).keys():
-            return backward
-    return None
+    later = filter(run.precedes, timeline.of(Backward))
+    return next((backward for backward in later if not outputs.isdisjoint(graph_of([backward.root]))), None)
 
 
 def _has_weights_to_train(run: ForwardPass) -> bool:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from auditor.analysis.domain.values import NONE, options, string_of
+from auditor.analysis.queries.step_loops import training_passes
 from auditor.analysis.queries.strategies import strategies
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.config import TrainerStarted
 from auditor.analysis.timeline.events.device import MaskSet
-from auditor.analysis.timeline.events.models import ForwardPass, ModelLoaded, Wrapped
+from auditor.analysis.timeline.events.models import ModelLoaded, Wrapped
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.model.finding import Location
 from auditor.model.launch import Launch
@@ -31,8 +32,9 @@ def replicated_by_hand(timeline: Timeline) -> Iterator[Wrapped]:
     if any(wrap.kind != "data-parallel" for wrap in wraps) or _sees_one_gpu(timeline):
         return
     for wrap in wraps:
-        passes = (one for one in timeline.of(ForwardPass) if wrap in one.through or not wrap.wrapper)
-        if wrap.guard.is_plausible and any(timeline.graphs.is_backpropagated(one.output) for one in passes):
+        if wrap.guard.is_plausible and any(
+            wrap in one.through or not wrap.wrapper for one in training_passes(timeline)
+        ):
             yield wrap
 
 

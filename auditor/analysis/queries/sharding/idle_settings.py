@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.model_parts import is_pretrained_or_seen
 from auditor.analysis.domain.settings import Setting
+from auditor.analysis.queries.step_loops import training_passes
 from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured
-from auditor.analysis.timeline.events.models import CheckpointingAsked, ForwardPass
+from auditor.analysis.timeline.events.models import CheckpointingAsked
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.frameworks.sharding import ABOUT_CHECKPOINTING
 
@@ -29,15 +30,12 @@ def idle_blocks(timeline: Timeline) -> Iterator[tuple[DeepSpeedConfigured, Setti
 
 
 def _launch_turns_it_on(use: DeepSpeedConfigured) -> bool:
-    return (
-        any(ABOUT_CHECKPOINTING.search(word.text.replace("-", "_")) for word in use.launch.arguments)
-        if use.launch
-        else False
-    )
+    words = use.launch.arguments if use.launch else ()
+    return any(ABOUT_CHECKPOINTING.search(word.text.replace("-", "_")) for word in words)
 
 
 def _may_checkpoint(timeline: Timeline) -> bool:
-    trained = [one for one in timeline.of(ForwardPass) if timeline.graphs.is_backpropagated(one.output)]
+    trained = training_passes(timeline)
     return (
         bool(timeline.of(CheckpointingAsked))
         or not trained

@@ -81,7 +81,7 @@ def _may_have_replaced(wrap: Sharded, other: Sharded) -> bool:
 
 
 def configured_single_units(timeline: Timeline) -> Iterator[SingleUnit]:
-    if bool(timeline.of(Sharded)) or timeline.of(PolicySet):
+    if timeline.of(Sharded) or timeline.of(PolicySet):
         return
     wraps = [wrap for wrap in timeline.of(Wrapped) if wrap.kind == "prepared" or not wrap.wrapper]
     for strategy in strategies(timeline):

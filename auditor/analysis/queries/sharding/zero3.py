@@ -6,11 +6,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from auditor.analysis.domain.conditions import Condition, any_of
-from auditor.analysis.domain.graphs import ancestors, unknowns_in
+from auditor.analysis.domain.graphs import ancestors
 from auditor.analysis.domain.launch_values import value_in
 from auditor.analysis.domain.model_parts import overlap
 from auditor.analysis.domain.values import FALSE, MISSING, Instance, Unknown, Value, options, string_of, words_in
 from auditor.analysis.queries.sharding.objects import objects_of
+from auditor.analysis.queries.step_loops import training_passes
 from auditor.analysis.queries.strategies import Strategy, strategies
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured
@@ -22,10 +23,9 @@ from auditor.analysis.timeline.events.models import (
     WeightsSaved,
     Zero3Enabled,
 )
-from auditor.analysis.timeline.events.ranks import CollectiveCalled
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.frameworks.conventions import ZERO_STAGE_NAME
-from auditor.frameworks.sharding import GATHERING_METHODS, billions_of_parameters
+from auditor.frameworks.sharding import billions_of_parameters
 from auditor.model.finding import Harm
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
@@ -83,9 +83,9 @@ def whole_loads(timeline: Timeline) -> Iterator[WholeLoad]:
 
 
 def _of(timeline: Timeline, model: Value, candidates: list[Strategy]) -> list[Strategy]:
-    """A model that has an engine of its own is not sharded by another's."""
+    """An engine shards the model that it is given, and then no framework's strategy does."""
     own = {one.event for one in strategies(timeline) if one.model and overlap(one.model, model)}
-    return [one for one in candidates if not own or one.event in own]
+    return [one for one in candidates if one.event in own or not (own or one.model)]
 
 
 def _dropped_configs(timeline: Timeline, load: ModelLoaded, enabled: list[Zero3Enabled]) -> list[Zero3Enabled]:
@@ -124,11 +124,10 @@ def _is_in_a_hook(load: ModelLoaded) -> bool:
 
 def empty_saves(timeline: Timeline) -> Iterator[EmptySave]:
     third = [strategy for strategy in strategies(timeline) if strategy.stage == 3]
-    gathers = _gathers(timeline) if third else []
     for save in timeline.of(WeightsSaved) if third else ():
         for read, model in _reads(timeline, save):
             trained = _first_training_pass(timeline, model)
-            if not trained or not trained.precedes(read) or _is_taken_care_of(timeline, save, read, trained, gathers):
+            if not trained or not trained.precedes(read) or _is_taken_care_of(timeline, save, read, trained):
                 continue
             found = (
                 EmptySave(save, read, one, one.when & save.guard & read.guard) for one in _of(timeline, model, third)
@@ -139,8 +138,7 @@ def empty_saves(timeline: Timeline) -> Iterator[EmptySave]:
 
 
 def _first_training_pass(timeline: Timeline, model: Value) -> ForwardPass | None:
-    passes = (one for one in timeline.of(ForwardPass) if overlap(one.model, model))
-    return next((one for one in passes if timeline.graphs.is_backpropagated(one.output)), None)
+    return next((one for one in training_passes(timeline) if overlap(one.model, model)), None)
 
 
 def _reads(timeline: Timeline, save: WeightsSaved) -> Iterator[tuple[Event, Value]]:
@@ -150,39 +148,22 @@ def _reads(timeline: Timeline, save: WeightsSaved) -> Iterator[tuple[Event, Valu
     yield from ((taken, taken.model) for taken in timeline.of(StateTaken) if taken.state in behind)
 
 
-def _gathers(timeline: Timeline) -> list[Event]:
-    by_framework = [
-        call
-        for call in timeline.of(CollectiveCalled)
-        if isinstance(node := call.moment.site.node, ir.Call) and last_name(node.callee) in GATHERING_METHODS
-    ]
-    return [*timeline.of(WeightsGathered), *by_framework]
-
-
-def _is_taken_care_of(
-    timeline: Timeline, save: WeightsSaved, read: Event, trained: Event, gathers: list[Event]
-) -> bool:
+def _is_taken_care_of(timeline: Timeline, save: WeightsSaved, read: Event, trained: Event) -> bool:
     """The weights are gathered for it, or the script saves in another way under ZeRO-3."""
-    for gather in gathers:
-        by_hand = isinstance(gather, WeightsGathered) and (gather.until or 0) > read.moment.order
+    for gather in timeline.of(WeightsGathered):
+        by_hand = gather.until is not None and gather.until > read.moment.order
         instead = not gather.guard & read.guard and bool(gather.guard.possibly() & read.guard.possibly())
-        if by_hand or instead or _is_a_fallback(timeline, read, gather):
+        if by_hand or instead:
             return True
-    return _tests_the_stage(timeline, [save, read], gathers, trained.guard)
+    return _tests_the_stage(timeline, [save, read], trained.guard)
 
 
-def _is_a_fallback(timeline: Timeline, read: Event, gather: Event) -> bool:
-    """A test of what the gather returned leads to it, as `if state is None:` does."""
-    results = (one for call in timeline.calls_at(gather.moment.site.node) for _, one in unknowns_in(call.result))
-    tests = (test for one in results for test in one.tests.values())
-    return any(read.guard.implies(test) or read.guard.implies(~test) for test in tests)
-
-
-def _tests_the_stage(timeline: Timeline, saves: list[Event], gathers: list[Event], training: Condition) -> bool:
+def _tests_the_stage(timeline: Timeline, saves: list[Event], training: Condition) -> bool:
     """By a flag or a variable that the scan cannot tie to the config."""
     branches = (context.site.node for event in saves for context in event.context.outwards())
     tests = [node.test for node in branches if isinstance(node, ir.If)]
-    departures = {atom for event in (*saves, *gathers) for atom, _ in event.guard.given(training).departures()}
+    events = [*saves, *timeline.of(WeightsGathered)]
+    departures = {atom for event in events for atom, _ in event.guard.given(training).departures()}
     inputs = (one for one in objects_of(timeline) if isinstance(one, Unknown) and one.input)
     flags = [one.name for one in inputs if any(test.atom in departures for test in one.tests.values())]
     return any(map(ZERO_STAGE_NAME.search, (*map(last_name, walk(tests)), *flags)))

@@ -9,9 +9,7 @@ from msgspec import field
 
 from auditor.analysis.domain.conditions import NEVER, Condition, work_done
 from auditor.analysis.domain.values import Instance, Unknown, Value
-from auditor.analysis.timeline.events.base import (
-    Event,
-)
+from auditor.analysis.timeline.events.base import Event
 from auditor.model.finding import Location
 
 # `prepared` is whichever wrapper Accelerate's config asks for, or none.
