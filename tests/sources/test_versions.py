@@ -62,6 +62,7 @@ def test_without_pins_the_newest_known_releases_hold(tmp_path):
         ("environment.yml", "dependencies:\n- pytorch=1.10", "1.10.2"),
         ("environment.yml", "dependencies:\n- pytorch::pytorch=1.12.0=py3.9_cuda11.3", "1.12.0"),
         ("environment.yml", "dependencies:\n- pytorch >=1.8,<=1.11", "1.11.0"),
+        ("recon_env.yml", "dependencies:\n- pytorch=1.10 # for CUDA 11.3", "1.10.2"),
         ("environment.yaml", "dependencies:\n- pytorch=1.10\n- pip:\n  - torch==2.0.0", "2.0.0"),
     ],
 )

@@ -141,6 +141,11 @@ def _environment(text: str) -> Iterator[Constraint | None]:
     yield from map(from_conda, dict.fromkeys(_strings(entries)))
 
 
+def _possible_environment(text: str) -> Iterator[Constraint | None]:
+    """Conda takes any name, and a simulator's settings may have one like it."""
+    return _environment(text) if re.search(r"(?m)^dependencies:", text) else iter(())
+
+
 def _named_entries(document: object, *sections: str) -> Iterator[Constraint | None]:
     return (from_poetry(name, value) for section in sections for name, value in _table(document, section).items())
 
@@ -167,4 +172,6 @@ _FILES: tuple[tuple[str, Parser], ...] = (
     ("setup.cfg", _setup_cfg),
     ("environment.yml", _environment),
     ("environment.yaml", _environment),
+    ("*env*.y*ml", _possible_environment),
+    ("conda*.y*ml", _possible_environment),
 )
