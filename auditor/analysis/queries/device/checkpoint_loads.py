@@ -12,6 +12,7 @@ from auditor.analysis.domain.values import NONE, External, Text, Value, options,
 from auditor.analysis.queries.device.checkpoint_writers import (
     file_names,
     fixed_names,
+    is_from_pretrained,
     own_writers,
     writer_in_another_job,
 )
@@ -91,9 +92,9 @@ def _is_from_a_training_run(timeline: Timeline, load: CheckpointLoaded, restored
 
 
 def _is_published(timeline: Timeline, load: CheckpointLoaded) -> bool:
-    """The function that loads it also downloads, or stands in for Transformers' `from_pretrained`."""
+    """The function that loads it also downloads, or takes a published model by its name."""
     function = load.context.nearest("call")
-    return bool(function and function.name.rpartition(".")[2] == "from_pretrained") or any(
+    return is_from_pretrained(load) or any(
         isinstance(call.callee, External)
         and call.callee.name.endswith(DOWNLOADERS)
         and (call.result == load.path or (function and call.context.nearest("call") is function))

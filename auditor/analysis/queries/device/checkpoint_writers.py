@@ -18,7 +18,14 @@ def own_writers(timeline: Timeline, load: CheckpointLoaded, restored: set[Value]
     """The job's saves to a file of that very name. Failing those, the ones that write what is read from it."""
     saves, names = list(saved_states(timeline)), fixed_names(load.path)
     named = [one for one in saves if one.save.path == load.path or names & file_names(one.save.path)]
-    return named or [one for one in saves if _may_have_written(one, load, restored)]
+    if named or is_from_pretrained(load):
+        return named
+    return [one for one in saves if _may_have_written(one, load, restored)]
+
+
+def is_from_pretrained(load: CheckpointLoaded) -> bool:
+    """It serves the project's stand-in for that method of Transformers."""
+    return any(call.name.rpartition(".")[2] == "from_pretrained" for call in load.context.enclosing("call"))
 
 
 def writer_in_another_job(load: CheckpointLoaded) -> Location | None:
