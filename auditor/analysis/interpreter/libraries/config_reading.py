@@ -5,8 +5,8 @@ from pathlib import Path
 from auditor.analysis.domain.choices import or_else
 from auditor.analysis.domain.config_variants import InForce
 from auditor.analysis.domain.launch_values import value_in
-from auditor.analysis.domain.values import NONE, Arguments, Const, Input, Text, Unknown, Value, options, string_of
-from auditor.analysis.interpreter.libraries import Native, native
+from auditor.analysis.domain.values import NONE, Arguments, Const, Text, Unknown, Value, options, string_of
+from auditor.analysis.interpreter.libraries import Native, inputs, native
 from auditor.analysis.interpreter.libraries.configs import configured, files, variants
 from auditor.analysis.interpreter.libraries.configs.configured import Configured, Flavour
 from auditor.analysis.interpreter.libraries.configs.variants import Variant
@@ -59,7 +59,7 @@ def read(m: Machine, source: Value, syntax: Syntax, parser: Parser, flavour: Fla
     def one(file: Value) -> Value:
         path = path_of(file) or file
         if path is file and flavour != "omegaconf":
-            return Unknown(input=Input("config"))  # the text itself
+            return inputs.unread_config()  # the text itself
         return m.each(path, lambda one: from_path(one, encoding_of(file)))
 
     def from_path(path: Value, encoding: str | None) -> Value:

@@ -45,6 +45,11 @@ def on_the_command_line(m: Machine, word: str) -> Condition:
     return truth(m, switch)
 
 
+def unread_config() -> Unknown:
+    """No word of a command is its content, not even the one after `--config`."""
+    return Unknown(input=Input("config", under=lambda launch: None))
+
+
 def loosen(m: Machine, owner: Instance | Class | Module) -> None:
     """Something that the scan cannot read may have set any of its constants, so they become inputs."""
     owner.slots.hold_settings = True
@@ -112,4 +117,4 @@ def _parsed(m: Machine, arguments: Arguments) -> Value:
 
 @native("tomllib.load", "toml.load")
 def _config(m: Machine, arguments: Arguments) -> Value:
-    return Unknown(input=Input("config"))
+    return unread_config()

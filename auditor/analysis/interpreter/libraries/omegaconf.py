@@ -8,12 +8,11 @@ from auditor.analysis.domain.values import (
     Class,
     Const,
     Container,
-    Input,
     Unknown,
     Value,
     string_of,
 )
-from auditor.analysis.interpreter.libraries import config_reading, native
+from auditor.analysis.interpreter.libraries import config_reading, inputs, native
 from auditor.analysis.interpreter.libraries.configs import configured, variants
 from auditor.analysis.interpreter.libraries.configs.configured import Configured
 from auditor.analysis.interpreter.libraries.configs.variants import Variant
@@ -49,7 +48,7 @@ def as_config(m: Machine, given: Value) -> Value:
     made = configured.converted(
         m, classes.instantiate(m, given, Arguments()) if isinstance(given, Class) else given, "omegaconf"
     )
-    return made if isinstance(made, Configured) or getattr(made, "input", None) else Unknown(input=Input("config"))
+    return made if isinstance(made, Configured) or getattr(made, "input", None) else inputs.unread_config()
 
 
 @native(*_names("merge", "unsafe_merge"))
@@ -58,7 +57,7 @@ def _merge(m: Machine, arguments: Arguments) -> Value:
     for given in arguments.values():
         configured.merge_into(m, merged, m.each(given, lambda one: as_config(m, one)))
     configured.link(m, merged)
-    return merged if merged.exact or merged.entries.values else Unknown(input=Input("config"))
+    return merged if merged.exact or merged.entries.values else inputs.unread_config()
 
 
 @native(*_names("from_cli", "from_dotlist"))

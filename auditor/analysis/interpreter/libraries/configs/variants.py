@@ -58,7 +58,7 @@ def as_value(m: Machine, usual: Node | None, variants: Sequence[Variant], flavou
     readable = [variant for variant in variants if variant.tree and not _is_data(variant.tree)]
     base = usual if usual and not _is_data(usual) else readable[0].tree if readable else None
     if base is None:
-        return Unknown(input=Input("config"))
+        return inputs.unread_config()
     taken: dict[str, Condition] = {}
     others: list[tuple[Condition, Node | None]] = []
     for variant in _worth_following(m, base, readable):
