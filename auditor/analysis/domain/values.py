@@ -394,9 +394,9 @@ def instances_in(value: Value) -> Iterator[Instance]:
     return (option for _, option in options(value) if isinstance(option, Instance))
 
 
-def is_a(instance: Instance, *names: str) -> bool:
-    """Whether it derives from a framework's class of one of these names."""
-    return any(cls.name in names and not cls.in_project for cls in instance.cls.lineage)
+def is_a(value: Value, *names: str) -> bool:
+    """Whether it is an instance of a framework's class of one of these names."""
+    return isinstance(value, Instance) and any(cls.name in names and not cls.in_project for cls in value.cls.lineage)
 
 
 def built_at(instance: Instance) -> Location | None:

@@ -33,7 +33,6 @@ from auditor.analysis.interpreter.tracking import (
     growing,
     loaders,
     models,
-    passed_device_maps,
     placing,
     rank_arithmetic,
     rank_comparisons,
@@ -89,7 +88,7 @@ def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
             placing.enter(m, callee.receiver)
             return callee.receiver
         case Method():
-            passed_device_maps.note_default(m, callee, arguments)
+            device_maps.note_default(m, callee, arguments)
             result = path_methods.call(callee.receiver, callee.name, arguments)
         case Class():
             result = config_objects.wrapped(m, callee, arguments)
@@ -172,7 +171,7 @@ def add_item(m: Machine, container: Container, key: Value | None, value: Value) 
     if key is None:
         return growing.note_appended(m, container, value)
     growing.note_new_key(m, container, value)
-    passed_device_maps.note_copied(m, container, value)
+    device_maps.note_copied(m, container, value)
     return value
 
 

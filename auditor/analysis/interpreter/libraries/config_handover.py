@@ -3,7 +3,7 @@
 from auditor.analysis.domain.choices import choose
 from auditor.analysis.domain.conditions import ALWAYS, any_of
 from auditor.analysis.domain.settings import Settings
-from auditor.analysis.domain.values import NONE, TRUE, Arguments, Const, Container, Instance, Value, options
+from auditor.analysis.domain.values import NONE, TRUE, Arguments, Const, Container, Instance, Value, is_a, options
 from auditor.analysis.interpreter.libraries import native
 from auditor.analysis.interpreter.libraries.configs import hugging_face, lightning, literals
 from auditor.analysis.interpreter.libraries.configs.choosing import (
@@ -13,7 +13,7 @@ from auditor.analysis.interpreter.libraries.configs.choosing import (
     ranks_in,
     runs_of,
 )
-from auditor.analysis.interpreter.libraries.configs.handing_over import CallSite, is_a, optimizers_in, site_of
+from auditor.analysis.interpreter.libraries.configs.handing_over import CallSite, optimizers_in, site_of
 from auditor.analysis.interpreter.libraries.configs.reading import Reader
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured, Ranks, TrainerStarted

@@ -4,10 +4,23 @@ from collections.abc import Hashable
 
 from packaging.version import Version
 
-from auditor.analysis.domain.choices import choose
+from auditor.analysis.domain.choices import choose, or_else
 from auditor.analysis.domain.conditions import new_condition
-from auditor.analysis.domain.values import MISSING, NONE, Const, Container, Device, Rank, Unknown, Value, options
+from auditor.analysis.domain.values import (
+    MISSING,
+    NONE,
+    Arguments,
+    Const,
+    Container,
+    Device,
+    Method,
+    Rank,
+    Unknown,
+    Value,
+    options,
+)
 from auditor.analysis.interpreter.libraries import cuda
+from auditor.analysis.interpreter.python import containers
 from auditor.analysis.interpreter.python.machine import Machine
 
 KEY = "device_map"
@@ -38,3 +51,17 @@ def or_default(key: Hashable, given: Value, default: Value) -> Value:
         return given
     left = new_condition(("", f"unless `{KEY}` is passed in"), default=False)
     return choose([(left, default), (~left, given)])
+
+
+def note_default(m: Machine, method: Method, arguments: Arguments) -> None:
+    """Before `options.setdefault("device_map", ...)`."""
+    mapping, key = method.receiver, arguments.get(0)
+    if method.name == "setdefault" and key == Const(KEY) and isinstance(mapping, Container) and not mapping.exact:
+        containers.set_item(m, mapping, key, containers.lookup(m, mapping, key, or_else(arguments.get(1), NONE)))
+
+
+def note_copied(m: Machine, target: Container, entry: Value) -> None:
+    """A copy of unknown options keeps the map that the code has put in them."""
+    source = entry.owner if isinstance(entry, Unknown) and not entry.name else None
+    if isinstance(source, Unknown) and (written := m.read(source.slots, KEY)) is not MISSING:
+        m.write(target.entries, KEY, or_else(written, m.read(target.entries, KEY)))

@@ -75,9 +75,7 @@ def restored_objects(timeline: Timeline, restores: list[StateRestored]) -> set[V
 
 
 def is_optimizer(value: Value) -> bool:
-    if isinstance(value, Instance):
-        return is_a(value, "Optimizer")
-    return isinstance(value, Unknown) and value.role == "optimizer"
+    return is_a(value, "Optimizer") or (isinstance(value, Unknown) and value.role == "optimizer")
 
 
 def unwrapped(model: Value, depth: int = 4) -> Iterator[Value]:

@@ -38,10 +38,6 @@ def own_keywords(read: Reader, made: Instance) -> Settings:
     return keywords(read, m.read(made.slots, "_arguments"), site_of(m, m.read(made.slots, "_site")))
 
 
-def is_a(value: Value, name: str) -> bool:
-    return isinstance(value, Instance) and any(cls.name == name for cls in value.cls.lineage)
-
-
 def optimizers_in(m: Machine, value: Value, depth: int = 3) -> Iterator[tuple[Condition, Instance]]:
     """In any of the shapes that `configure_optimizers` may return."""
     for when, one in options(value):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from auditor.analysis.domain.conditions import Condition, any_of
 from auditor.analysis.domain.settings import Setting, Settings
-from auditor.analysis.domain.values import Const, Container, Instance, Value, options
+from auditor.analysis.domain.values import Const, Container, Instance, Value, is_a, options
 from auditor.analysis.interpreter.libraries.configs import accelerate
 from auditor.analysis.interpreter.libraries.configs.accelerate import Setup, Setups
 from auditor.analysis.interpreter.libraries.configs.choosing import (
@@ -15,7 +15,7 @@ from auditor.analysis.interpreter.libraries.configs.choosing import (
     ranks_in,
     runs_of,
 )
-from auditor.analysis.interpreter.libraries.configs.handing_over import is_a, own_keywords
+from auditor.analysis.interpreter.libraries.configs.handing_over import own_keywords
 from auditor.analysis.interpreter.libraries.configs.reading import Reader
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.config import DeepSpeedConfigured, Kind, StrategyChosen

@@ -10,9 +10,9 @@ from auditor.analysis.domain.choices import or_else
 from auditor.analysis.domain.conditions import any_of
 from auditor.analysis.domain.settings import Content, Opaque, Setting, Settings
 from auditor.analysis.domain.sites import Site
-from auditor.analysis.domain.values import NONE, Const, Instance, Value, string_of
+from auditor.analysis.domain.values import NONE, Const, Instance, Value, is_a, string_of
 from auditor.analysis.interpreter.libraries.configs.choosing import choose_unread, choose_zero, definite, runs_of
-from auditor.analysis.interpreter.libraries.configs.handing_over import is_a, keywords, optimizers_in, own_keywords
+from auditor.analysis.interpreter.libraries.configs.handing_over import keywords, optimizers_in, own_keywords
 from auditor.analysis.interpreter.libraries.configs.reading import Reader
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking.state import ProcessState
