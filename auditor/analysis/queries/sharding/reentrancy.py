@@ -10,8 +10,9 @@ from auditor.analysis.domain.model_parts import owners_of, parts_of
 from auditor.analysis.domain.values import FALSE, Const, Unknown, Value, options
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.reach import reach
+from auditor.analysis.queries.sharding.objects import objects_of
 from auditor.analysis.queries.strategies import strategies
-from auditor.analysis.timeline.events.models import CheckpointedRun, Wrapped, WrapperUsed
+from auditor.analysis.timeline.events.models import CheckpointedRun, CheckpointingAsked, Wrapped, WrapperUsed
 from auditor.analysis.timeline.timeline import Scenario, Timeline
 from auditor.model.finding import Doubt
 
@@ -38,8 +39,19 @@ def clashes_with_ddp(timeline: Timeline) -> Iterator[Clash]:
             if scenario and not _is_far_fetched(timeline, run, scenario) and _trains_weights(timeline, run):
                 # A default of Transformers holds for some releases only.
                 is_sure = scenario.is_unavoidable and run.asked.default_of != "transformers"
-                yield Clash(run, wrap, scenario, reach(timeline, run, scenario) | doubt("conditional", not is_sure))
+                doubts = reach(timeline, run, scenario) | doubt("conditional", not is_sure)
+                yield Clash(run, wrap, scenario, doubts | doubt("unknown-value", _may_be_off(timeline, run.asked)))
                 break
+
+
+def _may_be_off(timeline: Timeline, asked: CheckpointingAsked) -> bool:
+    """It stands under a switch whose value was not traced, as in a copy of a library's model that nothing turns on."""
+    innermost = asked.context.nearest("branch", "call")
+    if innermost is None or innermost.kind != "branch":
+        return False
+    unknown = (one for one in objects_of(timeline) if isinstance(one, Unknown) and not one.input)
+    switches = (one.tests.get(("bool", None), NEVER) for one in unknown if one.name != "training")
+    return any(map(asked.guard.implies, switches))
 
 
 def _is_far_fetched(timeline: Timeline, run: CheckpointedRun, scenario: Scenario) -> bool:
