@@ -218,8 +218,6 @@ def branch(m: Machine, node: ir.Stmt, test: Condition) -> AbstractContextManager
             return decisions.trying(m, node)
         case ir.While():
             decisions.looping_while(m, node, test)
-        case ir.Assert():
-            decisions.note_assertion(m, test)
     return nullcontext()
 
 

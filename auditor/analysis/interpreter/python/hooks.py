@@ -87,7 +87,7 @@ class _Control(Protocol):
         """What to take for a comparison that the language found to hold under `holds`."""
 
     def branch(self, m: Machine, node: ir.Stmt, test: Condition) -> AbstractContextManager[None]:
-        """Around what an `if`, `while`, `assert` or `try` decides."""
+        """Around what an `if`, `while` or `try` decides."""
 
     def iterate(self, m: Machine, iterable: Value, item: Value | None) -> Container:
         """The items of an iterable that is no container. `item` is what its `__next__` gives, if that is known."""

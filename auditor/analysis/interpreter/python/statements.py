@@ -119,9 +119,8 @@ def _match(m: Machine, node: ir.Match) -> None:
 
 def _assert(m: Machine, node: ir.Assert) -> None:
     test = expressions.test(m, node.test)
-    with m.hooks.branch(m, node, test):
-        if is_worth_remembering(test, m.path):
-            m.path = (m.path & test) or m.path
+    if is_worth_remembering(test, m.path):
+        m.path = (m.path & test) or m.path
 
 
 def _raise(m: Machine, node: ir.Raise) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -47,8 +48,9 @@ class Context(Struct, eq=False):
             context = context.parent
 
     def enclosing(self, kind: ContextKind) -> list[Context]:
-        """Innermost first."""
-        return [context for context in self.outwards() if context.kind == kind]
+        """Innermost first. A loop that starts processes repeats nothing inside one of them."""
+        around = takewhile(lambda context: kind != "loop" or context.kind != "process", self.outwards())
+        return [context for context in around if context.kind == kind]
 
     def nearest(self, *kinds: ContextKind) -> Context | None:
         context: Context | None = self
