@@ -10,7 +10,7 @@ from auditor.analysis.queries.sharding.set_up import reach_as_set_up
 from auditor.analysis.queries.sharding.single_units import configured_single_units, wraps_without_policy
 from auditor.analysis.queries.sharding.stale_parameters import StaleOptimizer, stale_optimizers
 from auditor.analysis.queries.sharding.zero3 import WholeLoad, empty_saves, whole_loads
-from auditor.analysis.queries.strategies import Strategy
+from auditor.analysis.timeline.events.config import StrategyChosen
 from auditor.analysis.timeline.events.models import CheckpointingAsked
 
 __all__ = [
@@ -18,7 +18,7 @@ __all__ = [
     "Clash",
     "IdleOption",
     "StaleOptimizer",
-    "Strategy",
+    "StrategyChosen",
     "WholeLoad",
     "bypasses",
     "clashes_with_ddp",

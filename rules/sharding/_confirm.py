@@ -8,14 +8,13 @@ from auditor.rule import (
     Finding,
     Judgement,
     Link,
-    Location,
     Recording,
     ShardedModel,
     Sighting,
     SourceLine,
     format_bytes,
 )
-from auditor.rule.models import Strategy
+from auditor.rule.models import StrategyChosen
 
 # The subjects of `checkpointing-ineffective`. An option's is its name, and a model in eval mode has none.
 BLOCK, NO_INPUT_GRADIENT = "activation_checkpointing block", "re-entrant inputs"
@@ -34,10 +33,8 @@ class FirstStepCheckpoints(Sighting, frozen=True):
     flags: tuple[str, ...]
 
 
-def strategy_link(strategy: Strategy) -> Link:
-    asked = strategy.asked_at
-    at = Location(asked.path, asked.line, asked.column or 1, asked.end_line, asked.end_column or 1)
-    return Link(strategy.event, asked.message, at, first=True)
+def strategy_link(strategy: StrategyChosen) -> Link:
+    return Link(strategy, strategy.description, strategy.asked_at, first=True)
 
 
 def confirm_single_unit(finding: Finding, recording: Recording) -> Judgement:

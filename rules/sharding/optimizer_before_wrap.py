@@ -12,7 +12,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     for stale in stale_optimizers(timeline):
         built, wrap, strategy = stale.built, stale.wrap, stale.strategy
         api = "`fully_shard`" if wrap.kind == "fully_shard" else "FSDP"
-        setting = strategy.place("fsdp_use_orig_params") if strategy else None
+        setting = strategy and strategy.setting("fsdp_use_orig_params")
         early = not wrap.precedes(built)
         yield Fault(
             at=built.at,
@@ -25,7 +25,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             "these weights, and the old copy may stay in memory.",
             fix=_fix(stale),
             chain=timeline.chain(
-                Link(wrap, "tells FSDP not to keep the original parameters", setting, first=True) if setting else None,
+                Link(wrap, "tells FSDP to replace the parameters", setting.at, first=True) if setting else None,
                 Link(stale.taken, "the parameters are read here") if not built.at.contains(stale.taken.at) else None,
                 Link(built, "holds the unsharded parameters", traced=True),
                 Link(wrap, "puts shards in their place", traced=True),

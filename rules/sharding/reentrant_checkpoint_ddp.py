@@ -80,7 +80,7 @@ RULE = Rule(
     """,
     silent="""
         `use_reentrant=False`; a static graph; no search for unused parameters; DeepSpeed and FSDP; a checkpointed
-        function with no weights to train.
+        function with no weights to train. It is a note under a switch whose value the scan could not trace.
     """,
     fix="Pass `use_reentrant=False`, or turn `find_unused_parameters` off.",
     bad="""

@@ -39,7 +39,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                 Link(load, "loads all the weights", traced=True),
                 Link(whole.enabled, "tells Transformers to partition only now", traced=True)
                 if whole.enabled
-                else Link(strategy.event, "shards the model only now", traced=True),
+                else Link(strategy, "shards the model only now", traced=True),
             ),
             conditions=timeline.conditions(whole.when, load),
         )

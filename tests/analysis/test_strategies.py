@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from auditor.analysis.jobs.interpreting import analyse_job, room_to_analyse
-from auditor.analysis.queries.strategies import strategies
+from auditor.analysis.timeline.events.config import StrategyChosen
 from auditor.analysis.timeline.events.models import Zero3Enabled
 from auditor.sources.launch.finding import find_launches
 from auditor.sources.project import Project
@@ -93,18 +93,19 @@ def timeline_of(tmp_path):
 def test_a_strategy_is_found_where_it_is_asked_for(timeline_of, code, command, expected, partitions_on_load):
     timeline = timeline_of(code, command)
 
-    [found] = strategies(timeline)
+    [found] = timeline.of(StrategyChosen)
 
     assert (found.kind, found.stage, found.reader, f"{found.asked_at.path}:{found.asked_at.line}") == expected
     assert bool(timeline.of(Zero3Enabled)) == partitions_on_load
 
 
 def test_settings_have_the_launchers_names_and_their_places(timeline_of):
-    [found] = strategies(timeline_of(ACCELERATOR, "accelerate launch --config_file fsdp.yaml train.py"))
+    [found] = timeline_of(ACCELERATOR, "accelerate launch --config_file fsdp.yaml train.py").of(StrategyChosen)
 
-    assert (found.setting("fsdp_auto_wrap_policy"), found.place("fsdp_auto_wrap_policy").line) == ("NO_WRAP", 4)
+    policy = found.setting("fsdp_auto_wrap_policy")
+    assert (policy.value, policy.at.line) == ("NO_WRAP", 4)
 
 
 @pytest.mark.parametrize("command", ["", "accelerate launch --config_file zero3.yaml --multi_gpu train.py"])
 def test_a_config_that_is_not_in_force_chooses_nothing(timeline_of, command):
-    assert strategies(timeline_of(f"{ACCELERATOR}\n{PARSED}", command)) == []
+    assert timeline_of(f"{ACCELERATOR}\n{PARSED}", command).of(StrategyChosen) == []

@@ -6,8 +6,8 @@ from auditor.analysis.domain.conditions import ALWAYS, Condition
 from auditor.analysis.domain.model_parts import parts_of
 from auditor.analysis.domain.rank_conditions import OTHER_RANK
 from auditor.analysis.domain.values import Instance, Value, is_a, options
-from auditor.analysis.queries.strategies import Strategy, strategies
 from auditor.analysis.timeline.events.base import Event
+from auditor.analysis.timeline.events.config import StrategyChosen
 from auditor.analysis.timeline.events.models import Backward, Sharded, Wrapped
 from auditor.analysis.timeline.events.ranks import KEEPS_BUFFERS, CollectiveCalled, MayBeCollective
 from auditor.analysis.timeline.timeline import Timeline
@@ -25,10 +25,10 @@ def needs_every_rank(call: MayBeCollective, timeline: Timeline) -> Needed | None
     for event in timeline.of(Sharded):
         if event.precedes(call) and event.guard & call.guard and _wrapper_gathers(call, event):
             return Needed(event.guard, Related.at(event.asked_at or event.at, "shards the model over the ranks"))
-    for strategy in strategies(timeline):
-        if strategy.event.precedes(call) and strategy.when & call.guard and _strategy_gathers(call, strategy, timeline):
-            return Needed(strategy.when, strategy.asked_at)
-    if call.meant_for_sharding and not strategies(timeline):
+    for strategy in timeline.of(StrategyChosen):
+        if strategy.precedes(call) and strategy.guard & call.guard and _strategy_gathers(call, strategy, timeline):
+            return Needed(strategy.guard, Related.at(strategy.asked_at, strategy.description))
+    if call.meant_for_sharding and not timeline.of(StrategyChosen):
         return Needed(ALWAYS, Related.at(call.meant_for_sharding, "provides for DeepSpeed or FSDP"), supposed=True)
     return _broadcasts_buffers(call, timeline) if call.operation == "forward" else None
 
@@ -42,7 +42,7 @@ def _wrapper_gathers(call: MayBeCollective, event: Sharded) -> bool:
     return _holds(call.model, event.model)
 
 
-def _strategy_gathers(call: MayBeCollective, strategy: Strategy, timeline: Timeline) -> bool:
+def _strategy_gathers(call: MayBeCollective, strategy: StrategyChosen, timeline: Timeline) -> bool:
     shards_weights = strategy.kind != "zero" or strategy.stage == 3
     match call.need:
         case "deepspeed or fsdp":

@@ -11,9 +11,9 @@ from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import Instance, Unknown, Value
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.reach import reach
-from auditor.analysis.queries.strategies import strategies
 from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.base import Context, Event
+from auditor.analysis.timeline.events.config import StrategyChosen
 from auditor.analysis.timeline.events.models import Backward, ForwardPass, OptimizerStep, Wrapped, WrapperUsed
 from auditor.analysis.timeline.events.ranks import CollectiveCalled
 from auditor.analysis.timeline.timeline import Scenario, Timeline
@@ -33,7 +33,7 @@ class Bypass(Struct, frozen=True):
 
 def bypasses(timeline: Timeline) -> Iterator[Bypass]:
     # Accelerate makes no DDP wrapper if it is told to shard.
-    kinds = ("ddp",) if strategies(timeline) else ("ddp", "prepared")
+    kinds = ("ddp",) if timeline.of(StrategyChosen) else ("ddp", "prepared")
     for wrap in timeline.of(Wrapped):
         if wrap.kind in kinds and wrap.wrapper and (found := _first_bypass(timeline, wrap)):
             yield found

@@ -6,9 +6,8 @@ from msgspec import Struct
 
 from auditor.analysis.domain.values import NONE, options, string_of
 from auditor.analysis.queries.step_loops import training_passes
-from auditor.analysis.queries.strategies import strategies
 from auditor.analysis.timeline.events.base import Event
-from auditor.analysis.timeline.events.config import TrainerStarted
+from auditor.analysis.timeline.events.config import StrategyChosen, TrainerStarted
 from auditor.analysis.timeline.events.device import MaskSet
 from auditor.analysis.timeline.events.models import ModelLoaded, Wrapped
 from auditor.analysis.timeline.timeline import Timeline
@@ -40,7 +39,7 @@ def replicated_by_hand(timeline: Timeline) -> Iterator[Wrapped]:
 
 def replicated_by_trainer(timeline: Timeline) -> Iterator[tuple[Event, Exposure]]:
     is_split = any(one != NONE for load in timeline.of(ModelLoaded) for _, one in options(load.device_map))
-    if is_split or strategies(timeline):
+    if is_split or timeline.of(StrategyChosen):
         return
     plain = [launch for launch in timeline.launches if launch.launcher == "plain" and not launch.starts_ranks]
     # The script's own mask beats the command's.

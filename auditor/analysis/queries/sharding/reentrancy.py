@@ -11,7 +11,7 @@ from auditor.analysis.domain.values import FALSE, Const, Unknown, Value, options
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.reach import reach
 from auditor.analysis.queries.sharding.objects import objects_of
-from auditor.analysis.queries.strategies import strategies
+from auditor.analysis.timeline.events.config import StrategyChosen
 from auditor.analysis.timeline.events.models import CheckpointedRun, CheckpointingAsked, Wrapped, WrapperUsed
 from auditor.analysis.timeline.timeline import Scenario, Timeline
 from auditor.model.finding import Doubt
@@ -29,7 +29,7 @@ def clashes_with_ddp(timeline: Timeline) -> Iterator[Clash]:
     for wrap in timeline.of(Wrapped):
         # A framework makes no DDP wrapper if it is told to shard.
         is_chosen = wrap.kind == "prepared" or wrap.wrapper is None
-        if not wrap.finds_unused or wrap in static or (is_chosen and strategies(timeline)):
+        if not wrap.finds_unused or wrap in static or (is_chosen and timeline.of(StrategyChosen)):
             continue
         parts = set(parts_of(wrap.module))
         for run in timeline.of(CheckpointedRun):

@@ -16,9 +16,8 @@ from auditor.analysis.domain.model_parts import (
 from auditor.analysis.domain.values import Instance, Unknown, Value, instances_in, options
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.reach import reach
-from auditor.analysis.queries.strategies import Strategy, strategies
 from auditor.analysis.timeline.events.base import Event
-from auditor.analysis.timeline.events.config import AccelerateConfigured
+from auditor.analysis.timeline.events.config import AccelerateConfigured, StrategyChosen
 from auditor.analysis.timeline.events.models import PolicySet, Sharded, Wrapped
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.model.finding import Doubt, Location
@@ -32,7 +31,7 @@ class SingleUnit(Struct, frozen=True):
     doubts: set[Doubt]
     # Where the model is wrapped, and the framework's choice. A file that no job uses has neither.
     wrap: Event | None = None
-    strategy: Strategy | None = None
+    strategy: StrategyChosen | None = None
     blocks: list[str] | None = None
 
 
@@ -81,17 +80,17 @@ def _may_have_replaced(wrap: Sharded, other: Sharded) -> bool:
 
 
 def configured_single_units(timeline: Timeline) -> Iterator[SingleUnit]:
-    if timeline.of(Sharded) or timeline.of(PolicySet):
+    if bool(timeline.of(Sharded)) or timeline.of(PolicySet):
         return
     wraps = [wrap for wrap in timeline.of(Wrapped) if wrap.kind == "prepared" or not wrap.wrapper]
-    for strategy in strategies(timeline):
-        at = strategy.place(_POLICY)
-        if at and str(strategy.setting(_POLICY)).upper() == "NO_WRAP" and not _replicates(dict(strategy.settings)):
+    for strategy in timeline.of(StrategyChosen):
+        policy, written = strategy.setting(_POLICY), {one.name: one.value for one in strategy.settings}
+        if policy and str(policy.value).upper() == "NO_WRAP" and not _replicates(written):
             for wrap in wraps:
-                blocks, when = repeated_blocks(wrap.module), wrap.guard & strategy.when
+                blocks, when = repeated_blocks(wrap.module), wrap.guard & strategy.guard
                 # The Trainer gives a PEFT model a policy of its own.
                 if when.is_plausible and blocks != [] and (wrap.wrapper or not _has_adapter(wrap)):
-                    yield SingleUnit(at, when, reach(timeline, wrap, when), wrap, strategy, blocks)
+                    yield SingleUnit(policy.at, when, reach(timeline, wrap, when), wrap, strategy, blocks)
                     break
     for file in timeline.of(AccelerateConfigured):
         written = {setting.keys[-1]: setting.value for setting in file.settings}

@@ -7,8 +7,8 @@ from msgspec import Struct
 from auditor.analysis.domain.conditions import Condition, any_of
 from auditor.analysis.domain.model_parts import overlap
 from auditor.analysis.domain.values import Value, options
-from auditor.analysis.queries.strategies import Strategy, strategies
 from auditor.analysis.timeline.events.base import Event
+from auditor.analysis.timeline.events.config import StrategyChosen
 from auditor.analysis.timeline.events.models import OptimizerBuilt, OptimizerRecognised, Wrapped
 from auditor.analysis.timeline.timeline import Timeline
 
@@ -20,7 +20,7 @@ class StaleOptimizer(Struct, frozen=True):
     wrap: Wrapped
     when: Condition
     # For a model that Accelerate wraps: the setting that makes it FSDP.
-    strategy: Strategy | None
+    strategy: StrategyChosen | None
 
 
 def stale_optimizers(timeline: Timeline) -> Iterator[StaleOptimizer]:
@@ -42,18 +42,19 @@ def _optimizers(timeline: Timeline) -> list[OptimizerBuilt | OptimizerRecognised
     return [*timeline.of(OptimizerBuilt), *timeline.of(OptimizerRecognised)]
 
 
-def _replacements(timeline: Timeline) -> Iterator[tuple[Wrapped, Condition, Strategy | None]]:
+def _replacements(timeline: Timeline) -> Iterator[tuple[Wrapped, Condition, StrategyChosen | None]]:
     # Up to 0.24 `prepare` built the optimizer anew.
     flattening = [
         strategy
-        for strategy in strategies(timeline)
+        for strategy in timeline.of(StrategyChosen)
         if (strategy.kind, strategy.reader) == ("fsdp1", "accelerate")
-        and str(strategy.setting("fsdp_use_orig_params")).lower() in ("false", "0", "no")
+        and (setting := strategy.setting("fsdp_use_orig_params"))
+        and setting.is_off
         and timeline.at_least("accelerate", "0.25")
     ]
     for wrap in timeline.of(Wrapped):
         if wrap.kind == "prepared":
-            yield from ((wrap, wrap.guard & strategy.when, strategy) for strategy in flattening)
+            yield from ((wrap, wrap.guard & strategy.guard, strategy) for strategy in flattening)
         elif when := wrap.guard & wrap.replaces_parameters:
             yield wrap, when, None
 

@@ -12,9 +12,8 @@ from auditor.analysis.domain.model_parts import overlap
 from auditor.analysis.domain.values import FALSE, MISSING, Instance, Unknown, Value, options, string_of, words_in
 from auditor.analysis.queries.sharding.objects import objects_of
 from auditor.analysis.queries.step_loops import training_passes
-from auditor.analysis.queries.strategies import Strategy, strategies
 from auditor.analysis.timeline.events.base import Event
-from auditor.analysis.timeline.events.config import DeepSpeedConfigured
+from auditor.analysis.timeline.events.config import DeepSpeedConfigured, StrategyChosen
 from auditor.analysis.timeline.events.models import (
     ForwardPass,
     ModelLoaded,
@@ -38,7 +37,7 @@ LARGE_BILLIONS = 12.0
 
 class WholeLoad(Struct, frozen=True):
     load: ModelLoaded
-    strategy: Strategy
+    strategy: StrategyChosen
     when: Condition
     # What would have made it partition, had it come first.
     enabled: Event | None
@@ -59,14 +58,14 @@ class EmptySave(Struct, frozen=True):
     save: WeightsSaved
     # Where the partitioned weights are read: the save itself, or a `state_dict()` before it.
     read: Event
-    strategy: Strategy
+    strategy: StrategyChosen
     when: Condition
 
 
 def whole_loads(timeline: Timeline) -> Iterator[WholeLoad]:
     """Trained models that every rank loads in full, although they are sharded afterwards."""
     sharding = [
-        one for one in strategies(timeline) if one.stage == 3 or (one.kind, one.reader) == ("fsdp1", "lightning")
+        one for one in timeline.of(StrategyChosen) if one.stage == 3 or (one.kind, one.reader) == ("fsdp1", "lightning")
     ]
     for load in timeline.of(ModelLoaded) if sharding else ():
         if not isinstance(load.model, Instance) or not _first_training_pass(timeline, load.model):
@@ -82,10 +81,10 @@ def whole_loads(timeline: Timeline) -> Iterator[WholeLoad]:
             yield replace(max(found, key=lambda one: one.billions or 0), dropped=next(iter(dropped), None))
 
 
-def _of(timeline: Timeline, model: Value, candidates: list[Strategy]) -> list[Strategy]:
+def _of(timeline: Timeline, model: Value, candidates: list[StrategyChosen]) -> list[StrategyChosen]:
     """An engine shards the model that it is given, and then no framework's strategy does."""
-    own = {one.event for one in strategies(timeline) if one.model and overlap(one.model, model)}
-    return [one for one in candidates if one.event in own or not (own or one.model)]
+    own = {one for one in timeline.of(StrategyChosen) if one.model and overlap(one.model, model)}
+    return [one for one in candidates if one in own or not (own or one.model)]
 
 
 def _dropped_configs(timeline: Timeline, load: ModelLoaded, enabled: list[Zero3Enabled]) -> list[Zero3Enabled]:
@@ -96,9 +95,9 @@ def _dropped_configs(timeline: Timeline, load: ModelLoaded, enabled: list[Zero3E
 
 
 def _whole_load(
-    load: ModelLoaded, strategy: Strategy, whole: Condition, enabled: list[Zero3Enabled]
+    load: ModelLoaded, strategy: StrategyChosen, whole: Condition, enabled: list[Zero3Enabled]
 ) -> WholeLoad | None:
-    when = whole & strategy.when
+    when = whole & strategy.guard
     if not when.is_plausible or not isinstance(load.model, Instance):
         return None
     given = value_in(load.model.slots.values.get("_name", MISSING), strategy.launch)
@@ -110,7 +109,7 @@ def _whole_load(
         in_constructor = any(context.name.endswith(".__init__") for context in load.context.outwards())
         is_late = strategy.reader == "lightning" and billions and in_constructor and not _is_in_a_hook(load)
         return WholeLoad(load, strategy, when, None, name, billions) if is_late else None
-    if not load.precedes(strategy.event) or load.model.slots.values.get("_partitioned", FALSE) != FALSE:
+    if not load.precedes(strategy) or load.model.slots.values.get("_partitioned", FALSE) != FALSE:
         return None
     late = next((event for event in enabled if load.precedes(event) and event.guard & when), None)
     return WholeLoad(load, strategy, when, late, name, billions) if late or strategy.reader == "deepspeed" else None
@@ -123,14 +122,14 @@ def _is_in_a_hook(load: ModelLoaded) -> bool:
 
 
 def empty_saves(timeline: Timeline) -> Iterator[EmptySave]:
-    third = [strategy for strategy in strategies(timeline) if strategy.stage == 3]
+    third = [strategy for strategy in timeline.of(StrategyChosen) if strategy.stage == 3]
     for save in timeline.of(WeightsSaved) if third else ():
         for read, model in _reads(timeline, save):
             trained = _first_training_pass(timeline, model)
             if not trained or not trained.precedes(read) or _is_taken_care_of(timeline, save, read, trained):
                 continue
             found = (
-                EmptySave(save, read, one, one.when & save.guard & read.guard) for one in _of(timeline, model, third)
+                EmptySave(save, read, one, one.guard & save.guard & read.guard) for one in _of(timeline, model, third)
             )
             if first := next((one for one in found if one.when.is_plausible), None):
                 yield first

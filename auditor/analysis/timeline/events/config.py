@@ -114,10 +114,25 @@ Kind = Literal["zero", "fsdp1", "fsdp2"]
 
 
 class StrategyChosen(Event):
+    """A framework is told to shard the model, from this call on."""
+
     kind: Kind
+    # The ZeRO stage. None if the config cannot be read.
     stage: int | None
     reader: Reader
     asked_at: Location
+    # The command that chooses it, if one does.
     launch: Launch | None
     settings: tuple[Setting, ...]
+    # The one model that it is for, if the call names one.
     model: Value | None = None
+
+    @property
+    def description(self) -> str:
+        if self.kind != "zero":
+            return "turns FSDP on"
+        return f"turns ZeRO-{self.stage} on" if self.stage else "turns DeepSpeed on"
+
+    def setting(self, name: str) -> Setting | None:
+        """By its dotted name. One that has its default stands where the strategy is asked for."""
+        return next((one for one in reversed(self.settings) if one.name == name), None)
