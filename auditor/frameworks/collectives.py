@@ -12,6 +12,8 @@ class Disguise(NamedTuple):
     # Calls pair up only if these are equal.
     operation: str
     need: Need = "always"
+    # A package, and its release before which the call waits only under DeepSpeed or FSDP.
+    since: tuple[str, str] | None = None
 
 
 _BARRIER = Disguise("barrier")
@@ -44,7 +46,10 @@ METHODS: dict[str, dict[str, Disguise]] = {
         "all_gather": _ALL_GATHER,
         "broadcast": _OBJECTS,
     },
-    "lightning trainer": dict.fromkeys(("save_checkpoint", "fit", "validate", "test", "predict"), _BARRIER),
+    "lightning trainer": {
+        **dict.fromkeys(("fit", "validate", "test", "predict"), _BARRIER),
+        "save_checkpoint": Disguise("barrier", since=("lightning", "2.1")),
+    },
     "lightning module": {"all_gather": _ALL_GATHER},
     "transformers trainer": {
         "save_model": _SHARDED_WEIGHTS,

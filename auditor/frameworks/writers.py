@@ -82,6 +82,9 @@ READERS = frozenset(
     {"open", "load", "load_file", "loadtxt", "load_from_disk", "from_pretrained", "read_csv", "read_json", "imread"}
     | {"read_parquet", "read_pickle", "ZipFile", "File"}
 )
+ASKS_IF_THERE = frozenset({"exists", "isfile", "isdir", "is_file", "is_dir"})
+# They add to the run that the process has started.
+TRACKER_LOGS = frozenset({"wandb.log", "swanlab.log", "trackio.log", "mlflow.log_metric", "mlflow.log_metrics"})
 COPIERS = frozenset({"shutil.copy", "shutil.copy2", "shutil.copyfile"})
 
 # What Transformers saves with `save_pretrained` besides weights: how it is loaded, and the attributes that hold it.

@@ -13,19 +13,19 @@ _COSTS = {
     "checkpoint": "The writes overlap, so now and then the checkpoint is corrupt, which shows only when it is loaded.",
     "different": "Each rank writes the results of its own batches. The file holds whichever came last, or a mix.",
     "read back": "The job also reads this file, and one rank may find it empty or cut short while another writes it.",
-    "rewritten": "The writes overlap again and again throughout the run, and a reader may find the file empty.",
-    "same once": "The writes overlap, but happen once, and nothing in the job reads the file meanwhile.",
+    "same": "The writes overlap, but the ranks write the same, and nothing in the job reads the file meanwhile.",
+    "cache": "In a run that finds a file missing, the ranks race to make it, and one of them may fail.",
     "table": "Each row appears once for each rank, and the ranks' rows interleave.",
     "log": "Each entry appears once for each rank, and the ranks' entries interleave.",
     "remove": "A rank that comes second fails, or removes what a faster rank has just written.",
     "folder": "When two ranks get here together, the second fails with `FileExistsError`.",
     "runs": "One job shows up as several runs, each with the figures of one rank.",
-    "empty runs": "Each rank that logs nothing leaves an empty file of events.",
+    "empty runs": "Each rank that logs nothing leaves an empty run.",
 }
 _FIXES = {
     "different": "Gather the results on global rank 0 and write them there, or put the rank in the path.",
     "folder": "Pass `exist_ok=True`.",
-    **dict.fromkeys(("runs", "empty runs"), "Start the tracker on global rank 0 only, and log from there."),
+    "runs": "Start the tracker on global rank 0 only, and log from there.",
 }
 
 
@@ -51,7 +51,9 @@ def _fault(shared: SharedWrite, timeline: Timeline) -> Fault:
         cause=shared.cause,
         message=f"{who} {deed} with {write.what}",
         cost=_COSTS[shared.hazard],
-        fix="Test the global rank, not the local one." if guard else _FIXES.get(shared.hazard),
+        fix="Test the global rank, not the local one."
+        if guard
+        else _FIXES.get("runs" if is_tracker else shared.hazard),
         chain=timeline.chain(
             Link(write, "starts the job on several nodes", at=nodes, first=True) if nodes else scenario.link,
             Link(guard, "tests the local rank, which is 0 once on each node", at=guard.test_at) if guard else None,
@@ -101,9 +103,10 @@ RULE = Rule(
         call `wandb.init`, at about the same time. A test of the local rank still leaves one writer on each node,
         and a folder name that only the first rank fills in leaves the others writing to the working directory.
 
-        It is a warning when the ranks save weights, write results of their own batches, write in every step or epoch,
-        read the file back, add rows to a table, remove something, or each log to a tracker. The same settings written
-        once, repeated lines in a log and a folder that all create get a note.
+        It is a warning when the ranks save trained weights, write results of their own batches, read the file back, add
+        rows to a table, remove something, or each log their own figures to a tracker. The same contents from every
+        rank, a download or a cache that is made only if it is missing, repeated entries in a log, runs that stay empty
+        and a folder that all create get a note.
     """,
     silent="""
         A test of the global rank, here, in a caller or in a decorator; a path with the rank, the process id, the time

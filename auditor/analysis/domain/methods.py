@@ -1,6 +1,6 @@
-"""The functions and methods that the project wrote."""
+"""Whose a function or a method is."""
 
-from auditor.analysis.domain.values import Bound, Class, Decorated, Function, Value
+from auditor.analysis.domain.values import Bound, Class, Decorated, Function, Method, Unknown, Value
 
 
 def method_named(cls: Class, name: str) -> Function | None:
@@ -17,3 +17,9 @@ def is_the_projects(callee: Value) -> bool:
     """Whether it is a function or a method that the project defines."""
     function = callee.function if isinstance(callee, Bound) else callee
     return isinstance(function, Function) and bool(function.scope.module.shown)
+
+
+def receiver_of(callee: Value) -> Value | None:
+    if isinstance(callee, Bound | Method):
+        return callee.receiver
+    return callee.owner if isinstance(callee, Unknown) else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from auditor.analysis.domain.conditions import LAUNCHED, NEVER, Condition, any_of
+from auditor.analysis.domain.conditions import NEVER, Condition, any_of
 from auditor.analysis.domain.rank_variation import SHARED
 from auditor.analysis.domain.values import Unknown, Value
 from auditor.analysis.interpreter.python.machine import Machine
@@ -11,7 +11,7 @@ from auditor.analysis.interpreter.python.predicates import truth
 from auditor.analysis.interpreter.tracking import rank_dependence, rank_tests
 from auditor.analysis.interpreter.tracking.rank_tests import words_of
 from auditor.analysis.timeline.events.base import Context
-from auditor.analysis.timeline.events.ranks import Cause, Decided, Jump, LeftEarly, Required, StopAsked
+from auditor.analysis.timeline.events.ranks import Cause, Decided, Jump, LeftEarly, StopAsked
 from auditor.frameworks.conventions import OUT_OF_MEMORY_WORDS, TRAINER_WORDS
 from auditor.model.finding import Location
 from auditor.sources.python import ir
@@ -72,12 +72,6 @@ def trying(m: Machine, node: ir.Try) -> Iterator[None]:
     event.end = len(m.events)
     if (jump := _first_jump(handler.body, "continue")) and m.frame.exits:
         event.jump = Jump("continue", _locate(m, jump), _exits(m)["continue"] & ~before)
-
-
-def note_assertion(m: Machine, test: Condition) -> None:
-    """Such as `assert not args.sweep` in the branch that starts the ranks."""
-    if m.frame.scope.module.shown and not m.loops and test and ~test and m.path.implies(LAUNCHED):
-        m.emit(Required(m.now(), test))
 
 
 def note_stop_flag(m: Machine, owner: Value, flag: str, value: Value) -> None:

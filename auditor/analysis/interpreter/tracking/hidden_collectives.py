@@ -4,8 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 
+from packaging.version import Version
+
 from auditor.analysis.domain.choices import boolean, when_equal
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition, any_of
+from auditor.analysis.domain.methods import receiver_of
 from auditor.analysis.domain.model_parts import is_model, parts_of
 from auditor.analysis.domain.values import (
     FALSE,
@@ -51,7 +54,7 @@ _ALONE, _COMPUTED = "<alone>", "<computed>"
 
 def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: Arguments, *, since: int) -> None:
     """After a call of something outside the project. A stub may have reported it already."""
-    receiver = callee.receiver if isinstance(callee, Bound) else callee.owner if isinstance(callee, Unknown) else None
+    receiver = receiver_of(callee)
     if name in ("Join", "join_uneven_inputs") or (name == "join" and receiver and is_model(receiver)):
         m.emit(UnevenInputsAllowed(m.now(when)))
     if _is_metric(callee) or (receiver and _is_metric(receiver)):
@@ -109,7 +112,6 @@ def share_objects(m: Machine, objects: Value) -> None:
             rank_dependence.note_sent(m, [item for _, item in filled.items])
             filled.items = [(when, item if is_tensor(item) else Unknown()) for when, item in filled.items]
             filled.entries.values.clear()
-            m.state(rank_dependence.Origins).received.update(rank_dependence.parts([filled], 1))
     rank_dependence.agree(m, [objects])
 
 
@@ -203,6 +205,8 @@ def _note_use_of_model(m: Machine, when: Condition, model: Value, name: str) -> 
 
 
 def _emit(m: Machine, when: Condition, what: str, disguise: Disguise | None) -> None:
+    if disguise and disguise.since and Version(m.versions[disguise.since[0]].version) < Version(disguise.since[1]):
+        disguise = disguise._replace(need="deepspeed or fsdp")
     if disguise and disguise.need == "always":
         m.emit(CollectiveCalled(m.now(when), what, disguise.operation))
     elif disguise:

@@ -26,8 +26,6 @@ class Origins(Struct):
     tested: dict[Atom, Tested] = {}
     # The conditions under which a variable holds what only some ranks put there.
     one_sided: dict[Condition, Assigned] = {}
-    # What arrived in a list that a collective filled.
-    received: set[Unknown] = set()
     # The parts of each test against a record. Some compare with the constant that the record starts as.
     against_records: set[Atom] = set()
     # The losses for which 0 stands in on other paths.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 
+from auditor.analysis.domain.methods import receiver_of
 from auditor.analysis.domain.model_parts import is_model
 from auditor.analysis.domain.rank_variation import SHARED, From, Made, Origin, contents_of, joined, origin_of
 from auditor.analysis.domain.values import (
@@ -26,6 +27,8 @@ from auditor.frameworks.ranks import is_a_guess
 from auditor.frameworks.results import Result, keeps_of, result_of
 from auditor.frameworks.tensors import FUNCTION_MODULES
 
+# After these, each rank still has figures of its own.
+_LEAVE_APART = frozenset({"barrier", "reduce"})
 _ADDED: dict[Result | None, Origin] = {
     "rank": Origin(From.RANK),
     "clock": Origin(From.CLOCK),
@@ -45,7 +48,8 @@ def note_call(
         rank_tests.mark(m, "guess")
     if not isinstance(result, (Unknown, Choice, Container)):
         return
-    shared = any(isinstance(event, CollectiveCalled) and event.operation != "barrier" for event in events)
+    operations = {event.operation for event in events if isinstance(event, CollectiveCalled)}
+    shared, may_reduce = not _LEAVE_APART.issuperset(operations), not operations and _may_reduce(name)
     # The items of a library's list, such as the counter of `enumerate`, have their own histories.
     for made in rank_dependence.parts([result], 3 if shared or name == "range" else 0):
         if made.slots.age < began:
@@ -54,11 +58,11 @@ def note_call(
             rank_dependence.agree(m, [made])
         elif any(is_model(one) for _, one in options(callee)):
             _note(made, Made(contents_of(arguments), adds=_own_in_training(m, made)))
-        elif not _may_reduce(name) and unfollowed_calls.may_read_the_rank(m, events):
+        elif not may_reduce and unfollowed_calls.may_read_the_rank(m, events):
             _note(made, Made(contents_of(arguments), adds=Origin(From.UNSEEN)))
         elif not isinstance(callee, (External, Unknown, Method)):
             continue
-        elif _may_reduce(name) and not _is_arithmetic(callee):
+        elif may_reduce and not _is_arithmetic(callee):
             rank_dependence.agree(m, [made, *arguments.values()])
         else:
             _note(made, _making(m, made, callee, name, arguments))
@@ -69,7 +73,7 @@ def _note(result: Unknown, made: Made) -> None:
 
 
 def _making(m: Machine, made: Unknown, callee: External | Unknown | Method, name: str, arguments: Arguments) -> Made:
-    receiver, given = _receiver_of(callee), contents_of(arguments)
+    receiver, given = receiver_of(callee), contents_of(arguments)
     operands = (receiver, *given) if receiver else given
     kind = result_of(name, callee.name if isinstance(callee, External) else "", bool(receiver and is_tensor(receiver)))
     match kind:
@@ -99,10 +103,6 @@ def _own_in_training(m: Machine, made: Unknown) -> Origin:
     return Origin(data=frozenset([made])) if trains else SHARED
 
 
-def _receiver_of(callee: Value) -> Value | None:
-    return callee.owner if isinstance(callee, Unknown) else callee.receiver if isinstance(callee, Method) else None
-
-
 @cache
 def _may_reduce(name: str) -> bool:
     return bool(REDUCING_WORDS.search(name))
@@ -110,6 +110,6 @@ def _may_reduce(name: str) -> bool:
 
 def _is_arithmetic(callee: Value) -> bool:
     """As `torch.gather` is."""
-    receiver = _receiver_of(callee)
+    receiver = receiver_of(callee)
     is_torchs = isinstance(callee, External) and callee.name.rpartition(".")[0] in FUNCTION_MODULES
     return is_torchs or bool(receiver and is_tensor(receiver))

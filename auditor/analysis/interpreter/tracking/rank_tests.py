@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from auditor.analysis.domain.conditions import Condition
-from auditor.analysis.domain.rank_conditions import tells_ranks_apart
-from auditor.analysis.domain.rank_variation import SHARED, From, Origin, origin_of
+from auditor.analysis.domain.rank_conditions import on_others, tells_ranks_apart
+from auditor.analysis.domain.rank_variation import SHARED, From, Origin, lineage, origin_of
 from auditor.analysis.domain.values import Unknown, Value, is_tensor
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.interpreter.tracking.rank_dependence import Origins, Tested, atoms_of, picks_ranks
@@ -53,8 +53,10 @@ def read(m: Machine, test: Condition, node: ir.Expr | None = None) -> Reading | 
 
 
 def reads_a_message(m: Machine, test: Condition) -> bool:
-    state = m.state(Origins)
-    return any(state.tested[atom].value in state.received for atom in atoms_of(test) if atom in state.tested)
+    """Whether the other ranks go by what came out of a collective."""
+    tested = m.state(Origins).tested
+    values = (tested[atom].value for atom in atoms_of(on_others(test)) if atom in tested)
+    return any(isinstance(part, Unknown) and part.agreed for part in lineage(values))
 
 
 def mark(m: Machine, kind: Mark) -> None:

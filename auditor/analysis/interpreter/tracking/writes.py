@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from auditor.analysis.domain.conditions import ALWAYS, NEVER, Condition
+from auditor.analysis.domain.methods import receiver_of
 from auditor.analysis.domain.model_parts import is_model
 from auditor.analysis.domain.rank_variation import From, comes_from
 from auditor.analysis.domain.values import (
@@ -13,10 +14,8 @@ from auditor.analysis.domain.values import (
     NONE,
     TRUE,
     Arguments,
-    Bound,
     External,
     Instance,
-    Method,
     Unknown,
     Value,
     is_a,
@@ -61,7 +60,7 @@ class _OpenFiles(Struct):
 
 def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: Arguments) -> None:
     dotted = callee.name if isinstance(callee, External) else ""
-    call = _Call(name, dotted, _receiver_of(callee), arguments, m.calls[-1].result)
+    call = _Call(name, dotted, receiver_of(callee) or MISSING, arguments, m.calls[-1].result)
     taking_turns.note_call(m, name)
     file_contents.note_result(m, call.dotted or name, call.result)
     if m.state(_OpenFiles).opened and _writes_to_an_open_file(m, when, call):
@@ -70,12 +69,6 @@ def note_call(m: Machine, when: Condition, callee: Value, name: str, arguments: 
         _note_write(m, when, call, *found)
     elif name in table.READERS and arguments.positional:
         m.emit(FileRead(m.now(when), arguments.positional[0]))
-
-
-def _receiver_of(callee: Value) -> Value:
-    if isinstance(callee, Method | Bound):
-        return callee.receiver
-    return (callee.owner or MISSING) if isinstance(callee, Unknown) else MISSING
 
 
 def _writer(call: _Call) -> tuple[Writer, Value] | None:

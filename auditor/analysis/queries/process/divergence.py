@@ -12,6 +12,7 @@ from auditor.analysis.domain.values import Unknown
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.process.averaging import gradient_averaging
 from auditor.analysis.queries.process.lockstep import may_let_the_others_stay, side_of, syncs
+from auditor.analysis.queries.process.samples import Samples
 from auditor.analysis.queries.reach import reach
 from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.base import Context, Event
@@ -27,7 +28,6 @@ from auditor.analysis.timeline.events.ranks import (
     StopAsked,
     UnevenInputsAllowed,
 )
-from auditor.analysis.timeline.samplers import nests
 from auditor.analysis.timeline.timeline import Scenario, Timeline, asked_once
 from auditor.model.finding import Doubt
 
@@ -252,8 +252,7 @@ class _Search:
 
 def _split_batches(timeline: Timeline) -> Iterator[Unknown]:
     for read in timeline.of(LoaderRead):
-        samplers = [sampler for _, nest in nests(read.built.sampler) for sampler in nest]
-        if read.split_indexed or any("Distributed" in cls.name for one in samplers for cls in one.cls.lineage):
+        if read.split_indexed or Samples(timeline, read).are_split_by_sampler:
             yield read.batch
 
 

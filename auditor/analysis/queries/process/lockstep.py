@@ -21,6 +21,13 @@ class Sync(Struct, eq=False, dict=True):
     # What makes it a collective, if it is one in some jobs only.
     need: Needed | None = None
 
+    def own(self, condition: Condition) -> Condition:
+        """What it comes to on the ranks that make a one-sided call."""
+        return on_first(condition) if self.side == "first" else on_others(condition)
+
+    def theirs(self, condition: Condition) -> Condition:
+        return on_others(condition) if self.side == "first" else on_first(condition)
+
     @cached_property
     def way(self) -> tuple[int, ...]:
         """The same for each pass of a loop."""
@@ -56,7 +63,7 @@ def partners(sided: list[Sync]) -> list[tuple[Sync, Sync]]:
         if other.side == "others" and one.event.operation == other.event.operation
     ]
     candidates.sort(key=_distance)
-    unanswered = {sync: on_first(sync.when) if sync.side == "first" else on_others(sync.when) for sync in sided}
+    unanswered = {sync: sync.own(sync.when) for sync in sided}
     pairs: list[tuple[Sync, Sync]] = []
     for one, other in candidates:
         if both := unanswered[one] & unanswered[other]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from auditor.analysis.domain.rank_conditions import on_first, on_others
+from auditor.analysis.domain.rank_conditions import on_first
 from auditor.analysis.domain.values import Function
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.process.gathering import Needed
@@ -52,20 +52,19 @@ def lone_collectives(timeline: Timeline) -> Iterator[LoneCollective]:
         call = sync.event
         if sync.way in matched or _has_a_twin(sync, timeline) or _is_answered_by_the_rest(sync, every):
             continue
-        if sync.need and _is_for_an_unsharded_model(call, timeline):
+        guard = rank_guard_of(call, timeline)
+        if sync.need and _is_for_an_unsharded_model(call, guard, timeline):
             continue
         unseen = _unfollowed_that_may_answer(sync, timeline)
         if any(_runs_the_same_code(one, call, timeline) for one in unseen):
             continue
         if scenario := timeline.on_several_ranks(call, sync.when):
-            guard = rank_guard_of(call, timeline)
             doubts = reach(timeline, call, scenario) | doubt("unfollowed", unseen) | _doubts(sync, guard, timeline)
             yield LoneCollective(call, scenario, sync.side == "first", doubts, guard, sync.need)
 
 
-def _is_for_an_unsharded_model(call: Event, timeline: Timeline) -> bool:
+def _is_for_an_unsharded_model(call: Event, guard: Decided | None, timeline: Timeline) -> bool:
     """There is a mode in which all ranks stay, and this call is in the branch for the other mode."""
-    guard = rank_guard_of(call, timeline)
     return not (guard and guard.encloses(call)) and any(
         decided.precedes(call) and call.within(decided.context) and may_let_the_others_stay(decided, timeline)
         for decided in timeline.of(Decided)
@@ -74,9 +73,8 @@ def _is_for_an_unsharded_model(call: Event, timeline: Timeline) -> bool:
 
 def _is_answered_by_the_rest(sync: Sync, every: list[Sync]) -> bool:
     """`if first and ready: call() else: call()`, where the second branch is open to every rank."""
-    own, theirs = (on_first, on_others) if sync.side == "first" else (on_others, on_first)
     return any(
-        not own(sync.when) & own(other.when) and own(sync.when) & theirs(other.when)
+        not sync.own(sync.when) & sync.own(other.when) and sync.own(sync.when) & sync.theirs(other.when)
         for other in every
         if other.side == "both" and other.event.operation == sync.event.operation
     )
@@ -84,11 +82,10 @@ def _is_answered_by_the_rest(sync: Sync, every: list[Sync]) -> bool:
 
 def _unfollowed_that_may_answer(sync: Sync, timeline: Timeline) -> list[Unfollowed]:
     """What the absent ranks run in the call's stead, and what all ranks run that may hold its other half."""
-    own, theirs = (on_first, on_others) if sync.side == "first" else (on_others, on_first)
     may_hold_a_half = sync.event.operation in _OFTEN_IN_HALVES
 
     def may_answer(one: Unfollowed) -> bool:
-        if one.has_no_end or (theirs(one.guard) & own(sync.when) & ~own(one.guard)).is_plausible:
+        if one.has_no_end or (sync.theirs(one.guard) & sync.own(sync.when) & ~sync.own(one.guard)).is_plausible:
             return True
         is_on_the_way = may_hold_a_half and one.why in _LOST and bool(one.guard & sync.when)
         return is_on_the_way and timeline.summaries.may(may_run(one), "reads-rank")
@@ -121,9 +118,8 @@ def _doubts(sync: Sync, guard: Decided | None, timeline: Timeline) -> set[Doubt]
 
 def _stops_the_rest(sync: Sync, timeline: Timeline) -> bool:
     """The absent ranks have failed a check, so nobody runs the script this way."""
-    own, theirs = (on_first, on_others) if sync.side == "first" else (on_others, on_first)
     survives = timeline.survives & timeline.when_several_ranks
-    return bool(own(survives) & own(sync.when)) and not theirs(survives) & own(sync.when)
+    return bool(sync.own(survives) & sync.own(sync.when)) and not sync.theirs(survives) & sync.own(sync.when)
 
 
 def _may_be_turned_off(sync: Sync, guard: Decided, timeline: Timeline) -> bool:

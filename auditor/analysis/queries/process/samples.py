@@ -6,7 +6,7 @@ from typing import Literal
 
 from auditor.analysis.domain.choices import when_equal
 from auditor.analysis.domain.graphs import ancestors
-from auditor.analysis.domain.methods import is_the_projects, method_named
+from auditor.analysis.domain.methods import is_the_projects, method_named, receiver_of
 from auditor.analysis.domain.rank_variation import (
     From,
     comes_from,
@@ -20,7 +20,6 @@ from auditor.analysis.domain.values import (
     FALSE,
     NONE,
     TRUE,
-    Bound,
     Class,
     Const,
     Container,
@@ -118,11 +117,14 @@ class Samples:
 
     @property
     def are_drawn_at_random(self) -> bool:
-        """Synthetic data, or random windows of a corpus. Draws for a sample that was looked up only alter it."""
         is_synthetic = any(node.made and From.RANDOM in node.made.adds.kinds for node in self._stored)
         is_fake = any(call.callee == _FAKE_DATA and call.result in self._material for call in self._timeline.calls)
-        is_looked_up = self.kind == "indexed" and not self._built.ignores_index
-        return is_synthetic or is_fake or (self.take_random_numbers and not is_looked_up)
+        return is_synthetic or is_fake or self.are_drawn_as_they_are_read
+
+    @property
+    def are_drawn_as_they_are_read(self) -> bool:
+        """As random windows of a corpus are. Draws for a sample that was looked up only alter it."""
+        return self.take_random_numbers and (self.kind == "stream" or self._built.ignores_index)
 
     @property
     def take_random_numbers(self) -> bool:
@@ -173,8 +175,7 @@ class Samples:
 
     def _is_changed_by(self, call: CallMade) -> bool:
         """As by `shard`, whose result is no new value to the scan."""
-        receiver = call.callee.receiver if isinstance(call.callee, Bound) else getattr(call.callee, "owner", None)
-        objects = [one for one in (call.result, receiver) if one and _may_hold_samples(one)]
+        objects = [one for one in (call.result, receiver_of(call.callee)) if one and _may_hold_samples(one)]
         gives_batches = isinstance(call.result, Container) and self._read.batch in call.result.contents()
         return (gives_batches or self._include(*objects)) and _is_given_the_rank(call)
 

@@ -16,7 +16,7 @@ from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.base import Event
 from auditor.analysis.timeline.events.files import Filled, Written
 from auditor.analysis.timeline.events.models import Backward
-from auditor.analysis.timeline.events.ranks import Cause, Decided, MultiProcess, Required
+from auditor.analysis.timeline.events.ranks import Cause, Decided, MultiProcess
 from auditor.analysis.timeline.timeline import Scenario, Timeline
 from auditor.model.finding import Doubt, Harm, Location
 
@@ -66,7 +66,7 @@ def _unordered_writes(timeline: Timeline, every: list[Sync]) -> Iterator[Written
         # Between paired barriers, the others find the first rank's work done.
         is_ordered = any(others.event.precedes(write) and write.precedes(first.event) for first, others in pairs)
         is_by_one = side_of(write.guard, timeline) == "others" and not write.target.but_first
-        if not (is_ordered or is_by_one or write.context.nearest("thread") or _is_ruled_out(write, timeline)):
+        if not (is_ordered or is_by_one or write.context.nearest("thread")):
             yield write
 
 
@@ -149,13 +149,6 @@ def _tells_the_ranks_apart(timeline: Timeline) -> bool:
 
 def _is_under(event: Event, causes: tuple[Cause, ...], timeline: Timeline) -> bool:
     return any(decided.cause in causes and _governs(decided, event) for decided in timeline.of(Decided))
-
-
-def _is_ruled_out(write: Written, timeline: Timeline) -> bool:
-    return any(
-        required.precedes(write) and (both := required.guard & write.guard) and not both & required.test
-        for required in timeline.of(Required)
-    )
 
 
 def _governs(decided: Decided, event: Event) -> bool:

@@ -123,7 +123,7 @@ def _doubts_about_samples(timeline: Timeline, read: LoaderRead, samples: Samples
     return (
         doubt("unfollowed", unfollowed)
         | doubt("unknown-value", samples.have_a_lost_part)
-        | doubt("needs-a-run", read.built.ignores_index or samples.are_drawn_at_random)
+        | doubt("needs-a-run", read.built.ignores_index or samples.are_drawn_as_they_are_read)
         | doubt("guessed", not (read.reader or timeline.trains))
     )
 

@@ -90,12 +90,6 @@ class StopAsked(Event):
     origin: Origin
 
 
-class Required(Event):
-    """An assertion that only a job of several ranks makes."""
-
-    test: Condition
-
-
 class UnevenInputsAllowed(Event):
     """A context was made in which ranks may run out of input at different times."""
 
