@@ -22,10 +22,7 @@ _FIXES = dict.fromkeys(("rank", "state", "clock"), _SHARE_IT) | dict.fromkeys(("
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
-    for found in divergences(timeline):
-        # A collective behind one rank's state is `rank-guarded-collective`.
-        if found.cause != "state" or found.leaves_the_loop or found.missed.operation == "backward":
-            yield _fault(found, timeline)
+    return (_fault(found, timeline) for found in divergences(timeline) if not found.is_a_guarded_collective)
 
 
 def _fault(found: Divergence, timeline: Timeline) -> Fault:

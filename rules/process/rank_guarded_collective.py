@@ -13,11 +13,12 @@ def check(timeline: Timeline) -> Iterator[Fault]:
     for lone in lone_collectives(timeline):
         fault = _under_a_rank_test(lone, timeline)
         # The same call again, under the same test, is the same mistake.
-        if (key := (lone.guard.test_at if lone.guard else fault.at, fault.message, fault.rating[0])) not in reported:
+        key = lone.guard.test_at if lone.guard else fault.at, lone.call.what, lone.on_first, fault.rating[0]
+        if key not in reported:
             reported.add(key)
             yield fault
     for found in divergences(timeline):
-        if found.cause == "state" and not found.leaves_the_loop and found.missed.operation != "backward":
+        if found.is_a_guarded_collective:
             yield _under_one_ranks_state(found, timeline)
 
 

@@ -158,8 +158,7 @@ def _pass_over(m: Machine, arguments: Arguments) -> Value:
         shuffles = truth(m, or_else(m.read(sampler.slots, "shuffle"), TRUE)) if sampler else NEVER
         for guard, by in ((when & shuffles, sampler), (when & ~shuffles, None)):
             if guard & m.path:
-                wrapped = batched or len(nest) > 1
-                read.passes.append(m.emit(LoaderPassed(m.now(guard), by, wrapped, read.with_gradients)))
+                read.passes.append(m.emit(LoaderPassed(m.now(guard), by, batched or len(nest) > 1)))
     return batches
 
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from auditor.analysis.domain.conditions import Condition
+from auditor.analysis.domain.conditions import ALWAYS, Condition
 from auditor.analysis.domain.rank_conditions import on_others, tells_ranks_apart
 from auditor.analysis.domain.rank_variation import SHARED, From, Origin, lineage, origin_of
 from auditor.analysis.domain.values import Unknown, Value, is_tensor
@@ -37,9 +37,9 @@ class _Nodes(Struct):
 
 
 def read(m: Machine, test: Condition, node: ir.Expr | None = None) -> Reading | None:
-    found = {reading.cause: reading for reading in _readings(m, test)}
-    if found:  # the path may have settled the test that it inherits from
-        found = {reading.cause: reading for reading in _readings(m, test.given(m.path))}
+    # It does not depend on a test that the path has settled. Few tests are worth the cost of asking that.
+    open_part = test.given(m.path) if any(_readings(m, test)) else ALWAYS
+    found = {reading.cause: reading for reading in _readings(m, open_part)}
     if "record" in found:
         m.state(Origins).against_records.update(atoms_of(test))
     picks = (picks_ranks(m, side & m.path) for side in (test, ~test))

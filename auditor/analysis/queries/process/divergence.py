@@ -69,9 +69,10 @@ class Divergence(Struct, frozen=True):
         return self.decision.update if isinstance(self.decision, Decided) else None
 
     @property
-    def leaves_the_loop(self) -> bool:
-        """Whether it is a matter of the loop's control, as opposed to a guard around one call."""
-        return isinstance(self.decision, StopAsked) or self.decision.jump is not None
+    def is_a_guarded_collective(self) -> bool:
+        """One rank's state decides on one call, and not on the loop's control or a backward pass."""
+        is_a_branch = isinstance(self.decision, Decided) and self.decision.jump is None
+        return self.cause == "state" and is_a_branch and self.missed.operation != "backward"
 
 
 def divergences(timeline: Timeline) -> list[Divergence]:
@@ -206,7 +207,7 @@ class _Search:
         """The loop; or in library code the whole function, which an unseen loop calls."""
         calls = decided.context.enclosing("call")
         is_a_step = calls and self._timeline.library and decided.cause in _OWN_DATA
-        return decided.context.nearest("loop") or (calls[-1] if is_a_step else None)
+        return next(iter(decided.context.enclosing("loop")), calls[-1] if is_a_step else None)
 
     def _cut_short(self, decided: Decided) -> Wait | None:
         """A caught error. Code that tells the other ranks about it is taken to do so in time."""

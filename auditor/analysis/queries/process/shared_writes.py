@@ -10,7 +10,7 @@ from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.rank_conditions import FIRST_ON_LATER_NODE, OTHER_RANK
 from auditor.analysis.queries.certainty import doubt
 from auditor.analysis.queries.process.lockstep import Sync, partners, rank_guard_of, side_of, syncs
-from auditor.analysis.queries.process.write_hazards import Hazard, harm_of, hazard_of, is_after_a_step
+from auditor.analysis.queries.process.write_hazards import SLIGHT, Hazard, hazard_of, is_after_a_step
 from auditor.analysis.queries.reach import reach
 from auditor.analysis.queries.unfollowed import unfollowed_that_may
 from auditor.analysis.timeline.events.base import Event
@@ -41,7 +41,7 @@ class SharedWrite(Struct):
 
     @property
     def harm(self) -> Harm:
-        return harm_of(self.hazard)
+        return "slight" if self.hazard in SLIGHT else "real"
 
 
 def shared_writes(timeline: Timeline) -> Iterator[SharedWrite]:

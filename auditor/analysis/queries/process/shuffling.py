@@ -77,7 +77,7 @@ def _pass_that_trains(timeline: Timeline, built: LoaderBuilt, sampler: Instance)
         inner = next((each for each in loops[:-1] if each.over_batches), None)
         if inner and inner.parent and isinstance(inner.site.node, ir.For) and step.guard & built.guard:
             moment = step.moment._replace(site=inner.site, context=inner.parent, guard=step.guard & built.guard)
-            return LoaderPassed(moment, sampler, True, True)
+            return LoaderPassed(moment, sampler, True)
     return None
 
 

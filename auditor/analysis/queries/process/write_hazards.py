@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from auditor.analysis.domain.choices import when_equal
-from auditor.analysis.domain.conditions import Condition
 from auditor.analysis.domain.rank_conditions import OTHER_RANK
 from auditor.analysis.domain.rank_variation import varies_by_rank
-from auditor.analysis.domain.values import External, Unknown, Value
+from auditor.analysis.domain.values import External, Unknown
 from auditor.analysis.queries.process.lockstep import side_of, syncs
 from auditor.analysis.queries.process.samples import Samples
 from auditor.analysis.queries.process.training_loaders import called_name
@@ -17,18 +16,13 @@ from auditor.analysis.timeline.events.files import FileRead, Filled, Written
 from auditor.analysis.timeline.events.models import Backward, OptimizerStep
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.frameworks.writers import ASKS_IF_THERE, TABLE_FORMATS, TRACKER_LOGS
-from auditor.model.finding import Harm
 
 Hazard = Literal[
     "checkpoint", "different", "read back", "table", "remove", "runs",
     "same", "cache", "log", "folder", "empty runs",
 ]  # fmt: skip
 
-_SLIGHT: frozenset[Hazard] = frozenset({"same", "cache", "log", "folder", "empty runs"})
-
-
-def harm_of(hazard: Hazard) -> Harm:
-    return "slight" if hazard in _SLIGHT else "real"
+SLIGHT: frozenset[Hazard] = frozenset({"same", "cache", "log", "folder", "empty runs"})
 
 
 def hazard_of(timeline: Timeline, write: Written, fills: Sequence[Filled]) -> Hazard | None:
@@ -106,10 +100,7 @@ def _recurs(timeline: Timeline, event: Event) -> bool:
 
 def _is_read_meanwhile(timeline: Timeline, write: Written) -> bool:
     """With nothing between the write and the read that makes the ranks wait for each other."""
-    reads = [read for read in timeline.of(FileRead) if _when_read(read, write.target.path) & write.guard & OTHER_RANK]
+    path, when = write.target.path, write.guard & OTHER_RANK
+    reads = [read for read in timeline.of(FileRead) if when_equal(read.path, path) & read.guard & when]
     waits = [sync.event for sync in syncs(timeline)] if reads else []
     return any(all(wait.precedes(read) == wait.precedes(write) for wait in waits) for read in reads)
-
-
-def _when_read(read: FileRead, path: Value) -> Condition:
-    return read.guard & when_equal(read.path, path)

@@ -114,7 +114,6 @@ class LoaderPassed(Event):
     # Its `DistributedSampler`, if that shuffles, and whether that is inside a batch sampler.
     shuffled_by: Instance | None
     batched: bool
-    with_gradients: bool
 
 
 class Shuffled(Event):
