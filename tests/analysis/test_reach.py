@@ -23,9 +23,9 @@ if __name__ == "__main__":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         dist.init_process_group("nccl")
     model = torch.nn.Linear(2, 2).cuda()
-{fault}
     if not args.export:
         model(torch.ones(2).cuda()).sum().backward()
+{fault}
 """
 SAVE = 'torch.save(model.state_dict(), "model.pt")'
 LAUNCH = "torchrun --nproc-per-node 4 train.py --distributed"

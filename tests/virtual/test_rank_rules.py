@@ -16,6 +16,7 @@ def test_shared_writes_and_a_step_that_one_rank_skips(tmp_path):
             dist.init_process_group("gloo")
             model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
             optimizer = torch.optim.SGD(model.parameters())
+            model(torch.ones(2)).sum().backward()
             torch.save(model.state_dict(), "start.pt")
             with open("notes.txt", "w") as notes:
                 notes.write("begun")
