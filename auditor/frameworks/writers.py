@@ -60,7 +60,7 @@ WRITING_MODE = re.compile(r"[wa][bt+]{0,2}(:\w+)?")
 # The path is an argument.
 METHODS: dict[str, Writer] = {
     "save_pretrained": Writer("tensors", 0, "save_directory"),
-    "save_to_disk": Writer("tensors", 0, "dataset_path"),
+    "save_to_disk": Writer("file", 0, "dataset_path"),
     **_all("to_csv to_json to_parquet to_pickle", Writer("file", 0, "path_or_buf")),
     "savefig": Writer("file", 0, "fname"),
 }

@@ -13,6 +13,7 @@ _COSTS = {
     "checkpoint": "The writes overlap, so now and then the checkpoint is corrupt, which shows only when it is loaded.",
     "different": "Each rank writes the results of its own batches. The file holds whichever came last, or a mix.",
     "read back": "The job also reads this file, and one rank may find it empty or cut short while another writes it.",
+    "rewritten": "The results of batches are written over each other throughout the run, and a file may be cut short.",
     "same": "The writes overlap, but the ranks write the same, and nothing in the job reads the file meanwhile.",
     "cache": "In a run that finds a file missing, the ranks race to make it, and one of them may fail.",
     "table": "Each row appears once for each rank, and the ranks' rows interleave.",

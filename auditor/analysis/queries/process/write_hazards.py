@@ -18,7 +18,7 @@ from auditor.analysis.timeline.timeline import Timeline
 from auditor.frameworks.writers import ASKS_IF_THERE, TABLE_FORMATS, TRACKER_LOGS
 
 Hazard = Literal[
-    "checkpoint", "different", "read back", "table", "remove", "runs",
+    "checkpoint", "different", "read back", "rewritten", "table", "remove", "runs",
     "same", "cache", "log", "folder", "empty runs",
 ]  # fmt: skip
 
@@ -45,7 +45,8 @@ def hazard_of(timeline: Timeline, write: Written, fills: Sequence[Filled]) -> Ha
         return "different"
     if _is_read_meanwhile(timeline, write):
         return "cache" if _is_for_want_of_a_file(timeline, write) else "read back"
-    return "same"
+    is_a_result = any(fill.data for fill in fills)
+    return "rewritten" if is_a_result and _recurs(timeline, write) else "same"
 
 
 def is_after_a_step(timeline: Timeline, event: Event) -> bool:
@@ -60,7 +61,8 @@ def _is_a_checkpoint(timeline: Timeline, write: Written, fills: Sequence[Filled]
     """What a format for weights is given after training is one, even if the scan lost its way there."""
     contents = {fill.content for fill in fills}
     if is_after_a_step(timeline, write):
-        return "weights" in contents or (write.kind == "tensors" and "unknown" in contents)
+        may_be_one = write.kind == "tensors" and "unknown" in contents
+        return "weights" in contents or (may_be_one and not _is_for_want_of_a_file(timeline, write))
     # Weights that are yet to be trained can be made again.
     return "weights" in contents and (_recurs(timeline, write) or not timeline.trains)
 
