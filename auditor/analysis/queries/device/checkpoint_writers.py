@@ -2,7 +2,6 @@
 
 import re
 from itertools import islice, product
-from pathlib import PurePosixPath
 
 from auditor.analysis.domain.values import External, Text, Unknown, Value, options, string_of
 from auditor.analysis.queries.device.saved_states import SavedState, saved_states
@@ -58,15 +57,8 @@ def _spellings(path: Value) -> list[str]:
         elif isinstance(option, External) and option.name.rpartition(".")[2].isupper():
             found.append(option.name.rpartition(".")[2])  # a library's constant is one fixed name
         else:
-            found.append(string_of(option) or _usual_file(option) or "*")
+            found.append(string_of(option) or "*")
     return found
-
-
-def _usual_file(value: Value) -> str | None:
-    """The file that a flag or a config names unless it is overridden."""
-    given = value.input if isinstance(value, Unknown) else None
-    usual = string_of(given.default) if given and given.default else None
-    return usual if usual and PurePosixPath(usual).suffix[1:].isalpha() else None
 
 
 def _may_have_written(saved: SavedState, load: CheckpointLoaded, restored: set[Value]) -> bool:
@@ -77,8 +69,15 @@ def _may_have_written(saved: SavedState, load: CheckpointLoaded, restored: set[V
         return True
     # An author who spells out the name of their own file does so where it is saved, too.
     names_of = fixed_names if fixed_names(load.path) else file_names
-    may_be_its_path = any(_may_be_equal(*pair) for pair in product(names_of(load.path), names_of(saved.save.path)))
+    # With no key to go by, the file that an option names by default must fit too.
+    names = names_of(load.path) if read else _default_names(load.path) or names_of(load.path)
+    may_be_its_path = any(_may_be_equal(*pair) for pair in product(names, names_of(saved.save.path)))
     return may_be_its_path and bool(restored & saved.owners) and bool(shared or not read)
+
+
+def _default_names(path: Value) -> set[str]:
+    inputs = (one.input for _, one in options(path) if isinstance(one, Unknown) and one.input)
+    return {name for given in inputs if given.default for name in fixed_names(given.default) if "." in name}
 
 
 def _may_be_equal(one: str, other: str) -> bool:
