@@ -7,6 +7,7 @@ import pytest
 from auditor_rules.memory._confirm import confirm_growth, confirm_retained_graph
 from auditor_rules.memory.memory_growth import RULE
 
+from auditor.analysis.queries.certainty import severity_of
 from tests.dryrun.harness import finding_at, line_of, run_job, write
 
 SCRIPT = Path(__file__).parent / "jobs" / "holders.py"
@@ -42,7 +43,9 @@ def cut_to(recording, steps):
 
 
 def test_each_leak_is_named_with_its_rate_and_nothing_else_is(recording):
-    rates = {name: (f.severity, f.evidence[0].bytes_per_step) for name, f in observed(recording).items()}
+    rates = {
+        name: (severity_of(f.harm, f.doubts), f.evidence[0].bytes_per_step) for name, f in observed(recording).items()
+    }
     assert rates == {
         "Model.outputs": ("warning", 2000),
         "Model.records": ("warning", 3000),
@@ -124,7 +127,7 @@ def test_a_librarys_growth_and_an_unseen_holder_are_notes(tmp_path):
     )
     run, recording = run_job(script)
     faults = list(RULE.observe(recording, []))
-    assert [(f.severity, f.subject, f.at.line, f.evidence[0].bytes_per_step) for f in faults] == [
+    assert [(severity_of(f.harm, f.doubts), f.subject, f.at.line, f.evidence[0].bytes_per_step) for f in faults] == [
         ("note", "Logger.rows", line_of(script, "rows.append"), 4000),
         ("note", None, line_of(script, "native.put"), 8000),
     ]
