@@ -65,7 +65,7 @@ def test_an_error_is_reported_just_where_lightning_raises_one(tmp_path):
         flags = f"--devices {devices} --nodes {nodes} --strategy {strategy}"
         (tmp_path / f"{number}.slurm").write_text(f"#!/bin/bash\n{start} train.py {flags}\n")
 
-    findings = scan([tmp_path / "train.py"], root=tmp_path, jobs=1).findings
+    findings = scan([tmp_path / "train.py"], root=tmp_path, jobs=1, merge=False).findings
 
     errors = {finding.path for finding in findings if finding.severity == "error"}
     reported = [case for number, case in enumerate(CASES) if f"{number}.slurm" in errors]
