@@ -47,8 +47,8 @@ class Comparison:
             old = before[earlier]
             if old.fingerprint not in self._inherited.values():
                 self._inherited.setdefault(index, old.fingerprint)
-            # A doubt that made a note when the entry was written may leave a warning today.
-            is_only_rated_otherwise = not old.harm and self._audit.findings[index].doubts
+            # The baselines of 0.1.0 hold some faults of training code that no job calls as notes.
+            is_only_rated_otherwise = "caller-implied" in self._audit.findings[index].doubts
             is_worse = SEVERITY_ORDER.index(self._now[index].severity) < SEVERITY_ORDER.index(old.severity)
             if is_only_rated_otherwise or not is_worse:
                 self._known.add(index)

@@ -74,7 +74,6 @@ class Sites:
             code=digest(site.code, masked_subject(finding.subject, masked) if finding.subject else ""),
             context=site.context,
             after=site.after,
-            harm=finding.harm or "",
         )
 
 

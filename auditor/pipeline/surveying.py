@@ -234,7 +234,7 @@ def _one_for_each_fault(findings: Iterable[Finding]) -> list[Finding]:
     best: dict[tuple[str, str, int, str | None], Finding] = {}
     for finding in sorted(findings, key=firmness):
         kept = best.setdefault((finding.rule, finding.path, finding.line, finding.subject), finding)
-        # A fix is safe only if it is for every job that runs the line.
-        if kept.patch and kept.patch != finding.patch and finding.severity != "note":
+        # A fix is safe only if it is for every job that runs the line. A note may be wrong, so its fix never is.
+        if kept.patch and (kept.patch != finding.patch or kept.severity == "note"):
             kept.patch = replace(kept.patch, safe=False)
     return list(best.values())

@@ -20,8 +20,6 @@ class Sighting(Struct, frozen=True, kw_only=True, order=True):
     code: str
     context: str = ""
     after: str = ""
-    # Empty if its rule stated the severity outright, as every rule of release 0.1.0 did.
-    harm: str = ""
 
 
 _Key = Callable[[Sighting], Hashable]

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from inspect import cleandoc
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from auditor.analysis.queries.certainty import confidence_of, severity_of
 from auditor.model.audit import RuleText
 from auditor.model.finding import (
@@ -150,8 +148,7 @@ class Rule:
             cause=fault.cause,
             figures=dict(fault.figures or {}),
             witnesses=sorted(set(fault.witnesses) - {fault.at}),
-            # A note may be wrong, so its fix is never applied unasked.
-            patch=replace(fault.patch, safe=False) if fault.patch and severity == "note" else fault.patch,
+            patch=fault.patch,
         )
 
 

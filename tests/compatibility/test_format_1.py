@@ -20,15 +20,15 @@ from auditor.sources.settings import load_settings
 FROZEN = Path(__file__).with_name("format-1")
 BASELINE = FROZEN / "project/audit-baseline.json"
 COMMANDS = ("scan", "dryrun", "estimate", "gpus")
-SAVES = """\
-import accelerate, torch
-{}
-model = torch.nn.Linear(2, 2)
-model(torch.ones(2)).sum().backward()
-torch.save(model.state_dict(), "last.pt")
+TRAINS = """\
+def train(model, batches):
+    kept = []
+    for batch in batches:
+        loss = model(batch).sum()
+        loss.backward()
+        kept.append(loss)
 """
-ONLY_IMPLIED = SAVES.format("accelerate.Accelerator()")
-CERTAIN = SAVES.format("torch.distributed.init_process_group('gloo')")
+CALLED = f"import torch\n{TRAINS}train(torch.nn.Linear(2, 2), torch.utils.data.DataLoader([]))\n"
 
 
 def leaves(value, path=()):
@@ -91,13 +91,13 @@ def test_fingerprints_are_still_those_that_comments_and_code_scanning_hold(proje
     assert now == {finding["fingerprint"] for finding in saved("scan")["findings"]}
 
 
-@pytest.mark.parametrize(("script", "is_new"), [(ONLY_IMPLIED, False), (CERTAIN, True)])
-def test_an_accepted_note_stays_accepted_until_it_is_certain(tmp_path, script, is_new):
+@pytest.mark.parametrize(("script", "is_new"), [(TRAINS, False), (CALLED, True)])
+def test_an_accepted_note_stays_accepted_until_a_job_calls_it(tmp_path, script, is_new):
     (tmp_path / "train.py").write_text(script)
     baseline = tmp_path / "baseline.json"
     scan([tmp_path], root=tmp_path, baseline=baseline, save_baseline=baseline.write_text)
     [entry] = json.loads(baseline.read_text())["findings"]
-    assert (entry.pop("harm"), entry["severity"]) == ("real", "warning")
+    assert entry["severity"] == "warning"
     baseline.write_text(json.dumps({"baseline": 1, "findings": [entry | {"severity": "note"}]}))
 
     assert bool(scan([tmp_path], root=tmp_path, baseline=baseline).findings) == is_new

@@ -9,7 +9,6 @@ import os, torch
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 torch.distributed.init_process_group("nccl")
 model = torch.nn.Linear(2, 2).cuda()
-if os.environ['RANK'] == '0': torch.save(model.state_dict(), 'a')
 def read(path): return torch.load(path)
 """
 PRETRAINED = """\

@@ -15,7 +15,6 @@ torch.distributed.init_process_group("nccl")
 model = torch.nn.Linear(2, 2).cuda()
 model.load_state_dict(torch.load("old.pt"))
 model(torch.ones(2).cuda()).sum().backward()
-if os.environ["RANK"] == "0": [torch.save(model.state_dict(), name) for name in ("old.pt", "new.pt")]
 """
 NEW_FAULT = 'model.load_state_dict(torch.load("new.pt"))\n'
 # Modules that Python, pip and the auditor's workers import, and would find in the working folder if they looked.

@@ -75,14 +75,14 @@ def start(installed, github, change, environment, tmp_path_factory):
 def test_a_pull_request_gets_one_comment_on_what_it_brought(start, github):
     job = start()
     assert job.use_action(inputs_in("audit.yml")) == 1, job.log
-    assert places(github) == [("train.py", 11)], job.log
+    assert places(github) == [("train.py", 10)], job.log
     assert TOKEN not in job.log
 
 
 def test_a_fork_is_scanned_in_one_job_and_reviewed_in_another(start, github, change, tmp_path):
     scan = start()
     assert scan.use_action(inputs_in("audit-fork-scan.yml")) == 1, scan.log
-    assert "::warning title=load-without-map-location,file=train.py,line=11," in scan.log
+    assert "::warning title=load-without-map-location,file=train.py,line=10," in scan.log
     assert "Found 1 new warning" in scan.summary
     assert github.requests == []
 
@@ -97,7 +97,7 @@ def test_a_fork_is_scanned_in_one_job_and_reviewed_in_another(start, github, cha
     shutil.copy(expand(upload["path"], scan.context), artifact)
 
     assert review.use_action(inputs_in("audit-fork-review.yml")) == 0, review.log
-    assert places(github) == [("train.py", 11)], review.log
+    assert places(github) == [("train.py", 10)], review.log
 
 
 def test_enterprise_server_takes_the_audit_from_the_api(start, github, change, tmp_path):
@@ -120,7 +120,7 @@ def test_enterprise_server_takes_the_audit_from_the_api(start, github, change, t
     assert review.run(download, review.context) == 0, review.log
     assert github.requests[0].headers["Authorization"] == f"Bearer {TOKEN}"
     assert review.use_action(action["with"]) == 0, review.log
-    assert places(github) == [("train.py", 11)], review.log
+    assert places(github) == [("train.py", 10)], review.log
 
 
 def test_old_findings_do_not_fail_a_merge_queue(start, github, change):
@@ -182,7 +182,7 @@ def test_the_gitlab_job(installed, change, environment, tmp_path, has_token):
         command = ["bash", "-eo", "pipefail", "-c", "\n".join(job["script"])]
         done = subprocess.run(command, cwd=change.folder, env=variables, capture_output=True, text=True, timeout=120)
     assert (done.returncode, gitlab.crashes) == (1, []), done.stderr
-    assert places(gitlab) == [("train.py", 11)] * has_token, done.stderr
+    assert places(gitlab) == [("train.py", 10)] * has_token, done.stderr
     report = change.folder / job["artifacts"]["reports"]["codequality"]
     of_the_change = json.loads(report.read_bytes())
 
@@ -193,4 +193,4 @@ def test_the_gitlab_job(installed, change, environment, tmp_path, has_token):
     assert done.returncode == 0, done.stderr
     (old,) = json.loads(report.read_bytes())
     (new,) = [entry for entry in of_the_change if entry["fingerprint"] != old["fingerprint"]]
-    assert (len(of_the_change), new["location"]) == (2, {"path": "train.py", "lines": {"begin": 11, "end": 11}})
+    assert (len(of_the_change), new["location"]) == (2, {"path": "train.py", "lines": {"begin": 10, "end": 10}})

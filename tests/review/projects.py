@@ -19,16 +19,11 @@ SETUP = """\
 """
 LOAD = '    model.load_state_dict(torch.load("last.pt"))\n'
 OTHER_LOAD = LOAD.replace("last", "best")
-SAVES = """\
-    if dist.get_rank() == 0:
-        torch.save(model.state_dict(), "last.pt")
-        torch.save(model.state_dict(), "best.pt")
-"""
 RULE = "load-without-map-location"
 
 
 def script(body=LOAD, name="main"):
-    return f'{HEADER}\n\ndef {name}():\n{SETUP}{body}{SAVES}\n\nif __name__ == "__main__":\n    {name}()\n'
+    return f'{HEADER}\n\ndef {name}():\n{SETUP}{body}\n\nif __name__ == "__main__":\n    {name}()\n'
 
 
 def places(audit):

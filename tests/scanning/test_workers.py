@@ -78,7 +78,7 @@ def test_a_system_that_allows_no_fork_still_scans(write, monkeypatch):
 
     root = write(SCRIPTS)
     monkeypatch.setattr(os, "fork", refuse)
-    assert {finding.path for finding in scan(root, root=root).findings} == set(SCRIPTS)
+    assert {finding.path for finding in scan(root, root=root, merge=False).findings} == set(SCRIPTS)
 
 
 def test_a_default_timeout_of_the_calling_program_does_not_apply(write):
@@ -113,13 +113,13 @@ def test_a_job_that_ends_its_worker_costs_only_itself(write, monkeypatch, worker
     monkeypatch.setattr(forking, "CPU_SECONDS", 2)
     on_job3(monkeypatch, fault)
 
-    audit = scan(root, root=root, jobs=workers)
+    audit = scan(root, root=root, jobs=workers, merge=False)
 
     assert {finding.path for finding in audit.findings} == set(SCRIPTS) - {"job3.py"}
     [skipped] = audit.files.skipped
     assert (skipped.path, skipped.reason[: len(reason)]) == ("job3.py", reason)
     # Now it is the only job that is not in the cache.
-    assert scan(root, root=root, jobs=workers) == audit
+    assert scan(root, root=root, jobs=workers, merge=False) == audit
 
 
 def test_a_lone_script_has_the_same_limits(write, monkeypatch):

@@ -79,6 +79,8 @@ def _contents(timeline: Timeline, load: CheckpointLoaded, restored: set[Value], 
         return None
     if holds_weights and not (saved or timeline.trains or timeline.library) and (at := writer_in_another_job(load)):
         return _Contents(writer=Link(load, "the project saves such a file here", at, first=True))
+    if holds_weights and not saved and _has_no_writer_in_sight(timeline, load):
+        return _Contents({"conditional"})
     # Unreached code that knows of no ranks mostly loads one model in order to serve it. A resume restores more.
     if len(restored) > 1 or (holds_weights and not (timeline.library and scenario.hypothetical)):
         return _Contents({"unknown-value"})
@@ -89,6 +91,12 @@ def _is_from_a_training_run(timeline: Timeline, load: CheckpointLoaded, restored
     """Only training makes an optimizer's state, a Lightning checkpoint, or the files that a trainer resumes from."""
     is_a_trainers_file = timeline.trains and restored and any(map(TRAINERS_FILES.fullmatch, file_names(load.path)))
     return load.builds_a_model or any(map(is_optimizer, restored)) or bool(is_a_trainers_file)
+
+
+def _has_no_writer_in_sight(timeline: Timeline, load: CheckpointLoaded) -> bool:
+    """A file that matches none of a project's saves is a stranger's. With no save and no trainer, it is the user's."""
+    sets_itself_up = not timeline.library and any(selection.device for selection in timeline.selections(load))
+    return sets_itself_up and not load.search_project(r"\bsave\w*\(")
 
 
 def _is_published(timeline: Timeline, load: CheckpointLoaded) -> bool:
