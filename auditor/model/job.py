@@ -19,8 +19,8 @@ Effect = Literal[
 # is the project's own function, given to a library. `too-many` is a table or a name with more options than are kept.
 # A `hook` is a method that a framework may call, and `uncalled` any other function of which no call was seen.
 GaveUp = Literal[
-    "unresolved", "lost", "lost-receiver", "handed-over", "too-many", "recursion", "costly", "budget", "hook",
-    "uncalled",
+    "unresolved", "lost", "lost-receiver", "handed-over", "decorator", "too-many", "recursion", "costly", "budget",
+    "hook", "uncalled",
 ]  # fmt: skip
 
 

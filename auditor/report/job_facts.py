@@ -20,6 +20,7 @@ _WHY: dict[GaveUp, str] = {
     "recursion": "is nested too deeply",
     "costly": "was too costly to follow again",
     "budget": "was cut short",
+    "decorator": "is a library's decorator",
     "hook": "may be called by a framework",
     "uncalled": "is never called",
 }

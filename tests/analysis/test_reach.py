@@ -57,7 +57,7 @@ def test_the_options_that_lead_to_a_fault(tmp_path, test, command, doubts):
     assert (finding.doubts, finding.severity) == (doubts, "note" if doubts else "warning")
 
 
-@pytest.mark.parametrize("command", ["python train.py", LAUNCH.replace("4", "1")])
+@pytest.mark.parametrize("command", ["CUDA_VISIBLE_DEVICES=0 python train.py", LAUNCH.replace("4", "1")])
 def test_a_job_that_every_command_starts_alone_gives_no_warning(tmp_path, command):
     assert scanned(tmp_path, "True", command).exit_status() == 0
 

@@ -1,5 +1,6 @@
 """Whether a launch of the job gets to an event: one of the project's commands, or the script as it is by default."""
 
+from collections.abc import Iterable
 from itertools import takewhile
 
 from auditor.analysis.domain.conditions import ALWAYS, Condition, any_of
@@ -21,7 +22,7 @@ def reach(timeline: Timeline, event: Event, how: Scenario | Condition = ALWAYS) 
     """The doubts that a launch gets to the event: under a condition, or as several ranks in a scenario."""
     doubts = doubt("guessed", event.context.nearest("guess"))
     if timeline.library:
-        trains = not isinstance(how, Scenario) and _is_training_code(timeline, event)
+        trains = _is_a_whole_job(timeline, event) if isinstance(how, Scenario) else _is_training_code(timeline, event)
         return doubts | {"caller-implied" if trains else "uncalled"}
     when = how.when if isinstance(how, Scenario) else how & event.guard
     doubts |= doubt("unknown-value", _is_up_to_an_unread_config(timeline, when))
@@ -35,11 +36,20 @@ def reach(timeline: Timeline, event: Event, how: Scenario | Condition = ALWAYS) 
 
 def _is_training_code(timeline: Timeline, event: Event) -> bool:
     """A trainer's loop calls it, or it trains a model itself. Such code is no helper, though the scan found no job."""
-    inwards = list(event.context.outwards())[::-1]
-    outside = takewhile(lambda one: one.kind not in ("call", "import"), inwards)
+    outside = takewhile(lambda one: one.kind not in ("call", "import"), reversed(list(event.context.outwards())))
     if any(context.kind == "loop" for context in outside):
         return True
-    return len(inwards) > 1 and any(backward.within(inwards[1]) for backward in timeline.of(Backward))
+    return _shares_its_caller(event, timeline.of(Backward))
+
+
+def _is_a_whole_job(timeline: Timeline, event: Event) -> bool:
+    """One uncalled function starts the ranks' group and trains, so it lacks only a way in that the scan knows."""
+    return _shares_its_caller(event, timeline.of(GroupStarted)) and _shares_its_caller(event, timeline.of(Backward))
+
+
+def _shares_its_caller(event: Event, others: Iterable[Event]) -> bool:
+    *inner, _ = event.context.outwards()
+    return bool(inner) and any(other.within(inner[-1]) for other in others)
 
 
 def _is_up_to_an_unread_config(timeline: Timeline, when: Condition) -> bool:
@@ -101,9 +111,6 @@ def _starts_one_process(timeline: Timeline, command: Launched, event: Event) -> 
         return True
     if any(one.launcher in ("spawn", "lightning") for one in evidence):
         return False
-    # It would take both a launcher and flags that no command shows.
-    if evidence and not any(one.guard & command.settles() for one in evidence):
-        return True
     # Evaluation scripts borrow a trainer's set-up, and are run alone.
     return not (timeline.trains or any(map(_is_in_the_script, timeline.of(MultiProcess))))
 

@@ -71,6 +71,8 @@ def may_run(one: Unfollowed) -> list[Function]:
 def _may(timeline: Timeline, one: Unfollowed, effect: Effect, on: Value | None, holders: frozenset[str]) -> bool:
     if one.has_no_end:
         return True
+    if one.why == "decorator":
+        return False  # its function is followed where the job calls it, and is a hook otherwise
     if one.why == "uncalled" and effect not in _EVEN_IF_UNCALLED:
         return False
     if on and effect in _ONLY_IF_GIVEN and on not in _held_by(one.arguments):

@@ -97,11 +97,13 @@ def note_uncalled(m: Machine, functions: list[Function]) -> None:
     """At the end of a job. A constructor is left out, since no object that matters here has come from it."""
     built = {cls for call in m.calls if isinstance(call.result, Instance) for cls in call.result.cls.lineage}
     with_hooks = {base for cls in built if cls.in_project and has_hooks(cls) for base in cls.lineage}
+    decorators = (one for one in m.events if isinstance(one, Unfollowed) and one.why == "decorator")
+    decorated = {function for one in decorators for function in run_by_calling(one.functions[0])}
     moment = m.now()._replace(guard=ALWAYS)
     for function in functions:
         if function.definition.name != "__init__":
             there = moment._replace(site=Site(function.scope.module.shown, function.definition))
-            why: GaveUp = "hook" if function.scope.defines in with_hooks else "uncalled"
+            why: GaveUp = "hook" if function.scope.defines in with_hooks or function in decorated else "uncalled"
             m.events.append(Unfollowed(there, why, function.definition.name, [function]))
 
 

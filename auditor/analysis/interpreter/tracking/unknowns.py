@@ -96,7 +96,7 @@ def under_decorator(m: Machine, node: ir.Expr, decorator: Value, function: Value
     name = last_name(node.callee if isinstance(node, ir.Call) else node)
     scope = RANK_DECORATORS.get(decorator.name.rpartition(".")[2] if isinstance(decorator, External) else name)
     if scope is None:
-        unfollowed_calls.note_library_call(m, name, Arguments([function]))
+        m.give_up("decorator", name, [function])
         return function
     return calls.call(m, External("torch.distributed._on_first_rank"), Arguments([Const(scope), function]))
 

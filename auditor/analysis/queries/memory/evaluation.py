@@ -150,7 +150,7 @@ def _may_be_switched_off(timeline: Timeline, run: ModelRun) -> bool:
         if one.functions
         else one.precedes(run) and run.within(one.context)
         for one in timeline.of(Unfollowed)
-        if one.why in ("unresolved", "handed-over", "lost") and GRAD_SWITCH_NAME.search(one.name.rpartition(".")[2])
+        if one.why in ("unresolved", "decorator", "lost") and GRAD_SWITCH_NAME.search(one.name.rpartition(".")[2])
     )
 
 
