@@ -46,7 +46,7 @@ def facts_of(job: Job) -> list[tuple[str, list[str]]]:
     """Labels, each with its lines of prose. A label with nothing to say is left out."""
     launch: str = "plain Python" if job.launcher == "plain" else job.launcher
     if job.devices is not None:
-        launch += f"; the script asks for {job.devices} device{'' if job.devices == 1 else 's'}"
+        launch += f"; the script or its command asks for {job.devices} device{'' if job.devices == 1 else 's'}"
     unselected = ["no selection was seen"] if job.uses_cuda and job.multi_process != "none" else []
     facts: list[tuple[str, list[str]]] = [
         ("frameworks", [", ".join(job.frameworks)] if job.frameworks else []),

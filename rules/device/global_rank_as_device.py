@@ -35,7 +35,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
                 Link(event, "the rank among all nodes is read here", source) if source else None,
                 *(Link(event, "the global rank is passed on here", at) for at in handovers[:_MOST_OTHERS_SHOWN]),
                 Link(event, "names a GPU by it", first.at),
-                *(Link(other.event, "so does this", other.at) for other in others[:_MOST_OTHERS_SHOWN]),
+                *(Link(other.event, "names a GPU by it too", other.at) for other in others[:_MOST_OTHERS_SHOWN]),
             ),
             conditions=[*timeline.conditions(scenario.when, event), "when it runs on several nodes"],
             witnesses=[each.event.at for each in (first, *others)],

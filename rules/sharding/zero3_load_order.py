@@ -30,6 +30,7 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             at=load.at,
             harm=whole.harm,
             doubts=reach_as_set_up(timeline, load, whole.when) | doubt("conditional", whole.billions is None),
+            cause=strategy.at,
             message=message,
             cost=_cost(whole),
             fix=fix,

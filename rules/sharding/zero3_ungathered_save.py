@@ -9,10 +9,10 @@ from ._confirm import not_seen, strategy_link
 
 _SETTING = "`stage3_gather_16bit_weights_on_model_save`"
 _FIXES = {
-    "transformers": f"Set {_SETTING}, and call `trainer.save_model()` on every rank.",
+    "transformers": f"Call `trainer.save_model()` on every rank, with {_SETTING} set.",
     "accelerate": f"Set {_SETTING} (`zero3_save_16bit_model` in Accelerate's config), call "
     "`accelerator.get_state_dict(model)` on every rank, and save what it returns.",
-    "deepspeed": f"Set {_SETTING}, and call `engine.save_16bit_model(folder)` on every rank.",
+    "deepspeed": f"Call `engine.save_16bit_model(folder)` on every rank, with {_SETTING} set.",
     "lightning": "Call `trainer.save_checkpoint` on every rank, and convert the result with "
     "`convert_zero_checkpoint_to_fp32_state_dict`.",
     "fabric": "Call `fabric.save` on every rank, and convert the result with the `zero_to_fp32.py` beside it.",
