@@ -11,7 +11,7 @@ Harm = Literal["fatal", "real", "slight"]
 # Why a fault may not happen. `report/doubts.py` has each in words.
 Doubt = Literal[
     "uncalled", "not-launched", "one-process", "guessed", "unfollowed", "unknown-value", "may-be-meant", "needs-a-run",
-    "ranks-implied", "caller-implied", "conditional",
+    "unproven", "ranks-implied", "caller-implied", "conditional",
 ]  # fmt: skip
 Verdict = Literal["confirmed", "not-reproduced", "not-exercised"]
 

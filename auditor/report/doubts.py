@@ -11,6 +11,7 @@ WORDS: dict[Doubt, str] = {
     "unknown-value": "it depends on a value that the scan cannot know",
     "may-be-meant": "the code may mean to do this",
     "needs-a-run": "only a dry run can show that it does harm",
+    "unproven": "such warnings were mostly not worth fixing on other code, so it is a note until a run confirms it",
     "ranks-implied": "the script is written for several ranks, but no command that starts them was found",
     "caller-implied": "it is training code, but the scan did not find the job that runs it",
     "conditional": "it happens only under some conditions",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import cleandoc
 from typing import TYPE_CHECKING
 
@@ -101,6 +101,8 @@ class Rule:
     sources: tuple[str, ...]
     # Its findings are advice, and stay notes even when a run confirms them.
     advisory: bool = False
+    # Most of its warnings on unseen code were not real, so its findings are notes until a run confirms them.
+    unproven: bool = False
     check: Callable[[Timeline], Iterable[Fault]] | None = None
     confirm: Callable[[Finding, Recording], Judgement] | None = None
     # Reports what a run saw and the scan's findings, which already carry their verdicts, do not explain.
@@ -124,7 +126,10 @@ class Rule:
 
     def finding(self, fault: Fault) -> Finding:
         """A finding of the scan, or of the run if the fault carries a run's evidence."""
-        evidence, (severity, confidence) = list(fault.evidence), fault.rating
+        evidence = list(fault.evidence)
+        if self.unproven and not evidence:
+            fault = replace(fault, doubts={*fault.doubts, "unproven"})
+        severity, confidence = fault.rating
         return Finding(
             rule=self.id,
             severity=severity,

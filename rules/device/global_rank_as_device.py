@@ -73,8 +73,7 @@ RULE = Rule(
     """,
     silent="""
         The rank modulo the number of GPUs; a local rank; the index that `mp.spawn` passes; `get_rank()` in a group
-        whose ranks are those indices. It is a note when the ranks meet at `localhost`, when every command launches the
-        job on one node, and when there is no command and the script knows of one rank only, as those for one node do.
+        whose ranks are those indices. It is a note unless a command of the project starts the job on several nodes.
     """,
     fix='Use the local rank: `int(os.environ["LOCAL_RANK"])`, `SLURM_LOCALID` or `local_process_index`.',
     bad="""

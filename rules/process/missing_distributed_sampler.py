@@ -139,11 +139,13 @@ RULE = Rule(
     confirmation="""
         A dry run confirms it when all ranks, or two workers, begin with the same batches, or when each rank draws every
         sample of the same data set.
+        Until then it is a note, since most of this rule's warnings on unseen code were not worth fixing.
     """,
     sources=(
         "https://github.com/clovaai/voxceleb_trainer/issues/98",
         "https://github.com/huggingface/datasets/issues/5360",
     ),
+    unproven=True,
     check=check,
     confirm=confirm,
 )

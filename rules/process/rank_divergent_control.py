@@ -118,11 +118,13 @@ RULE = Rule(
     confirmation="""
         A dry run on two or more ranks confirms it when they take the branch in different steps. It does not force the
         condition, so a run in which they agree leaves the finding open.
+        Until then it is a note, since most of this rule's warnings on unseen code were not worth fixing.
     """,
     sources=(
         "https://github.com/NVIDIA-NeMo/Automodel/pull/2468",
         "https://github.com/talmolab/sleap-nn/pull/471",
     ),
+    unproven=True,
     check=check,
     confirm=confirm,
 )

@@ -47,6 +47,7 @@ def scanned(root, test, command):
         ("args.export", f"{LAUNCH} --export", []),
         ("args.model == 'large'", LAUNCH, ["not-launched"]),
         ("args.model == 'large'", f"{LAUNCH} --model large --resume", []),
+        ("args.model == 'large'", f"{LAUNCH}\npython train.py --model large", ["not-launched"]),
         ("args.model == 'large'", "", []),
         ("args.model != 'small'", LAUNCH, []),
     ],

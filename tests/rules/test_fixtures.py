@@ -1,6 +1,7 @@
 """Every fixture gives exactly the findings that its `# expect: rule-id [severity]` comments name.
 
-For a line that cannot hold a comment, `expected.txt` has `path:line # expect: ...`.
+For a line that cannot hold a comment, `expected.txt` has `path:line # expect: ...`. A fixture of an unproven rule
+names the severity that the finding has without that doubt, so that it still tells a traced fault from a doubtful one.
 """
 
 import re
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from auditor.analysis.queries.certainty import severity_of
 from auditor.pipeline.scanning import scan
 from auditor.report import rule_reference
 from auditor.rule.registry import all_rules
@@ -34,6 +36,13 @@ def files_of(case):
     return [file for file in files if file.is_file() and file.suffix != ".pyc"]
 
 
+def severity_if_proven(finding):
+    if not all_rules()[finding.rule].unproven:
+        return finding.severity
+    assert finding.severity == "note"
+    return severity_of(finding.harm, set(finding.doubts) - {"unproven"})
+
+
 def place_of(name, number, line):
     if name != "expected.txt":
         return name, number
@@ -51,7 +60,7 @@ def test_fixture(case, tmp_path):
     audit = scan([root], root=root, jobs=1, merge=False)
 
     assert (audit.files.skipped, audit.gaps) == ([], [])
-    assert sorted((f.path, f.line, f.rule, f.severity) for f in audit.findings) == expected_in(root)
+    assert sorted((f.path, f.line, f.rule, severity_if_proven(f)) for f in audit.findings) == expected_in(root)
 
 
 def test_the_demo_has_the_two_faults_that_the_readme_shows():
@@ -107,7 +116,7 @@ def test_the_documented_examples_are_true(rule, tmp_path):
         return [(finding.rule, finding.severity) for finding in scan([root], root=root).findings]
 
     [(raised, severity)] = rules_raised(rule.text.bad)
-    assert (raised, severity == "note") == (rule.id, rule.advisory)
+    assert (raised, severity == "note") == (rule.id, rule.advisory or rule.unproven)
     assert rules_raised(rule.text.good) == []
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from auditor.pipeline.scanning import scan
 from tests.rules import refactorings
-from tests.rules.test_fixtures import CASES, FIXTURES, files_of
+from tests.rules.test_fixtures import CASES, FIXTURES, files_of, severity_if_proven
 
 REFACTORINGS = (
     refactorings.rename,
@@ -48,7 +48,9 @@ def faults_after(case, steps, seed, root):
         script.write_text(ast.unparse(tree))
     audit = scan([root], root=root, jobs=1, merge=False)
     assert (audit.files.skipped, audit.gaps) == ([], [])
-    return sorted((SAME_FAULT.get(finding.rule, finding.rule), finding.severity) for finding in audit.findings)
+    return sorted(
+        (SAME_FAULT.get(finding.rule, finding.rule), severity_if_proven(finding)) for finding in audit.findings
+    )
 
 
 def seed_of(case):

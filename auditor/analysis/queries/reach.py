@@ -27,10 +27,12 @@ def reach(timeline: Timeline, event: Event, how: Scenario | Condition = ALWAYS) 
     when = how.when if isinstance(how, Scenario) else how & event.guard
     doubts |= doubt("unknown-value", _is_up_to_an_unread_config(timeline, when))
     if not isinstance(how, Scenario):
-        return doubts | doubt("not-launched", _is_a_side_path(timeline, when, ALWAYS))
+        return doubts | doubt("not-launched", _is_a_side_path(timeline, when, ALWAYS, _commands(timeline)))
     if _runs_alone(timeline, event, how):
         return doubts | {"one-process"}
-    doubts |= doubt("not-launched", _is_a_side_path(timeline, when, how.evidence.guard))
+    # What only a command of one process asks for is not reached by those that start ranks.
+    commands = [one for one in _commands(timeline) if one.launch.starts_ranks] or _commands(timeline)
+    doubts |= doubt("not-launched", _is_a_side_path(timeline, when, how.evidence.guard, commands))
     return doubts | doubt("ranks-implied", not how.firm)
 
 
@@ -60,12 +62,11 @@ def _commands(timeline: Timeline) -> list[Launched]:
     return [*timeline.of(Launched), *timeline.of(Documented)]
 
 
-def _is_a_side_path(timeline: Timeline, when: Condition, distributed: Condition) -> bool:
+def _is_a_side_path(timeline: Timeline, when: Condition, distributed: Condition, commands: list[Launched]) -> bool:
     """No command leads there, and it takes a config or a choice that none picks, or a mode that does not train.
 
     Any other option, such as resuming, is an ordinary one.
     """
-    commands = _commands(timeline)
     if not when or any(command.settles() & when for command in commands):
         return False
     picked = [command.picks() for command in commands if command.picks() & distributed]

@@ -44,12 +44,6 @@ class GlobalIndex(Struct, frozen=True):
     def source(self) -> Location | None:
         return place_of(self.trail[0]) if self.trail else None
 
-    @property
-    def is_from_a_framework(self) -> bool:
-        """The framework's settings decide on the number of nodes, and the script has no say."""
-        node = self.trail[0].node if self.trail else None
-        return isinstance(node, ir.Attribute) and node.name in _SURELY_GLOBAL
-
 
 def place_of(read: RankRead) -> Location:
     return Location(read.path, *read.node.span)
@@ -79,18 +73,17 @@ def doubts_about(timeline: Timeline, index: GlobalIndex) -> set[Doubt]:
     doubts = reach(timeline, index.event, index.scenario)
     if any(evidence.several_nodes for evidence in timeline.of(MultiProcess)):
         return doubts
-    return doubts | {"conditional" if _is_meant_for_several_nodes(timeline, index) else "not-launched"}
+    return doubts | {"conditional" if _is_meant_for_several_nodes(timeline) else "not-launched"}
 
 
-def _is_meant_for_several_nodes(timeline: Timeline, index: GlobalIndex) -> bool:
-    """A batch script that books several means to use them. With no command, the script must tell the ranks apart."""
+def _is_meant_for_several_nodes(timeline: Timeline) -> bool:
+    """A batch script that books several means to use them."""
     groups = timeline.of(RankDeclared)
     if groups and all(_LOOPBACK.search(words_in(one.address)) for one in groups):
         return False
-    if launches := [launch for launch in timeline.launches if launch.starts_ranks]:
-        booked = (dict(launch.batch or ()).get("nodes") for launch in launches)
-        return any(launch.several_nodes for launch in launches) or any(nodes and nodes.count != 1 for nodes in booked)
-    return not index.trail or index.is_from_a_framework or bool(_local_indices(timeline))
+    launches = [launch for launch in timeline.launches if launch.starts_ranks]
+    booked = (dict(launch.batch or ()).get("nodes") for launch in launches)
+    return any(launch.several_nodes for launch in launches) or any(nodes and nodes.count != 1 for nodes in booked)
 
 
 def _local_indices(timeline: Timeline) -> list[tuple[Event, Condition]]:

@@ -101,7 +101,7 @@ def _is_on_the_host(timeline: Timeline, save: CheckpointSaved, state: Value, own
     nearby = [moved for call, moved in moves if call.context.nearest("call") is save.context.nearest("call")]
     return (
         state in ancestors(moved for _, moved in moves if not is_model(whole_of(moved)))
-        or not set(nearby).isdisjoint(unwrapped(owner))
+        or not {one for moved in nearby for one in unwrapped(moved)}.isdisjoint(unwrapped(owner))
         or (not is_optimizer(owner) and any(_offloading_calls(timeline)))
     )
 
