@@ -7,7 +7,7 @@ from msgspec import Struct
 from auditor.analysis.domain.choices import when_equal
 from auditor.analysis.domain.conditions import LOCAL_RANK_ZERO, NEVER, Condition, any_of
 from auditor.analysis.domain.devices import depends_on_rank
-from auditor.analysis.domain.model_parts import is_model, whole_of
+from auditor.analysis.domain.model_parts import is_model, is_part_of, whole_of
 from auditor.analysis.domain.values import NONE, External, Text, Value, options, words_in
 from auditor.analysis.queries.device.checkpoint_writers import (
     file_names,
@@ -17,10 +17,17 @@ from auditor.analysis.queries.device.checkpoint_writers import (
     writer_in_another_job,
 )
 from auditor.analysis.queries.device.library_code import has_no_launcher, on_ranks_or_near_them
-from auditor.analysis.queries.device.saved_states import is_optimizer, restored_objects, restores_of, saved_states
+from auditor.analysis.queries.device.saved_states import (
+    is_optimizer,
+    restored_objects,
+    restores_of,
+    saved_states,
+    unwrapped,
+)
 from auditor.analysis.queries.device.selections import owns_a_gpu
 from auditor.analysis.queries.reach import reach
 from auditor.analysis.timeline.events.device import CheckpointLoaded
+from auditor.analysis.timeline.events.models import ForwardPass
 from auditor.analysis.timeline.events.ranks import GroupStarted
 from auditor.analysis.timeline.evidence import Link
 from auditor.analysis.timeline.timeline import Scenario, Timeline
@@ -75,7 +82,8 @@ def _contents(timeline: Timeline, load: CheckpointLoaded, restored: set[Value], 
     holds_weights = any(is_model(whole_of(one)) for one in restored)
     saved = {owner for one in saved_states(timeline) for owner in one.owners}
     # A file with a fixed name, for a backbone or a teacher beside the model that the job saves, was downloaded.
-    if saved and restored and saved.isdisjoint(restored) and fixed_names(load.path):
+    is_beside = saved.isdisjoint(restored) if saved else _is_part_of_a_trained_model(timeline, restored)
+    if restored and is_beside and fixed_names(load.path):
         return None
     if holds_weights and not (saved or timeline.trains or timeline.library) and (at := writer_in_another_job(load)):
         return _Contents(writer=Link(load, "the project saves such a file here", at, first=True))
@@ -91,6 +99,11 @@ def _is_from_a_training_run(timeline: Timeline, load: CheckpointLoaded, restored
     """Only training makes an optimizer's state, a Lightning checkpoint, or the files that a trainer resumes from."""
     is_a_trainers_file = timeline.trains and restored and any(map(TRAINERS_FILES.fullmatch, file_names(load.path)))
     return load.builds_a_model or any(map(is_optimizer, restored)) or bool(is_a_trainers_file)
+
+
+def _is_part_of_a_trained_model(timeline: Timeline, restored: set[Value]) -> bool:
+    trained = {one for run in timeline.of(ForwardPass) for one in unwrapped(run.model)}
+    return trained.isdisjoint(restored) and any(is_part_of(one, whole) for one in restored for whole in trained)
 
 
 def _has_no_writer_in_sight(timeline: Timeline, load: CheckpointLoaded) -> bool:

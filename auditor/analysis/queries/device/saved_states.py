@@ -1,6 +1,7 @@
 """Whose state a job writes to each checkpoint and from which device, and whose it restores."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from msgspec import Struct
 
@@ -97,21 +98,32 @@ def _saves(timeline: Timeline) -> list[CheckpointSaved]:
 
 
 def _is_on_the_host(timeline: Timeline, save: CheckpointSaved, state: Value, owner: Value) -> bool:
-    moves = list(_moves_to_the_host(timeline))
-    nearby = [moved for call, moved in moves if call.context.nearest("call") is save.context.nearest("call")]
     return (
-        state in ancestors(moved for _, moved in moves if not is_model(whole_of(moved)))
-        or not {one for moved in nearby for one in unwrapped(moved)}.isdisjoint(unwrapped(owner))
+        state
+        in ancestors(
+            moved for call, moved in _moves(timeline) if _is_to_the_host(call) and not is_model(whole_of(moved))
+        )
+        or _was_last_moved_to_the_host(timeline, save, set(unwrapped(owner)))
         or (not is_optimizer(owner) and any(_offloading_calls(timeline)))
     )
 
 
+def _was_last_moved_to_the_host(timeline: Timeline, save: CheckpointSaved, model: set[Value]) -> bool:
+    moves = {id(call) for call, moved in _moves(timeline) if not model.isdisjoint(unwrapped(moved))}
+    earlier = takewhile(lambda call: call.site.node is not save.moment.site.node, timeline.calls if moves else ())
+    made = [call for call in earlier if id(call) in moves and call.guard & save.guard]
+    return bool(made) and _is_to_the_host(made[-1])
+
+
 @asked_once
-def _moves_to_the_host(timeline: Timeline) -> Iterator[tuple[CallMade, Value]]:
-    yield from _method_calls(timeline, "cpu")
-    for call, moved in _method_calls(timeline, "to"):
-        if call.arguments.get(0, "device") in (Const("cpu"), Device("cpu")):
-            yield call, moved
+def _moves(timeline: Timeline) -> Iterator[tuple[CallMade, Value]]:
+    for name in ("cpu", "cuda", "to"):
+        yield from _method_calls(timeline, name)
+
+
+def _is_to_the_host(move: CallMade) -> bool:
+    is_cpu = any(isinstance(callee, Unknown) and callee.name == "cpu" for _, callee in options(move.callee))
+    return is_cpu or move.arguments.get(0, "device") in (Const("cpu"), Device("cpu"))
 
 
 @asked_once
