@@ -17,6 +17,9 @@ START = """\
 import os, torch
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 torch.distributed.init_process_group("nccl")
+model = torch.nn.Linear(2, 2).cuda()
+if os.environ["RANK"] == "0":
+    torch.save(model.state_dict(), "last.pt")
 """
 LOAD = 'model.load_state_dict(torch.load("last.pt"))'
 LOADED = 'model.load_state_dict(torch.load("last.pt", map_location="cpu"))'
@@ -36,7 +39,7 @@ def fixed(tmp_path, source, **options):
     [
         ("torch.load((path))", 'torch.load((path), map_location="cpu")'),
         ("torch.load(path,)", 'torch.load(path, map_location="cpu",)'),
-        ('torch.load("é,)#" + path)', 'torch.load("é,)#" + path, map_location="cpu")'),
+        ('torch.load("é,)#/" + path)', 'torch.load("é,)#/" + path, map_location="cpu")'),
         ("torch.load(\n    path  # (why, though\n)", 'torch.load(\n    path, map_location="cpu"  # (why, though\n)'),
         ("torch.load(\n\tpath,  # why\n)", 'torch.load(\n\tpath,  # why\n\tmap_location="cpu",\n)'),
         ("torch.load(path, map_location = None)", 'torch.load(path, map_location="cpu")'),
