@@ -25,6 +25,9 @@ class Syntax:
         self._parents: dict[int, ir.Node] = {}
         self._paths: dict[int, str] = {}
         self._named: dict[str, dict[str, list[ir.Node]]] = {}
+        # For each file and name: the scopes that bind it, and its mentions by the scope that they mean.
+        self._homes: dict[tuple[str, str], set[int]] = {}
+        self._variables: dict[tuple[str, str], dict[int, list[ir.Node]]] = {}
 
     def top_level(self, path: str) -> list[ir.Stmt]:
         return self._load(path)
@@ -85,9 +88,11 @@ class Syntax:
 
     def scope_of(self, node: ir.Node, name: str) -> Scope:
         """Whose variable `name` is at this place. None is the module."""
-        binders = [one for one in self.named_in(self.path_of(node), name) if _may_be_a_variable(one)]
-        homes = {id(self._home(one)) for one in binders if self.binder(one)}
-        scope = self._home(node)
+        key = self.path_of(node), name
+        if key not in self._homes:
+            alike = filter(_may_be_a_variable, self.named_in(*key))
+            self._homes[key] = {id(self._home(one)) for one in alike if self.binder(one)}
+        homes, scope = self._homes[key], self._home(node)
         while scope:
             if isinstance(scope, ir.FunctionDef) and name in scope.globals:
                 return None
@@ -101,9 +106,11 @@ class Syntax:
         path = self.path_of(node)
         if isinstance(node, ir.Attribute):
             return [one for one in self.named(name, path) if isinstance(one, ir.Attribute)]
-        scope = self.scope_of(node, name)
-        alike = filter(_may_be_a_variable, self.named_in(path, name))
-        return [one for one in alike if self.scope_of(one, name) is scope]
+        if (path, name) not in self._variables:
+            by_scope = self._variables[path, name] = defaultdict(list)
+            for one in filter(_may_be_a_variable, self.named_in(path, name)):
+                by_scope[id(self.scope_of(one, name))].append(one)
+        return list(self._variables[path, name][id(self.scope_of(node, name))])
 
     def reaches(self, binding: ir.Node, read: ir.Name) -> bool:
         """False only if every way from the binding to the read passes another plain assignment of the variable."""
