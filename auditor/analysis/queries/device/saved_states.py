@@ -112,7 +112,7 @@ def _was_last_moved_to_the_host(timeline: Timeline, save: CheckpointSaved, model
     moves = {id(call) for call, moved in _moves(timeline) if not model.isdisjoint(unwrapped(moved))}
     earlier = takewhile(lambda call: call.site.node is not save.moment.site.node, timeline.calls if moves else ())
     made = [call for call in earlier if id(call) in moves and call.guard & save.guard]
-    return bool(made) and _is_to_the_host(made[-1])
+    return bool(made) and _is_to_the_host(made[-1]) and save.guard.implies(made[-1].guard)
 
 
 @asked_once
