@@ -185,3 +185,10 @@ REGISTERS_ON_IMPORT = re.compile(r"^@[\w.]*regist|^[\w.]*regist[\w.]*\(", re.IGN
 ACTS_ON_IMPORT = re.compile(
     r"^(?!from |import |def |class )[\w@].*(?:regist|cuda|environ)", re.MULTILINE | re.IGNORECASE
 )
+
+# An option's help, where it says that the option does nothing.
+DISOWNING_HELP = re.compile(
+    r"deprecated|unused|not (yet )?(used|supported|implemented)|ignored|no effect|compatib", re.I
+)
+# An option's help, where it promises gradient checkpointing.
+CHECKPOINTING_HELP = re.compile(r"(gradient|activation)s? check-?point", re.I)

@@ -1,6 +1,7 @@
 """What a job's launch commands say about it."""
 
 import re
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
@@ -52,8 +53,9 @@ def end(m: Machine) -> None:
             m.emit(_evidence(m, launch))
         elif not launch.presumed:
             kind = Documented if is_documented(launch) else Launched
-            settles = cache(partial(_under, m, launch))
-            chosen, picks = _gpus_chosen(m, launch), cache(partial(_picked_by, m, launch))
+            outcomes = cache(partial(settled, m, launch))
+            settles = cache(partial(_under, m, launch, outcomes))
+            chosen, picks = _gpus_chosen(m, launch), cache(partial(_picked_by, m, launch, outcomes))
             m.emit(kind(moment_at(m, launch.location), launch, True, True, settles, mentions, chosen, picks))
 
 
@@ -77,17 +79,17 @@ def moment_at(m: Machine, at: Location) -> Moment:
     return m.now()._replace(order=0, site=Site.at(at), guard=ALWAYS)
 
 
-def _under(m: Machine, launch: Launch) -> Condition:
+def _under(m: Machine, launch: Launch, outcomes: Callable[[], Condition]) -> Condition:
     """With the variant of the job's config that the command picks."""
-    return settled(m, launch) & m.state(InForce).under(launch)
+    return outcomes() & m.state(InForce).under(launch)
 
 
-def _picked_by(m: Machine, launch: Launch) -> Condition:
+def _picked_by(m: Machine, launch: Launch, outcomes: Callable[[], Condition]) -> Condition:
     """The variant of the job's config, and none of the named choices of an option that the command passes over."""
-    picked, outcomes = m.state(InForce).under(launch), settled(m, launch)
+    picked = m.state(InForce).under(launch)
     for value in m.state(TestedInputs).values:
         for (operator, constant), passes in value.tests.items():
-            if operator == "==" and isinstance(constant, str) and not outcomes & passes:
+            if operator == "==" and isinstance(constant, str) and not outcomes() & passes:
                 picked &= ~passes
     return picked
 

@@ -1,18 +1,13 @@
 """Notes the checkpointing options among a job's inputs, and where each is defined."""
 
-import re
-
 from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import Unknown
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.analysis.timeline.events.models import OptionOffered
-from auditor.frameworks.conventions import VAGUE_CHECKPOINTING_OPTION_NAME
+from auditor.frameworks.conventions import CHECKPOINTING_HELP, DISOWNING_HELP, VAGUE_CHECKPOINTING_OPTION_NAME
 from auditor.frameworks.sharding import CHECKPOINTING_OPTION
 from auditor.sources.python import ir
 from auditor.sources.python.walking import last_name, walk
-
-_DISOWNED = re.compile(r"deprecated|unused|not (yet )?(used|supported|implemented)|ignored|no effect|compatib", re.I)
-_PROMISES = re.compile(r"(gradient|activation)s? check-?point", re.I)
 
 
 def note(m: Machine, value: Unknown) -> Unknown:
@@ -20,7 +15,7 @@ def note(m: Machine, value: Unknown) -> Unknown:
     may_be_one = not m.library and (is_plain or VAGUE_CHECKPOINTING_OPTION_NAME.fullmatch(value.name))
     if may_be_one and value.input and (site := _definition(m, value.name, value.input.label)):
         text = " ".join(str(one.value) for one in walk([site.node]) if isinstance(one, ir.Constant))
-        if not _DISOWNED.search(text) and (is_plain or _PROMISES.search(text)):
+        if not DISOWNING_HELP.search(text) and (is_plain or CHECKPOINTING_HELP.search(text)):
             m.emit(OptionOffered(m.now()._replace(site=site), value, value.input.label))
     return value
 
