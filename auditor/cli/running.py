@@ -64,6 +64,21 @@ AllowNetworkOption = Annotated[
     list[str] | None,
     typer.Option("--allow-network", metavar="HOST", help="Let the job send anything to this host. Can be repeated."),
 ]
+StandInsOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--stand-ins/--no-stand-ins",
+        help="Make up weights and data that are missing, and make a model small if it does not fit in RAM.",
+    ),
+]
+SampleOption = Annotated[
+    str | None,
+    typer.Option(
+        "--sample",
+        metavar="SHAPES",
+        help="One sample of the project's own data set, such as 'float32[3,32,32], int64<10'. Implies --stand-ins.",
+    ),
+]
 DefaultHtmlOption = Annotated[Path | None, result_file("--html", "Where the HTML audit goes. Default: audit.html.")]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from packaging.version import InvalidVersion
 
+from auditor.dryrun.host_memory import default_cap
 from auditor.dryrun.plan import Plan
 from auditor.dryrun.scheduler import tasks_of
 from auditor.dryrun.scratch import Scratch
@@ -60,6 +61,9 @@ def write_orders(
         card=asdict(plan.card) if plan.card else None,
         virtual_gpus=plan.devices if plan.card else 0,
         fewest_steps=FEWEST_STEPS,
+        stand_ins=plan.request.stand_ins,
+        sample=plan.request.sample,
+        ram_bytes=plan.request.max_ram or default_cap(),
         nodes=plan.nodes,
         corrections=plan.variant.corrections,
         wraps_blocks=plan.variant.wraps_blocks,

@@ -30,6 +30,8 @@ def combine(first: FirstPass, second: Attempt | None) -> Passes:
         run.protection = [layer for layer in run.protection if layer in other.run.protection]
         known = {(each.action, each.target) for each in run.withheld}
         run.withheld += [each for each in other.run.withheld if (each.action, each.target) not in known]
+        named = {(each.kind, each.name) for each in run.stand_ins}
+        run.stand_ins += [each for each in other.run.stand_ins if (each.kind, each.name) not in named]
         _show_harm(run, other.run, name)
     if second:
         run.notes += [f"Second pass: {note}" for note in second.run.notes if note not in run.notes]

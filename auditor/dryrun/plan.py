@@ -44,6 +44,12 @@ class Request:
     whole_epochs: bool = False
     # Whether the job is started a second time, on the files that it saved.
     resume: bool = False
+    # Whether missing weights and data are made up, and a model that does not fit in RAM is made small.
+    stand_ins: bool = False
+    # The shapes and types of one sample of the project's own data set.
+    sample: str | None = None
+    # The number of nodes to play. `devices` counts the ranks of them all.
+    nodes: int | None = None
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
@@ -53,8 +59,8 @@ class Request:
                 f"`--gpu` names the card that virtual GPUs present, and `--backend {self.backend}` has none"
             )
         find_card(self.gpu)
-        limits = {"devices": self.devices, "steps": self.steps, "timeout": self.timeout, "max-ram": self.max_ram}
-        for flag, value in limits.items():
+        counts = {"devices": self.devices, "nodes": self.nodes, "steps": self.steps}
+        for flag, value in (counts | {"timeout": self.timeout, "max-ram": self.max_ram}).items():
             if value is not None and not value > 0:
                 raise UsageError(f"`--{flag}` must be more than 0, not {value:g}")
         for folder in self.writable:

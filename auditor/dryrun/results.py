@@ -4,6 +4,7 @@ from auditor.dryrun.attempt import Attempt, reach_of, steps_of, with_breaks
 from auditor.dryrun.caveats import caveats, changes
 from auditor.dryrun.crashes import errors_of
 from auditor.dryrun.exchanges import add_exchanges
+from auditor.dryrun.journals import Journals
 from auditor.dryrun.orders import Course
 from auditor.dryrun.outcome import Conclusion
 from auditor.dryrun.plan import Plan
@@ -14,9 +15,9 @@ from auditor.dryrun.source_facts import add_source_facts
 from auditor.dryrun.summary import Family, family_of, processes_of, rank_recordings, sightings_of
 from auditor.dryrun.supervisor import Ending, Supervisor
 from auditor.dryrun.virtual import virtual_recording
-from auditor.model.probe_events import MemoryMeasured, Note, PackageLoaded, Started
+from auditor.model.probe_events import MemoryMeasured, Note, PackageLoaded, Started, StoodIn
 from auditor.model.recording import Recording
-from auditor.model.run import Run
+from auditor.model.run import Run, StandIn
 from auditor.probe.file_names import portable, printable
 
 
@@ -46,6 +47,7 @@ def results_of(plan: Plan, course: Course, supervisor: Supervisor, ending: Endin
         positions=conclusion.positions,
         protection=["redirection"] * is_redirected + job.layers,
         withheld=withheld_in(job.withheld, plan.root),
+        stand_ins=recording.stand_ins,
         versions={"python": plan.interpreter.version} | recording.versions,
         reached=reach_of(journals),
     )
@@ -72,9 +74,18 @@ def _recording_of(plan: Plan, supervisor: Supervisor, family: Family, conclusion
         has_own_size=plan.has_own_size,
         versions={package.name: package.version for package in journals.all(PackageLoaded)},
         is_whole=not any(note.is_failure for note in journals.all(Note)),
+        stand_ins=_stand_ins_of(journals),
         seen=sightings_of(family),
     )
     imported = {path for event in journals.all(MemoryMeasured) for path in event.project_files}
     add_source_facts(recording, imported)
     add_exchanges(recording, imported)
     return recording
+
+
+def _stand_ins_of(journals: Journals) -> list[StandIn]:
+    """Every process that meets one reports it."""
+    first: dict[tuple[str, str], StandIn] = {}
+    for event in sorted(journals.all(StoodIn), key=lambda event: (not event.stand_in.path, event.time)):
+        first.setdefault((event.stand_in.kind, event.stand_in.name), event.stand_in)
+    return list(first.values())

@@ -15,7 +15,7 @@ from auditor.model.audit import Audit, Excerpt, Skipped
 from auditor.model.estimate import Estimate, Owner
 from auditor.model.finding import Finding, Location, Patch, Related
 from auditor.model.job import Job
-from auditor.model.run import InvariantResult, Position, Run
+from auditor.model.run import InvariantResult, Position, Run, StandIn
 
 # Our own words, and the names by which files, rules and findings are looked up. A password that is an everyday word
 # must not break those.
@@ -31,7 +31,7 @@ _KEPT: dict[type, tuple[str, ...]] = {
     # Its lines are masked as one text.
     Excerpt: ("path", "lines"),
     Related: ("path", "fingerprint"),
-    **dict.fromkeys((Location, Skipped, Owner, Position), ("path",)),
+    **dict.fromkeys((Location, Skipped, Owner, Position, StandIn), ("path",)),
 }
 _DOTTED_NAME = re.compile(r"[\w.]+")
 

@@ -9,7 +9,7 @@ from auditor.model.estimate import Kind, Phase
 from auditor.model.gpu_recording import StackFrame
 from auditor.model.journal_event import JournalEvent
 from auditor.model.recording import ShardedModel, Snapshot, SourceLine
-from auditor.model.run import Backend
+from auditor.model.run import Backend, StandIn
 
 FORMAT = 1
 # Lines of these kinds are read by the GPU backend, as they were written.
@@ -62,6 +62,11 @@ class Orders(Struct, frozen=True, kw_only=True):
     measures: bool = True
     # What an earlier pass saved: each file's inode and time of modification, by the job's name for it.
     saved: dict[str, list[int]] = {}
+    # Whether what is missing or too large is made up, and one sample of a data set, as `--sample` gives it.
+    stand_ins: bool = False
+    sample: str | None = None
+    # What all of the job's processes may use together.
+    ram_bytes: int = 0
     # For an estimate: the nodes to force on the script, and the fields of `dryrun.plan.Variant`.
     nodes: int | None = 1
     corrections: bool = True
@@ -146,6 +151,10 @@ class Loaded(JournalEvent, tag="loaded"):
     path: str
 
 
+class StoodIn(JournalEvent, tag="stand-in"):
+    stand_in: StandIn
+
+
 class MemoryTraced(JournalEvent, tag="trace"):
     """Every allocation and release of an estimate."""
 
@@ -186,5 +195,5 @@ class Note(JournalEvent, tag="note"):
 
 Event = (
     Started | PackageLoaded | RankKnown | Spawning | MemoryMeasured | Sharded | StepEnded
-    | Seen | Reached | Shortened | Saved | Loaded | MemoryTraced | Failed | Note | CollectiveEvent
+    | Seen | Reached | Shortened | Saved | Loaded | StoodIn | MemoryTraced | Failed | Note | CollectiveEvent
 )  # fmt: skip

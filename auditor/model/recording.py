@@ -12,7 +12,7 @@ from auditor.model.collectives import Collective, Hang
 from auditor.model.estimate import Estimate
 from auditor.model.finding import Finding, Location, Related
 from auditor.model.gpu_recording import GpuRecording, StackFrame
-from auditor.model.run import Backend, Outcome, Role
+from auditor.model.run import Backend, Outcome, Role, StandIn, StandInKind
 
 
 class SourceLine(Struct, frozen=True, order=True):
@@ -227,6 +227,7 @@ class Recording(Struct, kw_only=True):
     versions: dict[str, str] = {}
     # False if a part of the probe failed.
     is_whole: bool = True
+    stand_ins: list[StandIn] = []
     # The fields of each sighting, by topic.
     seen: dict[str, list[dict[str, Any]]] = {}
     # All that `audit estimate` records.
@@ -239,6 +240,9 @@ class Recording(Struct, kw_only=True):
     @property
     def ranks(self) -> list[int]:
         return sorted(self.by_rank)
+
+    def made_up(self, *kinds: StandInKind) -> list[StandIn]:
+        return [each for each in self.stand_ins if each.kind in kinds]
 
     def sightings(self, kind: type[S]) -> list[S]:
         """From every process, lowest rank first. Those of one process are in order."""

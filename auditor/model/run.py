@@ -9,6 +9,7 @@ Outcome = Literal["completed", "crashed", "timed-out", "hung", "unsupported"]
 InvariantStatus = Literal["failed", "held", "not-exercised"]
 Activity = Literal["computing", "waiting", "finished", "exited"]
 Role = Literal["launcher", "rank", "worker", "other"]
+StandInKind = Literal["weights", "size", "data", "tokenizer", "kernel"]
 
 INVARIANT_ORDER: tuple[InvariantStatus, ...] = ("failed", "held", "not-exercised")
 
@@ -105,6 +106,19 @@ class Withheld(Struct, frozen=True, kw_only=True):
     program: str | None = None
 
 
+class StandIn(Struct, frozen=True, kw_only=True):
+    """Something that the job asked for, and in whose place it got something of ours."""
+
+    kind: StandInKind
+    # What it asked for: a path, or the name of a model, a data set or a kernel.
+    name: str
+    # What it got, as a phrase in lower case.
+    detail: str
+    # The project's line that asked, where that is known.
+    path: str | None = None
+    line: int | None = None
+
+
 class InvariantResult(Struct, frozen=True, kw_only=True):
     """What a run showed of something that holds in every healthy job."""
 
@@ -128,6 +142,8 @@ class Run(Struct, kw_only=True):
     script: str | None = None
     launcher: str | None = None
     devices: int | None = None
+    # Set when the run played several nodes.
+    nodes: int | None = None
     requested_steps: int | None = None
     seconds: float | None = None
     # Why the run did not complete, in one sentence.
@@ -141,6 +157,7 @@ class Run(Struct, kw_only=True):
     # The layers that guarded the user's files: "redirection", "seccomp", "landlock".
     protection: list[str] = []
     withheld: list[Withheld] = []
+    stand_ins: list[StandIn] = []
     # The job's real package versions.
     versions: dict[str, str] = {}
     # What the auditor changed or could not measure, a sentence each.

@@ -44,6 +44,8 @@ def estimate(
     python: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     max_ram: int | None = None,
+    stand_ins: bool | None = None,
+    sample: str | None = None,
     writable: Sequence[Path] = (),
     allow_network: Sequence[str] = (),
     fixes: bool = True,
@@ -60,6 +62,8 @@ def estimate(
         python=python,
         timeout=timeout,
         max_ram=max_ram,
+        stand_ins=bool(stand_ins or sample),
+        sample=sample,
         writable=writable,
         allow_network=allow_network,
     )

@@ -33,6 +33,9 @@ class Orders:
     validation_batches: int | None
     measures: bool
     saved: dict[str, list[int]]
+    stand_ins: bool
+    sample: str | None
+    ram_bytes: int
     nodes: int | None
     corrections: bool
     wraps_blocks: bool

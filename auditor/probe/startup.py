@@ -49,6 +49,10 @@ def start() -> None:
     for part in (stack_dumps, *NETWORK_PARTS) + (ESTIMATE_PARTS if probe.orders.backend == "estimate" else PARTS):
         with probe.journal.attempt(f"set up `{part.__name__.rpartition('.')[2]}`"):
             part.install(probe)
+    if orders.stand_ins:
+        from . import stand_ins
+
+        stand_ins.install(probe)
     probe.imports.after("torch", probe.operators.start)
 
 

@@ -45,8 +45,16 @@ class Probe:
         self.batches = 0
         # They get how a file is used, such as "write", and its resolved path.
         self.on_file_use: list[Callable[[str, str], None]] = []
+        self._stood_in: set[tuple[str, str]] = set()
 
     def saw(self, topic: str, stack: object = None, **fields: object) -> None:
         """For the `Sighting` class of that name. `stack` is an earlier `project_stack()`, else the present one."""
         at = self.files.project_stack() if stack is None else stack
         self.journal.write("seen", topic=topic, fields={"stack": at, "step": self.step, **fields})
+
+    def stood_in(self, kind: str, name: str, detail: str) -> None:
+        """Names a stand-in in the report. The parameters are the fields of `StandIn`."""
+        if (kind, name) not in self._stood_in:
+            self._stood_in.add((kind, name))
+            place = next(reversed(self.files.project_stack()), {})
+            self.journal.write("stand-in", stand_in={"kind": kind, "name": name, "detail": detail, **place})

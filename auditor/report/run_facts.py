@@ -70,6 +70,8 @@ def setting_of(run: Run) -> list[tuple[str, str]]:
     ran = [BACKENDS[run.backend]]
     if run.devices is not None:
         ran.append(count(run.devices, "device"))
+    if run.nodes is not None:
+        ran.append(f"{count(run.nodes, 'node')} played on one machine")
     if run.launcher:
         ran.append(f"launcher `{run.launcher}`")
     if run.seconds is not None:
@@ -78,6 +80,7 @@ def setting_of(run: Run) -> list[tuple[str, str]]:
         ("ran", ", ".join(ran)),
         *(("stood", text) for text in _positions(run)),
         *progress_of(run),
+        *(("stand-in", text) for text in stand_ins_of(run)),
         ("versions", ", ".join(f"{name} {version}" for name, version in run.versions.items())),
         ("protection", _protection(run)),
         ("network", _NETWORK_LIMITS if "seccomp" in run.protection else ""),
@@ -156,6 +159,13 @@ def _protection(run: Run) -> str:
     if run.protection == ["redirection"]:
         return "only Python's own writes were redirected"
     return f"your files were guarded by {listing(_LAYERS.get(layer, layer) for layer in run.protection)}"
+
+
+def stand_ins_of(run: Run) -> list[str]:
+    return [
+        f"{each.kind} for `{each.name}`" + (f" at {each.path}:{each.line}" if each.path else "") + f": {each.detail}"
+        for each in run.stand_ins
+    ]
 
 
 def withheld_of(run: Run) -> list[str]:

@@ -10,7 +10,7 @@ from auditor.report.markdown.coverage import coverage_blocks
 from auditor.report.markdown.findings import bullets, described, finding_markdown, sentence
 from auditor.report.markdown.inert import code, prose
 from auditor.report.patch import fixable
-from auditor.report.run_facts import progress_of, withheld_of
+from auditor.report.run_facts import progress_of, stand_ins_of, withheld_of
 from auditor.report.summary import summarise
 from auditor.report.wording import count
 
@@ -31,8 +31,8 @@ def render(audit: Audit) -> str:
         blocks.append(sentence(grid.conclusion))
     if audit.run:
         blocks += [sentence(f"{label}: {text}") for label, text in progress_of(audit.run)]
-        if withheld := withheld_of(audit.run):
-            blocks += ["**Withheld:**", bullets([prose(text) for text in withheld])]
+        for title, lines in (("Stand-ins", stand_ins_of(audit.run)), ("Withheld", withheld_of(audit.run))):
+            blocks += [f"**{title}:**", bullets([prose(text) for text in lines])] if lines else []
     blocks.append(prose(fixable(audit.findings)))
     blocks += coverage_blocks(audit, audit.unused_suppressions, longest=LONGEST_OMISSION)
     blocks += _findings(audit, room=MOST_BYTES - sum(len(block.encode()) + 2 for block in blocks))
