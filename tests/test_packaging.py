@@ -146,4 +146,4 @@ def test_a_dry_run_without_torch_names_the_option(installed, run, tmp_path):
     shutil.copy(CHECKOUT / "fixtures/demo/train.py", tmp_path)
     options = ("--python", installed / "python", "--devices", "2", "--format", "json")
     audit = json.loads(run(installed / "audit", "dryrun", "train.py", *options, status=1, cwd=tmp_path))
-    assert f"{installed / 'python'} has no torch; `--python EXE`" in audit["run"]["reason"]
+    assert f"{installed / 'python'} lacks these packages that the job imports: `torch`" in audit["run"]["reason"]

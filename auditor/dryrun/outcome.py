@@ -12,8 +12,6 @@ from auditor.dryrun.virtual.limits import beyond_simulation, lacks_gpus
 from auditor.model.run import Outcome, Position
 from auditor.model.units import format_bytes
 
-_SMALLER = " Give it a smaller model. `audit estimate` finds the GPU memory of the full-size one without the RAM."
-
 
 @dataclass(frozen=True)
 class Conclusion:
@@ -45,7 +43,7 @@ def _conclude(ending: Ending, plan: Plan, supervisor: Supervisor) -> Conclusion:
         return Conclusion("timed-out", "The run was interrupted.", output)
     if ending == "ram-cap":
         reason = f"The job was ended for using more than {format_bytes(limits.memory_bytes)} of RAM (`--max-ram`)."
-        return Conclusion("crashed", reason + _SMALLER * (plan.backend != "estimate"), output)
+        return Conclusion("crashed", reason, output)
     if ending == "timeout":
         reason = f"The job was ended after {limits.seconds:g} s (`--timeout`)"
         stepped = any(journal.steps for journal in journals)
@@ -87,8 +85,6 @@ def _beyond_the_dry_run(crash: Crash, plan: Plan, supervisor: Supervisor) -> Con
 def _with_likely_cause(crash: Crash, plan: Plan, scratch: Scratch) -> Conclusion:
     if symptoms.lacks_room(crash.error or ""):
         return replace(_crashed(crash, f"The dry run may be the cause. {_where_it_writes(scratch)}"), lacked_room=True)
-    if symptoms.lacks_torch(crash.clue):
-        return _crashed(crash, f"{plan.interpreter.executable} has no torch; `--python EXE` names another Python.")
     if symptoms.lacks_input(crash.clue):
         return _crashed(crash, "A dry run gives the job no input; `--command 'yes | python ...'` can supply some.")
     if plan.backend == "estimate" and crash.failure and crash.failure.from_made_up_values:

@@ -11,6 +11,7 @@ from auditor.dryrun.plan import Plan
 from auditor.dryrun.protection import landlock
 from auditor.dryrun.protection.account import gaps_in, withheld_in
 from auditor.dryrun.protection.blame import reconsider
+from auditor.dryrun.remedies import with_remedies
 from auditor.dryrun.source_facts import add_source_facts
 from auditor.dryrun.summary import Family, family_of, processes_of, rank_recordings, sightings_of
 from auditor.dryrun.supervisor import Ending, Supervisor
@@ -23,7 +24,7 @@ from auditor.probe.file_names import portable, printable
 
 def results_of(plan: Plan, course: Course, supervisor: Supervisor, ending: Ending, conclusion: Conclusion) -> Attempt:
     job, journals = supervisor.job, supervisor.journals
-    conclusion = reconsider(conclusion, ending, plan, supervisor)
+    conclusion = with_remedies(reconsider(conclusion, ending, plan, supervisor), ending, plan, supervisor)
     family = family_of(plan, supervisor)
     recording = _recording_of(plan, supervisor, family, conclusion)
     starts = journals.all(Started)

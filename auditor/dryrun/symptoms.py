@@ -39,6 +39,18 @@ _NO_GPU = re.compile(
     ),
     re.IGNORECASE,
 )
+# A file, a folder or a download is not to be had.
+_NO_FILES = re.compile(
+    "|".join(
+        (
+            r"^(FileNotFound|NotADirectory|URL|HFValidation|GatedRepo|OfflineMode|\w*(Dataset|Entry|Repository)NotFound)",
+            r"no such file|no file named|(data ?set|file|folder|directory|path|checkpoint).* (not found|not exist)",
+            r"couldn't (find|reach|connect)|can't load|error downloading|gated repo|not a local folder|repo id must",
+            r"assert .*\b(exists|is_?file|is_?dir)\(|num_samples=0|found (0|no valid) ",
+        )
+    ),
+    re.IGNORECASE,
+)
 
 
 def lacks_cuda(clue: str) -> bool:
@@ -49,8 +61,16 @@ def lacks_cuda_build(clue: str) -> bool:
     return bool(_NO_CUDA_BUILD.search(clue))
 
 
-def lacks_torch(clue: str) -> bool:
-    return "No module named 'torch'" in clue
+def lacks_package(error: str) -> bool:
+    return error.startswith("ImportError") or "No module named " in error
+
+
+def lacks_ram(error: str) -> bool:
+    return error.startswith("MemoryError") or "can't allocate memory" in error
+
+
+def lacks_files(error: str) -> bool:
+    return bool(_NO_FILES.search(error))
 
 
 def lacks_room(error: str) -> bool:

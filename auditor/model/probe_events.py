@@ -176,6 +176,8 @@ class Failed(JournalEvent, tag="error"):
     traceback: str
     # Outermost first.
     frames: tuple[StackFrame, ...] = ()
+    # After an `ImportError`: `sys.path`, which the job may have added to.
+    import_path: tuple[str, ...] = ()
     # Whose `raise` or `assert` made it. Otherwise it is `native`, or that of an operator with no tensor on a GPU.
     origin: Literal["project", "library", "native", "cpu-operator"] = "native"
     # In an estimate: whether its statement looks at a value that may have been made up.

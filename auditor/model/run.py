@@ -9,7 +9,7 @@ Outcome = Literal["completed", "crashed", "timed-out", "hung", "unsupported"]
 InvariantStatus = Literal["failed", "held", "not-exercised"]
 Activity = Literal["computing", "waiting", "finished", "exited"]
 Role = Literal["launcher", "rank", "worker", "other"]
-StandInKind = Literal["weights", "size", "data", "tokenizer", "kernel"]
+StandInKind = Literal["weights", "checkpoint", "size", "data", "tokenizer", "kernel"]
 
 INVARIANT_ORDER: tuple[InvariantStatus, ...] = ("failed", "held", "not-exercised")
 
@@ -114,6 +114,8 @@ class StandIn(Struct, frozen=True, kw_only=True):
     name: str
     # What it got, as a phrase in lower case.
     detail: str
+    # For data: whether a sample has the shapes that a real one has.
+    true_shapes: bool = False
     # The project's line that asked, where that is known.
     path: str | None = None
     line: int | None = None

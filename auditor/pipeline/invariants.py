@@ -6,6 +6,7 @@ from auditor.model.audit import Audit
 from auditor.model.finding import Finding
 from auditor.model.recording import Recording
 from auditor.model.run import INVARIANT_ORDER, InvariantResult
+from auditor.pipeline.made_up import why_not_cleared
 from auditor.rule.definition import Invariant, Rule, Tested
 from auditor.rule.registry import all_rules
 
@@ -37,7 +38,10 @@ def _test(own: str, invariant: Invariant, audit: Audit, chosen: Sequence[Rule], 
         tests = [_in_pass(invariant, each) for each in passes]
     except Exception as error:
         return Tested.not_exercised(f"`{own}` failed on the run's recording: {error!r}")
-    return min(tests, key=lambda tested: INVARIANT_ORDER.index(tested.status))
+    strongest = min(tests, key=lambda tested: INVARIANT_ORDER.index(tested.status))
+    hidden = (why_not_cleared(running[name], each) for name in names for each in passes)
+    why = next(filter(None, hidden), None) if strongest.status == "held" else None
+    return Tested.not_exercised(why) if why else strongest
 
 
 def _in_pass(invariant: Invariant, recording: Recording) -> Tested:

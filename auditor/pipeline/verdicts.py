@@ -9,6 +9,7 @@ from auditor.model.finding import Evidence, Finding, Location, Verdict
 from auditor.model.growth import growing_holders
 from auditor.model.recording import Recording
 from auditor.pipeline.invariants import failure_of, invariants_tested
+from auditor.pipeline.made_up import mark_figures, qualified, share_blame, what_was_made_up
 from auditor.rule.definition import Judgement, Rule
 from auditor.rule.registry import all_rules
 
@@ -49,7 +50,9 @@ def judge(
     if recording.backend == "virtual":
         for finding in (each for each in audit.findings if each.verdict != "not-exercised"):
             finding.evidence = _labelled(finding.evidence, "simulated")
+    mark_figures(audit.findings, recording)
     if audit.run:
+        share_blame(audit.run, audit.findings, recording)
         audit.run.invariants = list(invariants_tested(audit, rules, list(passes.values())))
         audit.run.notes += dict.fromkeys(
             note for each in passes.values() for note in _growth_that_ends(each, audit.findings)
@@ -63,14 +66,19 @@ def _is_advice(finding: Finding) -> bool:
 def observe(audit: Audit, recording: Recording, rules: list[Rule], predicted: list[Finding]) -> list[Finding]:
     """What the rules see in a recording and the scan did not. What both saw is confirmed in `predicted`."""
     findings: list[Finding] = []
+    # They are not reported, and neither are their symptoms.
+    from_stand_ins: list[Finding] = []
     for rule in sorted(rules, key=lambda rule: rule.catch_all):
-        known = [*predicted, *findings] if rule.catch_all else predicted
+        known = [*predicted, *findings, *from_stand_ins] if rule.catch_all else predicted
         try:
             seen = [rule.finding(fault) for fault in rule.observe(recording, known)] if rule.observe else []
         except Exception as error:
             seen = []
             if (gap := f"{failure_of(rule)}: {error!r}") not in audit.gaps:
                 audit.gaps.append(gap)
+        if what_was_made_up(recording, rule.rests_on):
+            from_stand_ins += seen
+            continue
         for finding in seen:
             if not (same := [one for one in predicted if _is_same_fault(one, finding)]):
                 findings.append(finding)
@@ -122,11 +130,11 @@ def _growth_that_ends(recording: Recording, findings: list[Finding]) -> Iterator
 
 
 def _judgement(finding: Finding, recording: Recording) -> Judgement:
-    confirm = all_rules()[finding.rule].confirm
-    if confirm is None:
+    rule = all_rules()[finding.rule]
+    if rule.confirm is None:
         return Judgement.not_exercised("A dry run cannot check this rule.")
     try:
-        judgement = confirm(finding, recording)
+        judgement = qualified(rule.confirm(finding, recording), rule, recording)
     except Exception as error:
         return Judgement.not_exercised(f"The rule failed on the run's recording: {error!r}")
     # Whatever a rule has seen, it is not about this finding unless the run came to the finding's own place.

@@ -21,7 +21,7 @@ from auditor.model.finding import (
     Severity,
     Verdict,
 )
-from auditor.model.run import InvariantStatus
+from auditor.model.run import InvariantStatus, StandInKind
 
 if TYPE_CHECKING:
     from auditor.analysis.timeline.timeline import Timeline
@@ -139,6 +139,10 @@ class Rule:
     # It reports a symptom for which no other rule has the cause, so `observe` also gets what those observed.
     catch_all: bool = False
     invariant: Invariant | None = None
+    # The stand-ins whose values or sizes would decide what a run sees. With one, the run says nothing of this rule.
+    rests_on: tuple[StandInKind, ...] = ()
+    # Those that could only hide the fault. With one, the run may confirm it, and cannot refute it.
+    hidden_by: tuple[StandInKind, ...] = ()
 
     @property
     def text(self) -> RuleText:

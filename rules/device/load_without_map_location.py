@@ -87,4 +87,5 @@ RULE = Rule(
     observe=observe_strays(
         "load-without-map-location", lambda seen: f"This loads a checkpoint onto {seen.devices}, not the rank's own GPU"
     ),
+    hidden_by=("checkpoint",),
 )

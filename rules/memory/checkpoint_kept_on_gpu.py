@@ -153,4 +153,5 @@ RULE = Rule(
         test=_test,
         broken_by=("retained-graph", "unbounded-tensor-list"),
     ),
+    hidden_by=("checkpoint",),
 )

@@ -142,4 +142,5 @@ RULE = Rule(
     check=check,
     confirm=confirm,
     observe=observe,
+    rests_on=("data",),
 )

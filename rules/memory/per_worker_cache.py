@@ -145,4 +145,5 @@ RULE = Rule(
     sources=("https://github.com/ultralytics/yolov3/issues/642",),
     observe=observe,
     invariant=Invariant(statement="Loader workers do not each grow a copy of the data", test=test),
+    rests_on=("data",),
 )

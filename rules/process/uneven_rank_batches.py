@@ -210,4 +210,5 @@ RULE = Rule(
     ),
     observe=observe,
     invariant=Invariant(statement="Ranks have equally many batches in an epoch", test=test),
+    rests_on=("data",),
 )

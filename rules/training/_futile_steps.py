@@ -103,7 +103,8 @@ def _cause(recording: Recording, steps: list[WeightsStepped], everything: list[W
         return None if any(step.moved and step.gradients != "cleared" for step in judged) else _starved(judged, not fed)
     if all(step.rate == 0 for step in judged) and not any(step.moved for step in fed):
         return _rate_of_zero(steps[-1]) if _is_stuck(recording, steps[-1]) else None
-    return _rounded_away(judged)
+    # What rounding loses depends on how large the weights are.
+    return None if recording.made_up("weights", "checkpoint", "size") else _rounded_away(judged)
 
 
 def _starved(steps: list[WeightsStepped], is_alone: bool) -> _Cause | None:

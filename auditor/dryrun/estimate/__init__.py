@@ -13,12 +13,15 @@ from auditor.dryrun.plan import Plan
 from auditor.dryrun.supervisor import Progress
 from auditor.dryrun.virtual.troubles import troubles_in
 from auditor.frameworks.caching_allocator import AllocatorSettings
-from auditor.model.estimate import Coverage, Estimate
+from auditor.model.estimate import Coverage, Estimate, Kind, Peak
 from auditor.model.gpu_recording import CONTEXT_BYTES
 from auditor.model.probe_events import MemoryTraced, RankKnown
+from auditor.model.recording import Recording
 from auditor.model.units import MIB, format_bytes
 
 __all__ = ["as_estimate", "coverage_of", "devices_of", "run_estimate"]
+
+_MODEL_STATE: tuple[Kind, ...] = ("parameters", "gathered", "gradients", "optimizer")
 
 
 def run_estimate(plan: Plan, on_progress: Callable[[Progress], None] | None = None) -> tuple[Attempt, Estimate]:
@@ -66,10 +69,21 @@ def _fill_in(estimate: Estimate, attempt: Attempt, trace: MemoryTraced, replay: 
     estimate.answer, reserved = answer_for(replay, estimate.capacity_bytes)
     estimate.peak = peak_of(replay, reserved)
     estimate.doubts = [*trace.doubts, *_doubts(attempt, trace, trains=trains)]
+    _allow_for_stand_ins(estimate, estimate.peak, attempt.recording)
     coverage = coverage_of(attempt)
     estimate.batch = coverage.batch if coverage else None
     for use in (use for process in run.processes for use in process.devices if use.index == replay.gpu):
         use.peak_allocated_bytes = use.peak_allocated_bytes and estimate.peak.allocated_bytes
+
+
+def _allow_for_stand_ins(estimate: Estimate, peak: Peak, recording: Recording) -> None:
+    if any(not each.true_shapes for each in recording.made_up("data", "tokenizer")):
+        estimate.doubts.append("The size of a batch comes from stand-ins. `--sample` states that of a real sample.")
+        # A real batch may be smaller too, so only the model's own state can show that the job does not fit.
+        if sum(peak.by_kind.get(kind, 0) for kind in _MODEL_STATE) <= estimate.capacity_bytes:
+            estimate.answer = None
+    if recording.made_up("checkpoint"):
+        estimate.doubts.append("A checkpoint was made up, so what it takes while it is loaded is not counted.")
 
 
 def _doubts(attempt: Attempt, trace: MemoryTraced, *, trains: bool) -> list[str]:

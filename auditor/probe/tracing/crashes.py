@@ -76,6 +76,7 @@ def _record(probe: Probe, error: BaseException) -> None:
             message=str(error)[:LONGEST_TRACEBACK],
             traceback="".join(summary.format())[-LONGEST_TRACEBACK:],
             frames=[probe.files.described(frame, line) for frame, line in frames],
+            import_path=list(map(str, sys.path)) if isinstance(error, ImportError) else [],
         )
         if _is_fault_of_simulation(error):
             probe.journal.write("cuda-fault", message=str(error)[:LONGEST_TRACEBACK])
