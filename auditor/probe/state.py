@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .journal import Journal
 from .orders import Orders
+from .pretrained import Pretrained
 from .tracing.frames import ProjectFiles
 from .tracing.imports import ImportHooks
 from .tracing.listeners import Listeners
@@ -30,6 +31,7 @@ class Probe:
         self.files = ProjectFiles(orders.root)
         self.journal = Journal(orders.journals, self.files)
         self.imports = ImportHooks(self.journal)
+        self.pretrained = Pretrained(self.imports)
         self.operators = Operators()
         self.models = Models(self.files)
         self.listeners = Listeners(self.journal, on_real_gpus=orders.backend == "nvml")
