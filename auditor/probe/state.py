@@ -47,6 +47,8 @@ class Probe:
         self.batches = 0
         # They get how a file is used, such as "write", and its resolved path.
         self.on_file_use: list[Callable[[str, str], None]] = []
+        # They get "open", "stat" or "list" and the job's name for a path, and may put something there first.
+        self.before_read: list[Callable[[str, str], None]] = []
         self._stood_in: set[tuple[str, str]] = set()
 
     def saw(self, topic: str, stack: object = None, **fields: object) -> None:

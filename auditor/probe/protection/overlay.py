@@ -18,6 +18,8 @@ from os import open as os_open
 _KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/")
 _MOST_LINKS = 40
 _STAGED = ".being-copied-"
+# The time of change that tells a planted file from one that the job wrote. Archives refuse any before 1980.
+_PLANTED_AT = 10**9
 
 
 def _status(path: str) -> os.stat_result | None:
@@ -154,6 +156,31 @@ class Overlay:
         if status and current == path:
             copy_entry(path, self._files + path, status, keep_content=keep_content)
         return self._files + path
+
+    def plant_folder(self, path: str) -> None:
+        _make_folders(self._files + path)
+
+    def plant(self, path: str, content: bytes, *, replace: bool = False) -> None:
+        """Adds a file that the job did not write. It appears whole. Only `replace` overwrites one in the shadow."""
+        self.plant_folder(os.path.dirname(path))
+        staged = _staged(self._files + path)
+        with open(staged, "xb", opener=lambda name, flags: os_open(name, flags, 0o644)) as file:
+            file.write(content)
+        utime(staged, (_PLANTED_AT, _PLANTED_AT))
+        if replace:
+            rename(staged, self._files + path)
+        else:
+            with suppress(FileExistsError):
+                link(staged, self._files + path)
+            unlink(staged)
+
+    def is_planted(self, path: str) -> bool:
+        status = _status(self._files + path)
+        return status is not None and status.st_mtime == _PLANTED_AT
+
+    def is_written(self, target: str) -> bool:
+        """Whether a path that was given to the system is that of something which the job changed."""
+        return (seen := self.as_seen(target)) != target and not self.is_planted(seen)
 
     def exists(self, path: str) -> bool:
         return _status(self.for_reading(path)) is not None

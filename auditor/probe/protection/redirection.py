@@ -111,10 +111,16 @@ def _call_as(path: Any, function: Function, /, *args: Any, **kwargs: Any) -> Any
 class Redirector:
     """Each handler takes the real function, then that function's own arguments."""
 
-    def __init__(self, overlay: Overlay, scratch: str, listeners: list[Callable[[str, str], None]]) -> None:
+    def __init__(self, overlay: Overlay, probe: Probe) -> None:
         self._overlay = overlay
-        self._scratch = scratch
-        self._listeners = listeners
+        self._scratch = probe.orders.scratch
+        self._listeners = probe.on_file_use
+        self._suppliers = probe.before_read
+
+    def _announce(self, use: str, path: Any, folder: int | None = None) -> None:
+        for supply in self._suppliers:
+            if _is_path(path) and folder is None:
+                supply(use, os.fsdecode(path))
 
     def _tell(self, use: str, resolved: str) -> None:
         if not resolved.startswith(("/dev/", "/proc/", "/sys/")):
@@ -132,9 +138,10 @@ class Redirector:
 
     def to_load(self, path: Any, *, follow: bool = True, folder: int | None = None) -> Any:
         """As `to_read`, for a file's contents. Listeners hear of it if the job has changed that file."""
+        self._announce("open", path, folder)
         target = self.to_read(path, follow=follow, folder=folder)
-        if target is not path and (seen := self._overlay.as_seen(os.fsdecode(target))) != os.fsdecode(target):
-            self._tell("read", seen)
+        if target is not path and self._overlay.is_written(copy := os.fsdecode(target)):
+            self._tell("read", self._overlay.as_seen(copy))
         return target
 
     def to_write(
@@ -169,6 +176,7 @@ class Redirector:
         return real(path, *args, **kwargs) if target is path else _call_as(path, real, target, *args, **kwargs)
 
     def stat(self, real: Function, /, path: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._announce("stat", path, kwargs.get("dir_fd"))
         try:
             return self.read(True, real, path, *args, **kwargs)
         except FileNotFoundError:
@@ -240,6 +248,7 @@ class Redirector:
 
     def listdir(self, real: Function, /, path: Any = ".") -> Any:
         path = "." if path is None else path
+        self._announce("list", path)
         if not _is_path(path) or self._overlay.untouched:
             return real(path)
         names = _call_as(path, self._overlay.names_in, self._resolve(path, follow=True))
@@ -247,6 +256,7 @@ class Redirector:
 
     def scandir(self, real: Function, /, path: Any = ".") -> Any:
         path = "." if path is None else path
+        self._announce("list", path)
         if not _is_path(path) or self._overlay.untouched:
             return real(path)
         resolved = self._resolve(path, follow=True)
@@ -265,7 +275,7 @@ _real_getcwd = os.getcwd
 
 def install(probe: Probe) -> None:
     overlay = Overlay(probe.orders.shadow, probe.orders.writable)
-    redirector = Redirector(overlay, probe.orders.scratch, probe.on_file_use)
+    redirector = Redirector(overlay, probe)
     handlers: dict[str, Function] = {
         **dict.fromkeys(_READERS, partial(redirector.read, True)),
         **dict.fromkeys(_LINK_READERS, partial(redirector.read, False)),

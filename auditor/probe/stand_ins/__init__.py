@@ -9,9 +9,11 @@ import importlib
 import pkgutil
 
 from ..state import Probe
+from ._missing import JOB
 
 
 def install(probe: Probe) -> None:
+    JOB.start(probe)
     for found in pkgutil.iter_modules(__path__):
         if not found.name.startswith("_"):
             with probe.journal.attempt(f"set up the stand-ins for `{found.name}`"):

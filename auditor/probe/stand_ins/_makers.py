@@ -11,6 +11,8 @@ class Maker(NamedTuple):
     kind: str
     # From the job's name for a file: its content, which must be the same in every process, and a `StandIn.detail`.
     make: Callable[[str], tuple[bytes, str]]
+    # As an image is: a data set has thousands of such files.
+    is_one_sample: bool = False
 
 
 # The longest ending that fits counts, so a whole name such as `tokenizer.json` goes before `.json`.

@@ -33,13 +33,13 @@ def parse(filename: str) -> Any:
 
 
 @cache
-def _nodes_around(filename: str, line: int, *kinds: str) -> list[Any]:
+def nodes_around(filename: str, line: int, *kinds: str) -> list[Any]:
     """Outermost first."""
     return [node for node in nodes_in(parse(filename), *kinds) if node.lineno <= line <= node.end_lineno]
 
 
 def scope_at(filename: str, line: int) -> Any:
-    return [parse(filename), *_nodes_around(filename, line, "FunctionDef", "AsyncFunctionDef")][-1]
+    return [parse(filename), *nodes_around(filename, line, "FunctionDef", "AsyncFunctionDef")][-1]
 
 
 def scope_of(frame: FrameType) -> Any:
@@ -48,7 +48,7 @@ def scope_of(frame: FrameType) -> Any:
 
 def loops_around(frame: FrameType) -> list[Any]:
     start = getattr(scope_of(frame), "lineno", 0)
-    loops = _nodes_around(frame.f_code.co_filename, frame.f_lineno, "For", "While")
+    loops = nodes_around(frame.f_code.co_filename, frame.f_lineno, "For", "While")
     return [loop for loop in loops if loop.lineno > start]
 
 
