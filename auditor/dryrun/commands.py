@@ -4,16 +4,17 @@ import json
 import os
 import re
 import shlex
+from itertools import dropwhile
 from pathlib import Path
 
-import auditor.probe
 from auditor.dryrun.plan import Plan
+from auditor.dryrun.programs import program_folder
 from auditor.model.errors import UsageError
 from auditor.probe.file_names import native
 from auditor.probe.shared_names import LOOPBACK
 from auditor.sources.files.reading import is_file
+from auditor.sources.python.console_scripts import console_scripts, import_folder, module_file
 
-PROBE_BOOT = Path(auditor.probe.__file__).parent / "boot"
 _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*\w+=|^\s*(cd|exec|source|\.)\s")
 
 
@@ -23,17 +24,57 @@ def command_for(plan: Plan, port: int, scratch: Path) -> list[str]:
         if _NEEDS_SHELL.search(text):
             return ["sh", "-c", f"{text.rstrip()} {shlex.join(arguments)}".rstrip()]
         return [*words_of(text), *arguments]
-    path = plan.root / native(plan.job.path)
-    script = os.path.relpath(path, plan.cwd)
-    script = f"./{script}" if script.startswith("-") else script
-    module = plan.recipe.module if plan.recipe else None
-    target = [script] if module is None else ["--module" if plan.launcher == "deepspeed" else "-m", module]
+    module = _module_of(plan)
+    target = (
+        [_script_of(plan, scratch)]
+        if module is None
+        else ["--module" if plan.launcher == "deepspeed" else "-m", module]
+    )
     if plan.backend == "estimate" and plan.launcher != "accelerate":
         # The one rank needs no launcher, only what that would have passed it.
         target = target if module is None else ["-m", module]
         passed = ["--local_rank=0"] if plan.launcher == "deepspeed" and not _omits_local_rank(plan) else []
         return [plan.interpreter.executable, *target, *passed, *arguments]
     return [plan.interpreter.executable, *_launcher_arguments(plan, port, scratch), *target, *arguments]
+
+
+def import_folders(plan: Plan) -> list[str]:
+    """What a module needs on `PYTHONPATH`, in case its project is not installed."""
+    file = plan.root / native(plan.job.path)
+    if plan.request.command is None:
+        modules = [_module_of(plan)]
+    else:
+        modules = [
+            name for name in _modules_in(plan.request.command) if module_file(name, [plan.cwd, plan.root]) == file
+        ]
+    return [str(folder) for name in modules if name and (folder := import_folder(name, file)) != plan.cwd]
+
+
+def _module_of(plan: Plan) -> str | None:
+    if _own_command(plan):
+        return None
+    return (plan.recipe.module if plan.recipe else None) or plan.job.module
+
+
+def _script_of(plan: Plan, scratch: Path) -> str:
+    if command := _own_command(plan):
+        return str(program_folder(scratch) / command)
+    script = os.path.relpath(plan.root / native(plan.job.path), plan.cwd)
+    return f"./{script}" if script.startswith("-") else script
+
+
+def _own_command(plan: Plan) -> str | None:
+    """The project's command through which the job is started."""
+    if plan.recipe:
+        return plan.recipe.launch.command
+    if plan.job.is_script:
+        return None
+    declared = console_scripts(plan.root)
+    if len({declared[name] for name in plan.job.commands}) > 1:
+        raise UsageError(
+            f"{plan.job.path} has several commands; name one with `--command`: {', '.join(plan.job.commands)}"
+        )
+    return plan.job.commands[0]
 
 
 def _omits_local_rank(plan: Plan) -> bool:
@@ -50,14 +91,21 @@ def words_of(command: str) -> list[str]:
     return words
 
 
-def script_in(command: str, cwd: Path) -> Path | None:
-    """The first Python file that a command names, by path or as a module."""
-    words = words_of(command)
-    for before, word in zip(["", *words], words, strict=False):
-        path = cwd / (f"{word.replace('.', '/')}.py" if before in ("-m", "--module") else word.rstrip(";"))
-        if path.suffix == ".py" and is_file(path):
+def script_in(command: str, cwd: Path, root: Path) -> Path | None:
+    """The first Python file that a command names, by path or as a module, else through a command of the project."""
+    words, modules, declared = words_of(command), _modules_in(command), console_scripts(root)
+    for word in words:
+        path = module_file(word, [cwd, root]) if word in modules else cwd / word.rstrip(";")
+        if path and path.suffix == ".py" and is_file(path):
             return path
-    return None
+    names = (word.rstrip(";)").rpartition("/")[2] for word in words)
+    return next((declared[name].file for name in names if name in declared), None)
+
+
+def _modules_in(command: str) -> list[str]:
+    """A launcher's other options may stand between its `-m` and the module."""
+    after = dropwhile(lambda word: word not in ("-m", "-um", "--module"), words_of(command))
+    return [word for word in after if re.fullmatch(r"[A-Za-z_][\w.-]*", word)]
 
 
 def _launcher_arguments(plan: Plan, port: int, scratch: Path) -> list[str]:

@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
-from auditor.dryrun.commands import PROBE_BOOT
+from auditor.dryrun.commands import import_folders
 from auditor.dryrun.plan import Plan
+from auditor.dryrun.programs import PROBE_BOOT, write_programs
 from auditor.dryrun.scheduler import scheduler_variables, stand_in_programs
 from auditor.probe.shared_names import LOOPBACK
 from auditor.probe.virtual.mask import PREFIX as VIRTUAL_MASK_PREFIX
@@ -23,7 +24,11 @@ def environment_for(plan: Plan, port: int, orders: Path) -> dict[str, str]:
         for name, value in plan.environ.items()
         if name not in _OUTER_JOB and not name.startswith(_OUTER_JOB_PREFIXES)
     }
-    programs = [Path(plan.interpreter.executable).parent, *stand_in_programs(plan, orders.parent)]
+    programs = [
+        *write_programs(plan, orders.parent),
+        Path(plan.interpreter.executable).parent,
+        *stand_in_programs(plan, orders.parent),
+    ]
     return {
         **inherited,
         **scheduler_variables(plan),
@@ -32,7 +37,9 @@ def environment_for(plan: Plan, port: int, orders: Path) -> dict[str, str]:
         # `fabric run` is torchrun with these. Its own name and options differ between releases.
         **({"LT_CLI_USED": "1", "LT_DEVICES": str(plan.devices)} if plan.launcher == "fabric" else {}),
         "AUDIT_PROBE": str(orders),
-        "PYTHONPATH": _prepended(str(PROBE_BOOT), inherited.get("PYTHONPATH")),
+        "PYTHONPATH": _prepended(
+            os.pathsep.join([str(PROBE_BOOT), *import_folders(plan)]), inherited.get("PYTHONPATH")
+        ),
         "PATH": _prepended(os.pathsep.join(map(str, programs)), inherited.get("PATH", os.defpath)),
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONUNBUFFERED": "1",

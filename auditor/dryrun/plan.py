@@ -118,7 +118,9 @@ def make_plan(
         writable = [cwd / folder for folder in request.writable]
         request = replace(request, arguments=recipe.arguments, writable=writable)
         job, cwd, environ = _as_launched(job, recipe), recipe.folder, {**environ, **recipe.environment}
-    launcher = _launcher(job, request)
+    launcher = _launcher(job, request, recipe)
+    if launcher == "command" and job.is_front_end:
+        job = structs.replace(job, uses_cuda=True)
     distributes = job.multi_process != "none" or job.launcher != "plain"
     fits = launcher not in _STARTED_BY_US or (job.devices or 0) <= MOST_ON_ONE_MACHINE
     devices = request.devices or (job.devices if fits else None) or (DEFAULT_DEVICES if distributes else 1)
@@ -174,8 +176,14 @@ def _choose_backend(
         return "virtual", None, f"The job uses CUDA, and it ran on virtual GPUs: {error.reason}."
 
 
-def _launcher(job: Job, request: Request) -> Launcher | Literal["command"]:
+def _launcher(job: Job, request: Request, recipe: Recipe | None) -> Launcher | Literal["command"]:
     if request.command is not None:
+        return "command"
+    # A project's command that is run as it is starts its own ranks.
+    is_alone = (
+        recipe.launch.command and recipe.launch.processes == 1 if recipe else job.is_front_end and not job.is_script
+    )
+    if is_alone and job.launcher not in ("lightning", "spawn"):
         return "command"
     if job.launcher != "plain":
         return job.launcher

@@ -37,6 +37,11 @@ class Job(Struct, kw_only=True):
     trains: bool = False
     frameworks: list[str] = []
     launcher: Launcher = "plain"
+    # The project's commands that call into this file, and whether it also does its work when it is run.
+    commands: list[str] = []
+    is_script: bool = True
+    # Its name for `python -m`, if its relative imports need that.
+    module: str | None = None
     multi_process: Literal["firm", "weak", "none"] = "none"
     # Why it counts as multi-process.
     evidence: list[Related] = []
@@ -59,3 +64,8 @@ class Job(Struct, kw_only=True):
     unfollowed_harmless: int = 0
     # Budgets that ran out: part of the job was not analysed.
     limits: list[str] = []
+
+    @property
+    def is_front_end(self) -> bool:
+        """A command in which no training was seen. It may well pick a script by its arguments, and launch that."""
+        return bool(self.commands) and not self.trains

@@ -72,6 +72,8 @@ class Launch(Struct, frozen=True):
     origin: str = ""
     # The module, if it is run with `-m`.
     module: str | None = None
+    # The name of the project's own command, if that is what runs.
+    command: str | None = None
     # It is spelled out at `location`, and is not the argument of another command.
     stands_alone: bool = False
     # Elsewhere the shell script uses `srun`, `ssh` or the like, and may start the other processes there.

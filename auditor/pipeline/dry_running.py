@@ -127,7 +127,7 @@ def choose_script(script: Path | str | None, *, command: str | None = None, root
     cwd = Path.cwd()
     script = None if script is None else Path(script)
     if script is None and command is not None:
-        script = script_in(command, cwd)
+        script = script_in(command, cwd, find_root([cwd], root))
     if script is not None and not is_folder(script):
         return absolute(script)
     folder = absolute(script or cwd)

@@ -19,6 +19,7 @@ from auditor.sources.files.kinds import is_document, kind_of
 from auditor.sources.files.reading import DEFAULT_MAX_FILE_BYTES, Unreadable, forget_names, is_file, read_bytes
 from auditor.sources.launch.finding import find_launches, unsearchable
 from auditor.sources.python import ir
+from auditor.sources.python.console_scripts import console_scripts
 from auditor.sources.python.entry_points import has_main_guard, is_entry_point
 from auditor.sources.search.related_scripts import scripts_started_by, scripts_that_may_use
 
@@ -118,6 +119,13 @@ class Survey:
     def _is_whole(self) -> bool:
         return all(file in self.modules for file in self._project.all_files() if file.suffix == ".py")
 
+    @cached_property
+    def _with_commands(self) -> set[Path]:
+        return {script.file for script in console_scripts(self._project.root).values()}
+
+    def _is_job(self, file: Path, module: ir.Module) -> bool:
+        return file in self._with_commands or is_entry_point(file, module)
+
     def _load(self, files: list[Path], stage: str) -> tuple[dict[Path, ir.Module], dict[str, str]]:
         store = self.checker.store
         store.preload(files, lambda done, total: self.on_progress(stage, done, total))
@@ -128,7 +136,7 @@ class Survey:
         )
 
     def _run_jobs(self, modules: dict[Path, ir.Module], stage: str, most: int | None = None) -> list[Checked]:
-        scripts = [file for file, module in modules.items() if is_entry_point(file, module)][:most]
+        scripts = [file for file, module in modules.items() if self._is_job(file, module)][:most]
         launches = find_launches(
             self._project,
             scripts,
@@ -145,6 +153,7 @@ class Survey:
             checked
             for checked in results
             if has_main_guard(modules[checked.path])
+            or checked.path in self._with_commands
             or launches[checked.path]
             or self._project.relative(checked.path) not in imported
         ]
@@ -163,7 +172,7 @@ class Survey:
             [file for file in users if file not in modules], "Reading callers"
         )
         self._caller_gaps = [f"{path} may use these files: {why}." for path, why in self._unread_callers.items()]
-        if (scripts := sum(is_entry_point(file, module) for file, module in candidates.items())) > MOST_CALLERS:
+        if (scripts := sum(self._is_job(file, module) for file, module in candidates.items())) > MOST_CALLERS:
             self._caller_gaps.append(
                 f"{scripts:,} scripts may use these files, and the nearest {MOST_CALLERS} were followed. "
                 "Scan the root to follow them all."

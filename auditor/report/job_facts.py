@@ -50,6 +50,8 @@ def facts_of(job: Job) -> list[tuple[str, list[str]]]:
     unselected = ["no selection was seen"] if job.uses_cuda and job.multi_process != "none" else []
     facts: list[tuple[str, list[str]]] = [
         ("frameworks", [", ".join(job.frameworks)] if job.frameworks else []),
+        ("commands", [", ".join(f"`{name}`" for name in job.commands)] if job.commands else []),
+        ("module", [f"`{job.module}`"] if job.module else []),
         ("launcher", [launch]),
         ("processes", [_PROCESSES[job.multi_process]]),
         ("because", _placed(job.evidence)),

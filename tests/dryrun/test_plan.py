@@ -75,12 +75,12 @@ def test_arguments_stay_text(tmp_path):
 
 def test_the_script_in_a_command(tmp_path):
     script = write(tmp_path, "", "package/train.py")
-    assert script_in("torchrun --nproc_per_node 2 package/train.py --config other.py", tmp_path) == script
-    assert script_in("python -m torch.distributed.run -m package.train", tmp_path) == script
-    assert script_in("sh start.sh", tmp_path) is None
+    assert script_in("torchrun --nproc_per_node 2 package/train.py --config other.py", tmp_path, tmp_path) == script
+    assert script_in("python -m torch.distributed.run -m package.train", tmp_path, tmp_path) == script
+    assert script_in("sh start.sh", tmp_path, tmp_path) is None
     for text, message in (("python 'train.py", "no closing quotation"), (" ", "is empty")):
         with pytest.raises(UsageError, match=message):
-            script_in(text, tmp_path)
+            script_in(text, tmp_path, tmp_path)
 
 
 def pretend_python(folder, answer):

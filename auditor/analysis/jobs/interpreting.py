@@ -17,7 +17,7 @@ from auditor.analysis.interpreter import libraries, wiring
 from auditor.analysis.interpreter.python import modules
 from auditor.analysis.interpreter.python.machine import WORK_BUDGET, Machine
 from auditor.analysis.interpreter.tracking import unfollowed_calls
-from auditor.analysis.jobs import configuring, launching, uncalled_code
+from auditor.analysis.jobs import configuring, entering, launching, uncalled_code
 from auditor.analysis.jobs.summary import summarise
 from auditor.analysis.timeline.events.language import Unfollowed
 from auditor.analysis.timeline.events.ranks import MultiProcess
@@ -81,9 +81,12 @@ def analyse_job(
     _within_budget(m, lambda: configuring.begin(m))
     modules.set_name(m.main, "__main__")
     _within_budget(m, lambda: modules.run_module(m, m.main))
+    _within_budget(m, lambda: entering.call_commands(m))
     launching.end(m)
     _within_budget(m, lambda: configuring.end(m))
-    return _conclude(m, shared)
+    analysis = _conclude(m, shared)
+    analysis.job = entering.with_entry(m, analysis.job)
+    return analysis
 
 
 def analyse_library(

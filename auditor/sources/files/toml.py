@@ -16,3 +16,9 @@ def parse_toml(text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def table_at(value: object, *keys: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        return {}
+    return table_at(value.get(keys[0]), *keys[1:]) if keys else value

@@ -19,6 +19,7 @@ from auditor.sources.launch.targets import ScriptFinder
 from auditor.sources.launch.words import as_shell, parse
 from auditor.sources.lines import read_lines
 from auditor.sources.project import Project
+from auditor.sources.python.console_scripts import console_scripts
 
 _MAKEFILES = frozenset({"Makefile", "makefile", "GNUmakefile"})
 _DOCUMENT_SUFFIXES = DOCUMENT_SUFFIXES | {".ipynb"}
@@ -166,7 +167,10 @@ def _texts_about(project: Project, scripts: list[Path]) -> Iterator[tuple[Path, 
             yield script, text
     files = [file for file in project.all_files() if is_shell_script(file) or _is_makefile(file) or _is_document(file)]
     unread = {file: _text_of(file, limit) for file in files}
-    names = set(map(_name, scripts))
+    names = {
+        *map(_name, scripts),
+        *(name for name, one in console_scripts(project.root).items() if one.file in scripts),
+    }
     # A README may speak for the scripts below it, and a page for those of a folder that it names.
     above = {folder for script in scripts for folder in script.parents}
     folders = {f"{project.relative(script.parent)}/" for script in scripts} - {"./"}

@@ -34,7 +34,7 @@ class Mention(NamedTuple):
 def read_code(reader: Reader, file: Path, code: Text) -> list[Found]:
     reader.runs.clear()
     reader.read(file, code)
-    return [found for run in reader.runs if (found := read_launch(run, reader.sources))]
+    return [found for run in reader.runs if (found := read_launch(run, reader.sources, reader.commands))]
 
 
 def mentions(reader: Reader, file: Path, content: Text, lines_read: set[int]) -> Iterator[Mention]:

@@ -16,6 +16,7 @@ from auditor.sources.launch.bash.text import START
 from auditor.sources.launch.launchers import with_config
 from auditor.sources.launch.words import UNKNOWN
 from auditor.sources.project import Project
+from auditor.sources.python.console_scripts import console_scripts
 
 _PLACEHOLDER = re.compile(rf"{UNKNOWN}|(?i:script|^(?:your|my|path_to|xxx|example\b|name)).*\.py$")
 
@@ -77,6 +78,8 @@ class ScriptFinder:
 
     def _find(self, launch: Launch, file: Path, changes: list[str]) -> tuple[Path | None, Path | None, Path | None]:
         """The script, the folder that `file` is started in, and the one that the command runs in."""
+        if launch.command:
+            return self._find_command(launch, file, changes)
         _, unknown, known = launch.script.rpartition(UNKNOWN)
         written = PurePosixPath(known.partition("/")[2] if unknown else known)
         if not written.name or written.suffix != ".py":
@@ -93,8 +96,22 @@ class ScriptFinder:
                     return script, start, folder if is_shown else None
             tail = PurePosixPath(str(path).replace(START, "."))
             if nearest := self._nearest(tail, file):
-                return nearest, None, self._folder_above(nearest, tail) if not unknown else None
+                above = None if unknown else self._folder_above(nearest, tail)
+                # Such a package is installed, and its modules are run from the project's own folder.
+                return nearest, None, above.parent if launch.module and above and above.name == "src" else above
         return None, None, None
+
+    def _find_command(self, launch: Launch, file: Path, changes: list[str]) -> tuple[Path, Path, Path | None]:
+        """It runs from anywhere, so only the files that it is given show the folder."""
+        script, inside = console_scripts(self._root)[launch.command or ""].file, launch.folder or START
+        if UNKNOWN in inside:
+            return script, self._root, None
+        given = [word.text.rpartition("=")[2] for word in launch.arguments if not word.text.startswith(("/", START))]
+        for start in (*self._starting_folders(file, changes), self._root):
+            folder = absolute(Path(inside.replace(START, os.fspath(start))))
+            if any(is_file(folder / name) for name in given):
+                break
+        return script, start, folder if is_folder(folder) else None
 
     def _starting_folders(self, file: Path, changes: list[str]) -> Iterator[Path]:
         around = [file.parent, *(folder for folder in file.parent.parents if folder.is_relative_to(self._root))]

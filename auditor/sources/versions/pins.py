@@ -9,12 +9,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
 
 from auditor.sources.configs import Malformed, parse_config, plain
 from auditor.sources.files.decoding import decode
 from auditor.sources.files.reading import Unreadable, absolute, is_there, read_bytes
-from auditor.sources.files.toml import parse_toml
+from auditor.sources.files.toml import parse_toml, table_at
 from auditor.sources.versions.requirements import Constraint, constraint, from_conda, from_pip, from_poetry
 
 _LARGEST_LOCK = 32_000_000
@@ -113,12 +112,15 @@ def _requirements(text: str) -> Iterator[Constraint | None]:
 
 def _pyproject(text: str) -> Iterator[Constraint | None]:
     document = parse_toml(text)
-    project, poetry = _table(document, "project"), _table(document, "tool", "poetry")
+    project, poetry = table_at(document, "project"), table_at(document, "tool", "poetry")
     yield from map(from_pip, _strings(project.get("dependencies")))
     yield from _named_entries(poetry, "dependencies")
-    for group in (*_table(project, "optional-dependencies").values(), *_table(document, "dependency-groups").values()):
+    for group in (
+        *table_at(project, "optional-dependencies").values(),
+        *table_at(document, "dependency-groups").values(),
+    ):
         yield from map(from_pip, _strings(group))
-    for group in _table(poetry, "group").values():
+    for group in table_at(poetry, "group").values():
         yield from _named_entries(group, "dependencies")
 
 
@@ -134,9 +136,9 @@ def _environment(text: str) -> Iterator[Constraint | None]:
     document = parse_config(text, "", "yaml")
     if isinstance(document, Malformed):
         raise ValueError(f"{document.reason} (at line {document.at.line})")
-    entries = _table(plain(document)).get("dependencies")
+    entries = table_at(plain(document)).get("dependencies")
     # pip runs last, so what it installs is what is imported.
-    blocks = [_strings(_table(entry).get("pip")) for entry in entries] if isinstance(entries, list) else []
+    blocks = [_strings(table_at(entry).get("pip")) for entry in entries] if isinstance(entries, list) else []
     yield from _requirements("\n".join(dict.fromkeys(line for block in blocks for line in block)))
     yield from map(from_conda, dict.fromkeys(_strings(entries)))
 
@@ -147,13 +149,7 @@ def _possible_environment(text: str) -> Iterator[Constraint | None]:
 
 
 def _named_entries(document: object, *sections: str) -> Iterator[Constraint | None]:
-    return (from_poetry(name, value) for section in sections for name, value in _table(document, section).items())
-
-
-def _table(value: object, *keys: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        return {}
-    return _table(value.get(keys[0]), *keys[1:]) if keys else value
+    return (from_poetry(name, value) for section in sections for name, value in table_at(document, section).items())
 
 
 def _strings(value: object) -> list[str]:

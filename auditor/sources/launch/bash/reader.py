@@ -19,6 +19,7 @@ from auditor.sources.launch.bash.state import Shell
 from auditor.sources.launch.bash.statements import Walker
 from auditor.sources.launch.bash.text import START, Sources, Text, joined, made_up, size_of
 from auditor.sources.launch.words import UNKNOWN
+from auditor.sources.python.console_scripts import console_scripts
 
 MOST_OPEN_SCRIPTS = 16
 
@@ -46,6 +47,7 @@ class Reader:
         self.runs: list[Run] = []
         # The scripts that the first one sources or starts.
         self.entered: set[Path] = set()
+        self.commands = console_scripts(root)
         self._root = root
         self._most_bytes = most_bytes
         self._open: list[Path] = []
@@ -89,7 +91,7 @@ class Reader:
             self._new_shell(shell.child(), call)
         elif kind_of(Path(name)) == "shell":
             self._enter(shell.child(), call)
-        elif programs.PYTHON_PROGRAM.fullmatch(name) or programs.is_unknown_python(call.words):
+        elif programs.PYTHON_PROGRAM.fullmatch(name) or programs.is_unknown_python(call.words) or name in self.commands:
             exported = [word for variable in shell.exported for word in shell.variables.get(variable, ())]
             self._budget.spend(sum(WORD_COST + len(word) for word in (*call.words, *exported)))
             self.runs.append(Run(call, shell.fork()))
@@ -110,9 +112,13 @@ class Reader:
             if assigned := _ASSIGNMENT.match(word.chars):
                 shell.variables[assigned[0][:-1]] = [word[assigned.end() :]]
                 shell.exported.add(assigned[0][:-1])
-            elif programs.is_program(word) and not (word.chars.endswith(".py") and shell.wrapped):
+            elif self._is_program(word, shell) and not (word.chars.endswith(".py") and shell.wrapped):
                 self._follow(shell, call.after(index))
                 return
+
+    def _is_program(self, word: Text, shell: Shell) -> bool:
+        """A project's command often has the name of its folder, which an unknown program may be given."""
+        return programs.is_program(word) or (word.chars in self.commands and not shell.wrapped)
 
     def _start_tasks(self, shell: Shell, call: Call) -> None:
         is_srun = program_name(call.words[0]) == "srun"

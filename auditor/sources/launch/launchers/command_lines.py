@@ -1,6 +1,7 @@
 """Reads the command line of Python or of a launcher: its options, its script and the script's arguments."""
 
 import re
+from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,7 +65,8 @@ class Found(NamedTuple):
     named_at: tuple[tuple[str, int], ...]
 
 
-def read_launch(run: Run, sources: Sources) -> Found | None:
+def read_launch(run: Run, sources: Sources, commands: Container[str] = ()) -> Found | None:
+    """`commands` are the names of the project's own."""
     launcher, is_module, call = _program(run.call)
     options: Options = ()
     if launcher != "plain":
@@ -75,6 +77,7 @@ def read_launch(run: Run, sources: Sources) -> Found | None:
     script = call.words[0].chars.rstrip(".,:")  # the end of a sentence
     if launcher == "fabric":
         options, call = _with_later_options(options, call, sources)
+    command = script.rpartition("/")[2]
     shell, location = run.shell, run.call.location
     words = [sources.argument(word, place) for word, place in zip(call.words[1:], call.places[1:], strict=True)]
     exported = sorted(name for name in shell.exported if shell.variables.get(name) or name.startswith("SLURM_"))
@@ -93,6 +96,7 @@ def read_launch(run: Run, sources: Sources) -> Found | None:
         wrapped=shell.wrapped,
         forwards=any(word.text == FORWARDED for word in words),
         module=script if is_module else None,
+        command=command if command in commands and not is_module else None,
         stands_alone=run.call.stands_alone,
     )
     counted = replace(
