@@ -12,6 +12,7 @@ from auditor.cli.running import (
     HAS_DIVIDER,
     SCRIPT_ARGUMENTS,
     AllowNetworkOption,
+    CommandOption,
     DefaultHtmlOption,
     MaxRamOption,
     PythonOption,
@@ -43,6 +44,7 @@ def estimate(
     steps: StepsOption = 3,
     python: PythonOption = None,
     timeout: TimeoutOption = 300,
+    command: CommandOption = None,
     max_ram: MaxRamOption = None,
     stand_ins: StandInsOption = None,
     sample: SampleOption = None,
@@ -66,7 +68,7 @@ def estimate(
 
     counts, cap = [_count(text) for text in split_commas(devices)], ram_cap(max_ram)
     page = DefaultPage()
-    script = dry_running.choose_script(script, root=root)
+    script = dry_running.choose_script(script, command=command, root=root)
     with live_progress(script.name) as on_progress:
         audit = estimating.estimate(
             script,
@@ -77,6 +79,7 @@ def estimate(
             steps=steps,
             python=python,
             timeout=timeout,
+            command=command,
             max_ram=cap,
             stand_ins=stand_ins,
             sample=sample,

@@ -9,10 +9,11 @@ from msgspec import structs
 
 from auditor.dryrun.interpreter import Interpreter, find_interpreter
 from auditor.dryrun.nvml import GpuChoice, NvmlUnavailable, choose_gpus
-from auditor.dryrun.recipes import Recipe
+from auditor.dryrun.recipes import Recipe, ranks_per_node
 from auditor.frameworks.cards import Card, find_card
 from auditor.model.errors import UsageError
 from auditor.model.job import Job, Launcher
+from auditor.model.launch import STARTS_ITS_OWN, Launch
 from auditor.model.run import Backend
 
 BACKENDS = ("auto", "nvml", "virtual", "cpu")
@@ -117,7 +118,7 @@ def make_plan(
     if recipe:
         writable = [cwd / folder for folder in request.writable]
         request = replace(request, arguments=recipe.arguments, writable=writable)
-        job, cwd, environ = _as_launched(job, recipe), recipe.folder, {**environ, **recipe.environment}
+        job, cwd, environ = as_launched(job, recipe.launch), recipe.folder, {**environ, **recipe.environment}
     launcher = _launcher(job, request, recipe)
     if launcher == "command" and job.is_front_end:
         job = structs.replace(job, uses_cuda=True)
@@ -151,13 +152,12 @@ def make_plan(
     )
 
 
-def _as_launched(job: Job, recipe: Recipe) -> Job:
+def as_launched(job: Job, launch: Launch) -> Job:
     """A script that starts its own ranks is left to do so."""
-    launcher = recipe.launch.launcher
-    if job.launcher in ("lightning", "spawn"):
-        return job
-    launcher = job.launcher if launcher == "plain" else launcher
-    return structs.replace(job, launcher=launcher, devices=recipe.devices or job.devices)
+    if job.launcher in STARTS_ITS_OWN:
+        return structs.replace(job, devices=(ranks_per_node(launch) if launch.command else None) or job.devices)
+    launcher = job.launcher if launch.launcher == "plain" else launch.launcher
+    return structs.replace(job, launcher=launcher, devices=ranks_per_node(launch) or job.devices)
 
 
 def _choose_backend(
@@ -183,8 +183,12 @@ def _launcher(job: Job, request: Request, recipe: Recipe | None) -> Launcher | L
     is_alone = (
         recipe.launch.command and recipe.launch.processes == 1 if recipe else job.is_front_end and not job.is_script
     )
-    if is_alone and job.launcher not in ("lightning", "spawn"):
+    if is_alone and job.launcher not in STARTS_ITS_OWN:
         return "command"
+    return own_launcher(job)
+
+
+def own_launcher(job: Job) -> Launcher:
     if job.launcher != "plain":
         return job.launcher
     if any("lightning" in framework.lower() for framework in job.frameworks):

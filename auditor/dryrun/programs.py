@@ -11,12 +11,13 @@ from auditor.sources.python.console_scripts import ConsoleScript, console_script
 PROBE_BOOT = Path(auditor.probe.__file__).parent / "boot"
 _OF_PYTHON = ("python", "python3", "torchrun", "accelerate", "deepspeed", "fabric", "lightning")
 # Launchers and Lightning hand such a file to Python, so it is both a shell script and a Python one.
-_PROGRAM = '''#!/bin/sh
-"true" """\\"
+_PROGRAM = """#!/bin/sh
+# coding: latin-1
+''':'
 {shell}
-""" # "
-{python}
 '''
+{python}
+"""
 
 
 def program_folder(scratch: Path) -> Path:
@@ -25,7 +26,7 @@ def program_folder(scratch: Path) -> Path:
 
 def write_programs(plan: Plan, scratch: Path) -> list[Path]:
     """The folders to add to `PATH`."""
-    if plan.launcher != "command" and not plan.job.commands:
+    if plan.request.command is None and not plan.job.commands:
         return []
     python = plan.interpreter.executable
     installed = (Path(python).with_name(name) for name in _OF_PYTHON)

@@ -30,6 +30,7 @@ _ACCELERATE_OPTIONS = re.compile(
     r"mixed_precision|use_deepspeed|use_fsdp|fsdp_\w+|zero\w+|offload_\w+_device|deepspeed_config_file|gradient_\w+"
 )
 _ACCELERATE_KEYS = ("mixed_precision", "deepspeed_config", "fsdp_config")
+_COUNTS = re.compile(r"--(?:nproc[-_]per[-_]node|num[-_]processes|num[-_]gpus|(?:trainer\.)?devices)")
 _OF_OTHER_NODES = re.compile(r"deepspeed_(?:hostfile|multinode_launcher|\w+clusion_filter)")
 
 
@@ -39,6 +40,8 @@ class Recipe:
     folder: Path
     arguments: Sequence[str] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
+    # What the shell script would have made for it.
+    made_folders: Sequence[Path] = ()
     # Where the script is run with `-m`.
     module: str | None = None
     # The number of processes on one node.
@@ -68,21 +71,38 @@ def recipe_of(launch: Launch, root: Path, cwd: Path) -> Recipe:
         notes.append(f"As that command would, it ran in the folder `{os.path.relpath(folder, cwd)}`.")
     if launch.starter or launch.several_nodes:
         notes.append("It ran on one machine, with the variables that its launcher would set for a job of this size.")
-    each = (
-        request_of(launch).tasks_per_node if launch.launcher == "plain" and launch.starter else per_node_option(launch)
-    )
     return Recipe(
         launch=launch,
         folder=folder,
         arguments=arguments,
         environment=environment,
+        made_folders=[folder / made.text for made in launch.made_folders if not {UNKNOWN, "\0"} & set(made.text)],
         module=None if launch.folder is None else launch.module,
-        devices=each.count if each and not (launch.several_nodes and each.count == 1) else None,
+        devices=ranks_per_node(launch),
         accelerate_options=options,
         accelerate_config=config,
         taken=taken,
         notes=notes,
     )
+
+
+def ranks_per_node(launch: Launch) -> int | None:
+    if launch.launcher != "plain":
+        each = per_node_option(launch)
+    elif launch.starter:
+        each = request_of(launch).tasks_per_node
+    else:
+        each = _count_passed_on(launch.arguments) if launch.command else None
+    return each.count if each and not (launch.several_nodes and each.count == 1) else None
+
+
+def _count_passed_on(words: Sequence[Argument]) -> Argument | None:
+    """A project's command takes the options of the launcher that it starts."""
+    for word, following in zip(words, (*words[1:], None), strict=False):
+        flag, equals, value = word.text.partition("=")
+        if _COUNTS.fullmatch(flag):
+            return replace(word, text=value) if equals else following
+    return None
 
 
 def _known_arguments(words: Sequence[Argument], *, in_tasks: bool) -> tuple[list[str], list[str]]:

@@ -1,6 +1,9 @@
 """Starts a job: its command, the probe's orders, its environment and its protection."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from auditor.dryrun.commands import command_for
 from auditor.dryrun.environment import environment_for
@@ -14,6 +17,7 @@ from auditor.dryrun.scratch import Scratch
 from auditor.model.errors import UsageError
 from auditor.model.finding import Location
 from auditor.probe.file_names import portable
+from auditor.probe.protection.overlay import Overlay
 
 
 def start_job(plan: Plan, course: Course, scratch: Scratch, watch: Sequence[Location], port: int) -> RunningJob:
@@ -21,6 +25,7 @@ def start_job(plan: Plan, course: Course, scratch: Scratch, watch: Sequence[Loca
     writable = [folder.resolve() for folder in (scratch.path, *(plan.cwd / each for each in plan.request.writable))]
     with scratch.preparing():
         scratch.begin_journals()
+        _make_folders(plan, scratch, writable)
         command = command_for(plan, port, scratch.path)
         orders = write_orders(plan, course, watch, port, scratch, writable)
         environment = environment_for(plan, port, orders) | protective_variables(scratch.path)
@@ -35,6 +40,16 @@ def start_job(plan: Plan, course: Course, scratch: Scratch, watch: Sequence[Loca
         gpus=bool(plan.gpus),
     )
     return RunningJob(command, cwd=plan.cwd, environment=environment, lifeline=scratch.lifeline, policy=policy)
+
+
+def _make_folders(plan: Plan, scratch: Scratch, writable: list[Path]) -> None:
+    """Those of a launch script's `mkdir`, since that script does not run."""
+    shadow = Overlay(str(scratch.shadow), map(str, writable))
+    for folder in plan.recipe.made_folders if plan.recipe else ():
+        # The job's own error names a folder that could not be made.
+        with suppress(OSError):
+            if not shadow.exists(path := os.path.realpath(folder)):
+                (shadow.plant_folder if shadow.is_guarded(path) else os.makedirs)(path)
 
 
 def _check_hosts(hosts: Sequence[str]) -> None:

@@ -9,6 +9,8 @@ from auditor.model.finding import Location
 # `plain` starts no ranks; `lightning` and `spawn` start their own; the rest need that external launcher.
 Launcher = Literal["plain", "lightning", "spawn", "torchrun", "accelerate", "deepspeed", "fabric"]
 
+STARTS_ITS_OWN: tuple[Launcher, ...] = ("lightning", "spawn")
+
 
 class Argument(Struct, frozen=True):
     """One word of a command, after expansion. What cannot be known stands in it as `shell.UNKNOWN`."""
@@ -61,6 +63,8 @@ class Launch(Struct, frozen=True):
     folder: str | None = None
     # The variables that the shell script exports to it.
     environment: Options = ()
+    # The folders that `mkdir` has made by then.
+    made_folders: tuple[Argument, ...] = ()
     # The `#SBATCH` options. None outside a batch script.
     batch: Options | None = None
     starter: Starter | None = None

@@ -17,11 +17,12 @@ from auditor.model.audit import Audit
 from auditor.model.errors import UsageError
 from auditor.model.job import Job
 from auditor.pipeline.last_scan import last_scanned
-from auditor.pipeline.launch_choice import scan_for_a_run
+from auditor.pipeline.launch_choice import launches_in_command, scan_for_a_run
 from auditor.pipeline.scanning import scan
 from auditor.pipeline.trials import current_trial
 from auditor.sources.files.reading import absolute, is_folder, relative_name
-from auditor.sources.project import find_root
+from auditor.sources.project import Project, find_root
+from auditor.sources.settings import load_settings
 
 __all__ = ["Progress", "choose_script", "dryrun"]
 
@@ -77,7 +78,7 @@ def dryrun(
     resume_arguments = _words_of(resume_args or "")
     root = None if root is None else Path(root)
     script = choose_script(script, command=command, root=root)
-    found = scan_for_a_run(script, arguments, root=root, has_command=command is not None, follow_launch=follow_launch)
+    found = scan_for_a_run(script, arguments, root=root, command=command, follow_launch=follow_launch)
     audit, root, job, settings = found.audit, found.root, found.job, found.settings
     # Not earlier: the scan imports most of these while it waits for its parser to start.
     from auditor.pipeline.assembly import complete
@@ -127,7 +128,7 @@ def choose_script(script: Path | str | None, *, command: str | None = None, root
     cwd = Path.cwd()
     script = None if script is None else Path(script)
     if script is None and command is not None:
-        script = script_in(command, cwd, find_root([cwd], root))
+        script = _script_of(command, find_root([cwd], root))
     if script is not None and not is_folder(script):
         return absolute(script)
     folder = absolute(script or cwd)
@@ -140,6 +141,14 @@ def choose_script(script: Path | str | None, *, command: str | None = None, root
         listing = "".join(f"\n  {name}" for name in names[:_MOST_LISTED] + more)
         raise UsageError(f"there are {len(names)} scripts to choose from; name one: `audit dryrun SCRIPT`{listing}")
     return candidates[0]
+
+
+def _script_of(command: str, root: Path) -> Path | None:
+    """The one that it names, else the only one that its shell script starts."""
+    if script := script_in(command, Path.cwd(), root):
+        return script
+    started = {launch.script for launch in launches_in_command(Project(root, load_settings(root)), command)}
+    return root / started.pop() if len(started) == 1 else None
 
 
 def _entry_points(folder: Path, root: Path | None) -> list[Path]:

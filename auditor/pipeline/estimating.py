@@ -43,6 +43,7 @@ def estimate(
     steps: int = DEFAULT_STEPS,
     python: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    command: str | None = None,
     max_ram: int | None = None,
     stand_ins: bool | None = None,
     sample: str | None = None,
@@ -61,6 +62,7 @@ def estimate(
         gpu=gpu,
         python=python,
         timeout=timeout,
+        command=command,
         max_ram=max_ram,
         stand_ins=bool(stand_ins or sample),
         sample=sample,
@@ -70,7 +72,8 @@ def estimate(
     if wrong := [count for count in devices if not 0 < count <= MOST_DEVICES]:
         raise UsageError(f"`--devices` takes numbers from 1 to {MOST_DEVICES}, not {wrong[0]}")
     root = None if root is None else Path(root)
-    found = scan_for_a_run(choose_script(script, root=root), arguments, root=root, follow_launch=follow_launch)
+    script = choose_script(script, command=command, root=root)
+    found = scan_for_a_run(script, arguments, root=root, command=command, follow_launch=follow_launch)
     audit, root = found.audit, found.root
     audit.command = "estimate"
     as_written = Variant(corrections=corrections)
@@ -80,7 +83,7 @@ def estimate(
     seen: dict[str, list[dict[str, Any]]] = {}
     notes, unreached = list(found.notes), None
     with catching_interrupts():
-        for count in dict.fromkeys(devices or [devices_of(found.job, found.recipe)]):
+        for count in dict.fromkeys(devices or [devices_of(found.job, found.launch)]):
             sized = replace(request, devices=count)
             plan = make_plan(found.job, sized, root=root, cwd=Path.cwd(), environ=os.environ, recipe=found.recipe)
             unreached = unreached or Unreached(found, plan)

@@ -1,19 +1,29 @@
 """Finds the job that a run is of, and the command of the project that it follows."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
+
+from auditor.dryrun.plan import as_launched
 from auditor.dryrun.recipes import Recipe, recipe_of
 from auditor.model.audit import Audit
 from auditor.model.errors import UsageError
 from auditor.model.job import Job
-from auditor.model.launch import Launch
+from auditor.model.launch import STARTS_ITS_OWN, Launch
 from auditor.pipeline.scanning import scan
 from auditor.sources.files.reading import relative_name
 from auditor.sources.launch.bash.reader import Caller
-from auditor.sources.launch.finding import find_launches, is_documented, is_shell_script, read_shell_script
+from auditor.sources.launch.finding import (
+    find_launches,
+    is_documented,
+    is_shell_script,
+    read_command,
+    read_shell_script,
+)
 from auditor.sources.project import Project, find_root
 from auditor.sources.settings import Settings, load_settings
 
@@ -28,12 +38,15 @@ class Scanned:
     job: Job
     recipe: Recipe | None
     notes: list[str]
+    # The command that the run follows, or what the scan could read of `--command`.
+    launch: Launch | None
 
 
 def scan_for_a_run(
-    script: Path, arguments: Sequence[str], *, root: Path | None, follow_launch: bool, has_command: bool = False
+    script: Path, arguments: Sequence[str], *, root: Path | None, follow_launch: bool, command: str | None = None
 ) -> Scanned:
-    """With `has_command`, the user has said how the job starts."""
+    """With a `command`, the user has said how the job starts."""
+    has_command = command is not None
     if script.suffix == ".ipynb" and not has_command:
         raise UsageError(f"a notebook cannot be run; export it first: `jupyter nbconvert --to script {script.name}`")
     root = find_root([script], root)
@@ -50,7 +63,18 @@ def scan_for_a_run(
     elif follow_launch and not arguments and not has_command:
         recipe, notes = recipe_for(project, script)
     job = next((job for job in audit.jobs if job.path == name), Job(path=name))
-    return Scanned(audit, root, settings, job, recipe, notes)
+    launch = recipe.launch if recipe else None
+    if command is not None:
+        launch = next((one for one in launches_in_command(project, command, arguments) if one.script == name), None)
+    if launch and not recipe:
+        # The count of the project's other commands says nothing of this one.
+        job = as_launched(job if job.launcher in STARTS_ITS_OWN else structs.replace(job, devices=None), launch)
+    return Scanned(audit, root, settings, job, recipe, notes, launch)
+
+
+def launches_in_command(project: Project, command: str, arguments: Sequence[str] = ()) -> list[Launch]:
+    reading = read_command(project, f"{command.rstrip()} {shlex.join(arguments)}", Path.cwd(), Caller((), os.environ))
+    return [launch for script, launch in reading.launches if script]
 
 
 def recipe_in(project: Project, shell_script: Path, arguments: Sequence[str], jobs: Sequence[Job]) -> Recipe:

@@ -44,7 +44,7 @@ class Unreached:
     def _scanned(self, coverage: Coverage, *, shards: bool) -> tuple[list[str], bool]:
         """With `shards`, a save that gathers them is among the places."""
         # A job whose scan failed is among the audit's unfinished ones.
-        if self._found.job not in self._found.audit.jobs:
+        if all(job.path != self._found.job.path for job in self._found.audit.jobs):
             return [], False
         with room_to_analyse():
             timeline = self._timeline
@@ -61,9 +61,10 @@ class Unreached:
         """Of the job under the command that was run, since its flags decide which parts it has."""
         found, plan = self._found, self._plan
         script, at = found.root / found.job.path, Location(found.job.path)
+        given = tuple(Argument(word, at) for word in plan.request.arguments)
         launch = replace(
-            plan.recipe.launch if plan.recipe else Launch("plain", found.job.path, at),
-            arguments=tuple(Argument(word, at) for word in plan.request.arguments),
+            found.launch or Launch("plain", found.job.path, at),
+            arguments=found.launch.arguments if found.launch and not plan.recipe else given,
             environment=tuple((name, Argument(value, at)) for name, value in plan.environ.items()),
             presumed=False,
         )

@@ -2,23 +2,28 @@
 
 from dataclasses import replace
 
-from auditor.dryrun.plan import DEFAULT_DEVICES, MOST_ON_ONE_MACHINE, Plan, Variant
-from auditor.dryrun.recipes import Recipe
+from auditor.dryrun.plan import DEFAULT_DEVICES, MOST_ON_ONE_MACHINE, Plan, Variant, own_launcher
+from auditor.dryrun.recipes import ranks_per_node
 from auditor.model.job import Job
+from auditor.model.launch import Launch
 from auditor.sources.launch.launchers import node_count
 
 
-def devices_of(job: Job, recipe: Recipe | None) -> int:
+def devices_of(job: Job, launch: Launch | None) -> int:
     """The number that the project itself uses."""
-    if recipe and recipe.launch.starts_ranks:
-        each, nodes = recipe.devices or job.devices, node_count(recipe.launch) or 1
-        return recipe.launch.processes or (each or DEFAULT_DEVICES) * nodes
-    return job.devices or (DEFAULT_DEVICES if job.multi_process == "firm" else 1)
+    each = (ranks_per_node(launch) if launch else None) or job.devices
+    if launch and launch.starts_ranks:
+        return launch.processes or (each or DEFAULT_DEVICES) * (node_count(launch) or 1)
+    return each or (DEFAULT_DEVICES if job.multi_process == "firm" else 1)
 
 
 def as_estimate(plan: Plan, variant: Variant, *, keeps_nodes: bool) -> Plan:
     """With `keeps_nodes`, a Lightning script's own `num_nodes` multiplies the count."""
     total, launcher = plan.devices, plan.launcher
+    if launcher == "command":
+        # It is still run as it is. The one rank gets the variables of the launcher that it may start.
+        launcher = own_launcher(plan.job)
+        launcher = "torchrun" if launcher == "plain" and plan.job.is_front_end else launcher
     if total == 1 and launcher == "torchrun" and plan.job.multi_process != "firm":
         # A trainer that finds a launcher's variables wraps its model in DDP, even for one rank.
         launcher = "plain"

@@ -116,6 +116,11 @@ def read_shell_script(project: Project, file: Path, caller: Caller | None = None
     return _read(project, ScriptFinder(project, ()), file, read_text(file, project.settings.max_file_bytes), caller)
 
 
+def read_command(project: Project, command: str, folder: Path, caller: Caller) -> Reading:
+    """Of a command line that is typed in `folder`."""
+    return _read(project, ScriptFinder(project, ()), folder / "--command", command, caller)
+
+
 def _may_hide_a_launch(file: Path, text: str, reading: Reading) -> bool:
     """Of a file whose reading met a limit. The examples in a document are often not whole."""
     if (reading.limit or "").startswith(_INTERNAL_ERROR):

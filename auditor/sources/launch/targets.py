@@ -58,6 +58,7 @@ class ScriptFinder:
             script=relative_name(script, self._root) if script else launch.script.replace(START, "."),
             folder=relative_name(folder, self._root) if folder else None,
             arguments=tuple(map(settled, launch.arguments)),
+            made_folders=tuple(map(settled, launch.made_folders)),
             options=each_settled(launch.options),
             environment=each_settled(launch.environment),
             origin=relative_name(file, self._root),

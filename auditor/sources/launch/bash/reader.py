@@ -22,6 +22,7 @@ from auditor.sources.launch.words import UNKNOWN
 from auditor.sources.python.console_scripts import console_scripts
 
 MOST_OPEN_SCRIPTS = 16
+_MOST_FOLDERS = 64
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
@@ -31,6 +32,7 @@ class Run(NamedTuple):
 
     call: Call
     shell: Shell
+    made_folders: tuple[str, ...]
 
 
 class Caller(NamedTuple):
@@ -51,6 +53,7 @@ class Reader:
         self._root = root
         self._most_bytes = most_bytes
         self._open: list[Path] = []
+        self._made_folders: tuple[str, ...] = ()
         self._budget = Budget()
         self._walker = Walker(self.sources, self._budget, root.as_posix(), self._follow)
 
@@ -64,7 +67,7 @@ class Reader:
             shell.arguments = [made_up(word) for word in self._caller.arguments] or None
             inherited = self._caller.environment.items()
             shell.inherited = {name: [made_up(value)] for name, value in inherited if not name.startswith("SLURM_")}
-        self._open = [file]
+        self._open, self._made_folders = [file], ()
         self._budget.begin_script()
         try:
             self._walker.run_script(shell)
@@ -85,6 +88,9 @@ class Reader:
             self._walker.run_text(shell, joined(rest.words, " "), call.location)
         elif name == "srun" or name in programs.MPI:
             self._start_tasks(shell, call)
+        elif name == "mkdir":
+            named = (shell.resolve(word.chars) for word in rest.words if not word.chars.startswith("-"))
+            self._made_folders = tuple(dict.fromkeys((*self._made_folders, *named)))[-_MOST_FOLDERS:]
         elif name == "sbatch":
             self._submit(shell, call)
         elif name in programs.SHELLS:
@@ -94,7 +100,7 @@ class Reader:
         elif programs.PYTHON_PROGRAM.fullmatch(name) or programs.is_unknown_python(call.words) or name in self.commands:
             exported = [word for variable in shell.exported for word in shell.variables.get(variable, ())]
             self._budget.spend(sum(WORD_COST + len(word) for word in (*call.words, *exported)))
-            self.runs.append(Run(call, shell.fork()))
+            self.runs.append(Run(call, shell.fork(), self._made_folders))
             # A script that submits jobs takes their command after `--`.
             if (divider := next((i for i, word in enumerate(call.words) if word.chars == "--"), None)) is not None:
                 self._unwrap(shell, call.after(divider))

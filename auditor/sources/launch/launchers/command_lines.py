@@ -91,6 +91,7 @@ def read_launch(run: Run, sources: Sources, commands: Container[str] = ()) -> Fo
         environment=tuple(
             (name, _known(sources.argument(joined(shell.variables.get(name, [])[:1]), location))) for name in exported
         ),
+        made_folders=tuple(_known(Argument(folder, location)) for folder in run.made_folders),
         batch=shell.batch,
         starter=shell.starter,
         wrapped=shell.wrapped,
