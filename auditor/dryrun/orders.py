@@ -64,6 +64,7 @@ def write_orders(
         stand_ins=plan.request.stand_ins,
         sample=plan.request.sample,
         ram_bytes=plan.request.max_ram or default_cap(),
+        ranks=plan.devices,
         nodes=plan.nodes,
         corrections=plan.variant.corrections,
         wraps_blocks=plan.variant.wraps_blocks,

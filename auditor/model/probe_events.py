@@ -67,6 +67,7 @@ class Orders(Struct, frozen=True, kw_only=True):
     sample: str | None = None
     # What all of the job's processes may use together.
     ram_bytes: int = 0
+    ranks: int = 1
     # For an estimate: the nodes to force on the script, and the fields of `dryrun.plan.Variant`.
     nodes: int | None = 1
     corrections: bool = True

@@ -36,6 +36,7 @@ class Orders:
     stand_ins: bool
     sample: str | None
     ram_bytes: int
+    ranks: int
     nodes: int | None
     corrections: bool
     wraps_blocks: bool

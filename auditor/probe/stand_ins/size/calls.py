@@ -1,0 +1,143 @@
+"""A call that builds a model, and the integers in its arguments, configs and defaults."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence
+from dataclasses import fields, is_dataclass
+from itertools import chain
+from typing import Any, NamedTuple
+
+from ...tracing.frames import instance_dict
+
+Path = tuple[Any, ...]
+_DEEPEST = 8
+# A longer collection is data, such as a vocabulary.
+_LONGEST = 512
+_LARGEST = 1 << 20
+
+
+class Setting(NamedTuple):
+    """The places that have one name and one value, as when each layer has a config of its own."""
+
+    name: str
+    # For a list of configs, its length.
+    value: int
+    paths: tuple[Path, ...]
+
+
+# New values by path. An integer for a list cuts it to that length.
+Edits = dict[Path, Any]
+
+
+class Call:
+    def __init__(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.target = target
+        self.name: str = target.__name__
+        is_class = isinstance(target, type)
+        declared = list(inspect.signature(target.__init__ if is_class else target).parameters.values())[is_class:]
+        names = [each.name for each in declared if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        self._positional = [*names, *range(len(names), len(args))][: len(args)]
+        self._keywords = list(kwargs)
+        defaults = {each.name: each.default for each in declared if each.default is not each.empty}
+        self._values: dict[Any, Any] = {**defaults, **dict(zip(self._positional, args, strict=True)), **kwargs}
+        self.parts = dict(_walk(self._values, (), set()))
+
+    @property
+    def takes_modules(self) -> bool:
+        return any(isinstance(part, sys.modules["torch"].nn.Module) for part in self.parts.values())
+
+    @property
+    def key(self) -> object:
+        """The same for two calls that build models of one shape."""
+        plain = tuple((path, part) for path, part in self.parts.items() if isinstance(part, (int, str)))
+        return self.target, plain
+
+    def settings(self) -> list[Setting]:
+        places: dict[tuple[str, int], list[Path]] = {}
+        for path, part in self.parts.items():
+            value = len(part) if is_list(part) and all(map(_is_config, part)) else part
+            if type(value) is int and 2 <= value <= _LARGEST:
+                places.setdefault((name_of(path), value), []).append(path)
+        return [Setting(name, value, tuple(paths)) for (name, value), paths in places.items()]
+
+    def arguments(self, edits: Edits) -> tuple[list[Any], dict[str, Any]]:
+        """Configs are changed in place, so that what the job reads from them later agrees with the model."""
+        return self._arguments(self._values, edits)
+
+    def try_with(self, edits: Edits) -> Any:
+        """Builds from a copy, since a constructor may write to its config."""
+        leaves = {id(part): part for part in self.parts.values() if not _children(part)}
+        args, kwargs = self._arguments(copy.deepcopy(self._values, leaves), edits)
+        return self.target(*args, **kwargs)
+
+    def _arguments(self, values: dict[Any, Any], edits: Edits) -> tuple[list[Any], dict[str, Any]]:
+        # A list is cut after its items are changed.
+        for path in sorted(edits, key=len, reverse=True):
+            _put(values, path, edits[path])
+        named = [name for name in chain(self._keywords, (path[0] for path in edits)) if name not in self._positional]
+        return [values[name] for name in self._positional], {name: values[name] for name in named}
+
+
+def is_list(value: Any) -> bool:
+    return type(value) is tuple or isinstance(value, MutableSequence)
+
+
+def name_of(path: Path) -> str:
+    """Such as `hidden_size` or `depths[2]`."""
+    return f"{name_of(path[:-1])}[{path[-1]}]" if len(path) > 1 and isinstance(path[-1], int) else str(path[-1])
+
+
+def _is_config(value: Any) -> bool:
+    return not is_list(value) and bool(_children(value))
+
+
+def _children(value: Any) -> dict[Any, Any]:
+    if isinstance(value, (type, sys.modules["torch"].nn.Module)) or inspect.isroutine(value) or inspect.ismodule(value):
+        return {}
+    if is_list(value) or isinstance(value, MutableMapping):
+        keys = value.keys() if isinstance(value, Mapping) else range(len(value))
+        return _readable(keys, value.__getitem__) if len(value) <= _LONGEST else {}
+    if is_dataclass(value):
+        return {**_readable((each.name for each in fields(value)), value.__getattribute__), **instance_dict(value)}
+    return {} if callable(value) else {name: part for name, part in instance_dict(value).items() if name[:1] != "_"}
+
+
+def _readable(keys: Any, read: Callable[[Any], Any]) -> dict[Any, Any]:
+    found = {}
+    for key in keys:
+        try:
+            found[key] = read(key)
+        except Exception:
+            # An OmegaConf value may be missing, or refer to one that is.
+            continue
+    return found
+
+
+def _walk(value: Any, path: Path, above: set[int]) -> Iterator[tuple[Path, Any]]:
+    for key, part in _children(value).items():
+        yield (*path, key), part
+        if len(path) < _DEEPEST and id(part) not in above:
+            yield from _walk(part, (*path, key), above | {id(part)})
+
+
+def _put(holder: Any, path: Path, new: Any) -> Any:
+    """Returns the holder, which is a new one only if it is a tuple."""
+    key = path[0]
+    is_indexed = is_list(holder) or isinstance(holder, Mapping)
+    old = holder[key] if is_indexed else getattr(holder, key)
+    if len(path) > 1:
+        new = _put(old, path[1:], new)
+    elif is_list(old):
+        new = old[:new] if isinstance(new, int) else new
+    if new is old:
+        return holder
+    if type(holder) is tuple:
+        return (*holder[:key], new, *holder[key + 1 :])
+    if is_indexed:
+        holder[key] = new
+    else:
+        object.__setattr__(holder, key, new)
+    return holder

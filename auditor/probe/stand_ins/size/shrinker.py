@@ -1,0 +1,89 @@
+"""Decides, for each outermost call that builds a model, whether it gets other arguments."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ...pretrained import Load
+from ...state import Probe
+from .budget import most_parameters
+from .calls import Call
+from .logits import Logits
+from .marks import mark
+from .plans import Plan, plan_for
+from .trials import Trials, give_up
+
+
+class _PerThread(threading.local):
+    # Inside a call whose model is known to fit, so that the calls for its parts need no look.
+    is_settled = False
+    # The name of the model that is being built too large, unless its parts can be made small.
+    too_large: str | None = None
+
+
+class Shrinker:
+    def __init__(self, probe: Probe, logits: Logits) -> None:
+        self._probe, self._logits = probe, logits
+        self._trials = Trials(probe)
+        self._plans: dict[object, Plan | None] = {}
+        self.most_parameters = most_parameters(probe.orders)
+        self.thread = _PerThread()
+        # The plans that were carried out.
+        self.shrunk: list[Plan] = []
+
+    @property
+    def is_looking(self) -> bool:
+        return not self.thread.is_settled and not self._trials.is_one
+
+    def build(self, target: Any, run: Callable[..., Any], args: Any, kwargs: Any, instance: Any = None) -> Any:
+        """`run` does what a call of `target` would. It returns the model, or fills in `instance`."""
+        plan = None
+        with self._probe.journal.attempt("see whether a model fits"):
+            plan, args, kwargs = self._decide(target, args, kwargs)
+        if plan is None:
+            return run(*args, **kwargs)
+        outer = self.thread.too_large
+        self.thread.is_settled = plan.small.parameters <= self.most_parameters
+        self.thread.too_large = outer or (None if self.thread.is_settled else target.__name__)
+        try:
+            result = run(*args, **kwargs)
+        finally:
+            self.thread.is_settled, self.thread.too_large = False, outer
+        if plan.changes:
+            mark(result if instance is None else instance, plan)
+        return result
+
+    def edit_pretrained(self, load: Load) -> None:
+        if self._trials.is_one:
+            # It may read gigabytes. The job's own call comes here too, and is looked at by itself.
+            give_up()
+        config = load.config
+        with self._probe.journal.attempt("see whether a model fits"):
+            plan, _, _ = self._decide(load.kind, (config, *load.args), load.model_options)
+            if plan and plan.changes:
+                load.suits_its_weights = False
+
+    def _decide(self, target: Any, args: Any, kwargs: Any) -> tuple[Plan | None, Any, Any]:
+        call = Call(target, args, kwargs)
+        if call.takes_modules or not call.settings():
+            return None, args, kwargs
+        if (key := call.key) not in self._plans:
+            self._plans[key] = self._trials.run(lambda: plan_for(call, self.most_parameters))
+        if (plan := self._plans[key]) is None:
+            return None, args, kwargs
+        # A config that was changed in place may come again.
+        if earlier := next((each for each in self.shrunk if each.small.weights == plan.full.weights), None):
+            return earlier, args, kwargs
+        if plan.edits:
+            args, kwargs = call.arguments(plan.edits)
+            self._report(call.name, plan)
+        return plan, args, kwargs
+
+    def _report(self, name: str, plan: Plan) -> None:
+        self.shrunk.append(plan)
+        self._logits.expect(plan.small)
+        changes = ", ".join(f"`{setting}` {old:,} to {new:,}" for setting, old, new in plan.changes)
+        detail = f"{plan.small.parameters:,} parameters in place of {plan.full.parameters:,} ({changes})"
+        self._probe.stood_in("size", name, detail)
