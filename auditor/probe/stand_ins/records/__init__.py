@@ -1,0 +1,28 @@
+"""Made-up records: for the `datasets` library, and for missing JSON, CSV, Parquet and text files."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from ...state import Probe
+from ...tracing.patching import wrap
+from .._makers import MAKERS, Maker
+from . import formats, hugging_face, metrics
+
+_TEXT_ENDINGS = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt")
+
+
+def install(probe: Probe) -> None:
+    endings = (*_TEXT_ENDINGS, *(f"{ending}.gz" for ending in _TEXT_ENDINGS), ".parquet")
+    MAKERS.update(dict.fromkeys(endings, Maker("data", partial(formats.make_file, probe))))
+    probe.imports.after("datasets.load", partial(_serve_data_sets, probe))
+    probe.imports.after("evaluate.loading", partial(wrap, name="load", replacement=partial(metrics.load_metric, probe)))
+
+
+def _serve_data_sets(probe: Probe, module: Any) -> None:
+    wrap(module, "load_dataset", partial(hugging_face.load_dataset, probe))
+    for owner in (module, module.Dataset, module.DatasetDict):
+        wrap(owner, "load_from_disk", partial(hugging_face.load_from_disk, probe))
+    for kind in (module.Dataset, module.DatasetDict):
+        kind.load_from_disk = staticmethod(kind.load_from_disk)
