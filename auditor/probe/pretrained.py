@@ -19,7 +19,7 @@ _FOR_THE_WEIGHTS = """
     load_in_4bit load_in_8bit low_cpu_mem_usage max_memory mirror offload_buffers offload_folder offload_state_dict
     output_loading_info quantization_config resume_download state_dict torch_dtype tp_plan tp_size tqdm_class
     trust_remote_code use_auth_token use_flash_attention_2 use_kernels use_safetensors variant weights_only
-""".split()
+"""
 
 
 class Load:
@@ -43,7 +43,8 @@ class Load:
     @property
     def model_options(self) -> dict[str, Any]:
         """For the config, and once that is read, for the model's constructor."""
-        return {name: value for name, value in self.options.items() if name not in (*FOR_THE_HUB, *_FOR_THE_WEIGHTS)}
+        taken = (*FOR_THE_HUB, *_FOR_THE_WEIGHTS.split())
+        return {name: value for name, value in self.options.items() if name not in taken}
 
     @cached_property
     def config(self) -> Any:

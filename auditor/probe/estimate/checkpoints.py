@@ -25,8 +25,9 @@ def install(driver: Driver) -> None:
     wrap(torch.Tensor, "__reduce_ex__", _pickle_shape_only)
     wrap(torch.serialization, "load", _load_mapped)
     torch.load = torch.serialization.load
-    wrap(torch.hub, "load_state_dict_from_url", lambda load, /, *args, **kwargs: _UnreadWeights())
-    wrap(torch.nn.Module, "load_state_dict", _load_into)
+    if not driver.probe.orders.stand_ins:
+        wrap(torch.hub, "load_state_dict_from_url", lambda load, /, *args, **kwargs: _UnreadWeights())
+        wrap(torch.nn.Module, "load_state_dict", _load_into)
     after("safetensors.torch", _patch_safetensors)
     after("torch.distributed.fsdp.fully_sharded_data_parallel", _skip_optimizer_gathering)
     after(

@@ -14,7 +14,13 @@ from ..virtual.driver import refuse
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx")
 
 
+def is_weights(filename: str, repo_type: str | None) -> bool:
+    return repo_type in (None, "model") and filename.endswith(_WEIGHTS)
+
+
 def install(probe: Probe) -> None:
+    if probe.orders.stand_ins:
+        return
     for module, function, replacement in (
         ("file_download", "hf_hub_download", partial(_fetch_file, probe)),
         ("_snapshot_download", "snapshot_download", _fetch_folder),
@@ -23,7 +29,7 @@ def install(probe: Probe) -> None:
 
 
 def _fetch_file(probe: Probe, fetch: Callable[..., Any], /, repo_id: str, filename: str, **options: Any) -> Any:
-    if options.get("repo_type") not in (None, "model") or not filename.endswith(_WEIGHTS):
+    if not is_weights(filename, options.get("repo_type")):
         return fetch(repo_id, filename, **options)
     with suppress(FileNotFoundError):
         return fetch(repo_id, filename, **{**options, "local_files_only": True, "force_download": False})

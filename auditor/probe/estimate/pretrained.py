@@ -23,7 +23,10 @@ _STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
 
 def install(driver: Driver) -> None:
     driver.probe.pretrained.build = partial(_build, driver)
-    driver.probe.imports.after("peft.utils.save_and_load", lambda peft: wrap(peft, "load_peft_weights", _no_weights))
+    if not driver.probe.orders.stand_ins:
+        driver.probe.imports.after(
+            "peft.utils.save_and_load", lambda peft: wrap(peft, "load_peft_weights", _no_weights)
+        )
 
 
 def _no_weights(load: Callable[..., Any], /, *args: Any, **kwargs: Any) -> dict[str, Any]:

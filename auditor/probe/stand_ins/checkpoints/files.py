@@ -1,0 +1,43 @@
+"""What takes a missing checkpoint's place on disk: a valid file with nothing in it, which any reader can open."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+import struct
+import zipfile
+
+from ...state import Probe
+from .._makers import MAKERS, Maker
+from .._missing import JOB
+
+DETAIL = "random weights for the model that loads it, and no other state"
+_ENDINGS = (".pt", ".pth", ".ckpt", ".pth.tar", ".pt.tar", ".safetensors", "model.bin")
+
+
+def empty_checkpoint(name: str) -> tuple[bytes, str]:
+    os.makedirs(_flag(), exist_ok=True)
+    if name.endswith(".safetensors"):
+        header = b"{}".ljust(8)
+        return struct.pack("<Q", len(header)) + header, DETAIL
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("archive/data.pkl"), pickle.dumps({}, protocol=2))
+        archive.writestr(zipfile.ZipInfo("archive/version"), "3\n")
+    return content.getvalue(), DETAIL
+
+
+MAKER = Maker("checkpoint", empty_checkpoint)
+
+
+def any_was_made_up() -> bool:
+    """In any process of the run. One may convert a checkpoint, and save the empty result for the others."""
+    return os.path.isdir(_flag())
+
+
+def _flag() -> str:
+    return os.path.join(JOB.probe.orders.scratch, "made-up-checkpoint")
+
+
+def install(probe: Probe) -> None:
+    MAKERS.update(dict.fromkeys(_ENDINGS, MAKER))

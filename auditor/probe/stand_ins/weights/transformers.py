@@ -1,0 +1,100 @@
+"""Gives Transformers' own `from_pretrained` a made-up state dict, so that it builds and places the model as ever."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ...pretrained import Load
+from ...state import Probe
+from ...tracing.patching import wrap_class_method
+from .._saved import has_weights
+from .._skeletons import skeleton
+from .._values import made_up
+from .configs import name_weights, read_config
+
+_DTYPES = ("dtype", "torch_dtype")
+
+
+def install(probe: Probe) -> None:
+    def load_or_build(build: Callable[[Load], Any], load: Load) -> Any:
+        if load.name is None or load.options.get("gguf_file"):
+            return build(load)
+        if not load.options.get("config"):
+            # This also brings the cache's snapshot up to date.
+            read_config(lambda: load.config, load.name, load.options)
+        if probe.orders.backend == "estimate":
+            name_weights(probe, load.name, load.options.get("subfolder"))
+            return build(load)
+        if load.suits_its_weights and has_weights(load.name, load.options):
+            load.options.update(local_files_only=True, force_download=False)
+            return build(load)
+        name_weights(probe, load.name, load.options.get("subfolder"))
+        return _build(load)
+
+    def take_over(module: Any) -> None:
+        probe.pretrained.build = partial(load_or_build, probe.pretrained.build)
+
+    probe.imports.after("transformers.modeling_utils", take_over)
+    probe.imports.after(
+        "transformers.models.auto.configuration_auto",
+        lambda module: wrap_class_method(module.AutoConfig, "from_pretrained", _read_any_config),
+    )
+
+
+def _read_any_config(read: Callable[..., Any], /, pretrained_model_name_or_path: Any, **options: Any) -> Any:
+    name = pretrained_model_name_or_path
+    return read_config(partial(read, name, **options), name, options)
+
+
+def _build(load: Load) -> Any:
+    adapter = (load.options.pop("adapter_kwargs", None) or {}).get("_adapter_model_path")
+    options = {"state_dict": _weights(load), **load.options}
+    with suppress(OSError):
+        generation = sys.modules["transformers"].GenerationConfig
+        if load.kind.can_generate() and not options.get("generation_config"):
+            options["generation_config"] = generation.from_pretrained(load.name, **load.hub_options)
+    result = load.from_pretrained(None, *load.args, **options)
+    model = result[0] if options.get("output_loading_info") else result
+    model.name_or_path = model.config.name_or_path = str(load.name)
+    if adapter:
+        from peft import PeftConfig
+
+        model.add_adapter(PeftConfig.from_pretrained(adapter), options.get("adapter_name"))
+    return result
+
+
+def _weights(load: Load) -> dict[str, Any]:
+    """Those of the class that was saved. A new head is then initialised by the job, as in a real run."""
+    config, modeling = copy.deepcopy(load.config), sys.modules["transformers.modeling_utils"]
+    config._attn_implementation = "eager"
+    saved = getattr(sys.modules["transformers"], next(iter(config.architectures or ()), ""), None)
+    is_other_head = saved and saved is not load.kind and saved.config_class is load.kind.config_class
+    is_usual = load.kind.__module__.startswith("transformers.") and not load.args and not load.model_options
+    # Without this, an inner model would be sharded by ZeRO-3 as it is built.
+    with modeling.set_zero3_state():
+        model = skeleton(
+            partial(saved, config)
+            if is_other_head and is_usual
+            else partial(load.kind, config, *load.args, **load.model_options)
+        )
+    dtype = _saved_dtype(load)
+    return {
+        **{name: one for name, one in model.state_dict().items() if not one.is_meta},
+        **{name: made_up(name, _cast(one, dtype)) for name, one in model.named_parameters()},
+    }
+
+
+def _saved_dtype(load: Load) -> Any:
+    """The one that the model will have, if the call names it, so that no second copy is made."""
+    torch = sys.modules["torch"]
+    named = (load.options.get("dtype"), load.options.get("torch_dtype"), *map(vars(load.config).get, _DTYPES))
+    return next((dtype for dtype in named if isinstance(dtype, torch.dtype)), torch.float32)
+
+
+def _cast(parameter: Any, dtype: Any) -> Any:
+    return parameter.to(dtype) if parameter.is_floating_point() else parameter
