@@ -15,6 +15,7 @@ from auditor.model.errors import UsageError
 from auditor.model.job import Job, Launcher
 from auditor.model.launch import STARTS_ITS_OWN, Launch
 from auditor.model.run import Backend
+from auditor.probe.sample_text import parse_sample
 
 BACKENDS = ("auto", "nvml", "virtual", "cpu")
 DEFAULT_DEVICES = 2
@@ -60,6 +61,11 @@ class Request:
                 f"`--gpu` names the card that virtual GPUs present, and `--backend {self.backend}` has none"
             )
         find_card(self.gpu)
+        if self.sample is not None:
+            try:
+                parse_sample(self.sample)
+            except ValueError as error:
+                raise UsageError(f"`--sample {self.sample!r}`: {error}") from None
         counts = {"devices": self.devices, "nodes": self.nodes, "steps": self.steps}
         for flag, value in (counts | {"timeout": self.timeout, "max-ram": self.max_ram}).items():
             if value is not None and not value > 0:

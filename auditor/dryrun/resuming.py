@@ -15,6 +15,7 @@ from auditor.dryrun.shortening import FirstPass
 from auditor.model.probe_events import Loaded, MemoryMeasured, Saved
 from auditor.model.run import Resumption
 from auditor.probe.file_names import native, portable, printable
+from auditor.probe.protection.overlay import PLANTED_AT
 
 _LOG = re.compile(r"\.(log|csv|jsonl|lock)$|tfevents")
 # A file's time comes from a coarser clock than an event's.
@@ -55,7 +56,7 @@ def _saved_files(plan: Plan, source: Attempt) -> Iterator[tuple[str, list[int]]]
             continue
         is_new = bool(steps) and status.st_ctime >= steps[0].time - _CLOCK_TICK_SECONDS
         is_state = name in checkpoints or (not folders.isdisjoint(name.parents) and not _LOG.search(name.name))
-        if is_new and is_state and stat.S_ISREG(status.st_mode):
+        if is_new and is_state and status.st_mtime != PLANTED_AT and stat.S_ISREG(status.st_mode):
             yield portable(name), [status.st_ino, status.st_mtime_ns]
 
 

@@ -183,6 +183,8 @@ class Failed(JournalEvent, tag="error"):
     origin: Literal["project", "library", "native", "cpu-operator"] = "native"
     # In an estimate: whether its statement looks at a value that may have been made up.
     from_made_up_values: bool = False
+    # The class of the project's own `Dataset` in which it was raised, for which `--sample` can stand in.
+    dataset: str | None = None
 
     @property
     def at(self) -> SourceLine | None:

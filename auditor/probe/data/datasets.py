@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dis
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
-from ..tracing.frames import instance_dict
+from ..tracing.frames import ProjectFiles, instance_dict, locals_of
 from .digests import digest, is_array, is_frame, is_instance, is_tensor, plain, some_entries
 
 _MOST_VISITS = 300
@@ -28,6 +28,15 @@ def is_subset(dataset: object) -> bool:
 
 def is_arrow(dataset: object) -> bool:
     return is_instance(dataset, "datasets.arrow_dataset", "Dataset")
+
+
+def dataset_among(frames: Iterable[FrameType], files: ProjectFiles) -> str | None:
+    """The class of the first `Dataset` that runs a method of the project's in one of these."""
+    for frame in frames:
+        is_method = frame.f_code.co_varnames[:1] == ("self",) and files.path_of(frame.f_code.co_filename)
+        if is_method and is_instance(instance := locals_of(frame).get("self"), "torch.utils.data.dataset", "Dataset"):
+            return type(instance).__name__
+    return None
 
 
 def length_of(sized: Any) -> int | None:
@@ -110,6 +119,7 @@ def _opened(value: Any) -> tuple[object, list[object]]:
 
 def _getter_of(dataset: object) -> FunctionType | None:
     method = getattr(type(dataset), "__getitem__", None)
+    method = getattr(method, "__wrapped__", method)
     return method if isinstance(method, FunctionType) else None
 
 

@@ -33,6 +33,10 @@ CALLS: dict[str, tuple[tuple[str, int, str, Use], ...]] = {
     ),
     "pyarrow.csv": (("read_csv", 0, "input_file", "read"), ("open_csv", 0, "input_file", "read")),
     "pyarrow.json": (("read_json", 0, "input_file", "read"),),
+    "cv2": (("imread", 0, "filename", "read"),),
+    "torchvision.io.image": (("read_file", 0, "path", "read"),),
+    "soundfile": (("read", 0, "file", "read"), ("info", 0, "file", "read")),
+    "torchaudio": (("load", 0, "uri", "read"), ("info", 0, "uri", "read")),
     "sqlite3.dbapi2": (("connect", 0, "database", "database"),),
 }
 

@@ -19,7 +19,7 @@ _KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/")
 _MOST_LINKS = 40
 _STAGED = ".being-copied-"
 # The time of change that tells a planted file from one that the job wrote. Archives refuse any before 1980.
-_PLANTED_AT = 10**9
+PLANTED_AT = 10**9
 
 
 def _status(path: str) -> os.stat_result | None:
@@ -166,7 +166,7 @@ class Overlay:
         staged = _staged(self._files + path)
         with open(staged, "xb", opener=lambda name, flags: os_open(name, flags, 0o644)) as file:
             file.write(content)
-        utime(staged, (_PLANTED_AT, _PLANTED_AT))
+        utime(staged, (PLANTED_AT, PLANTED_AT))
         if replace:
             rename(staged, self._files + path)
         else:
@@ -174,9 +174,22 @@ class Overlay:
                 link(staged, self._files + path)
             unlink(staged)
 
+    def plant_alike(self, paths: Iterable[str], content: bytes) -> None:
+        """As `plant`, and much faster: the files of one folder are hard links. Landlock may forbid others."""
+        firsts: dict[str, str] = {}
+        for path in paths:
+            if (first := firsts.get(folder := os.path.dirname(path))) is None:
+                # The first is none of them, since another process may give any its real content.
+                firsts[folder] = first = _staged(path)
+                self.plant(first, content)
+            with suppress(FileExistsError):
+                link(self._files + first, self._files + path)
+        for first in firsts.values():
+            unlink(self._files + first)
+
     def is_planted(self, path: str) -> bool:
         status = _status(self._files + path)
-        return status is not None and status.st_mtime == _PLANTED_AT
+        return status is not None and status.st_mtime == PLANTED_AT
 
     def is_written(self, target: str) -> bool:
         """Whether a path that was given to the system is that of something which the job changed."""

@@ -7,6 +7,7 @@ import errno
 import io
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial, update_wrapper
@@ -116,11 +117,17 @@ class Redirector:
         self._scratch = probe.orders.scratch
         self._listeners = probe.on_file_use
         self._suppliers = probe.before_read
+        self._thread = threading.local()
 
     def _announce(self, use: str, path: Any, folder: int | None = None) -> None:
-        for supply in self._suppliers:
-            if _is_path(path) and folder is None:
-                supply(use, os.fsdecode(path))
+        # The suppliers look at files too.
+        if self._suppliers and _is_path(path) and folder is None and not getattr(self._thread, "supplies", False):
+            self._thread.supplies = True
+            try:
+                for supply in self._suppliers:
+                    supply(use, os.fsdecode(path))
+            finally:
+                self._thread.supplies = False
 
     def _tell(self, use: str, resolved: str) -> None:
         if not resolved.startswith(("/dev/", "/proc/", "/sys/")):

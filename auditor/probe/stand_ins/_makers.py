@@ -10,7 +10,8 @@ class Maker(NamedTuple):
     # That of a `StandIn`.
     kind: str
     # From the job's name for a file: its content, which must be the same in every process, and a `StandIn.detail`.
-    make: Callable[[str], tuple[bytes, str]]
+    # None leaves it missing.
+    make: Callable[[str], tuple[bytes, str] | None]
     # As an image is: a data set has thousands of such files.
     is_one_sample: bool = False
 

@@ -10,13 +10,16 @@ from posix import open as unredirected_open
 from posix import stat as unredirected_stat
 from typing import Any
 
+from ..data.datasets import dataset_among
 from ..file_names import portable
 from ..protection.overlay import Overlay
 from ..state import Probe
 from ._makers import Maker, maker_for
-from ._needs import has_fallback
+from ._needs import callers, has_fallback
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\n"
+# In the name of a folder whose files belong to a stand-in that is named already.
+NAMED_FOLDER = "/made-up-"
 _CONFIG = re.compile(
     r"\b(configs?|conf|cfg|args|h?params|settings|options|deepspeed|ds|zero\d?|secrets?|credentials)\b"
 )
@@ -47,15 +50,15 @@ def provide(path: Any, maker: Maker | None = None) -> bool:
     # A loader that skips a bad sample would skip them all.
     if _is_config(name, maker) or not (is_pointer or maker.is_one_sample or not has_fallback(JOB.probe.files)):
         return False
-    if not may_plant(resolved):
+    if not may_plant(resolved, maker.kind):
         return False
-    is_listed = JOB.overlay.is_planted(resolved)
+    is_named = JOB.overlay.is_planted(resolved) or NAMED_FOLDER in name
     with JOB.probe.journal.attempt(f"make up a `{os.path.splitext(name)[1]}` file"):
-        content, detail = maker.make(name)
-        JOB.overlay.plant(resolved, content, replace=is_pointer)
-        if not is_listed:
-            _name(name, maker, detail)
-        return True
+        if made := maker.make(name):
+            JOB.overlay.plant(resolved, made[0], replace=is_pointer)
+            if not is_named:
+                _name(name, maker, made[1])
+            return True
     return False
 
 
@@ -83,7 +86,10 @@ def is_absent(resolved: str) -> bool:
     return not JOB.overlay.exists(resolved) and not JOB.overlay.is_removed(resolved)
 
 
-def may_plant(resolved: str) -> bool:
+def may_plant(resolved: str, kind: str = "data") -> bool:
+    # What the user has stated goes before a guess.
+    if kind == "data" and JOB.probe.orders.sample and dataset_among(callers(), JOB.probe.files):
+        return False
     if not (is_guarded := JOB.overlay.is_guarded(resolved)) and not resolved.startswith(JOB.probe.orders.scratch):
         JOB.probe.journal.note("Nothing is made up inside a `--writable` folder, since it would stay on your disk.")
     return is_guarded

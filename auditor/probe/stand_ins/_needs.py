@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from itertools import takewhile
 from types import FrameType
 from typing import Any
 
@@ -27,14 +28,21 @@ def callers() -> list[FrameType]:
     return [frame for frame in frames_above(sys._getframe()) if not frame.f_code.co_filename.startswith(PROBE_FOLDER)]
 
 
-def is_standard(frame: FrameType) -> bool:
+def split_at_asker(frames: list[FrameType]) -> tuple[list[FrameType], list[FrameType]]:
+    """The standard library's frames through which a call came, and the frames above them."""
+    through = list(takewhile(_is_standard, frames))
+    return through, frames[len(through) :]
+
+
+def _is_standard(frame: FrameType) -> bool:
     name = frame.f_code.co_filename
     return name.startswith(_STANDARD_LIBRARY) and "-packages" not in name
 
 
 def has_fallback(files: ProjectFiles) -> bool:
     """Whether the job would catch a `FileNotFoundError` from here, and go on."""
-    frames = callers()
+    # The standard library catches it only to answer a question, as `Path.exists` and `os.walk` do.
+    frames = split_at_asker(callers())[1]
     own = [frame for frame in frames if files.path_of(frame.f_code.co_filename)]
     near = frames[: frames.index(own[0]) + 1 if own else _DEEPEST_READER]
     return any(_catches(frame, broadly=True) for frame in near) or any(_catches(frame, broadly=False) for frame in own)
@@ -62,6 +70,7 @@ def _handlers_of(block: Any) -> list[tuple[set[str], list[Any]]]:
 
 def reaction_to_absence(frames: list[FrameType]) -> str | None:
     """For the frames that ask whether a path exists: "stop", "download", or None if the job goes on without it."""
+    helper = ""
     for frame in frames:
         statements = nodes_around(frame.f_code.co_filename, frame.f_lineno, "If", "Assert", "Return")
         if not statements:
@@ -69,12 +78,15 @@ def reaction_to_absence(frames: list[FrameType]) -> str | None:
         statement = statements[-1]
         # A helper that returns the answer leaves the choice to its caller.
         if kind_of(statement) == "Return":
+            if _when_absent(statement.value, helper) is not False:
+                break
+            helper = frame.f_code.co_name
             continue
         if frame.f_lineno > statement.test.end_lineno:
             break
         if kind_of(statement) == "Assert":
-            return "stop" if _when_absent(statement.test) is False else None
-        return _branch_reaction(statement, _after(statement, frame))
+            return "stop" if _when_absent(statement.test, helper) is False else None
+        return _branch_reaction(statement, _after(statement, frame), helper)
     return None
 
 
@@ -86,32 +98,32 @@ def _after(statement: Any, frame: FrameType) -> list[Any]:
     return []
 
 
-def _branch_reaction(branch: Any, following: list[Any]) -> str | None:
-    holds = _when_absent(branch.test)
+def _branch_reaction(branch: Any, following: list[Any], helper: str) -> str | None:
+    holds = _when_absent(branch.test, helper)
     if holds is None:
         return None
     if holds:
         return _reaction(branch.body)
     if [kind_of(each) for each in branch.orelse] == ["If"]:
-        return _branch_reaction(branch.orelse[0], following)
+        return _branch_reaction(branch.orelse[0], following, helper)
     return _reaction(branch.orelse or (following if kind_of(branch.body[-1]) == "Return" else []))
 
 
-def _when_absent(test: Any) -> bool | None:
+def _when_absent(test: Any, helper: str) -> bool | None:
     """A condition's value if no path exists. The parts that are about something else are left out."""
     match kind_of(test):
-        case "Call" if _CHECK.search(called_name(test)):
+        case "Call" if _CHECK.search(called_name(test)) or called_name(test) == helper != "":
             return False
         case "Call" if called_name(test) in ("all", "any") and test.args:
-            return _when_absent(getattr(test.args[0], "elt", None))
+            return _when_absent(getattr(test.args[0], "elt", None), helper)
         case "UnaryOp" if kind_of(test.op) == "Not":
-            return None if (value := _when_absent(test.operand)) is None else not value
+            return None if (value := _when_absent(test.operand, helper)) is None else not value
         case "Compare" if type(getattr(test.comparators[0], "value", None)) is bool:
             is_equal = kind_of(test.ops[0]) in ("Eq", "Is")
-            value = _when_absent(test.left)
+            value = _when_absent(test.left, helper)
             return None if value is None else (value == test.comparators[0].value) == is_equal
         case "BoolOp":
-            known = [value for value in map(_when_absent, test.values) if value is not None]
+            known = [value for each in test.values if (value := _when_absent(each, helper)) is not None]
             return (all if kind_of(test.op) == "And" else any)(known) if known else None
     return None
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any
 
+from ..data.datasets import dataset_among
 from ..memory import cuda_contexts
 from ..state import Crash, Probe
 from ..virtual.rejections import FAILED_OPERATOR
 from .frames import PROBE_FOLDER, ProjectFiles, as_source_line
 from .patching import edit_arguments, wrap
+from .syntax import nodes_around
 
 LONGEST_TRACEBACK = 20_000
 # These only pass the job's own calls on to torch.
@@ -72,6 +75,7 @@ def _record(probe: Probe, error: BaseException) -> None:
             "error",
             origin=origin,
             from_made_up_values=made_up,
+            dataset=_dataset_of(error, probe.files),
             exception=type(error).__name__,
             message=str(error)[:LONGEST_TRACEBACK],
             traceback="".join(summary.format())[-LONGEST_TRACEBACK:],
@@ -98,6 +102,18 @@ def _frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
 
     frames = traceback.walk_tb(error.__traceback__)
     return [(frame, line) for frame, line in frames if not frame.f_code.co_filename.startswith(PROBE_FOLDER)]
+
+
+def _dataset_of(error: BaseException, files: ProjectFiles) -> str | None:
+    """An error from a loader's worker comes with the text of its traceback, and without the frames."""
+    if found := dataset_among((frame for frame, _ in _frames_of(error)), files):
+        return found
+    if "in DataLoader worker process" not in str(error):
+        return None
+    for path, line in re.findall(r'File "(.+)", line (\d+), in __(?:getitems?|iter|next)__', str(error)):
+        if files.path_of(path) and (classes := nodes_around(path, int(line), "ClassDef")):
+            return str(classes[-1].name)
+    return None
 
 
 def _origin_of(error: BaseException, files: ProjectFiles) -> str:
