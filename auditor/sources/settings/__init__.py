@@ -1,6 +1,5 @@
 """A project's settings: `audit.toml`, or `[tool.audit]` in `pyproject.toml`."""
 
-import difflib
 import os
 import re
 from pathlib import Path
@@ -12,11 +11,25 @@ from auditor.model.errors import UsageError
 from auditor.sources.files.decoding import decode
 from auditor.sources.files.reading import DEFAULT_MAX_FILE_BYTES, Unreadable, read_bytes
 from auditor.sources.files.toml import parse_toml
+from auditor.sources.settings.jobs import NamedJob, named_job
+from auditor.sources.settings.tables import COUNT, STAND_INS, STRINGS, Expected, checked, one_of, text
 
 FailOn = Literal["error", "warning", "note", "never"]
 
-_FUNCTION_LISTS = ("rank_guards", "device_selectors")
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
+_FUNCTIONS = Expected(
+    "a list of function names such as 'is_main' or 'utils.is_main'",
+    lambda value: STRINGS.holds(value) and all(map(_DOTTED_NAME.fullmatch, value)),
+)
+_EXPECTED = {
+    **dict.fromkeys(("select", "ignore", "exclude", "assume"), STRINGS),
+    **dict.fromkeys(("rank_guards", "device_selectors"), _FUNCTIONS),
+    "fail_on": one_of(get_args(FailOn)),
+    "max_file_bytes": COUNT,
+    "baseline": text("the name of a file"),
+    **STAND_INS,
+    "jobs": Expected("a table with one table for each job", lambda value: isinstance(value, dict)),
+}
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -32,6 +45,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_file_bytes: int = DEFAULT_MAX_FILE_BYTES
     # Relative to the root.
     baseline: str | None = None
+    stand_ins: bool | None = None
+    sample: str | None = None
+    jobs: tuple[NamedJob, ...] = ()
 
 
 def load_settings(root: Path) -> Settings:
@@ -65,37 +81,6 @@ def _audit_table(document: dict[str, Any]) -> object:
 
 
 def _checked(table: object, where: str) -> Settings:
-    if not isinstance(table, dict):
-        raise UsageError(f"{where} must be a table")
-    values: dict[str, Any] = {}
-    for key, value in table.items():
-        # Most tools spell their keys with hyphens, as our own flags do.
-        name = key.replace("-", "_")
-        if name not in Settings.__struct_fields__:
-            raise UsageError(f"unknown setting `{key}` in {where}; {_known_settings(name)}")
-        if name in values:
-            raise UsageError(f"`{name}` is set twice in {where}")
-        if expected := _unmet_expectation(name, value):
-            raise UsageError(f"`{key}` in {where} must be {expected}, not {value!r}")
-        values[name] = tuple(value) if isinstance(value, list) else value
-    return Settings(**values)
-
-
-def _known_settings(misspelt: str) -> str:
-    if close := difflib.get_close_matches(misspelt, Settings.__struct_fields__, n=1):
-        return f"did you mean `{close[0]}`?"
-    return f"the settings are {', '.join(Settings.__struct_fields__)}"
-
-
-def _unmet_expectation(name: str, value: object) -> str | None:
-    if name == "fail_on":
-        return None if value in get_args(FailOn) else f"one of {', '.join(get_args(FailOn))}"
-    if name == "baseline":
-        return None if isinstance(value, str) and value and "\0" not in value else "the name of a file"
-    if name == "max_file_bytes":
-        return None if type(value) is int and value > 0 else "a positive whole number"
-    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-        return "a list of strings"
-    if name in _FUNCTION_LISTS and not all(map(_DOTTED_NAME.fullmatch, value)):
-        return "a list of function names such as 'is_main' or 'utils.is_main'"
-    return None
+    values = checked(table, _EXPECTED, where)
+    jobs = tuple(named_job(name, job, where) for name, job in values.pop("jobs", {}).items())
+    return Settings(**values, jobs=jobs)
