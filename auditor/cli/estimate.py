@@ -24,6 +24,7 @@ from auditor.cli.running import (
     WritableOption,
     deliver_with_page,
     ram_cap,
+    target_of,
 )
 from auditor.model.errors import UsageError
 
@@ -31,6 +32,7 @@ from auditor.model.errors import UsageError
 def estimate(
     context: typer.Context,
     script: ScriptArgument = None,
+    job: Annotated[str | None, typer.Option("--job", metavar="NAME", help="A job that the settings name.")] = None,
     devices: Annotated[
         list[str] | None,
         typer.Option(
@@ -41,9 +43,9 @@ def estimate(
         str | None,
         typer.Option("--gpu", metavar="NAME", help="The card, such as h100-80gb or 40GiB. Default: a100-80gb."),
     ] = None,
-    steps: StepsOption = 3,
+    steps: StepsOption = None,
     python: PythonOption = None,
-    timeout: TimeoutOption = 300,
+    timeout: TimeoutOption = None,
     command: CommandOption = None,
     max_ram: MaxRamOption = None,
     stand_ins: StandInsOption = None,
@@ -64,16 +66,19 @@ def estimate(
 
     This runs your code. It guards your files against accidents, but is no security sandbox.
     """
-    from auditor.pipeline import dry_running, estimating
+    from auditor.pipeline import estimating
+    from auditor.pipeline.job_choice import choose_job
 
     counts, cap = [_count(text) for text in split_commas(devices)], ram_cap(max_ram)
     page = DefaultPage()
-    script = dry_running.choose_script(script, command=command, root=root)
-    with live_progress(script.name) as on_progress:
+    named = choose_job(script, job, command=command, root=root)
+    target = target_of(script, [named] if named else [], command, root)
+    with live_progress(target.label) as on_progress:
         audit = estimating.estimate(
-            script,
+            target.script,
             context.meta[SCRIPT_ARGUMENTS],
-            root=root,
+            job=named.name if named else None,
+            root=target.root,
             devices=counts,
             gpu=gpu,
             steps=steps,
@@ -91,7 +96,7 @@ def estimate(
             follow_launch=not context.meta[HAS_DIVIDER],
         )
     deliver_with_page(
-        audit, script, root=root, format=format, output=output, html=html, fail_on=fail_on, default_page=page
+        audit, target.root, format=format, output=output, html=html, fail_on=fail_on, default_page=page
     )
 
 

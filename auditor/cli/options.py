@@ -56,4 +56,7 @@ AssumeOption = Annotated[
 JobsOption = Annotated[
     int | None, typer.Option("--jobs", metavar="N", min=1, help="Worker processes. Default: one for each core.")
 ]
+DiffOption = Annotated[
+    str | None, typer.Option("--diff", metavar="REF", help="Report only what is new since the merge base with REF.")
+]
 NoCacheOption = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")]

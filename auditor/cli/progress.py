@@ -56,7 +56,7 @@ def live_progress(script: str) -> Iterator[Callable[["Progress"], None] | None]:
 
     def update(now: "Progress") -> None:
         stage = f"{count(now.ranks, 'rank')}, step {now.step} of {now.steps}" if now.ranks else "starting"
-        draw(f"Running {inert_line(script)}: {stage}, {format_bytes(now.memory_bytes)}, {now.seconds:.0f} s")
+        draw(f"Running {inert_line(now.job or script)}: {stage}, {format_bytes(now.memory_bytes)}, {now.seconds:.0f} s")
 
     draw(f"Scanning {inert_line(script)}")
     try:

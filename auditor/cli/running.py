@@ -1,7 +1,8 @@
 """What the commands that run a job share: their options, and the delivery of an audit with its page."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, NoReturn
 
 import typer
 from typer.core import TyperCommand
@@ -13,19 +14,25 @@ from auditor.model.audit import Audit
 from auditor.model.errors import UsageError
 from auditor.model.units import parse_size
 
+if TYPE_CHECKING:
+    from auditor.sources.settings.jobs import NamedJob
+
 SCRIPT_ARGUMENTS = "script_arguments"
 HAS_DIVIDER = "has_divider"
 
 DevicesOption = Annotated[
     int | None, typer.Option("--devices", metavar="N", help="The number of ranks, in place of the script's own.")
 ]
-StepsOption = Annotated[int, typer.Option("--steps", metavar="N", help="Stop after this many optimizer steps.")]
+StepsOption = Annotated[
+    int | None,
+    typer.Option("--steps", metavar="N", help="Stop after this many optimizer steps. Default: 5, and 3 in an estimate."),
+]
 BackendOption = Annotated[
-    str,
+    str | None,
     one_of(
         "--backend",
         ("auto", "nvml", "virtual", "cpu"),
-        "`auto` takes the CPU for a CPU job, real GPUs if enough are idle, else virtual ones.",
+        "The default, `auto`, takes the CPU for a CPU job, real GPUs if enough are idle, else virtual ones.",
     ),
 ]
 GpuOption = Annotated[
@@ -36,16 +43,20 @@ PythonOption = Annotated[
     str | None,
     typer.Option("--python", metavar="EXE", help="The job's interpreter. Default: your environment with torch."),
 ]
-TimeoutOption = Annotated[float, typer.Option("--timeout", metavar="S", help="End the job after this long.")]
+TimeoutOption = Annotated[
+    float | None, typer.Option("--timeout", metavar="S", help="End the job after this long. Default: 300.")
+]
 CommandOption = Annotated[
     str | None, typer.Option("--command", metavar="TEXT", help="Start the job with this command line.")
 ]
 ScriptArgument = Annotated[
-    Path | None,
+    str | None,
     typer.Argument(
         metavar="SCRIPT",
-        readable=False,
-        help="A Python or shell script. Default: the one last scanned here, else the only entry point.",
+        help=(
+            "A Python or shell script, or the name of a job in the settings. "
+            "Default: the named jobs, else the script last scanned here, else the only entry point."
+        ),
     ),
 ]
 MaxRamOption = Annotated[
@@ -95,21 +106,41 @@ class DryRunCommand(TyperCommand):
         return [*super().collect_usage_pieces(ctx), "[-- SCRIPT ARGS]"]
 
 
+class Target(NamedTuple):
+    """Named jobs, or else a script."""
+
+    names: list[str]
+    script: Path | None
+    root: Path
+
+    @property
+    def label(self) -> str:
+        return self.script.name if self.script else ", ".join(self.names)
+
+
+def target_of(script: str | None, jobs: Sequence["NamedJob"], command: str | None, root: Path | None) -> Target:
+    from auditor.pipeline.dry_running import choose_script
+    from auditor.sources.project import find_root
+
+    if jobs:
+        return Target([job.name for job in jobs], None, find_root([], root))
+    chosen = choose_script(script, command=command, root=root)
+    return Target([], chosen, find_root([chosen], root))
+
+
 def deliver_with_page(
     audit: Audit,
-    script: Path,
+    root: Path,
     *,
-    root: Path | None,
     format: str,
     output: Path | None,
     html: Path | None,
     fail_on: str | None,
     default_page: DefaultPage | None = None,
 ) -> NoReturn:
-    from auditor.sources.project import find_root
     from auditor.sources.settings import load_settings
 
-    fail_on = fail_on or load_settings(find_root([script], root)).fail_on
+    fail_on = fail_on or load_settings(root).fail_on
     if html is not None or format == "html":
         deliver(audit, format=format, output=output, html=html, fail_on=fail_on)
     with (default_page or DefaultPage()).claimed(output) as page:

@@ -9,6 +9,7 @@ import typer
 
 from auditor.cli.options import (
     AssumeOption,
+    DiffOption,
     JobsOption,
     NoCacheOption,
     PathsArgument,
@@ -39,9 +40,7 @@ def scan(
     output: OutputOption = None,
     html: HtmlOption = None,
     fail_on: FailOnOption = None,
-    diff: Annotated[
-        str | None, typer.Option("--diff", metavar="REF", help="Report only what is new since the merge base with REF.")
-    ] = None,
+    diff: DiffOption = None,
     baseline: Annotated[Path | None, result_file("--baseline", "Report only what this baseline does not hold.")] = None,
     write_baseline: Annotated[
         bool, typer.Option("--write-baseline", help="Accept every finding. Default file: audit-baseline.json.")

@@ -35,6 +35,8 @@ class Progress:
     step: int
     steps: int
     memory_bytes: int
+    # The name of a named job.
+    job: str | None = None
 
 
 @dataclass(frozen=True)

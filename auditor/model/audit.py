@@ -89,6 +89,8 @@ class Audit(Struct, kw_only=True):
     # Suppression comments that silence nothing, each with the reason.
     unused_suppressions: list[Related] = []
     run: Run | None = None
+    # Set when several named jobs ran. `run` is then the first of them that failed, else the first.
+    runs: list[Run] = []
     jobs: list[Job] = []
     # What else went unanalysed (an exhausted budget, a rule that failed), a sentence each.
     gaps: list[str] = []
@@ -104,12 +106,15 @@ class Audit(Struct, kw_only=True):
         return next((cell for cell in self.notebooks.get(path, ()) if cell.first_line <= line <= cell.last_line), None)
 
     @property
-    def missed_training(self) -> bool:
-        """Whether a job that trains was run, and took no step."""
-        if self.run is None or self.run.steps:
+    def all_runs(self) -> list[Run]:
+        return self.runs or ([self.run] if self.run else [])
+
+    def missed_training(self, run: Run) -> bool:
+        """Whether the run was of a job that trains, and took no step."""
+        if run.steps:
             return False
         # A command of the user's own may start any of them.
-        ran = [job for job in self.jobs if job.path == self.run.script] or self.jobs
+        ran = [job for job in self.jobs if job.path == run.script] or self.jobs
         return any(job.trains for job in ran)
 
     def exit_status(self, fail_on: Severity | Literal["never"] = "warning") -> int:
@@ -122,6 +127,6 @@ class Audit(Struct, kw_only=True):
         failing = () if fail_on == "never" else SEVERITY_ORDER[: SEVERITY_ORDER.index(fail_on) + 1]
         if any(finding.severity in failing for finding in self.findings):
             return 1
-        failed = self.run is not None and self.run.outcome != "completed"
+        failed = any(run.outcome != "completed" or self.missed_training(run) for run in self.all_runs)
         doubted = any(estimate.doubts for estimate in self.estimates)
-        return 3 if failed or doubted or self.unfinished or self.missed_training else 0
+        return 3 if failed or doubted or self.unfinished else 0

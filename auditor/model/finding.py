@@ -109,6 +109,8 @@ class Finding(Struct, kw_only=True):
     origin: Literal["scan", "run"] = "scan"
     verdict: Verdict | None = None
     evidence: list[Evidence] = []
+    # The named job whose run gave the verdict.
+    job: str | None = None
     cost: str = ""
     fix: str = ""
     # Flags and versions that the finding depends on, each a clause: "when `--resume` is given".
@@ -132,6 +134,11 @@ class Finding(Struct, kw_only=True):
     @property
     def location(self) -> Location:
         return Location(self.path, self.line, self.column, self.end_line, self.end_column)
+
+    @property
+    def fault(self) -> tuple[object, ...]:
+        """The same in every job and every pass that finds it."""
+        return self.rule, self.path, self.line, self.subject
 
     @property
     def chain(self) -> list[Related]:

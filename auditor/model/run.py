@@ -142,6 +142,8 @@ class Run(Struct, kw_only=True):
     # Empty for `audit gpus`, which starts nothing.
     command: list[str] = []
     script: str | None = None
+    # The job's name in the settings, if it was run by name.
+    job: str | None = None
     launcher: str | None = None
     devices: int | None = None
     # Set when the run played several nodes.

@@ -8,7 +8,7 @@ from typing import Any
 
 from auditor.dryrun.estimate import as_estimate, coverage_of, devices_of, run_estimate
 from auditor.dryrun.interrupts import catching_interrupts
-from auditor.dryrun.plan import DEFAULT_TIMEOUT, Request, Variant, make_plan
+from auditor.dryrun.plan import Request, Variant, make_plan
 from auditor.dryrun.supervisor import Progress
 from auditor.fixing.changeset import plan_changes
 from auditor.model.audit import Audit
@@ -18,11 +18,14 @@ from auditor.model.recording import Recording
 from auditor.model.run import Run
 from auditor.pipeline.assembly import complete
 from auditor.pipeline.dry_running import choose_script
+from auditor.pipeline.job_choice import choose_job, entered, given, stand_ins_of
 from auditor.pipeline.launch_choice import scan_for_a_run
 from auditor.pipeline.suppression import apply_suppressions
 from auditor.pipeline.unreached import Unreached
 from auditor.pipeline.verdicts import observe
 from auditor.rule.registry import all_rules, choose_rules
+from auditor.sources.project import find_root
+from auditor.sources.settings import load_settings
 
 # The first step makes the optimizer's state, and the second is the first to hold it throughout.
 DEFAULT_STEPS = 3
@@ -31,18 +34,21 @@ MOST_DEVICES = 4096
 _FAMILIES_THAT_SAVE_MEMORY = ("memory", "sharding")
 # It has no patch, since the right classes are often a library's. A run can find them.
 _NO_WRAP_POLICY = "fsdp-no-wrap-policy"
+# Of a named job's options.
+_ONLY_FOR_DRY_RUNS = ("backend", "nodes", "whole_epochs", "resume", "resume_args")
 
 
 def estimate(
     script: Path | str | None = None,
     arguments: Sequence[str] = (),
     *,
+    job: str | None = None,
     root: Path | str | None = None,
     devices: Sequence[int] = (),
     gpu: str | None = None,
-    steps: int = DEFAULT_STEPS,
+    steps: int | None = None,
     python: str | None = None,
-    timeout: float = DEFAULT_TIMEOUT,
+    timeout: float | None = None,
     command: str | None = None,
     max_ram: int | None = None,
     stand_ins: bool | None = None,
@@ -55,25 +61,53 @@ def estimate(
     follow_launch: bool = True,
 ) -> Audit:
     """Runs the user's code. The parameters are the options of `audit estimate`; `follow_launch` is `dryrun`'s."""
-    request = Request(
+    if wrong := [count for count in devices if not 0 < count <= MOST_DEVICES]:
+        raise UsageError(f"`--devices` takes numbers from 1 to {MOST_DEVICES}, not {wrong[0]}")
+    options = given(
         arguments=arguments,
+        devices=devices,
         steps=steps,
-        backend="virtual",
         gpu=gpu,
         python=python,
         timeout=timeout,
         command=command,
         max_ram=max_ram,
-        stand_ins=bool(stand_ins or sample),
+        stand_ins=stand_ins,
         sample=sample,
         writable=writable,
         allow_network=allow_network,
+        fixes=fixes,
+        corrections=corrections,
+        on_progress=on_progress,
+        follow_launch=follow_launch,
     )
-    if wrong := [count for count in devices if not 0 < count <= MOST_DEVICES]:
-        raise UsageError(f"`--devices` takes numbers from 1 to {MOST_DEVICES}, not {wrong[0]}")
     root = None if root is None else Path(root)
-    script = choose_script(script, command=command, root=root)
-    found = scan_for_a_run(script, arguments, root=root, command=command, follow_launch=follow_launch)
+    named = choose_job(script, job, command=command, root=root)
+    if named is None:
+        return _estimate(script=script, root=root, **options)
+    root = find_root([], root)
+    options["devices"] = devices or ([named.devices] if named.devices else ())
+    with entered(named, root, options) as merged:
+        kept = {key: value for key, value in merged.items() if key not in _ONLY_FOR_DRY_RUNS}
+        return _estimate(name=named.name, root=root, **kept)
+
+
+def _estimate(
+    *,
+    name: str | None = None,
+    script: Path | str | None = None,
+    root: Path | None,
+    devices: Sequence[int],
+    fixes: bool,
+    corrections: bool,
+    follow_launch: bool,
+    on_progress: Callable[[Progress], None] | None = None,
+    **options: Any,
+) -> Audit:
+    script = choose_script(script, command=options.get("command"), root=root)
+    stand_ins = stand_ins_of(options, load_settings(find_root([script], root)))
+    request = Request(backend="virtual", **{"steps": DEFAULT_STEPS} | options | stand_ins)
+    found = scan_for_a_run(script, request.arguments, root=root, command=request.command, follow_launch=follow_launch)
     audit, root = found.audit, found.root
     audit.command = "estimate"
     as_written = Variant(corrections=corrections)
@@ -108,6 +142,7 @@ def estimate(
             if runs[-1].stopped_by == "interrupt":
                 break
     audit.run = next((run for run in runs if run.outcome != "completed"), runs[0])
+    audit.run.job = name
     audit.run.notes += dict.fromkeys(notes)
     recording = Recording(
         root=root, backend="estimate", outcome=audit.run.outcome, estimates=audit.estimates, seen=seen

@@ -1,7 +1,7 @@
 """Which of a project's named jobs are meant, and their options: the caller's, else the job's, else the project's."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
@@ -47,11 +47,27 @@ def choose_jobs(
     return [jobs[name] for name in dict.fromkeys(names or jobs)]
 
 
+def choose_job(script: Path | str | None, name: str | None, *, command: str | None, root: Path | None) -> NamedJob | None:
+    jobs = choose_jobs(script, [] if name is None else [name], command=command, root=root)
+    if len(jobs) > 1:
+        raise UsageError(f"an estimate is of one job; name one of {', '.join(job.name for job in jobs)}")
+    return jobs[0] if jobs else None
+
+
 @contextmanager
-def entered(job: NamedJob, root: Path, options: Mapping[str, Any]) -> Iterator[Options]:
+def entered(job: NamedJob, root: Path, options: Options) -> Iterator[Options]:
     """Changes to the job's folder, and gives its options with the caller's over them."""
-    if not is_folder(root / job.folder):
-        raise UsageError(f"the folder `{job.folder}` of the job `{job.name}` does not exist")
+    merged = _over(job, options)
+    try:
+        if not is_folder(root / job.folder):
+            raise UsageError(f"there is no folder `{job.folder}`")
+        with chdir(root / job.folder):
+            yield merged
+    except UsageError as error:
+        raise UsageError(f"the job `{job.name}` cannot be started: {error}") from None
+
+
+def _over(job: NamedJob, options: Options) -> Options:
     own = given(**asdict(job))
     del own["name"], own["folder"]
     if job.script:
@@ -61,18 +77,18 @@ def entered(job: NamedJob, root: Path, options: Mapping[str, Any]) -> Iterator[O
         own["max_ram"] = min(parse_size(job.max_ram) or 0, default_cap())
     if options.get("backend") in ("nvml", "cpu"):
         own.pop("gpu", None)
+    if options.get("resume") is False:
+        own.pop("resume_args", None)
     if "gpu" in options:
         own.pop("backend", None)
     joined = {
         "arguments": [*own.pop("args", ()), *options["arguments"]],
         "follow_launch": job.args is None and options["follow_launch"],
     }
-    merged = own | options | joined | _from_anywhere(options) | stand_ins_of(options, job)
-    with chdir(root / job.folder):
-        yield merged
+    return own | options | joined | _from_anywhere(options) | stand_ins_of(options, job)
 
 
-def _from_anywhere(options: Mapping[str, Any]) -> Options:
+def _from_anywhere(options: Options) -> Options:
     """The caller's paths start at the caller's folder."""
     python = options.get("python", "")
     is_relative = os.sep in python and not python.startswith("~")
@@ -82,7 +98,7 @@ def _from_anywhere(options: Mapping[str, Any]) -> Options:
     )
 
 
-def stand_ins_of(options: Mapping[str, Any], settings: Settings | NamedJob) -> Options:
+def stand_ins_of(options: Options, settings: Settings | NamedJob) -> Options:
     """A sample turns stand-ins on, unless they are turned off by something that ranks above it."""
     if options.get("stand_ins") is False:
         if options.get("sample"):

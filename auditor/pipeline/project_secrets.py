@@ -26,8 +26,7 @@ def texts_with_secrets(audit: Audit, root: Path) -> Iterator[str]:
 
 def _files(audit: Audit, root: Path) -> Iterator[Path]:
     yield from (root / excerpt.path for excerpt in audit.excerpts)
-    if audit.run and audit.run.script:
-        script = root / audit.run.script
+    for script in dict.fromkeys(root / run.script for run in audit.all_runs if run.script):
         yield script
         for folder in (root, script.parent, Path.cwd()):
             yield from (*folder.glob(".env*"), *folder.glob("*.env"))

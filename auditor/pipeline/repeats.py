@@ -23,7 +23,7 @@ def merged(findings: Sequence[Finding], sites: Sites) -> list[Finding]:
     first_with: dict[Hashable, int] = {}
     for index, finding in enumerate(findings):
         for key in _fixes_of(finding, sites):
-            other = first_with.setdefault((finding.rule, finding.verdict, key), index)
+            other = first_with.setdefault((finding.rule, finding.verdict, finding.job, key), index)
             if key == finding.cause or findings[other].path != finding.path:
                 earlier, later = sorted((first_of(other), first_of(index)))
                 group_of[later] = earlier

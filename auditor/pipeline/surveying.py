@@ -240,9 +240,9 @@ def _one_for_each_fault(findings: Iterable[Finding]) -> list[Finding]:
             len(finding.conditions),
         )
 
-    best: dict[tuple[str, str, int, str | None], Finding] = {}
+    best: dict[tuple[object, ...], Finding] = {}
     for finding in sorted(findings, key=firmness):
-        kept = best.setdefault((finding.rule, finding.path, finding.line, finding.subject), finding)
+        kept = best.setdefault(finding.fault, finding)
         # A fix is safe only if it is for every job that runs the line. A note may be wrong, so its fix never is.
         if kept.patch and (kept.patch != finding.patch or kept.severity == "note"):
             kept.patch = replace(kept.patch, safe=False)

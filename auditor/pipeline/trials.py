@@ -1,5 +1,6 @@
 """Scans and dry runs on edited copies of files, while the project's own stay as they are."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -26,7 +27,8 @@ def on_copies(files: Mapping[str, bytes]) -> Iterator[Trial]:
     trial = Trial(files)
     token = current_trial.set(trial)
     try:
-        with reading_copies(files):
+        # A run also sees the copy of a file that is gone, and a scan does not.
+        with reading_copies({path: content for path, content in files.items() if os.path.isfile(path)}):  # noqa: PTH113
             yield trial
     finally:
         current_trial.reset(token)

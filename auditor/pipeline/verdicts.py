@@ -35,8 +35,7 @@ def judge(
         for finding, own in zip(audit.findings, judgements[name], strict=True):
             finding.verdict, finding.evidence = own.verdict, own.evidence
         for finding in observe(audit, each, rules, audit.findings):
-            key = finding.rule, finding.path, finding.line, finding.subject
-            first_seen_in, findings = observed.setdefault(key, (name, []))
+            first_seen_in, findings = observed.setdefault(finding.fault, (name, []))
             if first_seen_in == name:
                 findings.append(replace(finding, evidence=_labelled(finding.evidence, name)) if others else finding)
         judgements[name] = [Judgement(one.verdict or "not-exercised", one.evidence) for one in audit.findings]

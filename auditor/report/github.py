@@ -3,7 +3,7 @@
 from auditor.model.audit import Audit
 from auditor.model.finding import SEVERITY_ORDER, Finding
 from auditor.report.inert import inert, inert_in_log
-from auditor.report.plain import INCOMPLETE, lines_of, one_line, reasons_of
+from auditor.report.plain import INCOMPLETE, RUN, lines_of, one_line, reasons_of, runs_of
 from auditor.report.repository_paths import from_the_top
 from auditor.report.summary import summarise
 from auditor.report.wording import shortened
@@ -19,6 +19,8 @@ def render(audit: Audit) -> str:
     lines = []
     if reasons := [reason.text for reason in reasons_of(audit)]:
         lines.append(_command("warning", {"title": INCOMPLETE}, "\n".join(map(one_line, reasons))))
+    if runs := runs_of(audit):
+        lines.append(_command("notice", {"title": RUN}, "\n".join(map(one_line, runs))))
     lines += map(_annotation, sorted(audit.findings, key=lambda finding: SEVERITY_ORDER.index(finding.severity)))
     for unused in audit.unused_suppressions:
         place: dict[str, object] = {"title": "unused-suppression", "file": unused.path, "line": unused.line}

@@ -4,7 +4,7 @@ from auditor.model.audit import Audit
 from auditor.model.finding import Finding
 from auditor.report.json import Object, encode
 from auditor.report.markdown.inert import prose
-from auditor.report.plain import INCOMPLETE, lines_of, one_line, reasons_of, stand_in_path
+from auditor.report.plain import INCOMPLETE, RUN, lines_of, one_line, reasons_of, runs_of, stand_in_path
 from auditor.report.repository_paths import from_the_top
 from auditor.sources.python.outline import digest
 
@@ -16,17 +16,19 @@ def render(audit: Audit) -> str:
     audit = from_the_top(audit)
     stand_in = stand_in_path(audit)
     entries = [_finding(finding, stand_in) for finding in audit.findings]
-    for reason in reasons_of(audit):
-        entries.append(
-            {
-                "check_name": INCOMPLETE,
-                "description": one_line(reason.text),
-                "fingerprint": digest(reason.text),
-                "severity": "minor",
-                "location": {"path": reason.path or stand_in, "lines": {"begin": 1}},
-            }
-        )
+    entries += (_remark(INCOMPLETE, "minor", reason.text, reason.path or stand_in) for reason in reasons_of(audit))
+    entries += (_remark(RUN, "info", text, stand_in) for text in runs_of(audit))
     return encode(entries)
+
+
+def _remark(name: str, severity: str, text: str, path: str) -> Object:
+    return {
+        "check_name": name,
+        "description": one_line(text),
+        "fingerprint": digest(text),
+        "severity": severity,
+        "location": {"path": path, "lines": {"begin": 1}},
+    }
 
 
 def _finding(finding: Finding, stand_in: str) -> Object:

@@ -6,7 +6,7 @@ from auditor.report.chain import Sources, sources_of
 from auditor.report.json import Object, encode
 from auditor.report.markdown.inert import prose
 from auditor.report.patch import changes_to_offer
-from auditor.report.plain import INCOMPLETE, TOOL, lines_of, reasons_of, stand_in_path
+from auditor.report.plain import INCOMPLETE, RUN, TOOL, lines_of, reasons_of, runs_of, stand_in_path
 from auditor.report.repository_paths import from_the_top
 
 SEVERITIES = {"error": "ERROR", "warning": "WARNING", "note": "INFO"}
@@ -16,16 +16,13 @@ def render(audit: Audit) -> str:
     audit = from_the_top(audit)
     sources, stand_in = sources_of(audit), stand_in_path(audit)
     diagnostics = [_diagnostic(finding, sources, stand_in) for finding in audit.findings]
-    for reason in reasons_of(audit):
-        diagnostics.append(
-            {
-                "message": prose(reason.text) or INCOMPLETE,
-                "location": {"path": reason.path or stand_in},
-                "severity": "WARNING",
-                "code": {"value": INCOMPLETE},
-            }
-        )
+    diagnostics += (_remark(INCOMPLETE, "WARNING", each.text, each.path or stand_in) for each in reasons_of(audit))
+    diagnostics += (_remark(RUN, "INFO", text, stand_in) for text in runs_of(audit))
     return encode({"source": {"name": TOOL}, "diagnostics": diagnostics})
+
+
+def _remark(name: str, severity: str, text: str, path: str) -> Object:
+    return {"message": prose(text) or name, "location": {"path": path}, "severity": severity, "code": {"value": name}}
 
 
 def _diagnostic(finding: Finding, sources: Sources, stand_in: str) -> Object:

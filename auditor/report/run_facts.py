@@ -47,6 +47,16 @@ def kind_of(run: Run) -> str:
     return "estimate" if run.backend == "estimate" else "dry run"
 
 
+def title_of(run: Run) -> str:
+    return kind_of(run) + (f" of the job `{run.job}`" if run.job else "")
+
+
+def ending_of(run: Run) -> str:
+    """The outcome with its setting: `completed 5 steps on the CPU, with 2 stand-ins`."""
+    where = f" {BACKENDS[run.backend]}" if run.steps else ""
+    return outcome_of(run) + where + (f", with {count(len(run.stand_ins), 'stand-in')}" if run.stand_ins else "")
+
+
 def outcome_of(run: Run) -> str:
     """`completed 5 steps`, `crashed after 2 of 5 steps`."""
     steps = count(run.steps, "step")

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from auditor.model.audit import Audit, RuleText
 from auditor.model.finding import Edit, Finding, Location, Patch, Related
 from auditor.report.json import Object, encode
-from auditor.report.plain import INCOMPLETE, TOOL, lines_of, one_line, reasons_of, stand_in_path
+from auditor.report.plain import INCOMPLETE, RUN, TOOL, lines_of, one_line, reasons_of, runs_of, stand_in_path
 from auditor.report.repository_paths import from_the_top
 from auditor.report.summary import failures_of
 from auditor.report.wording import capitalised, shortened
@@ -57,6 +57,9 @@ def _invocation(audit: Audit) -> Object:
         }
         for reason in reasons_of(audit)
     ]
+    notifications += (
+        {"descriptor": {"id": RUN}, "level": "note", "message": _message(one_line(text))} for text in runs_of(audit)
+    )
     return {"executionSuccessful": not failed, "toolExecutionNotifications": notifications}
 
 

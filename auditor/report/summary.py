@@ -1,6 +1,7 @@
 """The bottom line of an audit. Whatever went unread or unrun keeps it from reading as clean."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -8,7 +9,7 @@ from auditor.model.audit import Audit
 from auditor.model.finding import SEVERITY_ORDER, Severity, Verdict
 from auditor.report import estimate_facts
 from auditor.report.invariants import tally_of
-from auditor.report.run_facts import kind_of, outcome_of
+from auditor.report.run_facts import outcome_of, title_of
 from auditor.report.wording import count, first_few, listing, spoken
 
 VERDICT_ORDER: tuple[Verdict, ...] = get_args(Verdict)
@@ -58,17 +59,22 @@ def failures_of(audit: Audit) -> list[str]:
     failures = [f"cannot read {skipped.path}: {skipped.reason}" for skipped in audit.files.skipped if skipped.named]
     if audit.command == "scan" and not audit.files.scanned and not failures:
         failures.append("nothing was scanned: no Python file could be read")
-    if (run := audit.run) and run.outcome != "completed":
-        what = f"the {kind_of(run)} {outcome_of(run)}"
-        what = "the GPUs could not be read in full" if audit.command == "gpus" else what
-        failures.append(f"{what}: {run.reason}" if run.reason else what)
-    elif run and audit.missed_training:
-        failures.append(f"the {kind_of(run)} {outcome_of(run)}, although the job trains")
+    failures += failed_runs(audit)
     if doubts := estimate_facts.doubts_of(audit.estimates):
         failures.append(f"the job may need more than the estimate: {doubts[0]}")
     if unfinished := [path for path in audit.unfinished if not any(path in failure for failure in failures)]:
         failures.append(f"a job was not analysed in full: {first_few(unfinished)}")
     return failures
+
+
+def failed_runs(audit: Audit) -> Iterator[str]:
+    for run in audit.all_runs:
+        what = f"the {title_of(run)} {outcome_of(run)}"
+        if run.outcome != "completed":
+            what = "the GPUs could not be read in full" if audit.command == "gpus" else what
+            yield f"{what}: {run.reason}" if run.reason else what
+        elif audit.missed_training(run):
+            yield f"{what}, although the job trains"
 
 
 def gaps_of(audit: Audit) -> list[str]:
@@ -84,9 +90,12 @@ def gaps_of(audit: Audit) -> list[str]:
 
 def omissions_of(audit: Audit) -> list[Omission]:
     """The details behind the caveats."""
-    omissions = [Omission(f"`{each.path}` was skipped: {each.reason}", each.path) for each in audit.files.skipped]
-    if audit.run and audit.run.outcome != "completed" and audit.run.reason:
-        omissions.insert(0, Omission(audit.run.reason))
+    omissions = [
+        Omission(f"`{run.job}`: {run.reason}" if audit.runs else run.reason)
+        for run in audit.all_runs
+        if run.outcome != "completed" and run.reason
+    ]
+    omissions += (Omission(f"`{each.path}` was skipped: {each.reason}", each.path) for each in audit.files.skipped)
     said = tuple(omission.text for omission in omissions)
     failures = (text for text in estimate_facts.failures_of(audit.estimates) if not text.endswith(said))
     return omissions + [
@@ -100,8 +109,8 @@ def caveats_of(audit: Audit) -> list[str]:
     if run and audit.command == "gpus":
         if run.outcome != "completed":
             caveats.append("The GPUs could not be read in full.")
-    elif run and (run.outcome != "completed" or not run.steps):
-        caveats.append(f"The {kind_of(run)} {outcome_of(run)}; whatever it did not reach is unchecked.")
+    elif short := [each for each in audit.all_runs if each.outcome != "completed" or not each.steps]:
+        caveats += (f"The {title_of(each)} {outcome_of(each)}; whatever it did not reach is unchecked." for each in short)
     elif failures := estimate_facts.failures_of(audit.estimates):
         caveats.append(f"{count(len(failures), 'estimate')} failed.")
     if doubts := estimate_facts.doubts_of(audit.estimates):
@@ -136,13 +145,16 @@ def _scope(audit: Audit) -> list[str]:
     elif audit.command == "estimate":
         sentences += filter(None, [estimate_facts.conclusion_of(audit.estimates)])
     elif run:
-        if run.outcome == "completed" and run.steps:
+        if audit.runs:
+            completed = sum(each.outcome == "completed" and each.steps > 0 for each in audit.runs)
+            sentences.append(f"Ran {count(len(audit.runs), 'job')}, of which {completed:,} completed.")
+        elif run.outcome == "completed" and run.steps:
             where = {"cpu": " on the CPU", "virtual": " on simulated GPUs"}.get(run.backend, "")
-            sentences.append(f"The dry run {outcome_of(run)}{where}.")
+            sentences.append(f"The {title_of(run)} {outcome_of(run)}{where}.")
         verdicts = Counter(finding.verdict for finding in audit.findings)
         if judged := [f"{verdicts[verdict]:,} {spoken(verdict)}" for verdict in VERDICT_ORDER if verdicts[verdict]]:
             sentences.append(f"Verdicts: {', '.join(judged)}.")
-        if run.invariants:
+        if run.invariants and not audit.runs:
             sentences.append(f"Invariants: {tally_of(run)}.")
     if audit.suppressed:
         sentences.append(f"{count(audit.suppressed, 'finding was', 'findings were')} suppressed.")

@@ -52,6 +52,10 @@ def spoken(identifier: str) -> str:
     return identifier.replace("-", " ")
 
 
+def in_job(name: str | None) -> str:
+    return f" in the job `{name}`" if name else ""
+
+
 def shortened(text: str, longest: int) -> str:
     return text if len(text) <= longest else text[: longest - 3] + "..."
 

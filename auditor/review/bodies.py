@@ -12,6 +12,7 @@ from auditor.report.chain import Sources
 from auditor.report.markdown.coverage import coverage_blocks
 from auditor.report.markdown.findings import bullets, described, place, sentence
 from auditor.report.markdown.inert import code, fenced, prose
+from auditor.report.plain import runs_of
 from auditor.report.summary import summarise
 from auditor.report.wording import count, shortened
 from auditor.review.markers import SUMMARY_MARKER
@@ -21,6 +22,7 @@ LONGEST_COMMENT = 45_000
 LONGEST_SUMMARY = 60_000
 LONGEST_SUGGESTION = 10_000
 LONGEST_NOTE = 300
+LONGEST_RUN = 2000
 
 _SUGGESTION = re.compile(r"^```suggestion.*$", re.MULTILINE)
 
@@ -79,6 +81,7 @@ def summary_text(
     if fixed:
         scope.append(f"{count(fixed, 'earlier finding is', 'earlier findings are')} fixed.")
     blocks = [SUMMARY_MARKER, f"### training-auditor: {headline}", " ".join(filter(None, scope))]
+    blocks.append(bullets([prose(shortened(text, LONGEST_RUN)) for text in runs_of(audit)]))
     blocks.append(bullets([prose(shortened(note, LONGEST_NOTE)) for note in notes]))
     blocks += coverage_blocks(audit, unused, longest=LONGEST_NOTE)
     text = _fitted("\n\n".join(filter(None, blocks)), LONGEST_SUMMARY // 3)

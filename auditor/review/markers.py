@@ -24,8 +24,9 @@ class Marker(Struct, frozen=True, kw_only=True, omit_defaults=True):
     rule: str = ""
     commit: str = ""
     command: str = "scan"
-    # The backend of the run, if only a run saw the finding.
+    # The backend of the run and the name of its job, if only a run saw the finding.
     backend: str | None = None
+    job: str | None = None
     # The files of the chain of evidence, those of them that are jobs, and a digest of their diffs.
     paths: tuple[str, ...] = ()
     jobs: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from auditor.model.audit import Audit
 from auditor.model.finding import SEVERITY_ORDER, Finding
 from auditor.report.chain import sources_of
-from auditor.report.summary import gaps_of
+from auditor.report.summary import failures_of, gaps_of
 from auditor.report.wording import count
 from auditor.review import bodies
 from auditor.review.bodies import Entry
@@ -199,7 +199,7 @@ class Planner:
 
     def _left_part_of_the_change_unread(self) -> bool:
         """Silence would then pass for a clean review."""
-        run, gaps = self._audit.run, "\n".join(gaps_of(self._audit))
+        gaps = "\n".join(gaps_of(self._audit))
         skipped = tuple(f"{skipped.path}/" for skipped in self._audit.files.skipped)
         unread = any(f"{path}/".startswith(skipped) or path in gaps for path in self._diff.files)
-        return unread or bool(run and run.outcome != "completed")
+        return unread or (self._audit.command != "scan" and bool(failures_of(self._audit)))

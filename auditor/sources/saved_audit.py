@@ -20,7 +20,9 @@ LARGEST_NUMBER = 2**63 - 1
 LARGEST_POSITION = 2**31 - 1
 LONGEST_PATH = 4096
 # Reports compare the items of these lists with each other, so their cost grows faster than the file.
-LONGEST_LISTS = {"related": 2000, "edits": 2000, "processes": 5000, "devices": 1024, "gpus": 1024, "limits": 1000}
+LONGEST_LISTS = {
+    "related": 2000, "edits": 2000, "processes": 5000, "devices": 1024, "gpus": 1024, "limits": 1000, "runs": 1000,
+}  # fmt: skip
 
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _FINGERPRINT = re.compile(r"[0-9A-Za-z]{0,128}")
@@ -77,6 +79,8 @@ def _faults(audit: Audit) -> Iterator[str]:
     yield from _oversized(audit, "audit")
     if audit.commit is not None and not _COMMIT.fullmatch(audit.commit):
         yield "`commit` is not a git commit id"
+    if audit.runs and audit.run not in audit.runs:
+        yield "`run` is not one of `runs`"
     if not all(map(_FINGERPRINT.fullmatch, audit.known)):
         yield "`known` holds something other than fingerprints"
     for index, finding in enumerate(audit.findings):

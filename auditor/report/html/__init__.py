@@ -19,7 +19,7 @@ def render(audit: Audit) -> str:
     script = asset("page.js")
     return templates.get_template("audit/page.html.j2").render(
         audit=audit,
-        run=audit.run,
+        run=None if audit.runs else audit.run,
         summary=summary.summarise(audit),
         gaps=summary.gaps_of(audit),
         figures=overview.figures_of(audit),

@@ -39,7 +39,7 @@ class Filter:
 
 def figures_of(audit: Audit) -> list[Figure]:
     run = audit.run
-    if run is None or audit.command == "estimate":
+    if run is None or audit.runs or audit.command == "estimate":
         return []
     if audit.command == "gpus":
         return [_strays(run)] if grid_of(run) else []

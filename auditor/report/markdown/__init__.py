@@ -2,6 +2,7 @@
 
 from auditor.model.audit import Audit
 from auditor.model.estimate import Estimate
+from auditor.model.run import Run
 from auditor.report import estimate_facts
 from auditor.report.cells import by_cell
 from auditor.report.chain import sources_of
@@ -10,7 +11,7 @@ from auditor.report.markdown.coverage import coverage_blocks
 from auditor.report.markdown.findings import bullets, described, finding_markdown, sentence
 from auditor.report.markdown.inert import code, prose
 from auditor.report.patch import fixable
-from auditor.report.run_facts import progress_of, stand_ins_of, withheld_of
+from auditor.report.run_facts import ending_of, progress_of, stand_ins_of, title_of, withheld_of
 from auditor.report.summary import summarise
 from auditor.report.wording import count
 
@@ -27,16 +28,21 @@ def render(audit: Audit) -> str:
     blocks = [f"## {prose(summary.headline)}", sentence(summary.scope)]
     if any(estimate.peak for estimate in audit.estimates):
         blocks += _estimates(audit.estimates)
-    if audit.run and audit.run.backend not in ("cpu", "estimate") and (grid := grid_of(audit.run)):
-        blocks.append(sentence(grid.conclusion))
-    if audit.run:
-        blocks += [sentence(f"{label}: {text}") for label, text in progress_of(audit.run)]
-        for title, lines in (("Stand-ins", stand_ins_of(audit.run)), ("Withheld", withheld_of(audit.run))):
-            blocks += [f"**{title}:**", bullets([prose(text) for text in lines])] if lines else []
+    blocks += (block for run in audit.all_runs for block in _run(run))
     blocks.append(prose(fixable(audit.findings)))
     blocks += coverage_blocks(audit, audit.unused_suppressions, longest=LONGEST_OMISSION)
     blocks += _findings(audit, room=MOST_BYTES - sum(len(block.encode()) + 2 for block in blocks))
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _run(run: Run) -> list[str]:
+    blocks = [f"### {sentence(f'the {title_of(run)} {ending_of(run)}')}"] if run.job else []
+    if run.backend not in ("cpu", "estimate") and (grid := grid_of(run)):
+        blocks.append(sentence(grid.conclusion))
+    blocks += [sentence(f"{label}: {text}") for label, text in progress_of(run)]
+    for title, lines in (("Stand-ins", stand_ins_of(run)), ("Withheld", withheld_of(run))):
+        blocks += [f"**{title}:**", bullets([prose(text) for text in lines])] if lines else []
+    return blocks
 
 
 def _estimates(estimates: list[Estimate]) -> list[str]:

@@ -6,7 +6,7 @@ from auditor.report.chain import Sources, sources_of
 from auditor.report.doubts import doubts_of
 from auditor.report.markdown.inert import code, fenced, prose
 from auditor.report.patch import diff_of, how_to_apply
-from auditor.report.wording import capitalised, shortened, spoken
+from auditor.report.wording import capitalised, in_job, shortened, spoken
 
 LONGEST_TEXT = 1000
 LONGEST_QUOTE = 160
@@ -42,7 +42,8 @@ def described(finding: Finding, sources: Sources, *, diff: bool = True) -> str:
     if finding.doubts:
         blocks.append(f"**Doubts:** {sentence(doubts_of(finding))}")
     if finding.verdict or finding.evidence:
-        blocks.append(f"**Verdict:** {spoken(finding.verdict)}" if finding.verdict else "**Observed:**")
+        verdict = prose(shortened(spoken(finding.verdict or "") + in_job(finding.job), LONGEST_QUOTE))
+        blocks.append(f"**Verdict:** {verdict}" if finding.verdict else "**Observed:**")
         blocks.append(bullets([sentence(evidence.text) for evidence in finding.evidence]))
     if finding.fix:
         blocks.append(f"**Fix:** {sentence(finding.fix)}")

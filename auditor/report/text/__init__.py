@@ -3,7 +3,7 @@
 from auditor.model.audit import Audit
 from auditor.report.cells import by_cell
 from auditor.report.chain import sources_of
-from auditor.report.text.closing import write_omissions, write_summary, write_unused_suppressions
+from auditor.report.text.closing import write_omissions, write_outcomes, write_summary, write_unused_suppressions
 from auditor.report.text.estimates import write_estimates
 from auditor.report.text.findings import write_finding
 from auditor.report.text.page import Page
@@ -17,11 +17,12 @@ def render(audit: Audit, *, colour: bool = False, width: int | None = None) -> s
     for finding in audit.findings:
         write_finding(page, finding, sources)
         page.blank()
-    if audit.run:
-        write_run(page, audit.run, launched=audit.command != "gpus")
+    for run in audit.all_runs:
+        write_run(page, run, launched=audit.command != "gpus")
         page.blank()
     if any(estimate.peak for estimate in audit.estimates):
         write_estimates(page, audit.estimates)
+    write_outcomes(page, audit)
     write_omissions(page, audit)
     write_unused_suppressions(page, audit)
     page.blank()

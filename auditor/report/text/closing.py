@@ -2,9 +2,20 @@
 
 from auditor.model.audit import Audit
 from auditor.report.patch import fixable
+from auditor.report.run_facts import ending_of
 from auditor.report.summary import gaps_of, summarise
 from auditor.report.text.page import STYLES, Page
 from auditor.report.wording import count
+
+
+def write_outcomes(page: Page, audit: Audit) -> None:
+    """Each run's own section is long, so several are summed up here."""
+    if audit.runs:
+        page.line(("Jobs", "bold"))
+    width = max((len(run.job or "") for run in audit.runs), default=0)
+    for run in audit.runs:
+        style = "" if run.outcome == "completed" and run.steps else STYLES["error"]
+        page.prose(ending_of(run), lead=["  ", ((run.job or "").ljust(width), "bold"), "  "], style=style)
 
 
 def write_omissions(page: Page, audit: Audit) -> None:

@@ -8,7 +8,7 @@ from auditor.report.doubts import confidence_of
 from auditor.report.patch import diff_of, how_to_apply
 from auditor.report.text.frames import FrameWriter
 from auditor.report.text.page import GUTTER, STYLES, Page, Piece, width_of
-from auditor.report.wording import capitalised, spoken
+from auditor.report.wording import in_job, capitalised, spoken
 
 DIFF_STYLES = {"-": "red", "+": "green", " ": ""}
 
@@ -48,7 +48,7 @@ def _write_notes(page: Page, finding: Finding, indent: str) -> None:
     if finding.cost:
         page.prose(finding.cost, lead=lead("cost"))
     if finding.verdict:
-        page.line(*lead("verdict"), (spoken(finding.verdict), STYLES[finding.verdict]))
+        page.line(*lead("verdict"), (spoken(finding.verdict), STYLES[finding.verdict]), in_job(finding.job))
     for evidence in finding.evidence:
         page.prose(evidence.text, lead=[" " * width_of(lead("")), "- "])
     if finding.fix:

@@ -1,18 +1,25 @@
 """The jobs that a scan found: the answer to "why was it silent?"."""
 
+import shlex
+from collections.abc import Sequence
+
+from msgspec import to_builtins
+
 from auditor.model.audit import Audit
 from auditor.report.cells import by_cell
 from auditor.report.job_facts import facts_of, kind_of
 from auditor.report.text.closing import write_omissions
 from auditor.report.text.page import STYLES, Page
 from auditor.report.wording import count
+from auditor.sources.settings.jobs import NamedJob
 
 LABEL_WIDTH = 14
 
 
-def render(audit: Audit, *, colour: bool = False, width: int | None = None) -> str:
+def render(audit: Audit, named: Sequence[NamedJob] = (), *, colour: bool = False, width: int | None = None) -> str:
     audit = by_cell(audit)
     page = Page(colour=colour, width=width)
+    _write_named(page, named)
     for job in sorted(audit.jobs, key=lambda job: not job.trains):
         page.prose(kind_of(job), lead=[(job.path, "bold"), ": "], hang=["    "])
         for label, lines in facts_of(job):
@@ -35,3 +42,13 @@ def render(audit: Audit, *, colour: bool = False, width: int | None = None) -> s
             "most rules stay silent there. Scan the script that starts training, or widen `--root` to include it."
         )
     return page.text()
+
+
+def _write_named(page: Page, named: Sequence[NamedJob]) -> None:
+    for job in named:
+        page.prose(f"named in the settings; `audit dryrun {job.name}` runs it", lead=[(job.name, "bold"), ": "])
+        for key, value in to_builtins(job).items():
+            text = shlex.join(value) if key == "args" else str(value).lower() if isinstance(value, bool) else str(value)
+            if key != "name":
+                page.line("  ", (key.replace("_", "-").ljust(LABEL_WIDTH), "dim"), text)
+        page.blank()

@@ -25,6 +25,7 @@ def write_run(page: Page, run: Run, *, launched: bool) -> None:
     if launched:
         style = "bold" if run.outcome == "completed" else STYLES["error"]
         title = kind_of(run).capitalize() + (f" of {run.script}" if run.script else "")
+        title += f", the job `{run.job}`" if run.job else ""
         page.line((f"{title}: ", "bold"), (outcome_of(run), style))
     if run.reason:
         page.prose(run.reason, lead=_label("reason"))
