@@ -14,6 +14,12 @@ inputs:
   review:
     description: "`true` comments on the pull request. `false` writes annotations and a job summary, and needs no token."
     default: ${{ github.event_name == 'pull_request' || github.event_name == 'workflow_run' }}
+  dry-run:
+    description: "`true` also runs the jobs that the settings name, where that is safe. `false` only scans."
+    default: "true"
+  jobs:
+    description: The named jobs to run, one on each line. Empty runs them all.
+    default: ""
   audit-file:
     description: A saved audit to publish in place of a scan. Its findings do not fail the job.
     default: ""
@@ -23,7 +29,7 @@ inputs:
 
 outputs:
   audit-file:
-    description: The path of the scan's JSON audit.
+    description: The path of the JSON audit.
     value: ${{ steps.scan.outputs.audit-file }}
 
 # The working folder may hold the change's files. PYTHONSAFEPATH keeps Python from importing any of them.
@@ -51,16 +57,57 @@ runs:
         "$folder/venv/bin/python" -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
         printf 'audit=%s\nlibraries=%s\n' "$folder/venv/bin/audit" "$libraries" >> "$GITHUB_OUTPUT"
 
+    - id: jobs
+      name: Decide whether the named jobs may run
+      if: inputs.audit-file == ''
+      shell: bash
+      env:
+        AUDIT: ${{ steps.install.outputs.audit }}
+        LD_LIBRARY_PATH: ${{ steps.install.outputs.libraries }}
+        COMMENTS: ${{ inputs.review == 'true' }}
+        DRY_RUN: ${{ inputs.dry-run == 'true' }}
+        HEAD_REPOSITORY: ${{ github.event.pull_request.head.repo.full_name }}
+        JOBS: ${{ inputs.jobs }}
+        PYTHONSAFEPATH: "1"
+      run: |
+        # If the settings are wrong, the scan says so.
+        if [ "$DRY_RUN" != true ] || [ -z "$JOBS$("$AUDIT" jobs --root . --names 2> /dev/null)" ]; then exit 0; fi
+        decline() {
+          echo "::notice::The named jobs are not run, since $1."
+          exit 0
+        }
+        case "$GITHUB_EVENT_NAME" in
+          pull_request)
+            if [ "$COMMENTS" = true ] && [ "$HEAD_REPOSITORY" != "$GITHUB_REPOSITORY" ]; then
+              decline "the change is a fork's, and this workflow comments. Use the pair of workflows for forks"
+            fi ;;
+          push | merge_group | schedule | workflow_dispatch)
+            if [ "$(git rev-parse HEAD)" != "$GITHUB_SHA" ]; then
+              decline "the checkout is not the commit that started this workflow"
+            fi ;;
+          *) decline "a workflow on $GITHUB_EVENT_NAME has this repository's rights, whoever wrote the code" ;;
+        esac
+        if git config --get-regexp '\.extraheader$' > /dev/null || git config --get-regexp '\.url$' '://[^/]*:[^/]*@' > /dev/null; then
+          echo "::error::The named jobs could read the checkout's token: give actions/checkout 'persist-credentials: false'."
+          echo "decision=failed" >> "$GITHUB_OUTPUT"
+        else
+          echo "decision=run" >> "$GITHUB_OUTPUT"
+        fi
+
     - id: scan
-      name: Scan
+      name: Audit
       if: inputs.audit-file == ''
       shell: bash
       env:
         AUDIT: ${{ steps.install.outputs.audit }}
         LD_LIBRARY_PATH: ${{ steps.install.outputs.libraries }}
         BASE: ${{ inputs.base }}
+        DECISION: ${{ steps.jobs.outputs.decision }}
         FAIL_ON: ${{ inputs.fail-on }}
+        GH_TOKEN: ""
+        GITHUB_TOKEN: ""
         HEAD_COMMIT: ${{ github.event.pull_request.head.sha }}
+        JOBS: ${{ inputs.jobs }}
         PATHS: ${{ inputs.paths }}
         PYTHONSAFEPATH: "1"
       run: |
@@ -73,14 +120,33 @@ runs:
         arguments=(--root . --format json --output "$file")
         if [ -n "$BASE" ]; then arguments+=("--diff=$BASE"); fi
         if [ -n "$FAIL_ON" ]; then arguments+=("--fail-on=$FAIL_ON"); fi
-        arguments+=(--)
+        paths=()
         while read -r path; do
-          if [ -n "$path" ]; then arguments+=("$path"); fi
+          if [ -n "$path" ]; then paths+=("$path"); fi
         done <<< "$PATHS"
+
+        dry_run() (
+          for path in "${paths[@]:-.}"; do arguments+=("--scan=$path"); done
+          while read -r name; do
+            if [ -n "$name" ]; then arguments+=("--job=$name"); fi
+          done <<< "$JOBS"
+          # The jobs get no token of this workflow, under any name.
+          for name in $(compgen -e); do
+            if [[ $name == ACTIONS_*_TOKEN || ${!name} == *ghs_* ]]; then unset "$name"; fi
+          done
+          # A script must find the modules beside it.
+          unset PYTHONSAFEPATH
+          exec "$AUDIT" dryrun --html "${file%.json}.html" "${arguments[@]}"
+        )
 
         rm -f "$file"
         status=0
-        "$AUDIT" scan "${arguments[@]}" || status=$?
+        if [ "$DECISION" = run ]; then dry_run || status=$?; fi
+        if [ ! -f "$file" ]; then
+          "$AUDIT" scan "${arguments[@]}" -- "${paths[@]}" || status=$?
+          # Jobs that should have run and could not fail the step, and the scan is still reviewed.
+          if [ -n "$DECISION" ]; then status=2; fi
+        fi
         if [ ! -f "$file" ]; then exit 2; fi
         printf 'audit-file=%s\nstatus=%s\n' "$file" "$status" >> "$GITHUB_OUTPUT"
 
@@ -111,7 +177,7 @@ runs:
         "$AUDIT" report --format markdown --fail-on never -- "$FILE" >> "$GITHUB_STEP_SUMMARY" || status=$?
         exit "$status"
 
-    - name: Give the scan's exit status
+    - name: Give the audit's exit status
       if: inputs.audit-file == ''
       shell: bash
       env:

@@ -61,10 +61,13 @@ def dryrun(
     gpu: GpuOption = None,
     whole_epochs: Annotated[
         bool | None,
-        typer.Option("--whole-epochs/--no-whole-epochs", help="Do not end the first epoch early to reach validation and a save."),
+        typer.Option(
+            "--whole-epochs/--no-whole-epochs", help="Do not end the first epoch early to reach validation and a save."
+        ),
     ] = None,
     resume: Annotated[
-        bool | None, typer.Option("--resume/--no-resume", help="Start the job a second time, on the files that it saved.")
+        bool | None,
+        typer.Option("--resume/--no-resume", help="Start the job a second time, on the files that it saved."),
     ] = None,
     resume_args: Annotated[
         str | None,
@@ -116,6 +119,4 @@ def dryrun(
             on_progress=on_progress,
             follow_launch=not context.meta[HAS_DIVIDER],
         )
-    deliver_with_page(
-        audit, target.root, format=format, output=output, html=html, fail_on=fail_on, default_page=page
-    )
+    deliver_with_page(audit, target.root, format=format, output=output, html=html, fail_on=fail_on, default_page=page)

@@ -95,9 +95,7 @@ def estimate(
             on_progress=on_progress,
             follow_launch=not context.meta[HAS_DIVIDER],
         )
-    deliver_with_page(
-        audit, target.root, format=format, output=output, html=html, fail_on=fail_on, default_page=page
-    )
+    deliver_with_page(audit, target.root, format=format, output=output, html=html, fail_on=fail_on, default_page=page)
 
 
 def _count(text: str) -> int:

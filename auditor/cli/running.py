@@ -25,7 +25,9 @@ DevicesOption = Annotated[
 ]
 StepsOption = Annotated[
     int | None,
-    typer.Option("--steps", metavar="N", help="Stop after this many optimizer steps. Default: 5, and 3 in an estimate."),
+    typer.Option(
+        "--steps", metavar="N", help="Stop after this many optimizer steps. Default: 5, and 3 in an estimate."
+    ),
 ]
 BackendOption = Annotated[
     str | None,

@@ -47,7 +47,9 @@ def choose_jobs(
     return [jobs[name] for name in dict.fromkeys(names or jobs)]
 
 
-def choose_job(script: Path | str | None, name: str | None, *, command: str | None, root: Path | None) -> NamedJob | None:
+def choose_job(
+    script: Path | str | None, name: str | None, *, command: str | None, root: Path | None
+) -> NamedJob | None:
     jobs = choose_jobs(script, [] if name is None else [name], command=command, root=root)
     if len(jobs) > 1:
         raise UsageError(f"an estimate is of one job; name one of {', '.join(job.name for job in jobs)}")
@@ -64,7 +66,7 @@ def entered(job: NamedJob, root: Path, options: Options) -> Iterator[Options]:
         with chdir(root / job.folder):
             yield merged
     except UsageError as error:
-        raise UsageError(f"the job `{job.name}` cannot be started: {error}") from None
+        raise UsageError(f"the job `{job.name}` was not run: {error}") from None
 
 
 def _over(job: NamedJob, options: Options) -> Options:

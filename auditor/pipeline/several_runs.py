@@ -15,6 +15,7 @@ from auditor.pipeline.repeats import merged
 from auditor.pipeline.scanning import scan
 from auditor.pipeline.suppression import apply_suppressions
 from auditor.report.summary import VERDICT_ORDER
+from auditor.report.wording import capitalised
 from auditor.review.changes import merge_base
 from auditor.review.sightings import Sighting, pair
 from auditor.sources.python.store import ModuleStore, default_cache_dir
@@ -80,7 +81,7 @@ def _add_runs(audit: Audit, ran: list[Audit], refused: Mapping[str | None, Usage
     audit.runs = runs if len(runs) > 1 else []
     # A program that reads only `run` must not miss a failure.
     audit.run = min(runs, key=lambda run: (run.outcome == "completed", not audit.missed_training(run)))
-    gaps = [f"Not run: {error}." for error in refused.values()]
+    gaps = [f"{capitalised(str(error))}." for error in refused.values()]
     audit.gaps = list(dict.fromkeys([*gaps, *audit.gaps, *(gap for each in ran for gap in each.gaps)]))
     audit.unfinished += filter(None, refused)
 

@@ -110,7 +110,9 @@ def caveats_of(audit: Audit) -> list[str]:
         if run.outcome != "completed":
             caveats.append("The GPUs could not be read in full.")
     elif short := [each for each in audit.all_runs if each.outcome != "completed" or not each.steps]:
-        caveats += (f"The {title_of(each)} {outcome_of(each)}; whatever it did not reach is unchecked." for each in short)
+        caveats += (
+            f"The {title_of(each)} {outcome_of(each)}; whatever it did not reach is unchecked." for each in short
+        )
     elif failures := estimate_facts.failures_of(audit.estimates):
         caveats.append(f"{count(len(failures), 'estimate')} failed.")
     if doubts := estimate_facts.doubts_of(audit.estimates):

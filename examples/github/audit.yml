@@ -22,4 +22,5 @@ jobs:
           ref: ${{ github.event.pull_request.head.sha || github.sha }}
           fetch-depth: 0
           persist-credentials: false
+      # If the settings name jobs, install their packages here, and the action runs them.
       - uses: OWNER/training-auditor@COMMIT

@@ -2,6 +2,7 @@
 # Comments need a variable GITLAB_TOKEN: an access token with the `api` scope. Mask it, and clear "Protect variable",
 # since a protected one is withheld from merge request pipelines. Without it, as in a fork's pipeline, the findings
 # appear in the log and in the Code Quality report.
+# If the settings name jobs, they are run too, so choose an image that has their packages.
 training-audit:
   image: python:3.12
   rules:
@@ -29,7 +30,16 @@ training-audit:
     - audit scan --root . --fail-on never --format gitlab --output gl-code-quality-report.json || [ $? -eq 3 ]
     - if [ -z "${CI_MERGE_REQUEST_IID:-}" ]; then exit 0; fi
     - status=0
-    - audit scan --root . --diff "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --format json --output audit.json || status=$?
+    - set -- --root . --diff "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --format json --output audit.json
+    # A fork's code is run only in the fork's own pipeline, and the jobs do not get the token.
+    - |
+      jobs=""
+      if [ "${CI_MERGE_REQUEST_SOURCE_PROJECT_ID:-fork}" = "${CI_PROJECT_ID:-}" ]; then jobs="$(audit jobs --root . --names)"; fi
+      if [ -n "$jobs" ]; then env -u GITLAB_TOKEN -u PYTHONSAFEPATH audit dryrun --scan . "$@" || status=$?; fi
+      if [ ! -f audit.json ]; then
+        audit scan "$@" || status=$?
+        if [ -n "$jobs" ]; then status=2; fi
+      fi
     - audit report audit.json --fail-on never || [ $? -eq 3 ]
     - if [ -n "${GITLAB_TOKEN:-}" ]; then audit review audit.json; else echo "GITLAB_TOKEN is unset or protected."; fi
     - exit "$status"

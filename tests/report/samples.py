@@ -6,7 +6,7 @@ from auditor.model.audit import Audit, Excerpt, Files, RuleText, Skipped
 from auditor.model.estimate import KINDS, Estimate, Moment, Owner, Peak
 from auditor.model.finding import Edit, Evidence, Finding, Location, Patch, Related
 from auditor.model.job import Job
-from auditor.model.run import DeviceUse, Gpu, InvariantResult, Process, Run, StepMemory
+from auditor.model.run import DeviceUse, Gpu, InvariantResult, Process, Run, StandIn, StepMemory
 from auditor.model.units import GIB, MIB
 
 SOURCES = {
@@ -270,6 +270,15 @@ def crashed_run():
     return audit_of(command="dryrun", run=run)
 
 
+def named_jobs():
+    audit, failed = nvml_run(), crashed_run().run
+    audit.run.job, failed.job = "pretrain", "tune"
+    audit.run.stand_ins = [StandIn(kind="data", name="data/train.bin", detail="4,096 made-up tokens")]
+    audit.findings[0].job = "pretrain"
+    audit.run, audit.runs = failed, [audit.run, failed]
+    return audit
+
+
 def gpus(first=5, count=4):
     processes = [
         Process(
@@ -327,7 +336,7 @@ def estimates():
 
 
 ALL = {
-    build.__name__: build for build in (scan, change, clean, cpu_run, nvml_run, crashed_run, gpus, many_gpus, estimates)
+    build.__name__: build for build in (scan, change, clean, cpu_run, nvml_run, crashed_run, gpus, many_gpus, estimates, named_jobs)
 }
 
 

@@ -187,7 +187,7 @@ def test_only_a_whole_audit_looks_clean(visit):
     assert texts(visit(samples.audit_of(files=Files(0), jobs=[])), "h1.incomplete") == ["Nothing was scanned"]
 
 
-@pytest.mark.parametrize("build", [samples.scan, samples.nvml_run, samples.crashed_run, samples.gpus])
+@pytest.mark.parametrize("build", [samples.scan, samples.nvml_run, samples.crashed_run, samples.gpus, samples.named_jobs])
 def test_hostile_text_in_any_field_stays_text(visit, build):
     # The content security policy is off, so that the escaping is tested on its own.
     page = visit(samples.poisoned(build(), MARKUP + CONTROLS), width=SMALL_PHONE, bypass_csp=True)

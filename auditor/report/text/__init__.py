@@ -18,7 +18,7 @@ def render(audit: Audit, *, colour: bool = False, width: int | None = None) -> s
         write_finding(page, finding, sources)
         page.blank()
     for run in audit.all_runs:
-        write_run(page, run, launched=audit.command != "gpus")
+        write_run(page, run, launched=audit.command != "gpus", brief=bool(audit.runs))
         page.blank()
     if any(estimate.peak for estimate in audit.estimates):
         write_estimates(page, audit.estimates)

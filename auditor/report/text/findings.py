@@ -8,7 +8,7 @@ from auditor.report.doubts import confidence_of
 from auditor.report.patch import diff_of, how_to_apply
 from auditor.report.text.frames import FrameWriter
 from auditor.report.text.page import GUTTER, STYLES, Page, Piece, width_of
-from auditor.report.wording import in_job, capitalised, spoken
+from auditor.report.wording import capitalised, in_job, spoken
 
 DIFF_STYLES = {"-": "red", "+": "green", " ": ""}
 

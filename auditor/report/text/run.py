@@ -3,7 +3,7 @@
 from auditor.model.run import DeviceUse, Run
 from auditor.report.grid import Grid, grid_of, simulated_content, why_no_grid
 from auditor.report.inert import inert_output
-from auditor.report.invariants import in_order
+from auditor.report.invariants import in_order, tally_of
 from auditor.report.run_facts import (
     Branch,
     command_of,
@@ -20,8 +20,8 @@ from auditor.report.wording import change, size, spoken
 LABEL_WIDTH = 12
 
 
-def write_run(page: Page, run: Run, *, launched: bool) -> None:
-    """`launched` is false when the auditor only looked at GPUs."""
+def write_run(page: Page, run: Run, *, launched: bool, brief: bool) -> None:
+    """`launched` is false when the auditor only looked at GPUs. `brief` leaves out the lists and tables."""
     if launched:
         style = "bold" if run.outcome == "completed" else STYLES["error"]
         title = kind_of(run).capitalize() + (f" of {run.script}" if run.script else "")
@@ -33,15 +33,17 @@ def write_run(page: Page, run: Run, *, launched: bool) -> None:
         page.line(*_label("command"), command_of(run))
     for label, text in setting_of(run) if launched else ():
         page.prose(text, lead=_label(label))
+    if brief and run.invariants:
+        page.prose(tally_of(run), lead=_label("invariants"))
     if run.error:
         page.blank()
         page.line((error_title_of(run), "bold"))
         for line in inert_output(run.error).split("\n"):
             page.line("  ", ("|", GUTTER), " ", line.expandtabs(4))
-    if run.invariants:
+    if run.invariants and not brief:
         page.blank()
         _write_invariants(page, run)
-    if run.backend != "estimate":
+    if run.backend != "estimate" and not brief:
         page.blank()
         _write_gpus(page, run)
         if run.processes and (launched or any(process.pss_bytes is not None for process in run.processes)):
