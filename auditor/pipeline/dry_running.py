@@ -128,7 +128,7 @@ def _run(
     **options: Any,
 ) -> Audit:
     """Unless the audit is to stand `alone`, it keeps the silenced findings, and each place of a fault apart."""
-    resumes = {} if resume_args is None else {"resume": True}
+    resumes: Options = {} if resume_args is None else {"resume": True}
     request = Request(**options | resumes | stand_ins_of(options, load_settings(root)))
     resume_arguments = _words_of(resume_args or "")
     script = choose_script(script, command=request.command, root=root)

@@ -106,7 +106,7 @@ def _estimate(
 ) -> Audit:
     script = choose_script(script, command=options.get("command"), root=root)
     stand_ins = stand_ins_of(options, load_settings(find_root([script], root)))
-    request = Request(backend="virtual", **{"steps": DEFAULT_STEPS} | options | stand_ins)
+    request = replace(Request(backend="virtual", steps=DEFAULT_STEPS), **options | stand_ins)
     found = scan_for_a_run(script, request.arguments, root=root, command=request.command, follow_launch=follow_launch)
     audit, root = found.audit, found.root
     audit.command = "estimate"

@@ -28,8 +28,8 @@ def marker_of(finding: Finding, quoted: str, audit: Audit, diff: Diff) -> Marker
         rule=finding.rule[:100],
         commit=audit.commit or "",
         command=audit.command,
-        backend=run and run.backend,
-        job=run and run.job and run.job[:100],
+        backend=run.backend if run else None,
+        job=run.job[:100] if run and run.job else None,
         paths=tuple(paths),
         jobs=tuple(path for path in paths if any(job.path == path for job in audit.jobs)),
         code=_code(paths, diff),
@@ -44,7 +44,7 @@ def doubt_about(marker: Marker, audit: Audit, diff: Diff) -> str | None:
         return f"it takes a completed dry run on the {marker.backend} backend to check it{in_job(marker.job)}"
     covered = audit.scope and all(map(audit.scope.holds, marker.paths))
     if marker.command == "scan" and audit.command != "scan" and not covered:
-        return "a dry run covers only one job"
+        return "a dry run covers only its own jobs"
     for omission in _omissions(audit):
         if digest(omission) not in marker.despite or any(name in omission for name in (marker.rule, *marker.paths)):
             return "the audit is incomplete, and may have missed it"

@@ -74,7 +74,10 @@ def test_a_bare_dry_run_gives_one_audit_of_every_job(audit, project, tmp_path):
     assert contents_of(project) == before
 
     saved = load_audit(file)
-    assert [(run.job, run.outcome, run.steps) for run in saved.runs] == [("early", "crashed", 0), ("full", "completed", 4)]
+    assert [(run.job, run.outcome, run.steps) for run in saved.runs] == [
+        ("early", "crashed", 0),
+        ("full", "completed", 4),
+    ]
     assert saved.run == saved.runs[0]
     assert [(each.rule, each.verdict, each.job) for each in saved.findings] == [
         ("unbounded-tensor-list", "confirmed", "full")
@@ -115,8 +118,15 @@ def test_the_command_line_wins_over_the_job_and_the_job_over_the_project(audit, 
     inherits, declines = map(told, dryrun(backend="cpu").runs)
     assert inherits.pop("ram_bytes") < 2 * default_cap()
     assert inherits == {"stand_ins": True, "sample": SAMPLE, "steps": 7, "cwd": "sub", "args": ["--lr", "1 2"]}
-    assert declines == {"stand_ins": False, "sample": None, "ram_bytes": 2**30, "steps": 5, "cwd": "project", "args": []}
-    assert os.path.samefile(".", project)
+    assert declines == {
+        "stand_ins": False,
+        "sample": None,
+        "ram_bytes": 2**30,
+        "steps": 5,
+        "cwd": "project",
+        "args": [],
+    }
+    assert project.samefile(".")
 
     python = os.path.relpath(sys.executable, project)
     options = ["--no-stand-ins", "--steps", "5", "--backend", "cpu", "--python", python, "--writable", "sub"]
@@ -128,7 +138,9 @@ def test_the_command_line_wins_over_the_job_and_the_job_over_the_project(audit, 
 
 
 def test_the_projects_stand_ins_apply_to_a_script_and_to_an_estimate(project):
-    settle(project, "stand-ins = true\n[jobs.big]\nscript = 'tell.py'\nargs = ['--big']\nbackend = 'cpu'\nresume = true")
+    settle(
+        project, "stand-ins = true\n[jobs.big]\nscript = 'tell.py'\nargs = ['--big']\nbackend = 'cpu'\nresume = true"
+    )
     assert told(dryrun("tell.py").run)["stand_ins"]
     assert not told(estimate("tell.py", stand_ins=False).run)["stand_ins"]
     run = estimate("big").run
@@ -146,7 +158,7 @@ def test_an_interrupt_keeps_later_jobs_from_starting(audit, project):
     done = audit("dryrun")
     assert done.returncode == 3
     assert "was interrupted" in done.stdout
-    assert "an interrupt came before the job `second` could start" in done.stdout
+    assert "An interrupt came before the job `second` could start" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,13 @@
 """The auditor as a repository that others install from, and a project with a change to audit."""
 
+from contextlib import closing
+
 import pytest
 
 from tests.hooks.published import bare_environment, publish
-from tests.review.comments.fake_host import Repository
+from tests.hooks.runner import Job
+from tests.review.comments.fake_github import FakeGitHub
+from tests.review.comments.fake_host import TOKEN, Repository
 
 TRAINING = """\
 import os
@@ -44,3 +48,25 @@ def change(tmp_path, environment, traps):
     repository.open_change({"train.py": TRAINING}, {"train.py": TRAINING + NEW_FAULT} | traps)
     yield repository
     assert list(repository.folder.glob("*.ran")) == []
+
+
+@pytest.fixture
+def github(change):
+    with closing(FakeGitHub(change)) as server:
+        yield server
+    assert server.crashes == []
+
+
+@pytest.fixture
+def start(installed, github, change, environment, tmp_path_factory):
+    def job(event_name="pull_request", event=None, workspace=change.folder, source="lab/model"):
+        temp, head = tmp_path_factory.mktemp("temp"), change.sha("change")
+        ends = {"head": {"sha": head, "repo": {"full_name": source}}, "base": {"sha": change.sha("main")}}
+        pull = {"pull_request": {"number": 7, **ends}}
+        runner = environment | github.environment(temp, head)
+        # A workflow's token is in the `github` context, not in the environment.
+        del runner["GITHUB_TOKEN"]
+        context = {"event_name": event_name, "event": pull if event is None else event, "token": TOKEN}
+        return Job(workspace, temp, runner, context, dict(installed))
+
+    return job

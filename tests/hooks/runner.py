@@ -19,6 +19,11 @@ def read(name):
 ACTION = read("action.yml")
 
 
+def inputs_in(workflow):
+    (job,) = read(f"examples/github/{workflow}")["jobs"].values()
+    return next(step.get("with", {}) for step in job["steps"] if step["uses"].startswith("OWNER/"))
+
+
 def evaluate(expression, context):
     if "||" in expression:
         return next(filter(None, (evaluate(part, context) for part in expression.split("||"))), "")

@@ -12,16 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.hooks.runner import Job, expand, read
-from tests.review.comments.fake_github import FakeGitHub
+from tests.hooks.runner import Job, expand, inputs_in, read
 from tests.review.comments.fake_gitlab import FakeGitLab
 from tests.review.comments.fake_host import TOKEN, Answer
 from tests.tools import missing
-
-
-def inputs_in(workflow):
-    (job,) = read(f"examples/github/{workflow}")["jobs"].values()
-    return next(step.get("with", {}) for step in job["steps"] if step["uses"].startswith("OWNER/"))
 
 
 def places(server):
@@ -49,27 +43,6 @@ def installed(tmp_path_factory, environment, clone, traps):
     assert job.use_action(until="install") == 0, job.log
     assert list(workspace.glob("*.ran")) == []
     return job.steps
-
-
-@pytest.fixture
-def github(change):
-    with closing(FakeGitHub(change)) as server:
-        yield server
-    assert server.crashes == []
-
-
-@pytest.fixture
-def start(installed, github, change, environment, tmp_path_factory):
-    def job(event_name="pull_request", event=None, workspace=change.folder):
-        temp, head = tmp_path_factory.mktemp("temp"), change.sha("change")
-        pull = {"pull_request": {"number": 7, "head": {"sha": head}, "base": {"sha": change.sha("main")}}}
-        runner = environment | github.environment(temp, head)
-        # A workflow's token is in the `github` context, not in the environment.
-        del runner["GITHUB_TOKEN"]
-        context = {"event_name": event_name, "event": pull if event is None else event, "token": TOKEN}
-        return Job(workspace, temp, runner, context, dict(installed))
-
-    return job
 
 
 def test_a_pull_request_gets_one_comment_on_what_it_brought(start, github):

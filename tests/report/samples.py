@@ -336,7 +336,8 @@ def estimates():
 
 
 ALL = {
-    build.__name__: build for build in (scan, change, clean, cpu_run, nvml_run, crashed_run, gpus, many_gpus, estimates, named_jobs)
+    build.__name__: build
+    for build in (scan, change, clean, cpu_run, nvml_run, crashed_run, gpus, many_gpus, estimates, named_jobs)
 }
 
 

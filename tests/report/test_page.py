@@ -187,7 +187,9 @@ def test_only_a_whole_audit_looks_clean(visit):
     assert texts(visit(samples.audit_of(files=Files(0), jobs=[])), "h1.incomplete") == ["Nothing was scanned"]
 
 
-@pytest.mark.parametrize("build", [samples.scan, samples.nvml_run, samples.crashed_run, samples.gpus, samples.named_jobs])
+@pytest.mark.parametrize(
+    "build", [samples.scan, samples.nvml_run, samples.crashed_run, samples.gpus, samples.named_jobs]
+)
 def test_hostile_text_in_any_field_stays_text(visit, build):
     # The content security policy is off, so that the escaping is tested on its own.
     page = visit(samples.poisoned(build(), MARKUP + CONTROLS), width=SMALL_PHONE, bypass_csp=True)
@@ -231,3 +233,12 @@ def test_the_top_lists_only_the_first_of_many_findings(visit):
     assert page.locator(".finding").count() == 20
     assert page.locator(".digest li").count() == 6
     assert texts(page, "#overview .aside") == ["14 more below"]
+
+
+def test_several_jobs_have_a_section_each_and_the_failed_one_is_open(visit):
+    page = visit(samples.named_jobs())
+    assert [text.split()[0] for text in texts(page, "#jobs summary")] == ["pretrain", "tune"]
+    assert texts(page, "#jobs details[open] > summary code") == ["tune"]
+    assert "with 1 stand-in" in texts(page, "#jobs summary")[0]
+    ids = page.evaluate("[...document.querySelectorAll('[id]')].map(each => each.id)")
+    assert len(ids) == len(set(ids))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from auditor.model.audit import Skipped
+from auditor.model.audit import Scope, Skipped
 from auditor.model.finding import Evidence
 from auditor.model.run import Run
 from auditor.pipeline.scanning import scan
@@ -133,7 +133,6 @@ def test_no_more_than_thirty_comments_are_open(job, host):
         ("gaps", ["The rule `load-without-map-location` failed on train.py: KeyError."]),
         ("gaps", ["In launch.py, the step budget ran out."]),
         ("jobs", []),
-        ("command", "dryrun"),
     ],
 )
 def test_what_was_not_analysed_is_not_marked_fixed(job, host, repository, field, value):
@@ -145,6 +144,18 @@ def test_what_was_not_analysed_is_not_marked_fixed(job, host, repository, field,
     job.review(audit)
     assert not is_fixed(host.inline()[0])
     assert "is not marked fixed" in host.summaries()[0].body
+
+
+def test_a_dry_run_marks_fixed_only_what_its_scan_covered(job, host, repository):
+    job.open()
+    job.review()
+    repository.commit({"train.py": FIXED})
+    audit = job.audit()
+    audit.command = "dryrun"
+    for script in ("other.py", "train.py"):
+        audit.scope = Scope((script,), audit.scope.rules)
+        job.review(audit)
+        assert is_fixed(host.inline()[0]) is (script == "train.py")
 
 
 def test_a_file_that_no_longer_parses_is_not_fixed(job, host, repository):
