@@ -60,6 +60,6 @@ class Probe:
         """Names a stand-in in the report. The parameters are the fields of `StandIn`."""
         if (kind, name) not in self._stood_in:
             self._stood_in.add((kind, name))
-            place = next(reversed(self.files.project_stack()), {})
+            place: dict[str, Any] = next(reversed(self.files.project_stack()), {})
             fields = {"kind": kind, "name": name, "detail": detail, "true_shapes": true_shapes}
             self.journal.write("stand-in", stand_in=fields | place)
