@@ -35,7 +35,6 @@ Edits = dict[Path, Any]
 class Call:
     def __init__(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.target = target
-        self.name: str = target.__name__
         is_class = isinstance(target, type)
         declared = list(inspect.signature(target.__init__ if is_class else target).parameters.values())[is_class:]
         names = [each.name for each in declared if each.kind <= each.POSITIONAL_OR_KEYWORD]
@@ -60,7 +59,7 @@ class Call:
         for path, part in self.parts.items():
             value = len(part) if is_list(part) and all(map(_is_config, part)) else part
             if type(value) is int and 2 <= value <= _LARGEST:
-                places.setdefault((name_of(path), value), []).append(path)
+                places.setdefault((_name_of(path), value), []).append(path)
         return [Setting(name, value, tuple(paths)) for (name, value), paths in places.items()]
 
     def arguments(self, edits: Edits) -> tuple[list[Any], dict[str, Any]]:
@@ -85,9 +84,9 @@ def is_list(value: Any) -> bool:
     return type(value) is tuple or isinstance(value, MutableSequence)
 
 
-def name_of(path: Path) -> str:
-    """Such as `hidden_size` or `depths[2]`."""
-    return f"{name_of(path[:-1])}[{path[-1]}]" if len(path) > 1 and isinstance(path[-1], int) else str(path[-1])
+def _name_of(path: Path) -> str:
+    """The items of a list go by its name."""
+    return next((key for key in reversed(path) if isinstance(key, str)), "args")
 
 
 def _is_config(value: Any) -> bool:

@@ -72,7 +72,7 @@ class _Constructors:
             self._at_most = sum(each.numel() for each in list(self._parameters.values()))
         if self._at_most > most:
             self._probe.journal.note(
-                f"{f'`{model}`' if model else 'What the job builds'} may not fit in RAM, and could not be made small: "
+                f"{f'`{model.name}`' if model else 'What the job builds'} may not fit in RAM, and could not be made small: "
                 f"there is room to train {self._shrinker.most_parameters:,} parameters on each rank, and no integer "
                 "among the arguments of a constructor could safely be lowered that far."
             )

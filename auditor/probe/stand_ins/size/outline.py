@@ -25,9 +25,10 @@ class Weight(NamedTuple):
 class Outline(NamedTuple):
     parameters: int
     weights: dict[str, Weight]
-    buffers: dict[str, Shape]
     # The lists of modules, by name, with their lengths.
     stacks: dict[str, int]
+    # The classes of what is in a `ModuleList`, which must suit its neighbours.
+    listed: set[str]
 
     @property
     def in_blocks(self) -> dict[str, Weight]:
@@ -52,11 +53,12 @@ def outline_of(model: Any) -> Outline:
     nn = sys.modules["torch"].nn
     blocks = {id(block) for block in repeated_blocks(model)}
     lists = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+    stacks = {name: module for name, module in model.named_modules() if isinstance(module, lists)}
     return Outline(
         sum(math.prod(parameter.shape) for parameter in model.parameters()),
         dict(_weights(model, "", (), blocks)),
-        {name: tuple(buffer.shape) for name, buffer in model.named_buffers()},
-        {name: len(module) for name, module in model.named_modules() if isinstance(module, lists)},
+        {name: len(stack) for name, stack in stacks.items()},
+        {type(each).__name__ for stack in stacks.values() if isinstance(stack, nn.ModuleList) for each in stack.modules()},
     )
 
 

@@ -16,6 +16,7 @@ _SMALL_ENOUGH = 64_000_000
 
 
 class Plan(NamedTuple):
+    name: str
     full: Outline
     small: Outline
     edits: Edits
@@ -32,4 +33,4 @@ def plan_for(call: Call, most_parameters: int) -> Plan | None:
         draft = shallower(draft)
         draft = narrower(draft, is_needed=draft.outline.parameters > min(most_parameters, _SMALL_ENOUGH))
     changes = [(setting.name, setting.value, value) for setting, value in draft.values.items()]
-    return Plan(full, draft.outline, draft.edits, changes)
+    return Plan(type(model).__name__, full, draft.outline, draft.edits, changes)

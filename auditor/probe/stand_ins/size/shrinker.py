@@ -19,8 +19,8 @@ from .trials import Trials, give_up
 class _PerThread(threading.local):
     # Inside a call whose model is known to fit, so that the calls for its parts need no look.
     is_settled = False
-    # The name of the model that is being built too large, unless its parts can be made small.
-    too_large: str | None = None
+    # The model that is being built too large, unless its parts can be made small.
+    too_large: Plan | None = None
 
 
 class Shrinker:
@@ -39,14 +39,15 @@ class Shrinker:
 
     def build(self, target: Any, run: Callable[..., Any], args: Any, kwargs: Any, instance: Any = None) -> Any:
         """`run` does what a call of `target` would. It returns the model, or fills in `instance`."""
-        plan = None
+        plan, outer = None, self.thread.too_large
+        if outer and target.__name__ in outer.full.listed:
+            return run(*args, **kwargs)
         with self._probe.journal.attempt("see whether a model fits"):
             plan, args, kwargs = self._decide(target, args, kwargs)
         if plan is None:
             return run(*args, **kwargs)
-        outer = self.thread.too_large
         self.thread.is_settled = plan.small.parameters <= self.most_parameters
-        self.thread.too_large = outer or (None if self.thread.is_settled else target.__name__)
+        self.thread.too_large = outer or (None if self.thread.is_settled else plan)
         try:
             result = run(*args, **kwargs)
         finally:
@@ -78,12 +79,12 @@ class Shrinker:
             return earlier, args, kwargs
         if plan.edits:
             args, kwargs = call.arguments(plan.edits)
-            self._report(call.name, plan)
+            self._report(plan)
         return plan, args, kwargs
 
-    def _report(self, name: str, plan: Plan) -> None:
+    def _report(self, plan: Plan) -> None:
         self.shrunk.append(plan)
         self._logits.expect(plan.small)
         changes = ", ".join(f"`{setting}` {old:,} to {new:,}" for setting, old, new in plan.changes)
         detail = f"{plan.small.parameters:,} parameters in place of {plan.full.parameters:,} ({changes})"
-        self._probe.stood_in("size", name, detail)
+        self._probe.stood_in("size", plan.name, detail)

@@ -10,6 +10,7 @@ import posix
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
@@ -18,8 +19,7 @@ from ...state import Probe
 from ...tracing.patching import wrap
 
 T = TypeVar("T")
-# Only for a trial that waits on a lock of one of the job's other threads.
-_MOST_SECONDS = 120
+_IDLE_SECONDS = 10
 _CHANGES = ("os.remove", "os.rename", "os.rmdir", "os.link", "os.symlink", "os.truncate", "os.kill")
 _PROGRAMS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.exec")
 
@@ -54,8 +54,7 @@ class Trials:
     def _serve(self, work: Callable[[], Any], answer: int) -> NoReturn:
         try:
             self.is_one = True
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(_MOST_SECONDS)
+            _end_when_idle()
             _cut_off(answer)
             from . import hollow
 
@@ -70,6 +69,19 @@ class Trials:
 def give_up() -> NoReturn:
     # `os._exit` has the probe's hook for a rank that ends.
     posix._exit(0)
+
+
+def _end_when_idle() -> None:
+    """A constructor may wait for one of the job's other threads. A plain time limit would let ranks decide apart."""
+    used = time.process_time()
+
+    def look(*_: object) -> None:
+        if time.process_time() - used < 0.01:
+            give_up()
+        _end_when_idle()
+
+    signal.signal(signal.SIGALRM, look)
+    signal.alarm(_IDLE_SECONDS)
 
 
 def _cut_off(answer: int) -> None:

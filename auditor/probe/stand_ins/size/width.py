@@ -5,6 +5,7 @@ A forward pass checks the result where the model takes token ids. Otherwise its 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ _NARROWEST = 128
 # Up to here a setting is a number of heads, their size or a ratio, of which only one may be divided.
 _LARGEST_FACTOR = 256
 _MOST_HEADS = 64
+# Grouped products need rows of whole 16 bytes, in half precision too.
+_ALIGNMENT = 8
 
 
 class Change(NamedTuple):
@@ -58,7 +61,8 @@ class _Search:
         widths = sorted(filter(self._is_width, self._effects), key=lambda each: each.value)
         self._large = [each for each in widths if each.value > _LARGEST_FACTOR or each.value == self._width]
         self._factors = [each for each in widths if each not in self._large]
-        self._divisors = [each for each in range(self._width // _NARROWEST, 1, -1) if self._width % each == 0]
+        divisors = range(self._width // _NARROWEST, 1, -1)
+        self._divisors = [each for each in divisors if self._width % (each * _ALIGNMENT) == 0]
 
     def checked(self) -> Draft | None:
         # Features that leave the model may face another one.
@@ -84,12 +88,13 @@ class _Search:
 
     def _effect(self, setting: Setting) -> list[Change] | None:
         """None if it adds weights or counts something. Empty if it does nothing, or cannot change by itself."""
-        before = self._draft.outline
-        other = self._draft.changed({setting: setting.value * 2}) or self._draft.changed({setting: setting.value // 2})
-        if other is None:
-            return []
-        changes = _changes(before, other.outline)
-        return None if changes is None or any(change.is_count for change in changes) else changes
+        effect: list[Change] | None = []
+        # Twice a stage's width may equal the next one's, which then loses the projection between them.
+        for value in (setting.value * 2, setting.value * 3, setting.value // 2):
+            other = self._draft.changed({setting: value})
+            if other and (effect := _changes(self._draft.outline, other.outline)) is not None:
+                return None if any(change.is_count for change in effect) else effect
+        return effect
 
     def _is_width(self, setting: Setting) -> bool:
         """What the blocks only take in, such as the width of a text encoder's output, is none."""
@@ -113,11 +118,14 @@ class _Search:
             for chosen in dict.fromkeys(tuple(dict.fromkeys(self._large + each)) for each in choices):
                 if any(each.value % divisor for each in chosen if each.value <= _LARGEST_FACTOR):
                     continue
-                found = self._draft.changed({each: max(each.value // divisor, 1) for each in chosen})
-                changes = found and _changes(self._draft.outline, found.outline)
-                if found and changes and any((each.old, each.new * divisor) == (self._width,) * 2 for each in changes):
-                    if all(each.new * divisor * 2 > each.old for each in changes):
-                        yield found
+                found = self._draft.changed({each: _share(each.value, divisor) for each in chosen})
+                if found and self._is_divided_once(found, divisor):
+                    yield found
+
+    def _is_divided_once(self, draft: Draft, divisor: int) -> bool:
+        changes = _changes(self._draft.outline, draft.outline) or []
+        is_narrower = any(each.old == each.new * divisor == self._width for each in changes)
+        return is_narrower and all(each.new * divisor * 2 > each.old for each in changes)
 
     def _runs(self, draft: Draft) -> bool:
         forward = pass_through(draft.model)
@@ -137,6 +145,10 @@ class _Search:
             for unit in (count, count * 4)
             if width.value % unit == 0
         )
+
+
+def _share(value: int, divisor: int) -> int:
+    return value // divisor if value <= _LARGEST_FACTOR else math.ceil(value / divisor / _ALIGNMENT) * _ALIGNMENT
 
 
 def _changes(before: Outline, after: Outline) -> list[Change] | None:
