@@ -20,7 +20,7 @@ _KIND_BY_NAME = {
     "bytes": "bytes",
     "image": "images?|imgs?|jpe?g|png|photo|pixel values",
     "audio path": "(audio|wav|speech)( ?(file|path|filepath|name))?",
-    "image path": "(file|image|img)? ?(path|name)|file|fname|(image|img) id",
+    "image path": "(file|image|img) ?(path|name)|path|file|fname|(image|img) id",
     "label": r"(label|class|categor(y|ie)|target|sentiment|cls|y)s?( id| idx| index)?|(is|has) \w+|answer start",
     "id": "id|idx|index|uid",
     "float": "score|rating|reward|weight|price|duration|similarity|prob",
@@ -87,8 +87,3 @@ def kind_of(shape: Shape) -> str:
     if shape.item and shape.item.fields.keys() & {"role", "from"}:
         return "chat"
     return shape.kind or named or "text"
-
-
-def position_name(position: int) -> str:
-    """For a column that the job takes by its place."""
-    return f"column_{position}" if position else "text"

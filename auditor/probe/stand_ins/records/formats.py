@@ -47,6 +47,7 @@ def _make(probe: Probe, path: str, name: str) -> Made | None:
     if not is_json and not is_table and ending != ".parquet":
         return _lines(demand.record, source, 2 if _CLASS_LIST.search(words_of(stem)) else count)
     settle(probe, demand)
+    count = row_count(demand, name)
     if ending != ".parquet" and not is_json:
         return _table(demand, source, count, "\t" if ending == ".tsv" else ",")
     rows = make_rows(demand.record, source, count, holds_images=ending == ".parquet")

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
+from functools import partial
+from random import Random
 from typing import Any
 
+from ...sample_text import Field, parse_sample
 from ...state import Probe
 from ...tracing.frames import instance_dict, locals_of
 from ...tracing.syntax import nodes_in, parse, project_frames
-from .conventions import kind_by_name, kind_of
+from .conventions import kind_by_name, kind_of, named_kind
 from .shapes import Demand, Shape
 
 _COLUMN_SETTING = re.compile(
@@ -27,22 +31,60 @@ _COMPANIONS = {
     "image": "label caption text",
     "img": "label",
 }
+_FEWEST_STATED_ROWS, _MOST_NUMBERS = 64, 2_000_000
 _NEEDED_IF_OFFERED = ("text", "chat", "label", "role")
+
+
+# The parts of one data set are alike, even where the code that reads one of them was not found.
+_last_fields: dict[Any, Shape] = {}
 
 
 def settle(probe: Probe, demand: Demand, usual: tuple[str, ...] = ()) -> None:
     """`usual` are the columns that the reader is known to give."""
     record = demand.record
+    if stated := stated_fields(probe):
+        record.fields = {field.name: _stated_shape(field) for field in stated}
+        demand.most_rows = max(_FEWEST_STATED_ROWS, _MOST_NUMBERS // sum(math.prod(field.shape) for field in stated))
+        return
     _drop_unneeded(demand.content)
     for name in usual:
         record.at(name)
-    if record.kind == "float":
-        record.fields |= {f"feature_{number}": Shape(kind="float") for number in range(8)}
+    if record.kind == "float" and not any(named_kind(part) == "text" for part in record.fields.values()):
+        _fill_with_numbers(record)
     if not record.fields:
-        record.fields = {name: Shape([name]) for name in _columns_in_sight(probe)}
+        record.fields = dict(_last_fields) or {name: Shape([name]) for name in _columns_in_sight(probe)}
     has_label = any(kind_of(shape) in ("label", "float") for shape in record.fields.values())
     if not has_label and not record.added.keys() & {"label", "labels"} and _classifies(probe):
         record.fields["label"] = Shape(["label"])
+    _last_fields.clear()
+    _last_fields.update({key: part for key, part in record.fields.items() if type(key) is str})
+
+
+def stated_fields(probe: Probe) -> list[Field]:
+    """Those that `--sample` names."""
+    return [field for field in parse_sample(probe.orders.sample) if field.name] if probe.orders.sample else []
+
+
+def _stated_shape(field: Field) -> Shape:
+    if field.dtype != "str":
+        return Shape(stated=partial(_numbers, field, field.shape))
+    kind = kind_by_name(str(field.name)) or "text"
+    return Shape(kind=kind if kind.endswith("path") else "text")
+
+
+def _numbers(field: Field, sizes: tuple[int, ...], random: Random) -> Any:
+    if sizes:
+        return [_numbers(field, sizes[1:], random) for _ in range(sizes[0])]
+    if field.dtype == "bool":
+        return random.random() < 0.5
+    return random.randrange(field.bound) if field.bound else random.random()
+
+
+def _fill_with_numbers(record: Shape) -> None:
+    """For a table that is used whole, as an array."""
+    for part in record.fields.values():
+        part.used_as(named_kind(part) or "float")
+    record.fields |= {f"feature_{number}": Shape(kind="float") for number in range(8)}
 
 
 def _drop_unneeded(shape: Shape) -> None:

@@ -15,13 +15,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from ...data.datasets import dataset_among
 from ...state import Probe
 from .._missing import is_missing, shown
-from .._needs import has_fallback
+from .._needs import callers, has_fallback
 from .features import features_for, shape_for
-from .guessing import settings, settle
+from .guessing import settings, settle, stated_fields
 from .reading import read_ahead_of_data_set
-from .rows import described, make_rows, row_count
+from .rows import described, is_held_out, make_rows, row_count
 from .shapes import Demand
 
 _SHARDS = 8
@@ -73,7 +74,7 @@ def load_from_disk(probe: Probe, load: Callable[..., Any], /, dataset_path: Any,
         # Only its use tells whether it has splits.
         demand = _demand(probe, has_splits=True)
         has_splits = any(name.startswith(("train", "val", "test", "dev", "eval")) for name in demand.splits)
-    options = {} if has_splits else {"split": "test" if row_count(Demand(), split) < 1000 else "train"}
+    options = {} if has_splits else {"split": "test" if is_held_out(split) else "train"}
     return _made_up(
         probe, inspect.unwrap(sys.modules["datasets.load"].load_dataset), shown(str(dataset_path)), options, []
     )
@@ -122,12 +123,16 @@ def _demand(probe: Probe, *, has_splits: bool) -> Demand:
 
 
 def _made_up(probe: Probe, load: Callable[..., Any], name: str, options: dict[str, Any], splits: list[str]) -> Any:
+    # `--sample` then stands in for the whole of that data set.
+    if probe.orders.sample and dataset_among(callers(), probe.files):
+        raise FileNotFoundError(f"The data set {name} is missing")
     split, features = options.get("split"), options.get("features")
     demand = _demand(probe, has_splits=split is None or isinstance(split, (list, tuple)))
     demand.fewest_rows = max([demand.fewest_rows, *map(int, re.findall(r"\[(\d+):", str(split)))])
     if features:
         demand.content.item = shape_for(features, demand.record)
     else:
+        demand.record.fields = {key: part for key, part in demand.record.fields.items() if type(key) is str}
         settle(probe, demand, _BUILDERS_COLUMNS.get(options.get("path", ""), ()))
     named = [value for setting, value in settings(probe) if setting.endswith("split")]
     splits = _splits_in(split) or splits or [*_USUAL_SPLITS, *_splits_in([*demand.splits, *named])]
@@ -138,7 +143,9 @@ def _made_up(probe: Probe, load: Callable[..., Any], name: str, options: dict[st
     for each in dict.fromkeys(splits):
         rows = make_rows(demand.record, f"{name} {each}", row_count(demand, each), holds_images=holds_images)
         files[each] = _write(rows, features or features_for(demand.record, rows, holds_images=holds_images), home)
-    probe.stood_in("data", name, described(demand.record, row_count(demand, splits[0])))
+    # The length of a text is never the real one.
+    is_stated = not features and {field.dtype != "str" for field in stated_fields(probe)} == {True}
+    probe.stood_in("data", name, described(demand.record, row_count(demand, splits[0])), true_shapes=is_stated)
     kept = {key: options[key] for key in ("split", "streaming", "keep_in_memory") if key in options}
     with _offline():
         return load("parquet", data_files=files, cache_dir=home, **kept)

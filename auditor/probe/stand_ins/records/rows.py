@@ -15,12 +15,19 @@ from .conventions import kind_of, named_kind
 from .shapes import Demand, Shape
 
 CLASSES = 2
-_TRAINING_ROWS, _HELD_OUT_ROWS, _MOST_ROWS = 4096, 128, 200_000
+# Data that is stored as tokens is mostly packed, and its loader does not pad it.
+_TOKENS = 128
+_TRAINING_ROWS, _HELD_OUT_ROWS = 4096, 128
 # Thousands are made at once. Models that take no other size take this one.
 _HELD_IMAGE = "32x32"
 _HELD_OUT = re.compile(r"\b(val|valid|validation|dev|eval|test)\d*\b")
 # Any tokenizer for English has each of them whole.
-_WORDS = ["the", "a", "one", "some", "every", "this", "that", "and", "or", "but", "with", "from", "over", "under", "near", "after", "before", "she", "he", "we", "they", "it", "sees", "makes", "takes", "finds", "keeps", "brings", "opens", "follows", "small", "large", "old", "new", "quiet", "bright", "green", "cold", "early", "slow", "river", "house", "road", "garden", "window", "letter", "market", "forest", "table", "morning", "winter", "child", "teacher", "friend", "bird", "horse", "stone", "paper", "water", "light"]
+_WORDS = re.findall(
+    r"\w+",
+    "the a one some every this that and or but with from over under near after before she he we they it sees makes "
+    "takes finds keeps brings opens follows small large old new quiet bright green cold early slow river house road "
+    "garden window letter market forest table morning winter child teacher friend bird horse stone paper water light",
+)
 
 
 class Row:
@@ -30,7 +37,7 @@ class Row:
         self.random = Random(f"{source}/{number}")
         self.number, self.holds_images = number, holds_images
         self.stem = f"images/{words_of(os.path.basename(source)).strip().replace(' ', '_')}_{number:06}"
-        # Tokens, their masks and their tags line up.
+        # Words and their tags line up.
         self.length = self.random.randint(16, 96)
         self._longest_text = max(16, 128 // max(texts, 1))
 
@@ -59,8 +66,8 @@ SCALARS: dict[str, Callable[[Row], Any]] = {
     "words": lambda row: row.words(row.length),
     "tags": lambda row: row.random.choices(range(CLASSES), k=row.length),
     # Above the usual special tokens, and within any vocabulary.
-    "tokens": lambda row: row.random.choices(range(5, 60), k=row.length),
-    "mask": lambda row: [1] * row.length,
+    "tokens": lambda row: row.random.choices(range(5, 60), k=_TOKENS),
+    "mask": lambda row: [1] * _TOKENS,
     "bytes": Row.image,
     "image": lambda row: {"bytes": row.image(), "path": None} if row.holds_images else f"{row.stem}.jpg",
     "image path": lambda row: f"{row.stem}.jpg",
@@ -70,9 +77,12 @@ SCALARS: dict[str, Callable[[Row], Any]] = {
 _LISTS = ("words", "tags", "tokens", "mask", "box")
 
 
+def is_held_out(name: str) -> bool:
+    return bool(_HELD_OUT.search(words_of(os.path.basename(name))))
+
+
 def row_count(demand: Demand, name: str) -> int:
-    usual = _HELD_OUT_ROWS if _HELD_OUT.search(words_of(os.path.basename(name))) else _TRAINING_ROWS
-    return usual + min(demand.fewest_rows, _MOST_ROWS)
+    return min((_HELD_OUT_ROWS if is_held_out(name) else _TRAINING_ROWS) + demand.fewest_rows, demand.most_rows)
 
 
 def make_rows(record: Shape, source: str, count: int, *, holds_images: bool = False) -> list[Any]:
@@ -90,9 +100,9 @@ def _maker(shape: Shape) -> Callable[[Row], Any]:
         return lambda row: stated(row.random)
     if kind == "chat":
         return _chat_maker(shape)
-    # A text that is split into words is still a text.
+    # A text that is split into words is still a text, and a path that is taken apart is still a path.
     is_words = shape.separator == " " and set(shape.fields) == {0} and not shape.fields[0].kind
-    if shape.fields and not is_words:
+    if shape.fields and not is_words and not (shape.separator and kind.endswith("path")):
         return _fields_maker(shape)
     if is_list(shape):
         make = _maker(shape.element())
@@ -120,7 +130,7 @@ def _fields_maker(shape: Shape) -> Callable[[Row], Any]:
             # A text must not bring more separators with it.
             return lambda row: separator.join(str(make(row)).replace(separator, "-") for make in parts)
         return lambda row: [make(row) for make in parts]
-    makers = {str(key): _maker(part) for key, part in shape.fields.items()}
+    makers = {key: _maker(part) for key, part in shape.fields.items() if type(key) is str}
     return lambda row: {key: make(row) for key, make in makers.items()}
 
 

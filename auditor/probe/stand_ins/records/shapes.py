@@ -55,6 +55,7 @@ class Demand:
     content: Shape = field(default_factory=Shape)
     splits: list[str] = field(default_factory=list)
     fewest_rows: int = 0
+    most_rows: int = 200_000
     # Of a CSV file. None if its reader has not said.
     has_header: bool | None = None
     # A JSON object whose values are the records.

@@ -1,4 +1,4 @@
-"""Gives each call a result: from the callee's source where that is followed, else from what libraries are known to do."""
+"""Gives each call a result: from the callee's source if that is followed, else from what libraries are known to do."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from .values import UNKNOWN, Call, ColumnNames, Reading, Splits, Table, is_a, is
 
 # They give back what they got, as far as its records go.
 _KEEPING = (
-    "list", "tuple", "dict", "set", "sorted", "reversed", "iter", "tqdm", "track", "copy", "deepcopy", "islice", "cycle",
-    "sample", "Subset", "array", "asarray", "str", "Path", "fspath", "normpath", "abspath", "expanduser", "Reader",
+    "list", "tuple", "dict", "set", "sorted", "reversed", "iter", "tqdm", "track", "copy", "deepcopy", "islice",
+    "cycle", "sample", "Subset", "array", "asarray", "str", "Path", "fspath", "normpath", "abspath", "expanduser",
 )  # fmt: skip
 _LOADERS = ("DataLoader", "StatefulDataLoader")
 
@@ -74,6 +74,7 @@ def _method(reading: Reading, call: Call) -> Any:
     if type(owner) is Table:
         return tables.call_on_table(reading, call, owner)
     if type(owner) is ColumnNames:
+        data.name_columns(owner.record, first if call.name in ("remove", "index", "drop") else None)
         return owner
     if type(owner) is Shape:
         return _call_on_shape(reading, call, owner)

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from ..conventions import kind_of, position_name
+from ..conventions import kind_of
 from ..shapes import Shape
 from .objects import is_config
 from .values import MOST_ITEMS, UNKNOWN, ColumnNames, Reading, Splits, Table, is_a, is_plain, shapes_in, strings_in
@@ -88,9 +88,9 @@ def _in_columns(record: Shape, key: Any) -> Any:
         return record.at(key)
     if type(key) is not int:
         return UNKNOWN
-    while len(record.fields) <= (key if key >= 0 else -key):
-        record.at(position_name(len(record.fields)))
-    return list(record.fields)[key]
+    for position in range(len(record.fields), abs(key) + 1):
+        record.fields[f"column_{position}" if position else "text"] = Shape()
+    return list(record.fields)[key] if abs(key) < len(record.fields) else UNKNOWN
 
 
 def attribute_of_data(value: Any, name: str) -> Any:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import ast
-import operator
 import sys
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from ....tracing.syntax import called_name
 from ..shapes import Shape
 from . import data
 from .objects import as_function, attribute_of, class_of, holds_data, joined, member_of
+from .operators import combine, compare
 from .values import (
     UNKNOWN,
     Call,
@@ -31,10 +29,6 @@ from .values import (
 )
 
 _DEEPEST_CALL = 12
-_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Eq: operator.eq, ast.NotEq: operator.ne,
-    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
-}  # fmt: skip
 
 
 def evaluate(scope: Scope, node: Any, *, insists: bool = False) -> Any:
@@ -80,9 +74,9 @@ def evaluate(scope: Scope, node: Any, *, insists: bool = False) -> Any:
             return -value if type(node.op) is ast.USub and type(value) is int else UNKNOWN
         case ast.Compare():
             left, right = evaluate(scope, node.left), evaluate(scope, node.comparators[0])
-            return _compare(reading, type(node.ops[0]), left, right, insists) if len(node.ops) == 1 else UNKNOWN
+            return compare(reading, type(node.ops[0]), left, right, insists) if len(node.ops) == 1 else UNKNOWN
         case ast.BinOp():
-            return _combine(reading, type(node.op), evaluate(scope, node.left), evaluate(scope, node.right))
+            return combine(reading, type(node.op), evaluate(scope, node.left), evaluate(scope, node.right))
         case ast.JoinedStr():
             parts = [evaluate(scope, part if type(part) is ast.Constant else part.value) for part in node.values]  # type: ignore[attr-defined]
             return "".join(map(str, parts)) if is_plain(parts) else data.text_with(parts)
@@ -155,37 +149,6 @@ def _boolean(scope: Scope, node: ast.BoolOp, insists: bool) -> Any:
             return value
         values.append(value)
     return values[-1] if all(data.truth(value) is not None for value in values) else UNKNOWN
-
-
-def _compare(reading: Reading, kind: type, left: Any, right: Any, insists: bool) -> Any:
-    if kind in (ast.In, ast.NotIn):
-        found = data.contains(reading, right, left, insists=insists)
-        return found if found is UNKNOWN else found == (kind is ast.In)
-    if kind in (ast.Is, ast.IsNot):
-        is_known = right is None and left is not UNKNOWN and type(left) is not Call
-        return (left is None) == (kind is ast.Is) if is_known else UNKNOWN
-    for shape in shapes_in(left) if kind is ast.Eq else ():
-        data.allow(shape, right)
-    for shape in shapes_in(left) if kind not in (ast.Eq, ast.NotEq) and is_a(right, int, float) else ():
-        shape.used_as("number")
-    return _computed(kind, left, right)
-
-
-def _combine(reading: Reading, kind: type, left: Any, right: Any) -> Any:
-    if type(left) is list and kind is ast.Add and not is_plain([left, right]):
-        return joined(reading, [right, left])
-    if shapes := shapes_in([left, right]):
-        if is_a(left, int, float) or is_a(right, int, float):
-            shapes[0].used_as("number")
-        return data.text_with([left, right])
-    return _computed(kind, left, right)
-
-
-def _computed(kind: type, left: Any, right: Any) -> Any:
-    if kind in _OPERATORS and is_plain([left, right]):
-        with suppress(TypeError):
-            return _OPERATORS[kind](left, right)
-    return UNKNOWN
 
 
 def _function(scope: Scope, node: Any) -> Function:
@@ -366,7 +329,7 @@ def _run_ways(scope: Scope, ways: list[list[Any]]) -> bool:
 
 
 def assign(scope: Scope, target: Any, value: Any) -> None:
-    for shape in shapes_in(value) if type(target) in (ast.Name, ast.Attribute) and type(value) in (Shape, list) else ():
+    for shape in shapes_in(value) if type(target) in (ast.Name, ast.Attribute) and len(shapes_in(value)) == 1 else ():
         if shape not in (scope.reading.demand.content, scope.reading.demand.content.item):
             shape.names.append(getattr(target, "id", None) or target.attr)
     match target:

@@ -100,6 +100,7 @@ def train(reading: Reading, call: Call) -> None:
         )
         columns = {setting: "text"} if is_a(setting, str) else columns
     # They take other sets of columns too, so one that the job has built is left alone.
-    if not record.added and not record.fields.keys() & {"messages", "conversations", "completion"}:
+    is_built = record.fields if "input_ids" in columns else record.fields.keys() & {"messages", "completion"}
+    if not record.added and not is_built:
         for name, kind in columns.items():
             record.at(name).used_as(kind)

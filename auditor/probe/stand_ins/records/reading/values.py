@@ -159,7 +159,10 @@ def parts_of(value: Any, depth: int = 3) -> Iterator[Any]:
 
 
 def shapes_in(value: Any) -> list[Shape]:
-    return [part for part in parts_of(value) if type(part) is Shape]
+    """Not those in a dictionary, which is a new record and not one of its values."""
+    if type(value) in (list, tuple):
+        return [shape for part in value[:MOST_ITEMS] for shape in shapes_in(part)]
+    return [value] if type(value) is Shape else []
 
 
 def strings_in(value: Any) -> list[str]:
