@@ -43,6 +43,8 @@ class Probe:
         self.after_step: dict[str, Callable[[], None]] = {}
         # Likewise, who is to look at an error that ends this process.
         self.on_crash: dict[str, Callable[[Crash], None]] = {}
+        # Counts a step of the given optimizer that its hooks do not show, as in the replay of a CUDA graph.
+        self.count_step: Callable[[Any], None]
         # How often any `DataLoader` has been asked for a batch.
         self.batches = 0
         # They get how a file is used, such as "write", and its resolved path.

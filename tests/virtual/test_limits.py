@@ -25,7 +25,7 @@ EXTENSION = """
 @pytest.mark.parametrize(
     ("code", "outcome", "reason"),
     [
-        ("torch.cuda.CUDAGraph()", "unsupported", "`torch.cuda.CUDAGraph` at train.py:3 cannot be simulated: CUDA gr"),
+        ("torch.cuda.MemPool()", "unsupported", "`torch.cuda.MemPool` at train.py:3 cannot be simulated: it hands out"),
         ("torch.batch_norm_gather_stats(*[x] * 5, 0.1, 0.1, 1)", "unsupported", "`aten::batch_norm_gather_stats` at"),
         ("import kernels_of_mine; kernels_of_mine.fused_softmax(x)", "unsupported", "needs a real GPU"),
         (COMPILE, "unsupported", "`torch.utils.cpp_extension.load('scan')` at train.py:3 cannot be simulated"),
@@ -34,7 +34,7 @@ EXTENSION = """
         ("torch.nn.functional.cross_entropy(x.long(), x[0].long())", "crashed", "not implemented for 'Long'"),
         ("x.to(3)", "crashed", "The run presented 1 GPU; `--devices` sets that."),
     ],
-    ids=["graph", "operator", "extension", "compiling", "stand-in", "own error", "own type", "ordinal"],
+    ids=["pool", "operator", "extension", "compiling", "stand-in", "own error", "own type", "ordinal"],
 )
 def test_how_it_ends(tmp_path, code, outcome, reason):
     write(tmp_path, EXTENSION, "kernels_of_mine.py")
@@ -49,14 +49,14 @@ def test_a_refusal_that_the_job_catches_is_noted_and_an_old_card_has_its_quirks(
         import torch
         assert torch.cuda.is_bf16_supported() and torch._C._cuda_hasPrimaryContext(0)
         try:
-            torch.cuda.CUDAGraph()
+            torch.cuda.MemPool()
         except RuntimeError:
             pass
         """,
     )
     run = dry_run(script, devices=1, gpu="t4").run
     assert run.outcome == "completed", run.error
-    assert any(note.startswith("`torch.cuda.CUDAGraph` at train.py:4 cannot be simulated") for note in run.notes)
+    assert any(note.startswith("`torch.cuda.MemPool` at train.py:4 cannot be simulated") for note in run.notes)
 
 
 def test_a_job_that_hides_its_cuda_from_the_scan_is_started_again(tmp_path, monkeypatch):

@@ -37,6 +37,7 @@ _WANTS_A_GPU = re.compile(
 _ABOUT_HARDWARE = re.compile(r"cuda|gpu|nvidia|triton|driver|kernel|native|\.so\b", re.IGNORECASE)
 # What comes of a native library that was not loaded.
 _FROM_A_MISSING_LIBRARY = ("ImportError", "ModuleNotFoundError", "OSError", "AttributeError", "NameError")
+_NOT_THERE = re.compile(r"install|not (available|defined|found)|requir|No (module|package)", re.IGNORECASE)
 _TOO_FEW_GPUS = re.compile(
     r"invalid device ordinal|Invalid device id|device_count\(\) is \d|[Bb]ut (your|this) machine only has|"
     r"is out of range\. Please use a device index"
@@ -57,6 +58,8 @@ def beyond_simulation(failure: Failed | None, clue: str, journals: Journals) -> 
         return None
     if troubles.broken:
         return f"The simulation does not work with these versions of the job's libraries: {troubles.broken[0]}."
+    if package := next((each for each in troubles.absent if _is_missed(each, clue)), None):
+        return f"`{package}`{where} cannot be simulated: the job found it missing, and needed it later."
     if kernel := _NO_CPU_KERNEL.search(clue):
         return f"`{kernel[1] or kernel[2]}`{where} cannot be simulated: it has no kernel for the CPU."
     if (native := _IN_NATIVE_PACKAGE.search(trace)) and _is_for_want_of_hardware(failure, native[2], clue):
@@ -70,6 +73,11 @@ def beyond_simulation(failure: Failed | None, clue: str, journals: Journals) -> 
     if failure and failure.message in troubles.faults:
         return f"The simulation failed{where}, which is a limit of the auditor: {failure.message}"
     return None
+
+
+def _is_missed(package: str, clue: str) -> bool:
+    """Of a job that caught the failed import, and then needed the package after all."""
+    return bool(_NOT_THERE.search(clue)) and package.partition("_")[0] in clue.lower()
 
 
 def _is_for_want_of_hardware(failure: Failed | None, function: str, clue: str) -> bool:

@@ -25,6 +25,8 @@ class Troubles:
     broken: list[str] = field(default_factory=list)
     # The messages of uncaught errors that the simulation's own code raised without meaning to.
     faults: list[str] = field(default_factory=list)
+    # The packages of native CUDA code that the job tried to import, and that are not installed.
+    absent: list[str] = field(default_factory=list)
 
 
 def troubles_in(journals: Iterable[Journal]) -> Troubles:
@@ -36,6 +38,8 @@ def troubles_in(journals: Iterable[Journal]) -> Troubles:
                 troubles.refusals.append(Refusal(record["call"], record["why"], lines[-1] if lines else None))
             case "cuda-broken":
                 troubles.broken.append(f"`{record['surface']}` raised {record['error']}")
+            case "cuda-absent":
+                troubles.absent.append(record["package"])
             case "cuda-fault":
                 troubles.faults.append(record["message"])
     return troubles

@@ -14,7 +14,7 @@ _BENEATH = ("storages", "skipping", "collectives", "groups")
 _ABOVE = ("course", "phases", "labels", "checkpoints", "scalars")
 _CORRECTIONS = ("attention", "kernels", "workspaces")
 # They serve real arithmetic and real collectives.
-_NOT_NEEDED = ("half_precision", "gloo_gaps")
+_NOT_NEEDED = ("half_precision", "gloo_gaps", "kernels.bitsandbytes")
 
 
 def install(probe: Probe) -> None:

@@ -11,9 +11,9 @@ import torch.distributed as dist
 from ..collectives.schemas import meaning_of
 from ..tracing.operators import Arguments, Keywords, Runner
 from ..virtual.driver import Driver
-from ..virtual.marks import tensors_in
+from ..virtual.marks import mapped, tensors_in
 from .ledger import LEDGER
-from .shapes import Layout, forecast, mapped
+from .shapes import Layout, forecast
 from .storages import blank, is_hollow, storage_of
 
 

@@ -13,7 +13,6 @@ import torch
 from ..pretrained import Load
 from ..tracing.patching import wrap
 from ..virtual.driver import Driver
-from .ledger import LEDGER
 
 _QUANTISED = ("quantization_config", "load_in_4bit", "load_in_8bit", "gguf_file")
 _SPLIT = ("tp_plan", "tp_size", "device_mesh", "distributed_config")
@@ -41,7 +40,6 @@ def _build(driver: Driver, load: Load) -> Any:
     if any(map(asked, _SPLIT)):
         refuse("it splits the weights among the ranks as it reads them")
     config.name_or_path = load.name
-    _without_flash_attention(config, load.options)
     options = load.model_options | {name: load.options[name] for name in _IMPLEMENTATIONS if name in load.options}
     options.pop("name_or_path", None)
     options |= zip(list(inspect.signature(load.kind.__init__).parameters)[2:], load.args, strict=False)
@@ -62,15 +60,6 @@ def _dtype_option(dtype: Any, config: Any) -> dict[str, Any]:
         dtype = getattr(config, name)
     dtype = dtype.get("") if isinstance(dtype, dict) else dtype
     return {name: getattr(torch, dtype) if isinstance(dtype, str) else dtype or torch.float32}
-
-
-def _without_flash_attention(config: Any, options: dict[str, Any]) -> None:
-    asked = options.get("attn_implementation") or getattr(config, "_attn_implementation", None)
-    if options.pop("use_flash_attention_2", False) or "flash" in str(asked):
-        options["attn_implementation"] = "sdpa"
-        LEDGER.probe.journal.note(
-            "Torch's own attention stood in for flash-attn, and keeps a mask for batches that are padded."
-        )
 
 
 def _only_device(device_map: Any, refuse: Callable[[str], Any]) -> Any:

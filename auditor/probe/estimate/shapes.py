@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
 from ..tracing.operators import Arguments, Keywords
+from ..virtual.marks import mapped
 from .storages import bytes_spanned
 
 _META = torch.device("meta")
@@ -30,15 +30,6 @@ class Forecast(NamedTuple):
 
 
 _remembered: dict[object, Forecast | Exception] = {}
-
-
-def mapped(function: Callable[[Any], Any], value: Any, kind: type = torch.Tensor) -> Any:
-    """`value` with each instance of `kind` replaced, in the order of `tensors_in`."""
-    if isinstance(value, kind):
-        return function(value)
-    if type(value) in (list, tuple):
-        return type(value)(mapped(function, each, kind) for each in value)
-    return {name: mapped(function, each, kind) for name, each in value.items()} if type(value) is dict else value
 
 
 def forecast(operator: Any, args: Arguments, kwargs: Keywords, *, takes_device: bool) -> Forecast | Exception:

@@ -9,11 +9,11 @@ import torch
 
 from ..tracing.operators import Arguments, Keywords, Runner
 from ..virtual.driver import Driver
-from ..virtual.marks import tensors_in
+from ..virtual.marks import mapped, tensors_in
 from . import scalars, values
 from .course import is_for_a_metric
 from .ledger import LEDGER
-from .shapes import Forecast, Layout, forecast, mapped
+from .shapes import Forecast, Layout, forecast
 from .storages import blank, hollow_storage, is_hollow, is_too_large, storage_of
 
 aten = torch.ops.aten

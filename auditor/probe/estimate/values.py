@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..tracing.operators import Arguments, Keywords
-from .shapes import mapped
+from ..virtual.marks import mapped
 from .storages import factories, is_hollow, storage_of
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import reduce, wraps
-from types import MethodType, ModuleType
+from types import ModuleType
 from typing import Any
 
 
@@ -25,11 +25,12 @@ def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
 
 def wrap_class_method(owner: type, name: str, replacement: Callable[..., Any]) -> None:
     """As `wrap`. `original` is bound to the class on which the call was made."""
-    function = getattr(owner, name).__func__
+    # It may be native, as `Function.apply` is from torch 2.14 on.
+    method = next(vars(base)[name] for base in owner.__mro__ if name in vars(base))
 
-    @wraps(function)
+    @wraps(getattr(method, "__func__", method))
     def wrapper(cls: type, /, *args: Any, **kwargs: Any) -> Any:
-        return replacement(MethodType(function, cls), *args, **kwargs)
+        return replacement(method.__get__(None, cls), *args, **kwargs)
 
     setattr(owner, name, classmethod(wrapper))
 

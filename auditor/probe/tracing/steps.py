@@ -27,7 +27,7 @@ class _Counter:
             # Before the count, which holds the process still at the last step.
             self._probe.training_calls.end_update(optimizer)
             if not self._inside_engine:
-                self._count(optimizer)
+                self.count(optimizer)
 
     def engine_step(self, step: Callable[..., Any], engine: Any, /, *args: Any, **kwargs: Any) -> Any:
         """ZeRO steps its optimizer once per parameter group, and has collectives to run afterwards."""
@@ -36,10 +36,10 @@ class _Counter:
             result = step(engine, *args, **kwargs)
         finally:
             self._inside_engine = False
-        self._count(engine)
+        self.count(engine)
         return result
 
-    def _count(self, optimizer: Any) -> None:
+    def count(self, optimizer: Any) -> None:
         """With several optimizers, as in a GAN, a step ends each time that one of them comes round again."""
         if not self._stepped or optimizer in self._stepped:
             self._stepped.clear()
@@ -92,6 +92,7 @@ def _wait_to_be_killed(probe: Probe) -> None:
 
 def install(probe: Probe) -> None:
     counter = _Counter(probe)
+    probe.count_step = counter.count
     probe.imports.after(
         "torch.optim.optimizer", lambda module: module.register_optimizer_step_post_hook(counter.after_optimizer)
     )

@@ -11,19 +11,26 @@ from collections.abc import Container
 from functools import partial
 
 from ..state import Probe
+from . import kernels
 from .driver import Driver
 from .mask import hide_real_gpus
 
 # `calls` wraps what the ones before it define. Operator layers run innermost first.
 TORCH_SURFACES = (
-    "devices", "memory", "generators", "streams", "calls", "backends", "refusals", "half_precision", "batch_norm",
-    "placement", "functions", "tensors", "moves", "pinning", "storages", "legacy_types", "autocast", "scripting",
-    "dlpack", "sharing", "nccl", "nccl_operands", "gloo_gaps", "data_parallel",
+    "devices", "memory", "generators", "streams", "graphs", "calls", "backends", "refusals", "half_precision",
+    "batch_norm", "placement", "functions", "tensors", "moves", "pinning", "storages", "legacy_types", "autocast",
+    "scripting", "dlpack", "sharing", "nccl", "nccl_operands", "gloo_gaps", "data_parallel",
 )  # fmt: skip
 # Each with the module after whose import it is installed.
 LIBRARY_SURFACES = {
     "deepspeed_ops": "deepspeed.ops.op_builder.builder",
-    "optional_kernels": "transformers.utils.import_utils",
+    "kernels.availability": "transformers.utils.import_utils",
+    "kernels.transformers": "transformers.modeling_utils",
+    "kernels.flex": "torch.nn.attention.flex_attention",
+    "kernels.varlen": "torch.nn.attention.varlen",
+    "kernels.triton": "triton.runtime",
+    "kernels.liger": "liger_kernel",
+    "kernels.bitsandbytes": "bitsandbytes.cuda_specs",
 }
 
 
@@ -41,6 +48,7 @@ def surfaces(without: Container[str] = ()) -> dict[str, str]:
 def install_surfaces(probe: Probe, wanted: dict[str, str]) -> None:
     hide_real_gpus()
     driver = Driver(probe)
+    kernels.install(driver)
     for surface, module in wanted.items():
         probe.imports.after(module, partial(_install_surface, driver, surface))
 

@@ -9,6 +9,7 @@ import torch
 
 from ..tracing.patching import provide, provide_inert
 from .driver import Driver
+from .kernels import is_estimate, stand_in
 
 _CUDNN_VERSION = 91002
 
@@ -16,6 +17,12 @@ _CUDNN_VERSION = 91002
 class _Silent:
     def __getattr__(self, name: str) -> Callable[..., int]:
         return lambda *args: 0
+
+
+def _keep_plain_attention(is_allowed: bool) -> None:
+    """An estimate chooses among CUDA's kernels as the job allows."""
+    if not is_allowed and not is_estimate():
+        stand_in("sdpa_kernel", "the CPU's attention, whichever backend the job chose")
 
 
 def install(driver: Driver) -> None:
@@ -26,7 +33,7 @@ def install(driver: Driver) -> None:
     cudnn: Any = getattr(torch.backends.cudnn, "m", torch.backends.cudnn)
     # With `is_acceptable`, an RNN would hand its weights to cuDNN.
     provide(cudnn, is_available=lambda: True, version=lambda: _CUDNN_VERSION, is_acceptable=lambda tensor: False)
-    # The plain kernel for attention must stay on, whichever one the job chooses.
-    provide_inert(torch._C, "_set_sdp_use_math _set_linalg_preferred_backend _set_blas_preferred_backend")
+    provide(torch._C, _set_sdp_use_math=_keep_plain_attention)
+    provide_inert(torch._C, "_set_linalg_preferred_backend _set_blas_preferred_backend")
     torch.cuda.nvtx._nvtx = _Silent()
     provide(torch.autograd.profiler.emit_nvtx, __enter__=lambda marker: marker, __exit__=lambda *args: None)

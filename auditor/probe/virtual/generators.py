@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,6 +19,7 @@ _Native: Any = torch.Generator
 _STATE = struct.Struct("<QQ")
 # CUDA's offsets are multiples of this.
 _STRIDE = 4
+_drawing = threading.RLock()
 
 
 class Generator(_Native):  # type: ignore[misc]
@@ -67,13 +70,27 @@ class Generator(_Native):  # type: ignore[misc]
 
     def _restart(self, seed: int, offset: int) -> Generator:
         self._seed, self._offset = seed, offset
-        super().manual_seed(hash((seed, offset)) if offset else seed)
+        super().manual_seed(hash((seed, offset)))
         self._unused = self._native_state()
         return self
 
     def _native_state(self) -> list[int]:
         with scoped("target", "host"):
             return list(super().get_state().view(torch.int64).tolist())
+
+
+@contextmanager
+def drawing_on(index: int) -> Iterator[None]:
+    """Has an operator draw what a GPU's seed and offset name. Many take no generator, so the CPU's is borrowed."""
+    host, generator = torch.default_generator, torch.cuda.default_generators[index]
+    with _drawing:
+        kept, offset = host.get_state(), generator.get_offset()
+        host.manual_seed(hash((generator.initial_seed(), offset)))
+        generator.set_offset(offset + _STRIDE)
+        try:
+            yield
+        finally:
+            host.set_state(kept)
 
 
 def check_generator(driver: Driver, call: str, generator: Any, result: Any) -> None:
@@ -88,6 +105,9 @@ def install(driver: Driver) -> None:
     def initialise(real: Any) -> None:
         real()
         torch.cuda.default_generators = tuple(Generator(cuda_device(index)) for index in range(len(driver.visible)))
+        # Without a seed from the job, each process draws numbers of its own.
+        for generator in torch.cuda.default_generators:
+            generator.seed()
 
     def build(device: Any = "cpu") -> Generator | None:
         return Generator(as_device(device)) if is_cuda(as_device(device)) else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, Literal
@@ -133,6 +133,15 @@ def tensors_in(values: Iterable[Any]) -> list[Any]:
         elif isinstance(value, (list, tuple)) and value and not isinstance(value[0], int):
             found += tensors_in(value)
     return found
+
+
+def mapped(function: Callable[[Any], Any], value: Any, kind: type = torch.Tensor) -> Any:
+    """`value` with each instance of `kind` replaced, in the order of `tensors_in`."""
+    if isinstance(value, kind):
+        return function(value)
+    if type(value) in (list, tuple):
+        return type(value)(mapped(function, each, kind) for each in value)
+    return {name: mapped(function, each, kind) for name, each in value.items()} if type(value) is dict else value
 
 
 def first_block(values: Iterable[Any]) -> Block | None:

@@ -9,6 +9,7 @@ import torch
 
 from ..tracing.operators import Arguments, Keywords, Runner, is_in_backward
 from .driver import Driver
+from .generators import drawing_on
 from .marks import CPU, Target, block_of, doubt, first_block, is_cuda, mark, scoped, storages_of, tensors_in, thread
 from .meters import Block
 from .operands import check_operands
@@ -25,6 +26,9 @@ class _Facts(NamedTuple):
     mutates: bool
     # It may be written in Python, and is then the kernel for the CPU, which expects CPU tensors.
     custom: bool
+    draws: bool = False
+    # It sets the state of a GPU's generator around another operator, as DTensor does for each shard.
+    manages_draws: bool = False
 
 
 @cache
@@ -32,10 +36,12 @@ def _facts_of(operator: Any) -> _Facts:
     schema = getattr(operator, "_schema", None)
     if schema is None:
         # A higher-order operator. Those that manage random numbers have an implementation for CUDA alone.
-        return _Facts(operator.__name__, None, False, "rng" not in operator.__name__)
+        manages_draws = "rng" in operator.__name__
+        return _Facts(operator.__name__, None, False, not manages_draws, manages_draws=manages_draws)
     name = schema.name.partition("::")[2]
     devices = (i for i, each in enumerate(schema.arguments) if "Device" in str(each.type) and not each.kwarg_only)
-    return _Facts(name, next(devices, None), schema.is_mutable, operator.namespace != "aten")
+    draws = torch.Tag.nondeterministic_seeded in operator.tags
+    return _Facts(name, next(devices, None), schema.is_mutable, operator.namespace != "aten", draws)
 
 
 def install(driver: Driver) -> None:
@@ -55,8 +61,14 @@ def _place(driver: Driver, proceed: Runner, operator: Any, args: Arguments, kwar
         check_operands(driver, operator, args, mixed=mixed)
         if mixed and torch.is_grad_enabled() and not is_in_backward(torch):
             _return_gradients_to_host(tensors)
+    home = target or source or (None if tensors else first_block(thread.beside))
     try:
-        if facts.custom:
+        if facts.draws and home and home != "host":
+            with drawing_on(home.index):
+                result = proceed(operator, args, kwargs)
+        elif facts.manages_draws:
+            result = proceed(operator, tuple(_watched(driver, each) for each in args), kwargs)
+        elif facts.custom:
             with scoped("bare", True):
                 result = proceed(operator, args, kwargs)
         else:
@@ -68,12 +80,22 @@ def _place(driver: Driver, proceed: Runner, operator: Any, args: Arguments, kwar
 
     if not target and _is_a_guess(facts, inputs, mixed=mixed):
         doubt((result,), unless_views_of=tensors)
-    if home := target or source or (None if tensors else first_block(thread.beside)):
+    if home:
         _mark_results(facts, result, inputs, home)
     elif facts.name == "clone" and thread.in_function:
         # A contiguous copy stands for the argument that it was made from.
         thread.beside = (*thread.beside, result)
     return result
+
+
+def _watched(driver: Driver, argument: Any) -> Any:
+    """An operator that another one runs would pass beneath the mode."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with driver.probe.operators.watching():
+            return argument(*args, **kwargs)
+
+    return run if isinstance(argument, torch._ops.OpOverload) else argument
 
 
 def _is_a_guess(facts: _Facts, inputs: list[Any], *, mixed: bool) -> bool:

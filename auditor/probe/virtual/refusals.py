@@ -8,18 +8,14 @@ from typing import Any
 
 import torch
 
-from ..tracing.patching import edit_arguments, wrap
+from ..tracing.patching import wrap
 from .driver import Driver
 
-_GRAPHS = "CUDA graphs record a real GPU's work"
+_GRAPHS = "it needs the graph of a real GPU"
 _HANDLES = "it hands out a real GPU's memory or handles"
 _KERNELS = "it compiles or runs native CUDA code"
 # By their names under `torch`.
 REFUSED = {
-    "cuda.CUDAGraph": _GRAPHS,
-    "cuda.graph": _GRAPHS,
-    "cuda.graph_pool_handle": _GRAPHS,
-    "cuda.make_graphed_callables": _GRAPHS,
     "cuda.export_dot": _GRAPHS,
     "cuda.export_graph_data": _GRAPHS,
     "accelerator.Graph": _GRAPHS,
@@ -51,26 +47,10 @@ def install(driver: Driver) -> None:
         elif found:
             wrap(owner, last, refuse)
     driver.probe.imports.after("torch.utils.cpp_extension", lambda module: _refuse_cuda_sources(driver, module))
-    driver.probe.imports.after("triton.runtime.jit", lambda jit: wrap(jit.JITFunction, "run", partial(_triton, driver)))
-    driver.probe.imports.after("triton.runtime.autotuner", _spare_the_driver)
-
-
-def _spare_the_driver(autotuner: Any) -> None:
-    """Triton 3.2 asks the driver for a timer as soon as a kernel is defined, which libraries do on import."""
-
-    def give_timer(arguments: dict[str, Any]) -> None:
-        if arguments.get("do_bench", False) is None:
-            arguments["do_bench"] = lambda *args, **kwargs: 0.0
-
-    edit_arguments(autotuner.Autotuner, "__init__", give_timer)
 
 
 def _refuse(driver: Driver, call: str, why: str, /, *args: Any, **kwargs: Any) -> None:
     driver.refuse(call, why)
-
-
-def _triton(driver: Driver, run: object, kernel: Any, /, *args: Any, **kwargs: Any) -> None:
-    driver.refuse(kernel.__name__, "it is a Triton kernel")
 
 
 def _refuse_cuda_sources(driver: Driver, cpp_extension: Any) -> None:

@@ -12,6 +12,8 @@ from .driver import Driver
 from .marks import as_device, cuda_device, is_cuda, mark, scoped, thread
 
 _Native = torch._C.StorageBase
+# They hear of each storage that the job resizes, and of its new size.
+RESIZE_LISTENERS: list[Callable[[Any, int], None]] = []
 
 
 def install(driver: Driver) -> None:
@@ -44,4 +46,6 @@ def _resize(resize: Callable[..., Any], storage: Any, size: int) -> Any:
     result = resize(storage, size)
     if block := storage._virtual_block:
         block.resize(size)
+    for listener in RESIZE_LISTENERS:
+        listener(storage, size)
     return result

@@ -74,7 +74,7 @@ class Stream(_NativeStream):  # type: ignore[misc]
         return True
 
     def is_capturing(self) -> bool:
-        return False
+        return bool(torch.cuda.is_current_stream_capturing())
 
     def __enter__(self) -> Stream:
         _thread.entered.append((_current(self.device_index), _current(None)))
@@ -162,8 +162,6 @@ def install(driver: Driver) -> None:
         _cuda_getDefaultStream=lambda index: _identity(index, default=True),
         _cuda_getCurrentRawStream=lambda index: _identity(index)[0],
         _cuda_setStream=_set_current,
-        _cuda_isCurrentStreamCapturing=lambda: False,
         _accelerator_getStream=_current,
         _accelerator_setStream=_make_current,
     )
-    provide(torch.cuda.graphs, _cuda_isCurrentStreamCapturing=lambda: False)

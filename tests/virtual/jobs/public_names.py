@@ -20,6 +20,7 @@ WORKS = """
     reset_accumulated_memory_stats reset_max_memory_allocated reset_max_memory_cached reset_peak_host_memory_stats
     reset_peak_memory_stats seed seed_all synchronize caching_allocator_enable caching_allocator_disabled
     clock_rate memory_usage power_draw temperature utilization
+    CUDAGraph graph_pool_handle
     BFloat16Tensor BoolTensor ByteTensor CharTensor DoubleTensor FloatTensor HalfTensor IntTensor LongTensor ShortTensor
     BFloat16Storage BoolStorage ByteStorage CharStorage ComplexDoubleStorage ComplexFloatStorage DoubleStorage
     FloatStorage HalfStorage IntStorage LongStorage ShortStorage
@@ -27,6 +28,8 @@ WORKS = """
 """
 ARGUMENTS = {
     "can_device_access_peer": lambda: (0, 1),
+    "graph": lambda: (torch.cuda.CUDAGraph(),),
+    "make_graphed_callables": lambda: (torch.relu, (torch.ones(1, device=0),)),
     "device_of": lambda: (torch.ones(1, device=0),),
     "set_per_process_memory_fraction": lambda: (1.0,),
     "set_rng_state": lambda: (torch.cuda.get_rng_state(),),

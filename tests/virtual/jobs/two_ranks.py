@@ -151,6 +151,32 @@ def check_fsdp2_from_meta_with_a_distributed_checkpoint():
     dcp.load(state, checkpoint_id="sharded")
 
 
+def check_each_shard_draws_numbers_of_its_own():
+    from torch.distributed.tensor import DeviceMesh, Replicate, Shard, zeros
+
+    torch.manual_seed(0)
+    mesh = DeviceMesh("cuda", [0, 1])
+    sharded, copied = (zeros(2, 64, device_mesh=mesh, placements=[each]) for each in (Shard(0), Replicate()))
+    rows = [tuple(row) for _ in range(2) for row in sharded.normal_().full_tensor().tolist()]
+    assert len(set(rows)) == 4
+    dist.all_gather_object(copies := [None, None], copied.uniform_().to_local().tolist())
+    assert copies[0] == copies[1] and nn.init.trunc_normal_(sharded).full_tensor().abs().max() <= 2
+
+
+def check_a_graph_replays_fsdp2s_collectives():
+    graphed, eager, batch, graph = network().cuda(), network().cuda(), ranked(3, 4), torch.cuda.CUDAGraph()
+    for model in (graphed, eager):
+        fully_shard(model[0]), fully_shard(model)
+        model(batch).square().sum().backward()
+    with torch.cuda.graph(graph):
+        graphed(batch).square().sum().backward()
+    for _ in range(2):
+        batch += RANK + 1
+        graph.replay()
+        eager(batch).square().sum().backward()
+    torch.testing.assert_close(*([each.grad.to_local() for each in model.parameters()] for model in (graphed, eager)))
+
+
 def check_tensor_parallelism():
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
