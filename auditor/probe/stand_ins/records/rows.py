@@ -35,14 +35,17 @@ class Row:
 
     def __init__(self, source: str, number: int, texts: int, *, holds_images: bool) -> None:
         self.random = Random(f"{source}/{number}")
-        self.number, self.holds_images = number, holds_images
-        self.stem = f"images/{words_of(os.path.basename(source)).strip().replace(' ', '_')}_{number:06}"
+        self.source, self.number, self.holds_images = source, number, holds_images
         # Words and their tags line up.
         self.length = self.random.randint(16, 96)
         self._longest_text = max(16, 128 // max(texts, 1))
 
+    @property
+    def stem(self) -> str:
+        return f"images/{words_of(os.path.basename(self.source)).strip().replace(' ', '_')}_{self.number:06}"
+
     def words(self, count: int) -> list[str]:
-        return self.random.choices(_WORDS, k=count)
+        return [_WORDS[byte % len(_WORDS)] for byte in self.random.randbytes(count)]
 
     def text(self) -> str:
         return " ".join(self.words(self.random.randint(8, self._longest_text))).capitalize() + "."
