@@ -14,12 +14,12 @@ from ...state import Probe
 from ...tracing.frames import locals_of
 from .._missing import words_of
 from .guessing import settle
-from .reading import asking_frames, read_ahead_of_file
+from .reading import asking_frames, is_asked_for_by_a_library, read_ahead_of_file
 from .rows import described, in_order, make_rows, row_count
 from .shapes import Demand, Shape
 
 _DATA = re.compile(r"\b(train|val|valid|validation|dev|eval|test|data|dataset|corpus|annotations?)\d*\b")
-_NO_DATA = re.compile(r"\b(vocab|merges|tokenizer|requirements|version|readme|license|key|token|hosts?|latest|log)\b")
+_NO_DATA = re.compile(r"\b(vocab|merges|tokenizer|requirements|version|readme|license|key|token|hosts?|latest|log|state)\b")
 _CLASS_LIST = re.compile(r"\b(class|classes|classnames|categories|synsets?)\b")
 
 Made = tuple[bytes, str]
@@ -27,6 +27,8 @@ Made = tuple[bytes, str]
 
 def make_file(probe: Probe, name: str) -> Made | None:
     """None if the file is no data."""
+    if is_asked_for_by_a_library():
+        return None
     if name.endswith(".gz"):
         made = _make(probe, name, name.removesuffix(".gz"))
         return made and (gzip.compress(made[0], compresslevel=1, mtime=0), made[1])

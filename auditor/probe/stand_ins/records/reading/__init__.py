@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from types import FrameType
 from typing import Any
 
@@ -24,6 +24,7 @@ from .objects import holds_data, is_followed, joined, member_of, package_of
 from .values import UNKNOWN, Call, Reading, Scope, Splits, Table
 
 _READERS = ("datasets", "fsspec", "jsonlines", "numpy", "pandas", "polars", "pyarrow")
+_STANDARD = sys.stdlib_module_names - {"__main__"}
 
 
 def read_ahead_of_file(files: ProjectFiles, demand: Demand, path: str) -> None:
@@ -53,7 +54,11 @@ def asking_frames() -> list[FrameType]:
     ]
 
 
-_STANDARD = sys.stdlib_module_names - {"__main__"}
+def is_asked_for_by_a_library() -> bool:
+    """These look for files of their own, such as a package's metadata or what describes a cache."""
+    askers = asking_frames()
+    between = takewhile(lambda frame: frame not in askers, frames_above(sys._getframe()))
+    return not askers or any(package_of(frame.f_globals) in ("importlib", "datasets") for frame in between)
 
 
 def _read_ahead(reading: Reading, result: Callable[[Call], Any]) -> None:
