@@ -10,8 +10,9 @@ CHECK_VERSION := import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.1
 DEMO_SCRIPT := fixtures/demo/train.py
 DEMO_OUTPUT := build/demo
 SCHEMA_PACKAGES := @microsoft/jest-sarif@1.0.0-beta.0 @umbrelladocs/rdformat-validator@1.0.1
+SLURM_PACKAGES := slurmctld slurmd slurm-client slurm-wlm-basic-plugins libhwloc15
 
-.PHONY: help demo test test-all test-matrix fuzz docs chromium actionlint schemas
+.PHONY: help demo test test-all test-matrix fuzz docs chromium actionlint schemas slurm
 
 help:
 	@echo "make demo         scan a GPU script, confirm its faults on two virtual GPUs, and write its HTML audit"
@@ -36,8 +37,9 @@ demo: .venv/installed-demo
 
 # The tests start the auditor hundreds of times, and Python may be set not to keep bytecode.
 test: CHOSEN := -m "not slow"
+test-all: TOOLS := slurm
 test test-all: .venv/created
-	@$(MAKE) --no-print-directory --jobs 4 .venv/installed-dev chromium actionlint schemas
+	@$(MAKE) --no-print-directory --jobs 4 .venv/installed-dev chromium actionlint schemas $(TOOLS)
 	@$(BIN)/python -m compileall -q auditor rules
 	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
 		$(CHOSEN) $(PYTEST_ARGS)
@@ -91,6 +93,13 @@ schemas: | .venv/created
 			|| ( mkdir -p "$$folder" && cd "$$folder" && archive="$$(npm pack --silent "$$package")" && tar -xzf "$$archive" ) \
 			|| echo "$$package could not be fetched. It needs npm." >&2; \
 	done
+
+# Debian's packages are unpacked, not installed, so no service or user is added. SLURM knows its daemons by their names.
+slurm: | .venv/created
+	@[ -x .venv/slurm/usr/sbin/slurmd ] || ( mkdir -p .venv/slurm && cd .venv/slurm \
+		&& apt-get -qq download $(SLURM_PACKAGES) && for package in *.deb; do dpkg-deb --extract "$$package" .; done \
+		&& for daemon in usr/sbin/*-wlm; do [ ! -e "$$daemon" ] || mv "$$daemon" "$${daemon%-wlm}"; done ) \
+		|| echo "SLURM could not be fetched. It needs apt, after \`apt-get update\`." >&2
 
 .venv/created:
 	@$(BIN)/python -m pip --version > /dev/null 2>&1 || { $(PYTHON) -c '$(CHECK_VERSION)' && $(PYTHON) -m venv .venv; }

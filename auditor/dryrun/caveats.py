@@ -46,6 +46,8 @@ def _unmeasured(plan: Plan, run: Run, recording: Recording) -> Iterator[str]:
     asked = plan.request.devices
     if recording.completed and plan.launcher != "plain" and asked not in (None, len(ranks)):
         yield f"`--devices` asked for {asked} ranks, and the job ran {len(ranks)}."
+    if plan.launch and plan.launch.several_nodes and plan.request.nodes is None and not plan.plays_nodes:
+        yield "The project's command asks for several nodes, and this run had one. `--nodes 2` plays two."
     if not all(snapshot.searched_all for rank in ranks for snapshot in rank.snapshots):
         yield "The job has too many objects to search them all, so a holder of tensors may have gone unnamed."
     if run.total_pss_bytes is None and run.steps:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from auditor.dryrun.plan import Plan
 from auditor.dryrun.programs import program_folder
+from auditor.dryrun.tasks import stand_in_processes
 from auditor.model.errors import UsageError
 from auditor.probe.file_names import native
 from auditor.probe.shared_names import LOOPBACK
@@ -112,11 +113,10 @@ def _launcher_arguments(plan: Plan, port: int, scratch: Path) -> list[str]:
     """Launchers run as modules, so that they are the interpreter's own."""
     match plan.launcher:
         case "torchrun" | "fabric":
-            rendezvous = [f"--master_addr={LOOPBACK}", f"--master_port={port}"]
-            return ["-m", "torch.distributed.run", f"--nproc_per_node={plan.devices}", *rendezvous]
+            return _torchrun(plan.ranks, port)
         case "deepspeed":
             # With `--num_gpus` it would take the machine's first GPUs, and not the chosen ones.
-            count = [] if plan.backend != "cpu" else [f"--num_gpus={plan.devices}"]
+            count = [f"--num_gpus={plan.ranks}"] if plan.backend == "cpu" or plan.plays_nodes else []
             # The default host file would send the job to a cluster.
             return ["-m", "deepspeed.launcher.runner", "--hostfile=", *count, f"--master_port={port}"]
         case "accelerate":
@@ -128,20 +128,26 @@ def _launcher_arguments(plan: Plan, port: int, scratch: Path) -> list[str]:
                 *(plan.recipe.accelerate_options if plan.recipe else ()),
             ]
         case _:
-            return []
+            return _torchrun(copies, port) if (copies := stand_in_processes(plan)) else []
+
+
+def _torchrun(processes: int, port: int) -> list[str]:
+    rendezvous = [f"--master_addr={LOOPBACK}", f"--master_port={port}"]
+    return ["-m", "torch.distributed.run", f"--nproc_per_node={processes}", *rendezvous]
 
 
 def _accelerate_config(plan: Plan, port: int, scratch: Path) -> Path:
     """The user's default configuration may name other machines, or a cloud."""
+    ranks = plan.devices * plan.played_nodes
     config = {
         "compute_environment": "LOCAL_MACHINE",
         # On the CPU too: for `MULTI_CPU` it leaves the starting of ranks to MPI.
-        "distributed_type": "MULTI_GPU" if plan.devices > 1 else "NO",
-        "num_processes": plan.devices,
+        "distributed_type": "MULTI_GPU" if ranks > 1 else "NO",
+        "num_processes": ranks,
         "num_machines": 1,
         "main_process_ip": LOOPBACK,
         "main_process_port": port,
-        "use_cpu": plan.devices == 1 and plan.backend == "cpu",
+        "use_cpu": ranks == 1 and plan.backend == "cpu",
         "debug": False,
         **(plan.recipe.accelerate_config if plan.recipe else {}),
     }

@@ -11,8 +11,8 @@ from packaging.version import InvalidVersion
 
 from auditor.dryrun.host_memory import default_cap
 from auditor.dryrun.plan import Plan
-from auditor.dryrun.scheduler import tasks_of
 from auditor.dryrun.scratch import Scratch
+from auditor.dryrun.tasks import tasks_of
 from auditor.frameworks.cuda_calls import cuda_calls
 from auditor.frameworks.ranks import LIBRARY_RANK_NAMES
 from auditor.model.finding import Location
@@ -64,7 +64,7 @@ def write_orders(
         stand_ins=plan.request.stand_ins,
         sample=plan.request.sample,
         ram_bytes=plan.request.max_ram or default_cap(),
-        ranks=plan.devices,
+        ranks=plan.ranks,
         nodes=plan.nodes,
         corrections=plan.variant.corrections,
         wraps_blocks=plan.variant.wraps_blocks,

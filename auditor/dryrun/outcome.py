@@ -70,7 +70,7 @@ def _beyond_the_dry_run(crash: Crash, plan: Plan, supervisor: Supervisor) -> Con
         return Conclusion("unsupported", reason, crash.error, lacked_cuda=True)
     if plan.card and lacks_gpus(crash.clue, supervisor.journals, plan.devices):
         had = "1 GPU" if plan.devices == 1 else f"{plan.devices} GPUs"
-        return _crashed(crash, f"The run presented {had}; `--devices` sets that.")
+        return _crashed(crash, f"The run presented {had}{' on each node' * plan.plays_nodes}; `--devices` sets that.")
     if plan.card and (why := beyond_simulation(crash.failure, crash.clue, supervisor.journals)):
         return Conclusion("unsupported", why, crash.error)
     if supervisor.job.landlocked and symptoms.native_code_was_denied(crash.clue):

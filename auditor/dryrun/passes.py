@@ -56,9 +56,13 @@ def _show_harm(run: Run, other: Run, name: str) -> None:
     added = False
     for process in other.processes:
         strays = [use for use in process.devices if not use.own]
-        twins = [each for each in run.processes if (each.role, each.rank) == (process.role, process.rank)]
+        twins = [each for each in run.processes if _part_of(each) == _part_of(process)]
         if strays and not twins:
-            twins = [Process(pid=process.pid, role=process.role, rank=process.rank, command=process.command)]
+            twins = [
+                Process(
+                    pid=process.pid, role=process.role, rank=process.rank, node=process.node, command=process.command
+                )
+            ]
             run.processes += twins
         held = {use.index for twin in twins for use in twin.devices}
         if new := [use for use in strays if use.index not in held]:
@@ -68,5 +72,9 @@ def _show_harm(run: Run, other: Run, name: str) -> None:
             twins[0].growth_bytes_per_step = process.growth_bytes_per_step
             run.notes.append(f"The tensor growth of rank {process.rank} is that of the {name}.")
     if added:
-        run.gpus += [gpu for gpu in other.gpus if gpu.index not in {each.index for each in run.gpus}]
+        run.gpus += [gpu for gpu in other.gpus if gpu not in run.gpus]
         run.notes.append(f"The GPU grid includes the stray contexts of the {name}, whose processes had other PIDs.")
+
+
+def _part_of(process: Process) -> tuple[str, int | None, int | None]:
+    return process.role, process.rank, process.node

@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import structs
 
 from auditor.dryrun.interpreter import Interpreter, find_interpreter
+from auditor.dryrun.nodes import check_playable, has_a_node_each, uses_lightning
 from auditor.dryrun.nvml import GpuChoice, NvmlUnavailable, choose_gpus
 from auditor.dryrun.recipes import Recipe, ranks_per_node
 from auditor.frameworks.cards import Card, find_card
@@ -16,6 +17,7 @@ from auditor.model.job import Job, Launcher
 from auditor.model.launch import STARTS_ITS_OWN, Launch
 from auditor.model.run import Backend
 from auditor.probe.sample_text import parse_sample
+from auditor.sources.launch.launchers import node_count
 
 BACKENDS = ("auto", "nvml", "virtual", "cpu")
 DEFAULT_DEVICES = 2
@@ -96,7 +98,7 @@ class Plan:
     environ: Mapping[str, str]
     interpreter: Interpreter
     launcher: Launcher | Literal["command"]
-    # The number of ranks to start, where the auditor starts them, and of GPUs to use.
+    # On each node: the number of ranks to start, where the auditor starts them, and of GPUs to use.
     devices: int
     # Whether a script that starts its own ranks is made to start `devices` of them.
     forces_devices: bool
@@ -107,14 +109,32 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     # The project's own command, if the run follows one.
     recipe: Recipe | None = None
-    # An estimate stands for this many nodes with `devices` each. None leaves the script its own number.
+    # Those that a dry run plays, or an estimate stands for. None leaves the script its own number.
     nodes: int | None = 1
     variant: Variant = field(default_factory=Variant)
 
     @property
+    def ranks(self) -> int:
+        return self.devices * (self.nodes or 1)
+
+    @property
+    def played_nodes(self) -> int:
+        return 1 if self.backend == "estimate" else self.nodes or 1
+
+    @property
+    def plays_nodes(self) -> bool:
+        return self.played_nodes > 1
+
+    @property
+    def launch(self) -> Launch | None:
+        return self.recipe.launch if self.recipe else None
+
+    @property
     def has_own_size(self) -> bool:
         """Whether the run has as many ranks as the project's command starts."""
-        return bool(self.recipe and self.recipe.devices == self.devices and not self.recipe.launch.several_nodes)
+        if self.recipe is None or self.recipe.devices != self.devices:
+            return False
+        return self.nodes == (node_count(self.recipe.launch) if self.recipe.launch.several_nodes else 1)
 
 
 def make_plan(
@@ -128,18 +148,19 @@ def make_plan(
     launcher = _launcher(job, request, recipe)
     if launcher == "command" and job.is_front_end:
         job = structs.replace(job, uses_cuda=True)
-    distributes = job.multi_process != "none" or job.launcher != "plain"
-    fits = launcher not in _STARTED_BY_US or (job.devices or 0) <= MOST_ON_ONE_MACHINE
-    devices = request.devices or (job.devices if fits else None) or (DEFAULT_DEVICES if distributes else 1)
-    backend, gpus, why = _choose_backend(job, request, devices, environ)
+    launch = recipe.launch if recipe else None
+    nodes, devices = _size(job, request, launcher, launch)
+    backend, gpus, why = _choose_backend(job, request, nodes * devices, environ)
     if launcher == "plain" and devices > 1:
         rest = f"and not on {devices}" if backend == "cpu" else f"that could see {devices} GPUs"
         notes.append(f"The script neither starts ranks nor joins any, so it ran as one process {rest}.")
     elif launcher in _STARTED_BY_US and job.devices not in (None, devices):
-        notes.append(f"The project's own count of {job.devices} ranks was overridden with {devices}.")
+        where = " on each node" * (nodes > 1)
+        notes.append(f"The project's own count of {job.devices} ranks{where} was overridden with {devices}.")
     # Left alone, a script would count on more GPUs than were chosen, or spawn one rank for each of none.
     counts_gpus = backend != "cpu" or (launcher == "spawn" and job.uses_cuda and job.devices is None)
-    started_by_us = launcher in _STARTED_BY_US
+    has_tasks = launcher == "lightning" and launch is not None and launch.starter is not None
+    started_by_us = launcher in _STARTED_BY_US or nodes > 1 or has_tasks
     return Plan(
         request=request,
         job=job,
@@ -155,7 +176,25 @@ def make_plan(
         card=find_card(request.gpu) if backend == "virtual" else None,
         notes=[*filter(None, [why]), *notes],
         recipe=recipe,
+        nodes=nodes,
     )
+
+
+def _size(job: Job, request: Request, launcher: str, launch: Launch | None) -> tuple[int, int]:
+    """The number of nodes, and of ranks on each."""
+    nodes, apart = request.nodes or 1, launcher in _STARTED_BY_US and has_a_node_each(job, launch)
+    if nodes > 1:
+        counts = (1 if apart else job.devices, DEFAULT_DEVICES)
+        each = next((count for count in counts if count and count * nodes <= MOST_ON_ONE_MACHINE), 1)
+    else:
+        distributes = job.multi_process != "none" or job.launcher != "plain"
+        fits = launcher not in _STARTED_BY_US or (job.devices or 0) <= MOST_ON_ONE_MACHINE
+        each = (job.devices if fits else None) or (DEFAULT_DEVICES if distributes else 1)
+    ranks = request.devices or nodes * each
+    if apart and request.nodes is None:
+        return ranks, 1
+    check_playable(nodes, ranks, launcher)
+    return nodes, ranks // nodes
 
 
 def as_launched(job: Job, launch: Launch) -> Job:
@@ -197,6 +236,6 @@ def _launcher(job: Job, request: Request, recipe: Recipe | None) -> Launcher | L
 def own_launcher(job: Job) -> Launcher:
     if job.launcher != "plain":
         return job.launcher
-    if any("lightning" in framework.lower() for framework in job.frameworks):
+    if uses_lightning(job):
         return "lightning"
     return "plain" if job.multi_process == "none" else "torchrun"

@@ -5,6 +5,7 @@ from auditor.dryrun.caveats import caveats, changes
 from auditor.dryrun.crashes import errors_of
 from auditor.dryrun.exchanges import add_exchanges
 from auditor.dryrun.journals import Journals
+from auditor.dryrun.nodes import refuse_ignored_node
 from auditor.dryrun.orders import Course
 from auditor.dryrun.outcome import Conclusion
 from auditor.dryrun.plan import Plan
@@ -13,10 +14,10 @@ from auditor.dryrun.protection.account import gaps_in, withheld_in
 from auditor.dryrun.protection.blame import reconsider
 from auditor.dryrun.remedies import with_remedies
 from auditor.dryrun.source_facts import add_source_facts
-from auditor.dryrun.summary import Family, family_of, processes_of, rank_recordings, sightings_of
+from auditor.dryrun.summary import Family, family_of, on_nodes, processes_of, rank_recordings, sightings_of
 from auditor.dryrun.supervisor import Ending, Supervisor
 from auditor.dryrun.virtual import virtual_recording
-from auditor.model.probe_events import MemoryMeasured, Note, PackageLoaded, Started, StoodIn
+from auditor.model.probe_events import MemoryMeasured, NodeIgnored, Note, PackageLoaded, Started, StoodIn
 from auditor.model.recording import Recording
 from auditor.model.run import Run, StandIn
 from auditor.probe.file_names import portable, printable
@@ -24,6 +25,7 @@ from auditor.probe.file_names import portable, printable
 
 def results_of(plan: Plan, course: Course, supervisor: Supervisor, ending: Ending, conclusion: Conclusion) -> Attempt:
     job, journals = supervisor.job, supervisor.journals
+    refuse_ignored_node(journals.all(NodeIgnored))
     conclusion = with_remedies(reconsider(conclusion, ending, plan, supervisor), ending, plan, supervisor)
     family = family_of(plan, supervisor)
     recording = _recording_of(plan, supervisor, family, conclusion)
@@ -39,7 +41,8 @@ def results_of(plan: Plan, course: Course, supervisor: Supervisor, ending: Endin
         command=[printable(portable(word)) for word in job.command],
         script=plan.job.path or None,
         launcher=plan.launcher,
-        devices=len(family.ranks) if recording.completed and family.ranks else plan.devices,
+        devices=len(family.ranks) if recording.completed and family.ranks else plan.devices * plan.played_nodes,
+        nodes=plan.nodes if plan.plays_nodes else None,
         requested_steps=plan.request.steps,
         seconds=round(supervisor.seconds, 1),
         reason=conclusion.reason,
@@ -67,12 +70,13 @@ def _recording_of(plan: Plan, supervisor: Supervisor, family: Family, conclusion
         backend=plan.backend,
         outcome=conclusion.outcome,
         by_rank={rank: with_breaks(seen, journals) for rank, seen in rank_recordings(family).items()},
-        gpu=gpus.finish(family.ranks, gpu_records) if gpus else virtual_recording(plan, family),
+        gpu=on_nodes(gpus.finish(family.ranks, gpu_records), plan, family) if gpus else virtual_recording(plan, family),
         hang=supervisor.hang,
         errors=errors_of(supervisor.job, family),
         taken=list(plan.recipe.taken) if plan.recipe else [],
         lacked_cuda=conclusion.lacked_cuda,
         has_own_size=plan.has_own_size,
+        nodes=plan.played_nodes,
         versions={package.name: package.version for package in journals.all(PackageLoaded)},
         is_whole=not any(note.is_failure for note in journals.all(Note)),
         stand_ins=_stand_ins_of(journals),

@@ -4,14 +4,17 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from auditor.dryrun.host_memory import Member
 from auditor.dryrun.journals import Journal, Journals
 from auditor.dryrun.plan import Plan
 from auditor.dryrun.supervisor import Supervisor
+from auditor.dryrun.tasks import stand_in_processes
 from auditor.model.collectives import CollectiveEntered
-from auditor.model.gpu_recording import RankIdentity
+from auditor.model.gpu_recording import GpuRecording, RankIdentity
 from auditor.model.growth import total_growth
-from auditor.model.probe_events import MemoryMeasured, Saved, Seen, Sharded, Spawning, Started
+from auditor.model.probe_events import MemoryMeasured, NodeKnown, Saved, Seen, Sharded, Spawning, Started
 from auditor.model.recording import RankRecording, Recording
 from auditor.model.run import Process, Role, StepMemory
 
@@ -41,6 +44,11 @@ class Family:
     def rank_of(self, pid: int) -> int | None:
         return next((self.ranks[each].rank for each in (pid, *self.ancestors_of(pid)) if each in self.ranks), None)
 
+    def node_of(self, pid: int) -> int | None:
+        """None unless several are played. The launcher that starts them all is on none."""
+        journals = (self.journals.by_pid.get(each) for each in (pid, *self.ancestors_of(pid)))
+        return next((known.node for journal in journals if journal and (known := journal.last(NodeKnown))), None)
+
     def role_of(self, pid: int) -> Role:
         if pid in self.ranks:
             return "rank"
@@ -54,22 +62,34 @@ class Family:
 
 def family_of(plan: Plan, supervisor: Supervisor) -> Family:
     alone = plan.launcher in ("plain", "lightning", "command") and not supervisor.journals.all(Spawning)
-    return Family(supervisor.journals, supervisor.memory.members, alone=alone)
+    return Family(supervisor.journals, supervisor.memory.members, alone=alone and not stand_in_processes(plan))
+
+
+def on_nodes(gpu: GpuRecording, plan: Plan, family: Family) -> GpuRecording:
+    """For real GPUs, which the nodes got in equal shares and in order."""
+    if plan.plays_nodes:
+        for position, each in enumerate(gpu.gpus[: plan.ranks]):
+            each.node = position // plan.devices
+        nodes = {each.index: each.node for each in gpu.gpus}
+        gpu.placements = [replace(each, node=family.node_of(each.pid)) for each in gpu.placements]
+        gpu.contexts = [replace(each, node=nodes[each.device]) for each in gpu.contexts]
+    return gpu
 
 
 def rank_recordings(family: Family) -> dict[int, RankRecording]:
     return {
-        identity.rank: _rank_recording(identity.rank, family.journals.by_pid[pid])
+        identity.rank: _rank_recording(identity.rank, family.node_of(pid), family.journals.by_pid[pid])
         for pid, identity in family.ranks.items()
     }
 
 
-def _rank_recording(rank: int, journal: Journal) -> RankRecording:
+def _rank_recording(rank: int, node: int | None, journal: Journal) -> RankRecording:
     wrapped = journal.all(Sharded)
     inner = {unit for event in wrapped for unit in event.inner}
     return RankRecording(
         rank=rank,
         pid=journal.pid,
+        node=node,
         snapshots=[event.snapshot for event in journal.all(MemoryMeasured)],
         sharded=[event.model for event in wrapped if event.unit not in inner],
         collectives=[event.call for event in journal.all(CollectiveEntered)],
@@ -96,6 +116,7 @@ def processes_of(family: Family, recording: Recording) -> Iterator[Process]:
             pid=pid,
             role=role,
             rank=family.rank_of(pid) if role in ("rank", "worker") else None,
+            node=family.node_of(pid),
             pss_bytes=member.pss_bytes if member else None,
             devices=recording.gpu.device_uses(pid) if recording.gpu else [],
             parent_pid=parent if parent in pids else None,

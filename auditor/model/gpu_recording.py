@@ -121,6 +121,8 @@ class Context(Struct, frozen=True, kw_only=True):
     opening: Opening | None = None
     # Tells the jobs on one machine apart.
     job: int = 0
+    # Set when the run played several.
+    node: int | None = None
     # On a virtual GPU: every other place that touched it. A real driver shows only the first.
     later_uses: tuple[Opening, ...] = ()
 
@@ -148,6 +150,7 @@ class RankPlacement(Struct, frozen=True, kw_only=True):
     # True when only the pattern of memory use says that this process is a rank.
     inferred: bool = False
     job: int = 0
+    node: int | None = None
 
 
 class GpuRecording(Struct, kw_only=True):
@@ -162,6 +165,11 @@ class GpuRecording(Struct, kw_only=True):
     @property
     def strays(self) -> list[Context]:
         return [context for context in self.contexts if not context.own]
+
+    @property
+    def has_neighbours(self) -> bool:
+        """Whether two ranks share a node, without which none can stray onto another's GPU."""
+        return len({each.node for each in self.placements}) < len(self.placements)
 
     @staticmethod
     def simulated_loss(contexts: int, tensor_bytes: int = 0) -> str:
@@ -184,6 +192,7 @@ class GpuRecording(Struct, kw_only=True):
                 own=context.own,
                 peak_allocated_bytes=context.peak_allocated_bytes,
                 driver_bytes=context.driver_bytes,
+                node=context.node,
             )
             for context in self.contexts
             if context.pid == pid

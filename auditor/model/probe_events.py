@@ -15,25 +15,21 @@ FORMAT = 1
 # Lines of these kinds are read by the GPU backend, as they were written.
 GPU_KIND_PREFIX = "cuda-"
 EMPTY_CACHE = -1
+# Variables of the environment. None removes one.
+Changes = dict[str, str | None]
 
 
 class Tasks(Struct, frozen=True, kw_only=True):
-    # The variables that hold a task's rank, and those that hold its rank on the node.
-    rank: list[str]
-    local_rank: list[str]
-    # Those of torchrun's variables that a real task would not have.
-    hidden: list[str]
-    # Whether a task sees only its own GPU.
-    binds_gpu: bool
-    # Whether it stands for the only task of a node.
-    first_on_node: bool
+    # For the first process of each node. Empty unless that process starts the node's ranks itself.
+    nodes: list[Changes]
+    ranks: list[Changes]
 
 
 class Orders(Struct, frozen=True, kw_only=True):
     root: str
     backend: Backend
     steps: int
-    # The count to force on a script that starts its own ranks. None leaves it its own.
+    # The count for each node, to force on a script that starts its own ranks. None leaves it its own.
     devices: int | None
     # Whether the processes that `torch.multiprocessing` starts are the ranks.
     spawns_ranks: bool
@@ -46,7 +42,7 @@ class Orders(Struct, frozen=True, kw_only=True):
     watch: dict[str, list[tuple[int, int, int, int]]]
     # Those among them, path first, that reach the job through the dry run's own command or its copy of a config.
     passed_on: list[tuple[str, int, int, int, int]] = []
-    # Where each rank stands for a task of `srun` or `mpirun`.
+    # Where each rank stands for a task of `srun` or `mpirun`, or is on a node that is played.
     tasks: Tasks | None = None
     cuda_calls: list[dict[str, Any]]
     # The attributes, functions and variables of the environment through which libraries give the rank.
@@ -68,8 +64,9 @@ class Orders(Struct, frozen=True, kw_only=True):
     # What all of the job's processes may use together.
     ram_bytes: int = 0
     ranks: int = 1
-    # For an estimate: the nodes to force on the script, and the fields of `dryrun.plan.Variant`.
+    # The nodes to force on the script.
     nodes: int | None = 1
+    # For an estimate: the fields of `dryrun.plan.Variant`.
     corrections: bool = True
     wraps_blocks: bool = False
     edited: list[str] = []
@@ -94,6 +91,19 @@ class RankKnown(JournalEvent, tag="rank"):
     rank: int
     local_rank: int | None
     world_size: int | None
+
+
+class NodeKnown(JournalEvent, tag="node"):
+    """It holds for the process's descendants too."""
+
+    node: int
+
+
+class NodeIgnored(JournalEvent, tag="node-ignored"):
+    """A script that spawns its ranks gave one a number that belongs to another node."""
+
+    node: int
+    rank: int
 
 
 class Spawning(JournalEvent, tag="spawn"):
@@ -199,6 +209,7 @@ class Note(JournalEvent, tag="note"):
 
 
 Event = (
-    Started | PackageLoaded | RankKnown | Spawning | MemoryMeasured | Sharded | StepEnded
-    | Seen | Reached | Shortened | Saved | Loaded | StoodIn | MemoryTraced | Failed | Note | CollectiveEvent
+    Started | PackageLoaded | RankKnown | NodeKnown | NodeIgnored | Spawning | MemoryMeasured
+    | Sharded | StepEnded | Seen | Reached | Shortened | Saved | Loaded
+    | StoodIn | MemoryTraced | Failed | Note | CollectiveEvent
 )  # fmt: skip

@@ -177,6 +177,8 @@ class JobError(Struct, frozen=True, kw_only=True):
 class RankRecording(Struct, kw_only=True):
     rank: int
     pid: int
+    # Set when the run played several.
+    node: int | None = None
     snapshots: list[Snapshot] = []
     sharded: list[ShardedModel] = []
     # The steps after which an epoch ended or a validation ran.
@@ -223,6 +225,8 @@ class Recording(Struct, kw_only=True):
     lacked_cuda: bool = False
     # Whether the number of ranks is the job's own, and not one that was chosen for the run.
     has_own_size: bool = False
+    # How many were played.
+    nodes: int = 1
     # Of the frameworks that the job imported, by package.
     versions: dict[str, str] = {}
     # False if a part of the probe failed.
@@ -240,6 +244,14 @@ class Recording(Struct, kw_only=True):
     @property
     def ranks(self) -> list[int]:
         return sorted(self.by_rank)
+
+    def node_of(self, rank: int | None) -> int:
+        return next((each.node or 0 for each in self.by_rank.values() if each.rank == rank), 0)
+
+    def on_different_nodes(self, ranks: Iterable[int | None]) -> bool:
+        """Whether there are several, and no two of them share a node."""
+        distinct = set(ranks)
+        return 1 < len(distinct) == len(set(map(self.node_of, distinct)))
 
     def made_up(self, *kinds: StandInKind) -> list[StandIn]:
         return [each for each in self.stand_ins if each.kind in kinds]

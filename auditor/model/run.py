@@ -21,6 +21,8 @@ class DeviceUse(Struct, kw_only=True):
     own: bool
     peak_allocated_bytes: int | None = None
     driver_bytes: int | None = None
+    # That of the GPU, when the run played several.
+    node: int | None = None
 
 
 class StepMemory(Struct, kw_only=True):
@@ -35,6 +37,8 @@ class Process(Struct, kw_only=True):
     pid: int
     role: Role
     rank: int | None = None
+    # Set when the run played several.
+    node: int | None = None
     pss_bytes: int | None = None
     devices: list[DeviceUse] = []
     parent_pid: int | None = None
@@ -67,6 +71,8 @@ class Gpu(Struct, kw_only=True):
     name: str | None = None
     uuid: str | None = None
     total_bytes: int | None = None
+    # Set when the run played several. Each node counts its virtual GPUs from 0.
+    node: int | None = None
 
 
 class Reach(Struct, kw_only=True):

@@ -1,6 +1,9 @@
 """What the probe and the supervisor must spell alike. It imports nothing, so that either side can import it."""
 
 LOOPBACK = "127.0.0.1"
+# The variables that hold the number and the name of the node that a process is on, where several are played.
+NODE = "AUDIT_PROBE_NODE"
+HOST_NAME = "AUDIT_PROBE_HOST"
 # An empty file among the journals. Removing it says that a line was lost, and takes no room.
 NOTHING_LOST = "nothing-lost"
 # A process answers this signal, which is otherwise ignored, with its stack in a file beside its journal.
@@ -18,6 +21,11 @@ CHILD_FAILED = "ChildFailed"
 # The whole name of an option that promises gradient checkpointing: the libraries' own spellings, which scripts copy.
 CHECKPOINTING_OPTION = (
     r"(use_|enable_)?((grad|gradient|act|activation)s?_(checkpoint(ing)?|ckpt)|checkpoint_activations)"
+)
+# What CUDA, torch and Lightning say of a GPU's index that is too high.
+TOO_FEW_GPUS = (
+    r"invalid device ordinal|Invalid device id|device_count\(\) is \d|[Bb]ut (your|this) machine only has|"
+    r"is out of range\. Please use a device index"
 )
 
 

@@ -12,8 +12,10 @@ from auditor.analysis.queries.process.splitting import (
 )
 from auditor.analysis.queries.process.workers import CudaInWorker, cuda_in_workers
 from auditor.analysis.timeline.events.memory import LogitsKept
+from auditor.frameworks.writers import NODE_LOCAL
 
 __all__ = [
+    "NODE_LOCAL",
     "CudaInWorker",
     "LogitsKept",
     "RepeatedByWorkers",

@@ -24,7 +24,7 @@ def confirm_stray(
     `by_any_call`: the fault may be that no device is ever selected, and then the first call opens the context.
     """
     gpu = recording.gpu
-    if gpu is None or len(gpu.placements) < 2:
+    if gpu is None or not gpu.has_neighbours:
         return _too_small(recording)
     ran = _ranks_that_ran(finding, recording, at_an_argument=at_an_argument)
     traced = [stray for stray in gpu.strays if _opened_by(finding, stray)]
@@ -54,7 +54,7 @@ def confirm_stray(
 def confirm_probing(finding: Finding, recording: Recording) -> Judgement:
     """For a line that tries out every GPU, and so leaves a context on each."""
     gpu = recording.gpu
-    if gpu is None or len(gpu.placements) < 2:
+    if gpu is None or not gpu.has_neighbours:
         return _too_small(recording)
     ran = _ranks_that_ran(finding, recording, at_an_argument=True)
     traced = [stray for stray in gpu.strays if _opened_by(finding, stray) or any(map(is_probing, stray.uses))]
@@ -146,6 +146,11 @@ def _too_small(recording: Recording) -> Judgement:
     if recording.gpu is None:
         return Judgement.not_exercised(
             "The job ran on the CPU, which cannot show a stray context. That takes two GPUs."
+        )
+    if recording.nodes > 1 and len(recording.ranks) == recording.nodes:
+        return Judgement.not_exercised(
+            f"Each node had one rank, and a stray context takes two. Run with `--nodes {recording.nodes} --devices "
+            f"{2 * recording.nodes}`."
         )
     if not recording.completed:
         return Judgement.not_exercised("The run ended before a second rank started.")

@@ -28,7 +28,7 @@ def evidence_of(stray: Context, gpu: GpuRecording, use: Opening | None = None) -
     """`use` is the call to speak of, if that is not the one that opened the context."""
     use = use or stray.opening
     placement = gpu.placement_of(stray)
-    where = f"on GPU {stray.device}"
+    where = f"on GPU {stray.device}" + ("" if stray.node is None else f" of node {stray.node}")
     if placement and placement.own_device is not None:
         whose = "its" if stray.role == "rank" else "that rank's"
         where += f", though {whose} own is GPU {placement.own_device}"

@@ -76,15 +76,18 @@ def _evidence(call: RejectedCall) -> Evidence:
 
 
 def _shared_gpu(recording: Recording) -> Iterator[Fault]:
+    def place(seen: NcclCommunicator) -> tuple[str, int, int]:
+        return seen.group, recording.node_of(seen.rank), seen.gpu
+
     communicators = [seen for seen in recording.sightings(NcclCommunicator) if seen.role == "rank"]
-    users: defaultdict[tuple[str, int], dict[int, NcclCommunicator]] = defaultdict(dict)
+    users: defaultdict[tuple[str, int, int], dict[int, NcclCommunicator]] = defaultdict(dict)
     for seen in communicators:
-        users[seen.group, seen.gpu].setdefault(seen.rank or 0, seen)
+        users[place(seen)].setdefault(seen.rank or 0, seen)
     own = {each.rank: each.own_device for each in recording.gpu.placements} if recording.gpu else {}
-    shared = [seen for seen in communicators if len(users[seen.group, seen.gpu]) > 1]
+    shared = [seen for seen in communicators if len(users[place(seen)]) > 1]
     # The job ends at the first, and the later ones have the same cause.
     if intruder := min(shared, key=lambda seen: own.get(seen.rank) == seen.gpu, default=None):
-        ranks = users[intruder.group, intruder.gpu]
+        ranks = users[place(intruder)]
         yield Fault(
             at=_location(intruder, recording),
             harm="fatal",

@@ -1,8 +1,24 @@
 """A GPU that is chosen by the rank among all nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from auditor.rule import Fault, Finding, Judgement, Link, MultiProcess, Patch, Recording, Rule, Timeline, patch
+from auditor.rule import (
+    Evidence,
+    Fault,
+    Finding,
+    GpuRecording,
+    Judgement,
+    Link,
+    Location,
+    MultiProcess,
+    Patch,
+    Recording,
+    Rule,
+    Sighting,
+    SourceLine,
+    Timeline,
+    patch,
+)
 from auditor.rule.devices import (
     GlobalIndex,
     doubts_about,
@@ -11,9 +27,19 @@ from auditor.rule.devices import (
 )
 from auditor.rule.fixes import may_be_another_device, surely_has_local_rank
 
+from .._wording import numbered
 from ._fixes import local_rank
 
 _MOST_OTHERS_SHOWN = 5
+_MESSAGE = "The GPU's index is the global rank, which is out of range on every node but the first"
+_COST = 'On a second node the job fails with "invalid device ordinal", after its wait in the queue.'
+
+
+class GpuMissing(Sighting, frozen=True):
+    """A process ended with an error about a GPU's index that is too high."""
+
+    # A remainder or a difference may lie between the rank and the index.
+    may_be_reduced: bool
 
 
 def check(timeline: Timeline) -> Iterator[Fault]:
@@ -28,8 +54,8 @@ def check(timeline: Timeline) -> Iterator[Fault]:
             doubts=doubts_about(timeline, first),
             # One argument brings the rank to all its uses in a function or a class.
             cause=next(reversed(first.handovers), None),
-            message="The GPU's index is the global rank, which is out of range on every node but the first",
-            cost='On a second node the job fails with "invalid device ordinal", after its wait in the queue.',
+            message=_MESSAGE,
+            cost=_COST,
             chain=timeline.chain(
                 Link(several_nodes, "starts the script on several nodes") if several_nodes else scenario.link,
                 Link(event, "the rank among all nodes is read here", source) if source else None,
@@ -60,7 +86,67 @@ def _use_the_local_rank(timeline: Timeline, indices: list[GlobalIndex]) -> Patch
 
 
 def confirm(finding: Finding, recording: Recording) -> Judgement:
-    return Judgement.not_exercised("A dry run has one node, where the global rank and the local rank are equal.")
+    if recording.nodes == 1:
+        return Judgement.not_exercised(
+            "This run had one node, where the global rank and the local rank are equal. Run with `--nodes 2`."
+        )
+    if recording.gpu is None:
+        return Judgement.not_exercised("The job ran on the CPU, where no GPU is named.")
+    places = (finding.location, *finding.witnesses)
+    failures = [
+        failure
+        for failure in recording.sightings(GpuMissing)
+        if recording.node_of(failure.rank) and any(_is_within(at, places) for at in failure.stack)
+    ]
+    if failures:
+        return Judgement("confirmed", _evidence(failures, recording))
+    later = [rank for rank in recording.executed(finding.location) if recording.node_of(rank)]
+    if later and recording.completed:
+        text = f"{numbered('Rank', later)} ran this line beyond the first node, and named no GPU that is not there."
+        return Judgement("not-reproduced", [Evidence(text)])
+    return Judgement.not_exercised("No rank beyond the first node was seen to get through this line.")
+
+
+def _is_within(at: SourceLine, places: Iterable[Location]) -> bool:
+    return any(place.path == at.path and place.line <= at.line <= place.end_line for place in places)
+
+
+def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
+    failures = [failure for failure in recording.sightings(GpuMissing) if failure.stack and failure.role == "rank"]
+    is_known = any(one.rule == RULE.id and one.verdict == "confirmed" for one in findings)
+    if is_known or not failures or any(each.may_be_reduced or not recording.node_of(each.rank) for each in failures):
+        return
+    stack = failures[0].stack
+    if _suits_the_first_node(stack[-1], recording):
+        yield Fault(
+            at=recording.innermost(stack),
+            harm="real",
+            message=_MESSAGE,
+            cost=_COST,
+            chain=recording.link(stack[:-1], "every rank makes this call"),
+            witnesses=recording.places(stack),
+            evidence=_evidence(failures, recording),
+        )
+
+
+def _suits_the_first_node(at: SourceLine, recording: Recording) -> bool:
+    """Each of its ranks reached its own GPU from this line."""
+    gpu = recording.gpu or GpuRecording()
+    reached = {
+        (context.rank, context.device)
+        for context in gpu.contexts
+        if any(SourceLine(frame.path, frame.line) == at for use in context.uses for frame in use.user_frames[-1:])
+    }
+    first = {(each.rank, each.own_device) for each in gpu.placements if each.node == 0}
+    return bool(first) and first <= reached
+
+
+def _evidence(failures: list[GpuMissing], recording: Recording) -> list[Evidence]:
+    nodes = {failure.rank: recording.node_of(failure.rank) for failure in failures}
+    return [
+        Evidence(f"Rank {rank}, on node {node}, failed for naming a GPU that its node does not have.", rank=rank)
+        for rank, node in nodes.items()
+    ]
 
 
 RULE = Rule(
@@ -86,8 +172,13 @@ RULE = Rule(
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         dist.init_process_group("nccl")
     """,
-    confirmation="A dry run cannot show it: all of its ranks are on one node, where the two ranks are equal.",
+    confirmation="""
+        A dry run with `--nodes 2` confirms it when a rank beyond the first node fails here for want of that GPU. It
+        raises it by itself when the same line gives each rank of the first node its own GPU, unless a remainder or a
+        difference, such as `rank % 8`, may lead to the index.
+    """,
     sources=("https://github.com/meta-llama/llama-cookbook/issues/90", "https://github.com/huggingface/trl/pull/515"),
     check=check,
     confirm=confirm,
+    observe=observe,
 )

@@ -97,8 +97,8 @@ def _test(recording: Recording) -> Tested:
         return Tested("failed", _message(gpu.strays, numbered("GPU", (stray.device for stray in gpu.strays))))
     if not recording.completed:
         return Tested.not_exercised("the run did not complete")
-    if len(gpu.placements) < 2:
-        return Tested.not_exercised("the job has one rank")
+    if not gpu.has_neighbours:
+        return Tested.not_exercised("the job has one rank" + " on each node" * (recording.nodes > 1))
     if unwatched := next((rank for rank in gpu.placements if rank.unwatched), None):
         return Tested.not_exercised(f"a context of rank {unwatched.rank} could have gone unseen: {unwatched.unwatched}")
     return Tested.held(f"none of {counted(len(gpu.placements), 'rank')} had a context on another's GPU")

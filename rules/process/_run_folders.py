@@ -98,6 +98,9 @@ def is_misplaced(recording: Recording, checkpoint: Checkpoint) -> bool:
     files, names = checkpoint
     if names and not _is_a_frameworks(files[0]) and _has_a_folder_for_each_rank(checkpoint):
         return False
+    # Each node keeps a whole copy, as it must where they share no file system.
+    if not checkpoint.is_sharded and recording.on_different_nodes(file.rank for file in files):
+        return False
     if checkpoint.is_split:
         return bool(names) or (checkpoint.is_sharded and _is_a_frameworks(files[0]))
     if not names or len({file.path for file in files}) == 1:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from auditor.rule import Recording
+from auditor.rule.data import NODE_LOCAL
 
 from ._files import FileUsed, files_used, on_several_ranks
 
@@ -30,8 +31,19 @@ def shared_files(recording: Recording) -> Iterator[SharedFile]:
     writes = [used for used in uses if _is_the_jobs_own(used) and not used.locked and used.path not in locks]
     # Ranks that take turns have a collective between their writes.
     for group in on_several_ranks(writes, lambda used: (used.path, used.stack[-1], used.step, used.collectives)):
-        if hazard := _hazard(recording, group, uses):
+        if (hazard := _hazard(recording, group, uses)) and not _is_each_nodes_own(recording, group):
             yield SharedFile(group, hazard)
+
+
+def is_on_local_disks(recording: Recording, writes: list[FileUsed]) -> bool:
+    """Nodes that are played share the folders that real ones each have their own of."""
+    return recording.on_different_nodes(used.rank for used in writes) and bool(NODE_LOCAL.search(writes[0].path))
+
+
+def _is_each_nodes_own(recording: Recording, writes: list[FileUsed]) -> bool:
+    """Before the first step, one rank on each node prepares that node's data."""
+    prepares = not writes[0].step and recording.on_different_nodes(used.rank for used in writes)
+    return prepares or is_on_local_disks(recording, writes)
 
 
 def _is_the_jobs_own(used: FileUsed) -> bool:

@@ -20,8 +20,8 @@ from auditor.rule.data import SharedWrite, shared_writes
 
 from .._wording import counted, numbered
 from ._files import FileUsed, files_used, on_several_ranks
-from ._shared_files import SharedFile, shared_files
-from ._tracker_runs import separate_runs
+from ._shared_files import SharedFile, is_on_local_disks, shared_files
+from ._tracker_runs import TrackerStarted, separate_runs
 
 _MOST_PATHS = 3
 _VERBS = {"append": "appends to", "remove": "removes", "folder": "creates"}
@@ -84,17 +84,19 @@ def _fault(shared: SharedWrite, timeline: Timeline) -> Fault:
 
 
 def confirm(finding: Finding, recording: Recording) -> Judgement:
-    if finding.subject == "each node":
-        return Judgement.not_exercised("It takes two nodes, and a dry run has one.")
+    if finding.subject == "each node" and recording.nodes == 1:
+        return Judgement.not_exercised("It takes two nodes, and this run had one. Run with `--nodes 2`.")
     if len(recording.ranks) < 2:
         return Judgement.not_exercised("Only one rank ran. Run with `--devices 2`.")
     ran = recording.executed(finding.location)
     if not ran:
         return Judgement.line_not_run(recording)
-    if finding.subject == "tracker" and len(ran) > 1:
+    started = {start.rank for start in recording.sightings(TrackerStarted) if start.is_under(finding)}
+    if len(started) > 1 or (finding.subject == "tracker" and len(ran) > 1):
         return Judgement("confirmed", _each_started(ran))
     changes = [used for used in files_used(recording) if used.use != "read" and used.is_under(finding)]
-    if shared := on_several_ranks(changes, lambda used: used.path):
+    groups = on_several_ranks(changes, lambda used: used.path)
+    if shared := [group for group in groups if not is_on_local_disks(recording, group)]:
         return Judgement("confirmed", _each_changed(shared))
     if ran == {change.rank for change in changes} == set(recording.ranks) or (recording.completed and len(ran) == 1):
         return Judgement("not-reproduced", [Evidence("No path was changed here by more than one rank.")])
@@ -120,7 +122,7 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
         yield Fault(
             at=recording.innermost(starts[0].stack),
             harm="real" if several_log else "slight",
-            message="Every rank starts a run of its own with `wandb.init`",
+            message=f"{_who(recording, [start.rank for start in starts])} starts a run of its own with `wandb.init`",
             cost=_COSTS["runs" if several_log else "empty runs"],
             fix=_FIXES["runs"],
             subject="tracker",
@@ -132,7 +134,7 @@ def observe(recording: Recording, findings: list[Finding]) -> Iterator[Fault]:
 def _shared_file(recording: Recording, files: list[SharedFile]) -> Fault:
     """The first is the most harmful."""
     worst, write = files[0], files[0].writes[0]
-    who = "Every rank" if len(worst.writes) == len(recording.ranks) else "More than one rank"
+    who = _who(recording, [each.rank for each in worst.writes])
     return Fault(
         at=recording.innermost(write.stack),
         harm="slight" if worst.is_slight else "real",
@@ -143,6 +145,13 @@ def _shared_file(recording: Recording, files: list[SharedFile]) -> Fault:
         witnesses=recording.places(write.stack),
         evidence=_each_changed([shared.writes for shared in files]),
     )
+
+
+def _who(recording: Recording, ranks: list[int | None]) -> str:
+    if len(ranks) == len(recording.ranks):
+        return "Every rank"
+    is_one_each = len(ranks) == recording.nodes and recording.on_different_nodes(ranks)
+    return "One rank of every node" if is_one_each else "More than one rank"
 
 
 def _test(recording: Recording) -> Tested:
@@ -191,10 +200,11 @@ RULE = Rule(
     """,
     confirmation="""
         A dry run on two or more ranks confirms it when they change the same path from this line, or each start the
-        tracker. It runs on one node, so it cannot show the fault of a local-rank test.
+        tracker. The fault of a local-rank test takes `--nodes 2`, whose nodes share a file system.
 
         It raises it by itself when ranks write one file from one line, with no lock or collective between them, or each
         call `wandb.init`. Before the first step that is a note, unless a rank reads the file back. So is appending.
+        One writer on each node is left alone before the first step, and under `/tmp` or the like.
     """,
     sources=("https://github.com/bytedance/ibot/issues/15", "https://github.com/NVIDIA/apex/issues/886"),
     check=check,

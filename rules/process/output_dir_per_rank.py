@@ -61,7 +61,8 @@ RULE = Rule(
     silent="""
         A name that is broadcast, given in the command or the environment, or made by the process that spawns the ranks;
         a folder that only one rank saves to; a folder for each rank by its number; logs; a name by the hour or the day;
-        a seeded draw that agrees; files that a rank reads back, moves or removes, as it does with scratch space.
+        a seeded draw that agrees; files that a rank reads back, moves or removes, as it does with scratch space;
+        a whole copy that one rank of each node saves.
     """,
     fix=_FIX,
     bad="""

@@ -14,7 +14,10 @@ from auditor.dryrun.execution import execute
 from auditor.dryrun.plan import Request, make_plan
 from auditor.model.finding import Finding, Location
 from auditor.model.job import Job
+from auditor.pipeline.launch_choice import recipe_in
 from auditor.rule.registry import all_rules
+from auditor.sources.project import Project
+from auditor.sources.settings import load_settings
 
 INCIDENTS = Path(__file__).parents[2] / "fixtures" / "incidents"
 # Long enough for a loaded machine. A test that passes never waits for it.
@@ -37,6 +40,13 @@ def plan_for(script, launcher="plain", *, job=None, environ=None, **request):
     environ = {**os.environ, "OMP_NUM_THREADS": "1", **(environ or {})}
     request = Request(**{"timeout": PATIENCE, **request})
     return make_plan(job, request, root=script.parent, cwd=script.parent, environ=environ)
+
+
+def batch_plan(folder, shell, launcher="torchrun", **request):
+    """For a batch script that starts an empty `train.py`."""
+    job = Job(path=write(folder, "").name, launcher=launcher)
+    recipe = recipe_in(Project(folder, load_settings(folder)), write(folder, shell, "job.sbatch"), (), [job])
+    return make_plan(job, Request(backend="virtual", **request), root=folder, cwd=folder, environ={}, recipe=recipe)
 
 
 def run_job(script, launcher="plain", *, findings=(), on_progress=None, **options):

@@ -41,13 +41,13 @@ def dry_run(machine, tmp_path):
                         pids[rank] = process.pid
                         machine.hold(*((gpu, process.pid + pid_offset, mib) for gpu, mib in holdings[rank]))
 
-    def run(script, holdings, *, pid_offset=0):
+    def run(script, holdings, *more, pid_offset=0):
         shutil.copy(JOBS / script, project)
         pids, done = {}, threading.Event()
         lister = threading.Thread(target=list_ranks, args=(holdings, pid_offset, pids, done))
         lister.start()
         try:
-            options = ["--backend", "nvml", "--devices", 2, "--format", "json"]
+            options = ["--backend", "nvml", "--devices", 2, "--format", "json", *more]
             return run_audit("dryrun", script, *options, environment=environment, cwd=project), pids
         finally:
             done.set()
@@ -83,6 +83,15 @@ def test_rank_1_on_gpu_0_confirms_the_scans_finding(dry_run):
     assert [finding["evidence"][0][key] for key in ("rank", "device", "bytes")] == [1, 0, 799 * MIB]
     assert grid(audit) == {pids[0]: [(0, True, 6543)], pids[1]: [(0, False, 799), (1, True, 6547)]}
     assert done.returncode == 1
+
+
+@pytest.mark.slow
+def test_each_node_gets_its_share_of_the_gpus(dry_run):
+    done, pids = dry_run("resume.py", CORRECT, "--nodes", 2)
+    audit = completed(done)
+    assert grid(audit) == {pids[0]: [(0, True, 6543)], pids[1]: [(1, True, 6547)]}
+    assert [(gpu["index"], gpu["node"]) for gpu in audit["run"]["gpus"]] == [(0, 0), (1, 1)]
+    assert [finding["verdict"] for finding in audit["findings"]] == ["not-exercised"]
 
 
 @pytest.mark.slow

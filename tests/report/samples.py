@@ -258,6 +258,19 @@ def nvml_run():
     return audit_of(findings, command="dryrun", run=run_of(ranks, backend="nvml", gpus=gpus))
 
 
+def two_nodes():
+    def on_its_node(number):
+        node, index = divmod(number, 2)
+        own = DeviceUse(index=index, node=node, own=True, peak_allocated_bytes=5120 * MIB)
+        process = rank(number, growth=0, devices=[own, *[DeviceUse(index=0, node=node, own=False)] * index])
+        process.node = node
+        return process
+
+    cards = [Gpu(index=n % 2, node=n // 2, name="NVIDIA A100-SXM4-80GB", total_bytes=81920 * MIB) for n in range(4)]
+    run = run_of(list(map(on_its_node, range(4))), backend="virtual", gpus=cards, nodes=2)
+    return audit_of(command="dryrun", run=run)
+
+
 def crashed_run():
     error = (
         'Traceback (most recent call last):\n  File "train.py", line 20, in main\n    Net().fit(steps=100)\n'

@@ -148,6 +148,21 @@ def test_the_grid_marks_strays_in_words(visit):
     assert texts(page, ".grid tfoot td") == ["2,397 MiB", "none", "none", "none"]
 
 
+def test_the_grid_groups_gpus_by_their_node(visit):
+    page = visit(samples.two_nodes())
+    assert texts(page, ".grid .nodes th") == ["Node 0", "Node 1"]
+    assert texts(page, ".grid tbody tr:last-child td") == [
+        *["on another node"] * 2,
+        "bare context stray",
+        "5,120 MiB own",
+    ]
+    heading, stray = (
+        page.locator(".grid .nodes th").last.bounding_box(),
+        page.locator(".grid .stray").last.bounding_box(),
+    )
+    assert heading["x"] == stray["x"]
+
+
 def test_growth_is_charted_and_the_tree_adds_up(visit):
     page = visit(samples.cpu_run())
     assert texts(page, ".figures .harmful") == ["+4,000 B"]

@@ -124,6 +124,13 @@ def test_the_grid_marks_strays_and_adds_them_up():
     assert "3 stray contexts on GPU 5: 2,397 MiB lost. None of these processes uses GPUs 0-4, 9." in lines
 
 
+def test_the_grid_keeps_the_nodes_apart():
+    lines = rows(samples.two_nodes())
+    assert "node 0, GPU 0 node 0, GPU 1 node 1, GPU 0 node 1, GPU 1" in lines
+    assert "node 1, rank 3 (PID 4104) - - stray, bare context 5,120 MiB" in lines
+    assert any(line.startswith("2 stray contexts on GPU 0 of node 0 and GPU 0 of node 1") for line in lines)
+
+
 def test_a_total_with_a_figure_missing_is_a_lower_bound():
     audit = samples.gpus()
     audit.run.processes[1].devices[1].driver_bytes = None

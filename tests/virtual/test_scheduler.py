@@ -61,7 +61,9 @@ def launched(folder, shell, start):
 def test_a_correct_job_is_clean(tmp_path, shell, start):
     audit = completed(launched(tmp_path, shell, start))
     assert [(one.rule, one.message) for one in audit.findings if one.verdict == "confirmed"] == []
-    assert grid(audit) == {0: {0: True}, 1: {1: True}}
+    # Each node counts its GPUs from 0.
+    assert grid(audit) == {0: {0: True}, 1: {0 if audit.run.nodes else 1: True}}
+    assert audit.run.nodes == (2 if "gpu:1" in shell or "nnodes" in shell else None)
 
 
 @slow

@@ -77,8 +77,8 @@ def test_it_is_a_warning_only_if_one_of_them_is_sure_of_real_harm(judged, scanne
     assert [one.severity for one in audit.findings] == [severity]
 
 
-def test_a_run_can_raise_what_it_can_confirm_unless_that_takes_a_second_node():
-    assert [rule.id for rule in all_rules().values() if rule.confirm and not rule.observe] == ["global-rank-as-device"]
+def test_a_run_can_raise_what_it_can_confirm():
+    assert [rule.id for rule in all_rules().values() if rule.confirm and not rule.observe] == []
 
 
 def test_a_fault_elsewhere_is_a_finding_of_its_own(judged):

@@ -19,7 +19,7 @@ def devices_of(job: Job, launch: Launch | None) -> int:
 
 def as_estimate(plan: Plan, variant: Variant, *, keeps_nodes: bool) -> Plan:
     """With `keeps_nodes`, a Lightning script's own `num_nodes` multiplies the count."""
-    total, launcher = plan.devices, plan.launcher
+    total, launcher = plan.ranks, plan.launcher
     if launcher == "command":
         # It is still run as it is. The one rank gets the variables of the launcher that it may start.
         launcher = own_launcher(plan.job)

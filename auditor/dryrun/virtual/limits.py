@@ -6,7 +6,7 @@ from auditor.dryrun import symptoms
 from auditor.dryrun.journals import Journals
 from auditor.dryrun.virtual.troubles import troubles_in
 from auditor.model.probe_events import Failed
-from auditor.probe.shared_names import refusal_of
+from auditor.probe.shared_names import TOO_FEW_GPUS, refusal_of
 
 # Packages whose work is done by native CUDA code.
 _NATIVE_PACKAGES = (
@@ -38,10 +38,6 @@ _ABOUT_HARDWARE = re.compile(r"cuda|gpu|nvidia|triton|driver|kernel|native|\.so\
 # What comes of a native library that was not loaded.
 _FROM_A_MISSING_LIBRARY = ("ImportError", "ModuleNotFoundError", "OSError", "AttributeError", "NameError")
 _NOT_THERE = re.compile(r"install|not (available|defined|found)|requir|No (module|package)", re.IGNORECASE)
-_TOO_FEW_GPUS = re.compile(
-    r"invalid device ordinal|Invalid device id|device_count\(\) is \d|[Bb]ut (your|this) machine only has|"
-    r"is out of range\. Please use a device index"
-)
 _FRAME = re.compile(r'File "([^"]+)", line \d+, in (\S+)\n(?: {4}(.*)\n)?')
 
 
@@ -90,4 +86,4 @@ def _is_for_want_of_hardware(failure: Failed | None, function: str, clue: str) -
 def lacks_gpus(clue: str, journals: Journals, presented: int) -> bool:
     """Whether the job asked for a GPU beyond the ones that were presented, and had hidden none of those itself."""
     starts = (record for journal in journals for record in journal.gpu_records if record["kind"] == "cuda-started")
-    return bool(_TOO_FEW_GPUS.search(clue)) and all(len(start["visible"]) >= presented for start in starts)
+    return bool(re.search(TOO_FEW_GPUS, clue)) and all(len(start["visible"]) >= presented for start in starts)

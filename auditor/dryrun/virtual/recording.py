@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from auditor.dryrun.nvml.ownership import RankFootprint, is_stray, own_devices
 from auditor.dryrun.plan import Plan
 from auditor.dryrun.summary import Family
 from auditor.dryrun.virtual.records import ProcessView, process_view
 from auditor.dryrun.virtual.troubles import Troubles, troubles_in
+from auditor.frameworks.cards import Card
 from auditor.model.gpu_recording import Context, GpuRecording, RankPlacement
 from auditor.model.run import Gpu
 
@@ -15,23 +18,31 @@ def virtual_recording(plan: Plan, family: Family) -> GpuRecording | None:
     """None unless the plan's backend is the virtual one."""
     if plan.card is None:
         return None
-    views = {journal.pid: process_view(journal.gpu_records, plan.devices) for journal in family.journals}
+    about = f"The GPUs were simulated, each as {plan.card.name}. Their tensors count as host memory."
+    notes = [about, *_notes(troubles_in(family.journals))] if plan.backend == "virtual" else []
+    recording = GpuRecording(notes=notes, simulated=True)
+    for node in range(plan.played_nodes):
+        journals = (journal for journal in family.journals if (family.node_of(journal.pid) or 0) == node)
+        views = {journal.pid: process_view(journal.gpu_records, plan.devices) for journal in journals}
+        _add_node(recording, node if plan.plays_nodes else None, views, plan.card, family)
+    return recording
+
+
+def _add_node(
+    recording: GpuRecording, node: int | None, views: Mapping[int, ProcessView], card: Card, family: Family
+) -> None:
+    """Each node has GPUs of its own, so its strays are judged by its own ranks."""
     placements = _placements(family, views)
     contexts = [context for pid in sorted(views) for context in _contexts(pid, views[pid], placements, family)]
     seen = {gpu for pid in placements for gpu in views[pid].visible} | {context.device for context in contexts}
-    about = f"The GPUs were simulated, each as {plan.card.name}. Their tensors count as host memory."
-    return GpuRecording(
-        gpus=[Gpu(index=index, name=plan.card.name, total_bytes=plan.card.total_bytes) for index in sorted(seen)],
-        placements=list(placements.values()),
-        contexts=contexts,
-        notes=[about, *_notes(troubles_in(family.journals))] if plan.backend == "virtual" else [],
-        simulated=True,
-    )
+    recording.gpus += [Gpu(index=gpu, name=card.name, total_bytes=card.total_bytes, node=node) for gpu in sorted(seen)]
+    recording.placements += [replace(each, node=node) for each in placements.values()]
+    recording.contexts += [replace(each, node=node) for each in contexts]
 
 
 def _placements(family: Family, views: Mapping[int, ProcessView]) -> dict[int, RankPlacement]:
     ranks = family.ranks
-    pids = sorted(ranks, key=lambda pid: ranks[pid].rank)
+    pids = sorted(ranks.keys() & views, key=lambda pid: ranks[pid].rank)
     footprints = [RankFootprint(views[p].peaks, ranks[p].gpu_among(views[p].visible), views[p].selected) for p in pids]
     return {
         pid: RankPlacement(

@@ -6,9 +6,11 @@ import os
 from functools import partial
 from typing import Any
 
+from ..shared_names import NODE
 from ..state import Probe
 from ..tracing.patching import edit_arguments
-from .ranks import CLAIMED
+from .ranks import CLAIMED, rank_on_this_node
+from .tasks import own_node
 
 # Tells spawned ranks the count that the script still believes in.
 SCRIPT_COUNT = "AUDIT_PROBE_SCRIPT_COUNT"
@@ -29,11 +31,13 @@ def install(probe: Probe) -> None:
     for module, owner in CONNECTORS.items():
         probe.imports.after(module, partial(_patch_connector, probe, owner))
     if probe.orders.spawns_ranks:
+        # On a node that is played: the size that the script gave its group.
+        believed: dict[str, int] = {}
         for module, patch in (
             ("distributed.distributed_c10d", _patch_group),
             ("utils.data.distributed", _patch_sampler),
         ):
-            probe.imports.after(f"torch.{module}", partial(patch, probe.orders.devices))
+            probe.imports.after(f"torch.{module}", partial(patch, probe, believed))
 
 
 def _patch_connector(probe: Probe, owner: str, module: Any) -> None:
@@ -65,24 +69,41 @@ def _patch_spawn(probe: Probe, spawn: Any) -> None:
                 f"The script's `spawn(nprocs={asked})` was overridden with {devices}, as were the sizes given to "
                 "`init_process_group` and `DistributedSampler`. Its own variables keep their values."
             )
-            os.environ[SCRIPT_COUNT] = str(asked)
             arguments["nprocs"] = devices
+        if arguments["nprocs"] != asked or NODE in os.environ:
+            os.environ[SCRIPT_COUNT] = str(asked)
         probe.journal.write("spawn", ranks=arguments["nprocs"])
 
     edit_arguments(spawn, "start_processes", override)
 
 
-def _patch_group(devices: int, c10d: Any) -> None:
+def _patch_group(probe: Probe, believed: dict[str, int], c10d: Any) -> None:
     def override(arguments: dict[str, Any]) -> None:
-        if SCRIPT_COUNT in os.environ:
-            arguments["world_size"] = devices
+        if SCRIPT_COUNT not in os.environ:
+            return
+        if NODE in os.environ:
+            believed["world_size"] = arguments["world_size"]
+            arguments["rank"] = _true_rank(probe, arguments["rank"])
+        arguments["world_size"] = probe.orders.ranks
 
     edit_arguments(c10d, "init_process_group", override)
 
 
-def _patch_sampler(devices: int, module: Any) -> None:
+def _patch_sampler(probe: Probe, believed: dict[str, int], module: Any) -> None:
     def override(arguments: dict[str, Any]) -> None:
-        if str(arguments["num_replicas"]) == os.environ.get(SCRIPT_COUNT):
-            arguments["num_replicas"] = devices
+        if str(arguments["num_replicas"]) == str(believed.get("world_size", os.environ.get(SCRIPT_COUNT))):
+            arguments["num_replicas"] = probe.orders.ranks
+            if believed and (arguments["rank"] or 0) // int(os.environ[SCRIPT_COUNT]) == own_node():
+                arguments["rank"] = arguments["rank"] and _true_rank(probe, arguments["rank"])
 
     edit_arguments(module.DistributedSampler, "__init__", override)
+
+
+def _true_rank(probe: Probe, rank: int) -> int:
+    """The script counts with its own number of ranks on a node."""
+    rank = int(os.environ.get("RANK", rank)) if rank < 0 else rank
+    node, local_rank = divmod(rank, int(os.environ[SCRIPT_COUNT]))
+    if node != own_node():
+        probe.journal.write("node-ignored", node=own_node(), rank=rank)
+        raise RuntimeError(f"rank {rank} does not belong on node {own_node()}")
+    return rank_on_this_node(probe, local_rank)

@@ -6,29 +6,32 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ..shared_names import LOOPBACK
+from ..shared_names import LOOPBACK, NODE
 from ..state import Probe
 from ..tracing.patching import call_edited, edit_arguments, wrap
-from .tasks import become_task, fill_in_arguments
+from .tasks import become, fill_in_arguments, own_node, take_host_name
 
 # A rank's children inherit its variables. This one tells them that the rank is taken.
 CLAIMED = "AUDIT_PROBE_LOCAL_RANK"
 
 
 def install(probe: Probe) -> None:
-    local_rank, tasks = _number("LOCAL_RANK"), probe.orders.tasks
-    if local_rank is not None and local_rank != _number(CLAIMED):
+    tasks = probe.orders.tasks or {"nodes": [], "ranks": []}
+    if tasks["nodes"] and NODE not in os.environ and (node := _number("LOCAL_RANK")) is not None:
+        become(probe, tasks["nodes"][node])
+    if (local_rank := _number("LOCAL_RANK")) is not None and local_rank != _number(CLAIMED):
         rank, world_size = _number("RANK"), _number("WORLD_SIZE")
-        rank = local_rank if rank is None else rank
-        if tasks:
-            become_task(tasks, rank, local_rank)
+        rank = rank_on_this_node(probe, local_rank) if rank is None else rank
+        if rank < len(tasks["ranks"]):
+            become(probe, tasks["ranks"][rank])
         _claim(probe, rank, world_size)
-    if tasks:
+    if probe.orders.tasks:
+        take_host_name(probe)
         fill_in_arguments()
 
     def spawned(arguments: dict[str, Any]) -> None:
         if CLAIMED not in os.environ:
-            _claim(probe, arguments["i"], None)
+            _claim(probe, rank_on_this_node(probe, arguments["i"]), None)
 
     def join_group(init: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         import torch.distributed as dist
@@ -41,9 +44,13 @@ def install(probe: Probe) -> None:
     probe.imports.after("torch.distributed.distributed_c10d", lambda c10d: wrap(c10d, "init_process_group", join_group))
 
 
+def rank_on_this_node(probe: Probe, local_rank: int) -> int:
+    return own_node() * (probe.orders.devices or 0) + local_rank
+
+
 def _claim(probe: Probe, rank: int, world_size: int | None) -> None:
     local_rank = _number("LOCAL_RANK")
-    os.environ[CLAIMED] = str(rank if local_rank is None else local_rank)
+    os.environ[CLAIMED] = str(rank - rank_on_this_node(probe, 0) if local_rank is None else local_rank)
     probe.journal.write("rank", rank=rank, local_rank=local_rank, world_size=world_size)
 
 

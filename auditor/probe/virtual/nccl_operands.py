@@ -50,6 +50,6 @@ def check_collective(driver: Driver, name: str, group: Any, operands: Iterable[A
 
 def _note_communicator(driver: Driver, name: str, group: str, gpu: int) -> None:
     # With more ranks than the run presents GPUs, it is the run that makes them share.
-    if (group, gpu) not in _communicators and dist.get_world_size() <= driver.probe.orders.virtual_gpus:
+    if (group, gpu) not in _communicators and dist.get_world_size() <= driver.probe.orders.ranks:
         _communicators.add((group, gpu))
         driver.probe.saw("NcclCommunicator", job_lines(driver.probe), call=name, group=group, gpu=gpu)

@@ -6,12 +6,12 @@ from auditor.model.run import Run
 from auditor.report import estimate_facts
 from auditor.report.cells import by_cell
 from auditor.report.chain import sources_of
-from auditor.report.grid import grid_of
+from auditor.report.grid import Grid, grid_of, heading_of
 from auditor.report.markdown.coverage import coverage_blocks
 from auditor.report.markdown.findings import bullets, described, finding_markdown, sentence
 from auditor.report.markdown.inert import code, prose
 from auditor.report.patch import fixable
-from auditor.report.run_facts import ending_of, progress_of, stand_ins_of, title_of, withheld_of
+from auditor.report.run_facts import ending_of, name_of, progress_of, stand_ins_of, title_of, withheld_of
 from auditor.report.summary import summarise
 from auditor.report.wording import count
 
@@ -38,7 +38,7 @@ def render(audit: Audit) -> str:
 def _run(run: Run) -> list[str]:
     blocks = [f"### {sentence(f'the {title_of(run)} {ending_of(run)}')}"] if run.job else []
     if run.backend not in ("cpu", "estimate") and (grid := grid_of(run)):
-        blocks.append(sentence(grid.conclusion))
+        blocks += [_nodes(grid) if grid.nodes else "", sentence(grid.conclusion)]
     blocks += [sentence(f"{label}: {text}") for label, text in progress_of(run)]
     for title, lines in (("Stand-ins", stand_ins_of(run)), ("Withheld", withheld_of(run))):
         blocks += [f"**{title}:**", bullets([prose(text) for text in lines])] if lines else []
@@ -51,8 +51,19 @@ def _estimates(estimates: list[Estimate]) -> list[str]:
     for each in estimates:
         name, answer = prose(estimate_facts.name_of(each)), estimate_facts.answer_of(each).label
         rows.append([name, *estimate_facts.figures_of(each, size), answer])
-    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return [prose(f"Peak memory on each {estimate_facts.card_of(estimates[0])}:"), table]
+    return [prose(f"Peak memory on each {estimate_facts.card_of(estimates[0])}:"), _table(rows)]
+
+
+def _nodes(grid: Grid) -> str:
+    """Which rank was where. With one node, the conclusion says enough."""
+    rows = [["", *map(heading_of, grid.gpus)], ["---"] * (len(grid.gpus) + 1)]
+    for process, cells in grid.rows:
+        rows.append([name_of(process), *("" if use is None else "own" if use.own else "**stray**" for use in cells)])
+    return _table(rows)
+
+
+def _table(rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def _findings(audit: Audit, room: int) -> list[str]:

@@ -1,7 +1,7 @@
 """What a run saw: its outcome, the rank x GPU grid and the process tree."""
 
 from auditor.model.run import DeviceUse, Run
-from auditor.report.grid import Grid, grid_of, simulated_content, why_no_grid
+from auditor.report.grid import Grid, grid_of, heading_of, simulated_content, why_no_grid
 from auditor.report.inert import inert_output
 from auditor.report.invariants import in_order, tally_of
 from auditor.report.run_facts import (
@@ -83,10 +83,11 @@ def _grid_columns(grid: Grid) -> list[list[Piece]]:
     names: list[Piece] = [""]
     for process, _ in grid.rows:
         named = process.rank is not None or process.role in ("launcher", "worker")
-        names.append(f"{name_of(process)} (PID {process.pid})" if named else f"PID {process.pid}")
+        node = "" if process.node is None else f"node {process.node}, "
+        names.append(node + (f"{name_of(process)} (PID {process.pid})" if named else f"PID {process.pid}"))
     columns = [names]
     for position, gpu in enumerate(grid.gpus):
-        columns.append([(f"GPU {gpu.index}", "dim"), *(_cell(cells[position], grid) for _, cells in grid.rows)])
+        columns.append([(heading_of(gpu), "dim"), *(_cell(cells[position], grid) for _, cells in grid.rows)])
     if grid.strays():
         names.append(("lost to strays", "bold"))
         for column, gpu in zip(columns[1:], grid.gpus, strict=True):
