@@ -70,6 +70,8 @@ class Pretrained:
     def __init__(self, imports: ImportHooks) -> None:
         # Each may change the call's `options` and `config`.
         self.edits: list[Callable[[Load], None]] = []
+        # For another library's class and its constructor's arguments: whether saved weights would not suit the model.
+        self.is_made_small: Callable[[Any, Any, Any], bool] = lambda kind, args, kwargs: False
         self.build: Callable[[Load], Any] = Load.run
         imports.after(
             "transformers.modeling_utils",

@@ -15,5 +15,6 @@ def install(probe: Probe) -> None:
     shrinker = Shrinker(probe, logits)
     probe.imports.after("torch", logits.start)
     probe.pretrained.edits.append(shrinker.edit_pretrained)
+    probe.pretrained.is_made_small = shrinker.shrinks
     for part in (constructors, builders, loading, thresholds):
         part.install(probe, shrinker)

@@ -7,6 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence
 from dataclasses import fields, is_dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -46,7 +47,8 @@ class Call:
 
     @property
     def takes_modules(self) -> bool:
-        return any(isinstance(part, sys.modules["torch"].nn.Module) for part in self.parts.values())
+        modules = [part for part in self.parts.values() if isinstance(part, sys.modules["torch"].nn.Module)]
+        return any(True for module in modules for _ in module.parameters())
 
     @property
     def key(self) -> object:
@@ -54,6 +56,7 @@ class Call:
         plain = tuple((path, part) for path, part in self.parts.items() if isinstance(part, (int, str)))
         return self.target, plain
 
+    @cached_property
     def settings(self) -> list[Setting]:
         places: dict[tuple[str, int], list[Path]] = {}
         for path, part in self.parts.items():
@@ -68,9 +71,17 @@ class Call:
 
     def try_with(self, edits: Edits) -> Any:
         """Builds from a copy, since a constructor may write to its config."""
-        leaves = {id(part): part for part in self.parts.values() if not _children(part)}
-        args, kwargs = self._arguments(copy.deepcopy(self._values, leaves), edits)
+        args, kwargs = self._arguments(copy.deepcopy(self._values, dict(self._shared)), edits)
         return self.target(*args, **kwargs)
+
+    @cached_property
+    def _shared(self) -> dict[int, Any]:
+        """What holds no setting, such as an open file, which could not be copied."""
+        holders = {path[:end] for each in self.settings for path in each.paths for end in range(1, len(path))}
+        copied = {id(part): part for path, part in self.parts.items() if path in holders or is_list(part)}
+        objects = [part for part in copied.values() if not is_list(part) and not isinstance(part, Mapping)]
+        private = [value for part in objects for value in instance_dict(part).values()]
+        return {id(part): part for part in (*self.parts.values(), *private) if id(part) not in copied}
 
     def _arguments(self, values: dict[Any, Any], edits: Edits) -> tuple[list[Any], dict[str, Any]]:
         # A list is cut after its items are changed.
@@ -115,11 +126,13 @@ def _readable(keys: Any, read: Callable[[Any], Any]) -> dict[Any, Any]:
     return found
 
 
-def _walk(value: Any, path: Path, above: set[int]) -> Iterator[tuple[Path, Any]]:
+def _walk(value: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, Any]]:
     for key, part in _children(value).items():
         yield (*path, key), part
-        if len(path) < _DEEPEST and id(part) not in above:
-            yield from _walk(part, (*path, key), above | {id(part)})
+        # A shared tuple is replaced in each place, and anything else is changed once.
+        if len(path) < _DEEPEST and (id(part) not in seen or type(part) is tuple):
+            seen.add(id(part))
+            yield from _walk(part, (*path, key), seen)
 
 
 def _put(holder: Any, path: Path, new: Any) -> Any:

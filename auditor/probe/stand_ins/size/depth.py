@@ -18,7 +18,7 @@ _MOST_KINDS = 4
 def shallower(draft: Draft) -> Draft:
     lengths = set(draft.outline.stacks.values())
     # A depth may be shared by two stacks, or leave out the first and the last block.
-    likely = [each for each in draft.call.settings() if _FEWEST < each.value <= 2 * max(lengths) + 2]
+    likely = [each for each in draft.call.settings if _FEWEST < each.value <= 2 * max(lengths) + 2]
     # Trials are quick once the real depth is cut.
     for setting in sorted(likely, key=lambda each: each.value not in lengths):
         draft = _cut(draft, setting) or draft
@@ -26,7 +26,7 @@ def shallower(draft: Draft) -> Draft:
 
 
 def _cut(draft: Draft, setting: Setting) -> Draft | None:
-    whole, kinds = draft.outline, _kinds(draft.outline)
+    whole, kinds = draft.outline, _kinds(draft.outline, draft.outline)
     per_block, positions = _per_block(draft.call, setting), _positions(draft.call, setting)
     fewest = max(_FEWEST, *map(_covering, per_block.values()), *map(len, positions.values()), 0)
     for count in range(fewest, min(setting.value, max(fewest, _MOST) + 1)):
@@ -37,20 +37,26 @@ def _cut(draft: Draft, setting: Setting) -> Draft | None:
         cut = draft.changed({setting: count}, lists)
         if cut is None and setting.value in whole.stacks.values():
             continue
+        lengths = _shortened(whole, cut.outline) if cut else []
         # A new shape means a width, or a number of experts, which their router depends on.
-        if cut is None or len(cut.outline.weights) >= len(whole.weights) or not _kinds(cut.outline) <= kinds:
+        if cut is None or not lengths or not (kept := _kinds(cut.outline, whole)) <= kinds:
             return None
-        is_repeated = all(
-            length >= min(whole.stacks.get(name, 0), _FEWEST) for name, length in cut.outline.stacks.items()
-        )
-        if is_repeated and _kinds(cut.outline) == kinds:
+        if kept == kinds and min(lengths) >= _FEWEST and cut.outline.in_blocks:
             return cut
     return None
 
 
-def _kinds(outline: Outline) -> set[object]:
-    """Outside the blocks only names count, since a weight there may have an entry for each block."""
-    return {(re.sub(r"\d+", "", name), each if each.classes else None) for name, each in outline.weights.items()}
+def _shortened(whole: Outline, cut: Outline) -> list[int]:
+    return [length for name, length in cut.stacks.items() if length < whole.stacks.get(name, 0)]
+
+
+def _kinds(outline: Outline, whole: Outline) -> set[object]:
+    """Outside the blocks a shape does not count, since a weight there may have an entry for each block."""
+    outer = whole.weights.keys() - whole.in_blocks.keys()
+    return {
+        (re.sub(r"\d+", "", name), each.classes, None if name in outer else each.shape)
+        for name, each in outline.weights.items()
+    }
 
 
 def _per_block(call: Call, setting: Setting) -> dict[Any, Any]:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ...memory.sharding import repeated_blocks
 from ...tracing.containers import tensors_within
 
 Shape = tuple[int, ...]
@@ -16,8 +15,9 @@ Shape = tuple[int, ...]
 
 class Weight(NamedTuple):
     shape: Shape
-    # The classes from its repeated block down to its own module. Empty outside the blocks.
+    # From the model down to its own module.
     classes: tuple[str, ...]
+    in_block: bool
     # "table" for an embedding, whose rows face the data, "experts" for several matrices in one, or else "layer".
     role: str
 
@@ -32,7 +32,7 @@ class Outline(NamedTuple):
 
     @property
     def in_blocks(self) -> dict[str, Weight]:
-        return {name: weight for name, weight in self.weights.items() if weight.classes}
+        return {name: weight for name, weight in self.weights.items() if weight.in_block}
 
     @property
     def width(self) -> int:
@@ -51,21 +51,24 @@ class Pass(NamedTuple):
 
 def outline_of(model: Any) -> Outline:
     nn = sys.modules["torch"].nn
-    blocks = {id(block) for block in repeated_blocks(model)}
-    lists = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
-    stacks = {name: module for name, module in model.named_modules() if isinstance(module, lists)}
+    stacks = {name: module for name, module in model.named_modules() if _is_list(module)}
     return Outline(
         sum(math.prod(parameter.shape) for parameter in model.parameters()),
-        dict(_weights(model, "", (), blocks)),
+        dict(_weights(model, "", (), in_block=False)),
         {name: len(stack) for name, stack in stacks.items()},
-        {type(each).__name__ for stack in stacks.values() if isinstance(stack, nn.ModuleList) for each in stack.modules()},
+        {
+            type(each).__name__
+            for stack in stacks.values()
+            if isinstance(stack, nn.ModuleList)
+            for each in stack.modules()
+        },
     )
 
 
 def pass_through(model: Any) -> Pass | None:
     """None unless the model runs on token ids alone. Other inputs cannot be guessed."""
     torch, ran = sys.modules["torch"], set()
-    for block in repeated_blocks(model):
+    for block in (block for stack in model.modules() if _repeats(stack) for block in stack.children()):
         block.register_forward_pre_hook(lambda block, _: ran.update(map(id, block.parameters())))
     try:
         with torch.no_grad():
@@ -77,12 +80,28 @@ def pass_through(model: Any) -> Pass | None:
     return Pass(outputs, reached) if outputs and reached else None
 
 
-def _weights(module: Any, prefix: str, above: tuple[str, ...], blocks: set[int]) -> Iterator[tuple[str, Weight]]:
+def _weights(module: Any, prefix: str, above: tuple[str, ...], *, in_block: bool) -> Iterator[tuple[str, Weight]]:
     nn = sys.modules["torch"].nn
-    classes = (*above, type(module).__name__) if above or id(module) in blocks else ()
+    classes = (*above, type(module).__name__)
     for name, parameter in module.named_parameters(recurse=False):
         is_stacked = parameter.ndim == 3 and len(parameter) > 1 and not isinstance(module, nn.modules.conv._ConvNd)
         role = "table" if isinstance(module, (nn.Embedding, nn.EmbeddingBag)) else "experts" if is_stacked else "layer"
-        yield prefix + name, Weight(tuple(parameter.shape), classes, role)
+        yield prefix + name, Weight(tuple(parameter.shape), classes, in_block, role)
+    in_block = in_block or _repeats(module)
     for name, child in module.named_children():
-        yield from _weights(child, f"{prefix}{name}.", classes, blocks)
+        yield from _weights(child, f"{prefix}{name}.", classes, in_block=in_block)
+
+
+def _is_list(module: Any) -> bool:
+    nn = sys.modules["torch"].nn
+    return isinstance(module, (nn.ModuleList, nn.ModuleDict, nn.Sequential))
+
+
+def _repeats(module: Any) -> bool:
+    """Whether its children are blocks. Those of a small MLP are not."""
+    if not _is_list(module):
+        return False
+    kinds = Counter(
+        (type(each), bool(each._modules)) for each in module.children() if any(True for _ in each.parameters())
+    )
+    return any(count > (1 if has_parts else 3) for (_, has_parts), count in kinds.items())

@@ -57,18 +57,22 @@ class Shrinker:
         return result
 
     def edit_pretrained(self, load: Load) -> None:
+        if self.shrinks(load.kind, (load.config, *load.args), load.model_options):
+            load.suits_its_weights = False
+
+    def shrinks(self, kind: Any, args: Any, kwargs: Any) -> bool:
+        """Before saved weights are read. A config among the arguments is changed at once."""
         if self._trials.is_one:
-            # It may read gigabytes. The job's own call comes here too, and is looked at by itself.
+            # They may take gigabytes. The job's own call comes here too, and is looked at by itself.
             give_up()
-        config = load.config
+        plan = None
         with self._probe.journal.attempt("see whether a model fits"):
-            plan, _, _ = self._decide(load.kind, (config, *load.args), load.model_options)
-            if plan and plan.changes:
-                load.suits_its_weights = False
+            plan, _, _ = self._decide(kind, args, kwargs)
+        return bool(plan and plan.changes)
 
     def _decide(self, target: Any, args: Any, kwargs: Any) -> tuple[Plan | None, Any, Any]:
         call = Call(target, args, kwargs)
-        if call.takes_modules or not call.settings():
+        if call.takes_modules or not call.settings:
             return None, args, kwargs
         if (key := call.key) not in self._plans:
             self._plans[key] = self._trials.run(lambda: plan_for(call, self.most_parameters))
@@ -87,4 +91,7 @@ class Shrinker:
         self._logits.expect(plan.small)
         changes = ", ".join(f"`{setting}` {old:,} to {new:,}" for setting, old, new in plan.changes)
         detail = f"{plan.small.parameters:,} parameters in place of {plan.full.parameters:,} ({changes})"
-        self._probe.stood_in("size", plan.name, detail)
+        # A policy and its reward model may be of one class.
+        sizes = list(dict.fromkeys(each.full.parameters for each in self.shrunk if each.name == plan.name))
+        number = sizes.index(plan.full.parameters) + 1
+        self._probe.stood_in("size", plan.name if number == 1 else f"{plan.name} ({number})", detail)

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, NoReturn, TypeVar
 
 from ...state import Probe
@@ -33,6 +34,8 @@ class Trials:
 
     def run(self, work: Callable[[], T]) -> T | None:
         """None if the work fails, as it does when a constructor needs the network or the other ranks."""
+        # Torch's meta kernels need it, as any optimizer will. Each trial would take seconds to import it anew.
+        import_module("torch._dynamo")
         reading, writing = os.pipe()
         self._forking.now = True
         try:

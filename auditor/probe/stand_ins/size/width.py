@@ -55,7 +55,7 @@ def narrower(draft: Draft, *, is_needed: bool) -> Draft:
 class _Search:
     def __init__(self, draft: Draft, forward: Pass | None) -> None:
         self._draft, self._forward, self._width = draft, forward, draft.outline.width
-        self._settings = [each for each in draft.call.settings() if each not in draft.values]
+        self._settings = [each for each in draft.call.settings if each not in draft.values]
         effects = {each: self._effect(each) for each in self._settings}
         self._effects = {each: effect for each, effect in effects.items() if effect is not None}
         widths = sorted(filter(self._is_width, self._effects), key=lambda each: each.value)
@@ -81,7 +81,7 @@ class _Search:
 
     def inner(self) -> Draft | None:
         """Only the sizes that never leave a block, such as that of its MLP."""
-        inner = [each for each in self._large if all(change.weight.classes for change in self._effects[each])]
+        inner = [each for each in self._large if all(change.weight.in_block for change in self._effects[each])]
         values = {each: _NARROWEST for each in inner if each.value != self._width}
         found = self._draft.changed(values) if values else None
         return found if found and (not self._forward or self._runs(found)) else None
@@ -99,7 +99,7 @@ class _Search:
     def _is_width(self, setting: Setting) -> bool:
         """What the blocks only take in, such as the width of a text encoder's output, is none."""
         changes = self._effects[setting]
-        in_blocks = [change for change in changes if change.weight.classes]
+        in_blocks = [change for change in changes if change.weight.in_block]
         if self._forward and any(change.name not in self._forward.reached for change in in_blocks):
             return False
         return any(change.is_output for change in (changes if setting.value == self._width else in_blocks))
@@ -164,7 +164,7 @@ def _changes(before: Outline, after: Outline) -> list[Change] | None:
 
 def _is_closed(changes: list[Change]) -> bool:
     """Whether one layer leads into the new width and one out of it, so that inputs and outputs keep their sizes."""
-    outer = [each for each in changes if not each.weight.classes and each.weight.shape[1:]]
+    outer = [each for each in changes if not each.weight.in_block and each.weight.shape[1:]]
     gives = {each.name for each in outer if each.axis == 0 or each.weight.role == "table"}
     takes = {each.name for each in outer if each.axis == 1 and each.weight.role != "table"}
     return bool(gives - takes and takes - gives)
@@ -175,4 +175,4 @@ def _keeps_equal_sizes(outline: Outline, changes: list[Change]) -> bool:
     changed = {(each.name, each.axis) for each in changes}
     blocks = outline.in_blocks.items()
     kept = {size for name, each in blocks for axis, size in enumerate(each.shape) if (name, axis) not in changed}
-    return kept.isdisjoint(each.old for each in changes if each.weight.classes)
+    return kept.isdisjoint(each.old for each in changes if each.weight.in_block)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -27,7 +28,8 @@ def _from_pretrained(probe: Probe, load: Any, /, pretrained_model_name_or_path: 
     kind, name = load.__self__, pretrained_model_name_or_path
     hub = {each: options[each] for each in FOR_THE_HUB if each in options}
     config = read_config(partial(kind.load_config, name, **hub), name, options)
-    if probe.orders.backend != "estimate" and has_weights(name, options):
+    is_saved = probe.orders.backend != "estimate" and has_weights(name, options)
+    if is_saved and not probe.pretrained.is_made_small(kind, (), kind.extract_init_dict(copy.deepcopy(config))[0]):
         return load(name, **{**options, "local_files_only": True, "force_download": False})
     name_weights(probe, name, options.get("subfolder"))
     overrides = {each: options[each] for each in kind._get_init_keys(kind) & options.keys()}
