@@ -3,7 +3,9 @@ import pytest
 from auditor.dryrun.plan import Request
 from auditor.model.errors import UsageError
 from auditor.probe.sample_text import Field, parse_sample
-from tests.virtual.harness import Checked, checks_in
+from tests.dryrun.harness import write
+from tests.estimate.harness import estimated
+from tests.virtual.harness import Checked, checks_in, dry_run
 
 
 def test_the_grammar():
@@ -53,3 +55,36 @@ def test_check(checked, check):
 def test_only_those_without_data_are_named(checked):
     names = {each.name for each in checked.audit.run.stand_ins}
     assert names == {"Cropped", "Scans", "Globbed", "Stream", "data/x.npy", "data/y.npy"}
+
+
+OWN_DATA = """
+    import numpy as np, torch
+    from PIL import Image
+
+    class Scans(torch.utils.data.Dataset):
+        def __len__(self):
+            return 64
+        def __getitem__(self, index):
+            return open(f"data/{index}.dcm").read()
+
+    tokens, logo = np.memmap("data/train.bin", dtype=np.uint16, mode="r"), Image.open("data/0.png")
+    model = torch.nn.Linear(4096, 10).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for scans, labels in torch.utils.data.DataLoader(Scans(), batch_size=8, num_workers=1):
+        torch.nn.functional.cross_entropy(model(scans.cuda()), labels.cuda()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+"""
+
+
+def test_an_estimate_runs_on_stated_samples_and_made_up_files(tmp_path):
+    audit = estimated(write(tmp_path, OWN_DATA), sample="float32[4096], int64<10", devices=[1])
+    shapes = {each.name: each.true_shapes for each in audit.run.stand_ins}
+    assert shapes == {"data/train.bin": False, "data/*.png": False, "Scans": True}
+
+
+@pytest.mark.slow
+def test_a_failure_in_a_workers_data_set_offers_the_option(tmp_path):
+    run = dry_run(write(tmp_path, OWN_DATA), stand_ins=True, devices=1).run
+    assert run.outcome == "crashed"
+    assert "--sample" in run.reason

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterable
 from types import FrameType
 from typing import Any
@@ -59,7 +60,8 @@ def ending_wanted(frames: list[FrameType]) -> str | None:
             if reader.search(source):
                 others = [each for each in _strings_in(parse(file)) if each.lower() in (".jpg", ".png", ".jpeg")]
                 return others[0] if ending == ".jpg" and others else ending
-    return None
+    # Code that only counts the classes does not say what is in them.
+    return ".jpg" if "torchvision" in sys.modules and wants_classes(frames[0]) else None
 
 
 def wants_classes(frame: FrameType) -> bool:

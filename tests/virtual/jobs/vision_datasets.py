@@ -1,7 +1,6 @@
 """Uses torchvision's data sets and readers with none of their files."""
 
-import os
-
+import numpy as np
 import torch
 from checks import raises, run_checks
 from torchvision import datasets, io, transforms
@@ -54,8 +53,8 @@ def check_one_without_a_stand_in_downloads_nothing():
 def check_folders_are_filled():
     images = datasets.ImageFolder("/no/such/imagenet/val", **TO_TENSOR)
     assert (len(images), len(images.classes), images[0][0].shape) == (1280, 10, (3, 256, 256))
-    arrays = datasets.DatasetFolder("data/val/features", os.path.getsize, extensions=(".npy",))
-    assert arrays[0][0] > 1000
+    arrays = datasets.DatasetFolder("data/val/features", np.load, extensions=(".npy",))
+    assert (len(arrays), arrays[0][0].dtype) == (1280, np.float32)
 
 
 def check_the_native_reader_finds_an_image():
