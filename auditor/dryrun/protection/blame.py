@@ -13,7 +13,7 @@ from auditor.dryrun.protection.ledger import Entry
 from auditor.dryrun.supervisor import Ending, Supervisor
 from auditor.model.probe_events import Failed, StepEnded
 from auditor.probe.file_names import native
-from auditor.probe.protection.overlay import Overlay
+from auditor.probe.protection.overlay import PLANTED_AT, Overlay
 
 # An error that comes later than this must show its cause in another way.
 _SOON_SECONDS = 5.0
@@ -109,9 +109,13 @@ def _unseen_file(error: str, plan: Plan, supervisor: Supervisor) -> str | None:
     if _NOT_THERE.search(error) or error.startswith("CalledProcessError"):
         for word in _PATH.findall(error):
             path = os.path.realpath(plan.cwd / native(word.rstrip(".")))
-            if overlay.exists(path) and not os.path.lexists(path):
+            if overlay.exists(path) and not os.path.lexists(path) and not _has_stand_ins(overlay.for_reading(path)):
                 return str(word.rstrip("."))
     return None
+
+
+def _has_stand_ins(copy: str) -> bool:
+    return any(path.lstat().st_mtime == PLANTED_AT for path in (Path(copy), *Path(copy).rglob("*")))
 
 
 def _reason(entry: Entry, failure: Failed | None, root: Path, *, is_probed: bool) -> str:

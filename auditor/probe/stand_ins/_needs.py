@@ -35,8 +35,9 @@ def split_at_asker(frames: list[FrameType]) -> tuple[list[FrameType], list[Frame
 
 
 def _is_standard(frame: FrameType) -> bool:
+    """fsspec only passes the same questions on."""
     name = frame.f_code.co_filename
-    return name.startswith(_STANDARD_LIBRARY) and "-packages" not in name
+    return (name.startswith(_STANDARD_LIBRARY) and "-packages" not in name) or "/fsspec/" in name
 
 
 def has_fallback(files: ProjectFiles) -> bool:
