@@ -141,6 +141,8 @@ def make_plan(
     job: Job, request: Request, *, root: Path, cwd: Path, environ: Mapping[str, str], recipe: Recipe | None = None
 ) -> Plan:
     notes = list(recipe.notes if recipe else ())
+    if not recipe or recipe.launch.launcher == "plain":
+        job = _as_flagged(job, recipe.arguments if recipe else request.arguments)
     if recipe:
         writable = [cwd / folder for folder in request.writable]
         request = replace(request, arguments=recipe.arguments, writable=writable)
@@ -195,6 +197,12 @@ def _size(job: Job, request: Request, launcher: str, launch: Launch | None) -> t
         return ranks, 1
     check_playable(nodes, ranks, launcher)
     return nodes, ranks // nodes
+
+
+def _as_flagged(job: Job, arguments: Sequence[str]) -> Job:
+    given = {word.partition("=")[0] for word in arguments}
+    spawns = job.spawning_flags and given.issuperset(job.spawning_flags)
+    return structs.replace(job, launcher="spawn") if spawns else job
 
 
 def as_launched(job: Job, launch: Launch) -> Job:

@@ -23,7 +23,7 @@ _KEPT: dict[type, tuple[str, ...]] = {
     Audit: ("version", "project", "commit", "folder", "scope", "known", "rules", "notebooks"),
     Finding: ("rule", "fingerprint", "path", "subject"),
     Estimate: ("fixes",),
-    Job: ("path", "inputs"),
+    Job: ("path", "inputs", "spawning_flags"),
     Run: ("script",),
     InvariantResult: ("rule",),
     # An edit is written into a file, so it is kept or dropped.

@@ -37,6 +37,8 @@ class Job(Struct, kw_only=True):
     trains: bool = False
     frameworks: list[str] = []
     launcher: Launcher = "plain"
+    # With all of these flags the script spawns its own ranks, and needs no launcher.
+    spawning_flags: list[str] = []
     # The project's commands that call into this file, and whether it also does its work when it is run.
     commands: list[str] = []
     is_script: bool = True

@@ -8,8 +8,9 @@ import pytest
 
 from auditor.dryrun.commands import command_for, script_in
 from auditor.dryrun.interpreter import find_interpreter
-from auditor.dryrun.plan import Request
+from auditor.dryrun.plan import Request, make_plan
 from auditor.model.errors import UsageError
+from auditor.pipeline.scanning import scan
 from tests.dryrun.harness import plan_for, write
 
 NO_GPUS = {"CUDA_VISIBLE_DEVICES": ""}
@@ -104,3 +105,28 @@ def test_the_first_environment_with_torch_is_the_users(tmp_path):
 def test_an_unusable_interpreter(tmp_path, answer, message):
     with pytest.raises(UsageError, match=message):
         find_interpreter(pretend_python(tmp_path, answer), tmp_path, os.environ)
+
+
+@pytest.mark.parametrize(("arguments", "launcher"), [([], "torchrun"), (["--lr", "1", "--own-ranks"], "spawn")])
+def test_a_script_whose_flag_spawns_its_ranks_gets_no_launcher(tmp_path, arguments, launcher):
+    script = write(
+        tmp_path,
+        """
+        import argparse, torch
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--own-ranks", action="store_true")
+        parser.add_argument("--lr", type=float)
+        args = parser.parse_args()
+
+        def work(index):
+            torch.distributed.init_process_group("gloo")
+
+        if args.own_ranks:
+            torch.multiprocessing.spawn(work, nprocs=2)
+        else:
+            work(0)
+        """,
+    )
+    [job] = scan([script], root=tmp_path).jobs
+    plan = make_plan(job, Request(arguments=arguments), root=tmp_path, cwd=tmp_path, environ=os.environ)
+    assert plan.launcher == launcher

@@ -37,6 +37,7 @@ def summarise(m: Machine, timeline: Timeline, launches: Sequence[Launch]) -> Job
         trains=timeline.trains,
         frameworks=sorted(m.state(JobState).frameworks),
         launcher=m.state(JobState).own_launcher or _launcher(evidence, launches),
+        spawning_flags=_spawning_flags(m, evidence),
         multi_process="firm" if firm else "weak" if evidence else "none",
         evidence=_listed((event, event.reason) for event in firm or evidence),
         uses_cuda=bool(selections) or any(use.effect == "context" for use in timeline.of(CudaUsed)),
@@ -79,6 +80,13 @@ def _launcher(evidence: list[MultiProcess], launches: Sequence[Launch]) -> Launc
     preferred: tuple[Launcher, ...] = ("accelerate", "deepspeed", "torchrun")
     outside = {event.launcher for event in evidence if event.context.nearest("process") is None}
     return next((launcher for launcher in preferred if launcher in outside), "spawn" if evidence else "plain")
+
+
+def _spawning_flags(m: Machine, evidence: list[MultiProcess]) -> list[str]:
+    ways = [event.guard.departures() for event in evidence if event.launcher == "spawn"]
+    atoms = {atom for atom, _ in min(ways, key=len, default=[])}
+    tested = (one for one in m.state(TestedInputs).values if any(test.atom in atoms for test in one.tests.values()))
+    return list(dict.fromkeys(one.input.label for one in tested if one.input))
 
 
 def _listed(described: Iterable[tuple[Event, str]]) -> list[Related]:
