@@ -42,7 +42,8 @@ def provide(path: Any, maker: Maker | None = None) -> bool:
     """Makes the file up if it is missing and needed. Whether what is there now is made up."""
     if not isinstance(path, (str, os.PathLike)) or "://" in (name := os.fsdecode(path)):
         return False
-    if not (maker := maker or maker_for(name)) or not (resolved := resolve(name)):
+    # What an installed package lacks is none of the job's data.
+    if not (maker := maker or maker_for(name)) or not (resolved := resolve(name)) or "-packages/" in resolved:
         return False
     is_pointer = _is_pointer(resolved)
     if not is_pointer and not is_absent(resolved):

@@ -13,6 +13,8 @@ from ..tracing.frames import PROBE_FOLDER, ProjectFiles, frames_above
 from ..tracing.syntax import called_name, called_names, kind_of, nodes_around, nodes_in
 
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__), "<frozen ")
+# They catch an absence only to answer a question, as `Path.exists` and `os.walk` do.
+_ANSWERERS = {"os", "genericpath", "pathlib", "glob", "fsspec"}
 _CHECK = re.compile(r"exists|is_?file|is_?dir")
 _EXITS = {"exit", "_exit", "quit", "abort"}
 _DOWNLOAD = re.compile(r"download|urlretrieve|urlopen|wget|curl ", re.IGNORECASE)
@@ -28,6 +30,10 @@ def callers() -> list[FrameType]:
     return [frame for frame in frames_above(sys._getframe()) if not frame.f_code.co_filename.startswith(PROBE_FOLDER)]
 
 
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def split_at_asker(frames: list[FrameType]) -> tuple[list[FrameType], list[FrameType]]:
     """The standard library's frames through which a call came, and the frames above them."""
     through = list(takewhile(_is_standard, frames))
@@ -37,13 +43,12 @@ def split_at_asker(frames: list[FrameType]) -> tuple[list[FrameType], list[Frame
 def _is_standard(frame: FrameType) -> bool:
     """fsspec only passes the same questions on."""
     name = frame.f_code.co_filename
-    return (name.startswith(_STANDARD_LIBRARY) and "-packages" not in name) or "/fsspec/" in name
+    return (name.startswith(_STANDARD_LIBRARY) and "-packages" not in name) or package_of(frame) == "fsspec"
 
 
 def has_fallback(files: ProjectFiles) -> bool:
     """Whether the job would catch a `FileNotFoundError` from here, and go on."""
-    # The standard library catches it only to answer a question, as `Path.exists` and `os.walk` do.
-    frames = split_at_asker(callers())[1]
+    frames = [frame for frame in callers() if package_of(frame) not in _ANSWERERS]
     own = [frame for frame in frames if files.path_of(frame.f_code.co_filename)]
     near = frames[: frames.index(own[0]) + 1 if own else _DEEPEST_READER]
     return any(_catches(frame, broadly=True) for frame in near) or any(_catches(frame, broadly=False) for frame in own)

@@ -14,7 +14,7 @@ from ..tracing.patching import wrap
 from ._contents import ending_wanted, holds_data, is_for_data, wants_classes
 from ._folders import fill, is_bare, is_filled, is_made_up
 from ._missing import JOB, is_absent, resolve
-from ._needs import callers, has_fallback, split_at_asker
+from ._needs import callers, has_fallback, package_of, split_at_asker
 
 # Libraries' modules that list a folder for the job's data, such as `torchvision.datasets.folder`.
 _DATA_MODULE = re.compile(r"\.(data|datasets?)\.")
@@ -48,8 +48,7 @@ def _whole_pattern(pathname: Any, *, root_dir: Any = None, **options: Any) -> st
 def _on_list(folder: str) -> None:
     through, askers = split_at_asker(callers())
     names = {frame.f_code.co_name for frame in through}
-    modules = {str(frame.f_globals.get("__name__")).partition(".")[0] for frame in through}
-    if modules & _LISTS_FOR_ITSELF or names & {"glob", "rglob"} or not _is_jobs(askers):
+    if set(map(package_of, through)) & _LISTS_FOR_ITSELF or names & {"glob", "rglob"} or not _is_jobs(askers):
         return
     if _wants_files(folder, askers[0]) and (ending := ending_wanted(askers)):
         fill(folder, f"*/*{ending}" if names & {"walk", "_walk"} or wants_classes(askers[0]) else f"*{ending}")

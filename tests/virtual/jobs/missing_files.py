@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import importlib.metadata
 import os
 import sys
 import urllib.request
@@ -57,6 +58,10 @@ def check_an_optional_file_stays_missing():
         found.append(np.load("optional/std.npy"))
     assert not found
     assert not os.path.exists("optional")
+
+
+def check_what_a_library_looks_for_stays_missing():
+    assert importlib.metadata.PathDistribution(Path("optional")).read_text("entry_points.txt") is None
 
 
 def check_a_handler_that_gives_up_is_no_fallback():
