@@ -11,6 +11,7 @@ import torch
 
 from ..tracing.operators import Arguments, Keywords, Runner, is_in_backward
 from ..virtual.driver import Driver
+from ..virtual.kernels.attention import workspace_bytes
 from ..virtual.marks import first_block
 from ..virtual.meters import Block
 from ..virtual.streams import stream_number
@@ -39,7 +40,7 @@ def install(driver: Driver) -> None:
             if (key := (beside.index, thread, stream_number(beside.index))) not in kept:
                 kept[key] = _taken(beside, _cublas_bytes(driver.card["capability"]))
         elif operator in _ATTENTION_BACKWARD and (beside := first_block(args)):
-            _taken(beside, _attention_bytes(*args[1:3]))
+            _taken(beside, workspace_bytes(*args[1:3]))
         elif operator is aten.convolution.default and first_block(args):
             driver.probe.journal.note(_CUDNN)
         return result
@@ -57,10 +58,3 @@ def _cublas_bytes(capability: list[int]) -> int:
     default = _CUBLAS_CONFIG_FROM_HOPPER_ON if capability[0] >= 9 else _CUBLAS_CONFIG
     pairs = re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG") or default)
     return sum(int(size) * 1024 * int(count) for size, count in pairs)
-
-
-def _attention_bytes(query: Any, key: Any) -> int:
-    """The query's gradient is summed in fp32, and those of shared keys and values are first found for every head."""
-    in_fp32 = 0 if query.dtype == torch.float32 else 4 * query.numel()
-    heads_for_each_key = query.size(1) // key.size(1)
-    return int(in_fp32 + (2 * heads_for_each_key * key.nbytes if heads_for_each_key > 1 else 0))

@@ -104,6 +104,13 @@ def _visible(query: Any, key: Any, options: Options) -> Any:
     return offsets.clamp(None if left is None else -left, right) == offsets
 
 
+def workspace_bytes(query: Any, key: Any) -> int:
+    """The query's gradient is summed in fp32, and those of shared keys and values are first found for every head."""
+    in_fp32 = 0 if query.dtype == torch.float32 else 4 * query.numel()
+    heads_for_each_key = query.size(1) // key.size(1)
+    return int(in_fp32 + (2 * heads_for_each_key * key.nbytes if heads_for_each_key > 1 else 0))
+
+
 class Outline(torch.autograd.Function):  # type: ignore[misc]
     """For an estimate, with heads before lengths: it keeps what a fused kernel keeps, and computes nothing."""
 
@@ -118,7 +125,6 @@ class Outline(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
         saved = context.saved_tensors
-        # Flash attention sums the query's gradient in fp32.
-        _workspace = torch.empty_like(saved[0], dtype=torch.float32)
+        _workspace = saved[0].new_empty(workspace_bytes(*saved[:2]), dtype=torch.uint8)
         inputs = zip(saved, context.needs_input_grad, strict=False)
         return tuple(torch.zeros_like(tensor) if is_needed else None for tensor, is_needed in inputs)
