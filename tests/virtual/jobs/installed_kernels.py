@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from checks import raises, run_checks
 from torch.testing import assert_close
+from triton.language.extra import libdevice
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, LlamaConfig
 
 GPU = torch.ones(1).cuda().device
@@ -17,7 +18,7 @@ TOKENS = torch.randint(64, (2, 6), device=GPU)
 
 @triton.jit
 def doubled(block):
-    return block + block
+    return block * 3.0 - block
 
 
 @triton.autotune([triton.Config({"WIDTH": 8}), triton.Config({"WIDTH": 16})], key=["width"])
@@ -25,7 +26,7 @@ def doubled(block):
 def add_double_and_sum(rows, sums, width, WIDTH: tl.constexpr):
     columns = tl.arange(0, WIDTH)
     row = tl.load(rows + tl.program_id(0) * width + columns, mask=columns < width, other=0)
-    total = tl.sum(doubled(row.to(tl.bfloat16))) + row.max()
+    total = tl.sum(doubled(row.to(tl.bfloat16))) + libdevice.pow(row.max(), 1.0)
     tl.store(sums + tl.program_id(0), tl.load(sums + tl.program_id(0)) + total)
 
 

@@ -11,16 +11,21 @@ from typing import Any
 
 import torch
 
-from ...tracing.patching import edit_arguments, wrap
+from ...tracing.patching import edit_arguments, provide, wrap
 from ..driver import Driver
 from ..graphs import launch
 from . import is_estimate, refuse, stand_in
+
+# The interpreter lacks CUDA's library of mathematics. Torch has these under the same names.
+_LIBDEVICE = "acos asin atan atan2 cos cosh erf exp exp2 expm1 log log1p log2 pow rsqrt sin sinh sqrt tan tanh"
 
 
 def install(driver: Driver) -> None:
     wrap(sys.modules["triton.runtime.jit"].JITFunction, "run", _run)
     wrap(sys.modules["triton.runtime.driver"], "_create_driver", _driver)
     edit_arguments(sys.modules["triton.runtime.autotuner"].Autotuner, "__init__", _tune_nothing)
+    functions = {name: partial(_libdevice, name) for name in _LIBDEVICE.split()}
+    driver.probe.imports.after("triton.language.extra.libdevice", lambda module: provide(module, **functions))
 
 
 def _run(compiled: object, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
@@ -29,8 +34,15 @@ def _run(compiled: object, kernel: Any, /, *args: Any, grid: Any, warmup: bool, 
     if warmup:
         refuse(kernel.__name__, "the job asks for this Triton kernel's compiled code")
     stand_in(kernel.__name__, "Triton's interpreter")
-    interpreting = importlib.import_module(f"{__package__}.triton_interpreter")
-    launch(partial(interpreting.interpret, kernel, grid), args, kwargs)
+    from .triton_interpreter import interpret
+
+    launch(partial(interpret, kernel, grid), args, kwargs)
+
+
+def _libdevice(name: str, /, *operands: Any) -> Any:
+    from .triton_interpreter import elementwise
+
+    return elementwise(name, *operands)
 
 
 def _tune_nothing(arguments: dict[str, Any]) -> None:

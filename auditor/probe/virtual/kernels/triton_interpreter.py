@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 import triton.language as tl
 from triton.runtime import interpreter, jit
 
+from ...tracing.patching import wrap
 from ...tracing.samples import unobserved
 from ..marks import mapped, scoped
 from . import refuse
@@ -23,10 +25,16 @@ def _bind_to_block(function: Any, owner: Any, kind: type | None = None) -> Any:
     return MethodType(function, owner) if isinstance(owner, tl.tensor) else function
 
 
+def _reduced(to_tensor: Callable[..., Any], reduction: Any, numbers: Any, dtype: Any) -> Any:
+    return to_tensor(reduction, numbers, tl.float32 if dtype == tl.bfloat16 else dtype)
+
+
 jit.JITFunction.__call__ = _call_inside_kernel
 jit.JITFunction.__get__ = _bind_to_block
 # The interpreter holds bf16 as integers, and would add and multiply those. So it is given fp32 throughout.
 interpreter.InterpreterBuilder.get_bf16_ty = lambda builder: tl.float32
+interpreter.InterpreterBuilder.get_bf16 = interpreter.InterpreterBuilder.get_fp32
+wrap(interpreter.ReduceScanOpInterface, "to_tensor", _reduced)
 
 
 def interpret(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -49,6 +57,15 @@ def interpret(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> None:
             refuse(kernel.__name__, f"Triton's interpreter could not run it ({_first_cause(error)!r})")
         for whole, wide in copies.values():
             whole.copy_(wide)
+
+
+def elementwise(name: str, /, *operands: Any) -> Any:
+    """One of torch's functions, on the numbers of a block."""
+    blocks = [each for each in operands if isinstance(each, tl.tensor)]
+    numbers = [each.handle.data if isinstance(each, tl.tensor) else getattr(each, "value", each) for each in operands]
+    result = getattr(torch, name)(*(torch.tensor(each, device="cpu") for each in numbers)).numpy()
+    handle = blocks[0].handle
+    return tl.tensor(interpreter.TensorHandle(result.astype(handle.data.dtype), handle.dtype), blocks[0].type)
 
 
 def _first_cause(error: BaseException) -> BaseException:
