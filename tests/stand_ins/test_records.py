@@ -1,8 +1,8 @@
 import json
 import shutil
 
-import datasets
 import pytest
+from datasets.packaged_modules.json.json import Json
 
 from tests.dryrun.harness import run_job, write
 from tests.estimate.harness import estimated
@@ -35,14 +35,15 @@ def test_each_file_is_named_with_its_columns(files):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """With a real file, and a data set of the Hub as `datasets` caches one."""
+    """With a real file, and data sets of the Hub as `datasets` and `hf download` cache them."""
     folder = tmp_path_factory.mktemp("data_sets")
     real = write(folder, json.dumps({"line": "It is here.", "year": 1999}), "real.jsonl")
-    builder = datasets.packaged_modules.json.json.Json(
-        cache_dir=str(folder / "cache"), dataset_name="cached", repo_id="somebody/cached", hash="0" * 40,
-        data_files={"train": str(real)}, config_id="default",
-    )  # fmt: skip
-    builder.download_and_prepare()
+    options = {"dataset_name": "cached", "config_id": "default", "hash": "0" * 40}
+    Json(cache_dir=str(folder / "cache"), data_files={"train": str(real)}, **options).download_and_prepare()
+    (folder / "cache/cached").rename(folder / "cache/somebody___cached")
+    downloaded = folder / "home/hub/datasets--somebody--downloaded"
+    write(downloaded, "0" * 40, "refs/main")
+    write(downloaded, real, f"snapshots/{'0' * 40}/train.jsonl")
     return folder
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,14 @@ def install(probe: Probe) -> None:
 
 def _serve_data_sets(probe: Probe, module: Any) -> None:
     wrap(module, "load_dataset", partial(hugging_face.load_dataset, probe))
-    for owner in (module, module.Dataset, module.DatasetDict):
-        wrap(owner, "load_from_disk", partial(hugging_face.load_from_disk, probe))
+    from_disk = partial(hugging_face.load_from_disk, probe)
+    wrap(module, "load_from_disk", from_disk)
     for kind in (module.Dataset, module.DatasetDict):
-        kind.load_from_disk = staticmethod(kind.load_from_disk)
+        _wrap_static(kind, "load_from_disk", from_disk)
+    for name in ("from_json", "from_csv", "from_parquet", "from_text"):
+        _wrap_static(module.Dataset, name, hugging_face.from_files)
+
+
+def _wrap_static(kind: type, name: str, replacement: Callable[..., Any]) -> None:
+    wrap(kind, name, replacement)
+    setattr(kind, name, staticmethod(getattr(kind, name)))

@@ -19,7 +19,9 @@ from .rows import described, in_order, make_rows, row_count
 from .shapes import Demand, Shape
 
 _DATA = re.compile(r"\b(train|val|valid|validation|dev|eval|test|data|dataset|corpus|annotations?)\d*\b")
-_NO_DATA = re.compile(r"\b(vocab|merges|tokenizer|requirements|version|readme|license|key|token|hosts?|latest|log|state)\b")
+_NO_DATA = re.compile(
+    r"\b(vocab|merges|tokenizer|requirements|version|readme|license|key|token|hosts?|latest|log|state)\b"
+)
 _CLASS_LIST = re.compile(r"\b(class|classes|classnames|categories|synsets?)\b")
 
 Made = tuple[bytes, str]
@@ -45,7 +47,7 @@ def _make(probe: Probe, path: str, name: str) -> Made | None:
     if ending == ".json" and _has_sections(demand):
         return _sections(demand.content, source, count)
     is_json = ending in (".json", ".jsonl", ".ndjson") or demand.record.is_json
-    is_table = demand.has_header is not None or (ending in (".csv", ".tsv") and not demand.record.fields)
+    is_table = demand.has_header is not None or (ending in (".csv", ".tsv") and not demand.record.separator)
     if not is_json and not is_table and ending != ".parquet":
         return _lines(demand.record, source, 2 if _CLASS_LIST.search(words_of(stem)) else count)
     settle(probe, demand)

@@ -17,7 +17,8 @@ from typing import Any
 
 from ...data.datasets import dataset_among
 from ...state import Probe
-from .._missing import is_missing, shown
+from .._folders import is_bare
+from .._missing import is_missing, provide, resolve, shown
 from .._needs import callers, has_fallback
 from .features import features_for, shape_for
 from .guessing import settings, settle, stated_fields
@@ -26,6 +27,7 @@ from .rows import described, is_held_out, make_rows, row_count
 from .shapes import Demand
 
 _SHARDS = 8
+_NOT_CACHED = (ConnectionError, FileNotFoundError, ValueError)
 _USUAL_SPLITS = ("train", "validation", "test")
 _BUILDERS_COLUMNS = {"text": ("text",), "imagefolder": ("image", "label")}
 _SPLIT_NAME = re.compile(r"(?:^|\+)\s*([\w.]+)")
@@ -37,12 +39,20 @@ def load_dataset(probe: Probe, load: Callable[..., Any], /, *args: Any, **kwargs
     path, files = str(options["path"]), _files_by_split(options.get("data_files"))
     if path in sys.modules["datasets.packaged_modules"]._PACKAGED_DATASETS_MODULES:
         return _load_files(probe, load, options, files)
-    if not is_missing(path):
+    if _exists(path):
         return load(**options)
-    with suppress(ConnectionError, FileNotFoundError, ValueError), _offline():
-        return load(**options)
+    with _offline():
+        with suppress(*_NOT_CACHED):
+            return load(**options)
+        with suppress(*_NOT_CACHED):
+            return load(**{**options, "path": _snapshot(path)})
     name = " ".join(str(part) for part in (path, options.get("name")) if part)
     return _made_up(probe, load, name, options, list(files))
+
+
+def _snapshot(name: str) -> str:
+    """The folder in the Hub's cache, for a data set that was downloaded and never loaded."""
+    return str(sys.modules["huggingface_hub"].snapshot_download(name, repo_type="dataset", local_files_only=True))
 
 
 def _load_files(probe: Probe, load: Callable[..., Any], options: dict[str, Any], files: dict[str, list[str]]) -> Any:
@@ -86,9 +96,16 @@ def _exists(pattern: str) -> bool:
     if "://" in pattern:
         return False
     fixed, *wild = re.split(r"[*?\[]", pattern, maxsplit=1)
-    if not is_missing(pattern) or not wild:
-        return not is_missing(pattern)
-    return not is_missing(os.path.dirname(fixed) or ".") and any(iglob(pattern, recursive=True))
+    if not is_missing(pattern):
+        return not is_bare(resolve(pattern))
+    return bool(wild) and not is_missing(os.path.dirname(fixed) or ".") and any(iglob(pattern, recursive=True))
+
+
+def from_files(read: Callable[..., Any], /, path_or_paths: Any, *args: Any, **kwargs: Any) -> Any:
+    """For `Dataset.from_json` and its like."""
+    for name in _files_by_split(path_or_paths).get("train", ()):
+        provide(name)
+    return read(path_or_paths, *args, **kwargs)
 
 
 def _files_by_split(files: Any) -> dict[str, list[str]]:

@@ -38,7 +38,8 @@ class Row:
         self.source, self.number, self.holds_images = source, number, holds_images
         # Words and their tags line up.
         self.length = self.random.randint(16, 96)
-        self._longest_text = max(16, 128 // max(texts, 1))
+        # A long text fills a packed batch. Several together would make each step slow.
+        self._longest_text = 128 if texts <= 1 else 32
 
     @property
     def stem(self) -> str:

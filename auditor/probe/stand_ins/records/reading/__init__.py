@@ -16,7 +16,7 @@ from types import FrameType
 from typing import Any
 
 from ....tracing.frames import PROBE_FOLDER, ProjectFiles, frames_above, locals_of
-from ....tracing.syntax import called_name, nodes_in, scope_of
+from ....tracing.syntax import called_name, nodes_around, nodes_in, scope_of
 from ..shapes import Demand
 from . import calls, readers
 from .language import call_method, run_block, use_as_data_set
@@ -65,10 +65,10 @@ def _read_ahead(reading: Reading, result: Callable[[Call], Any]) -> None:
     frames = asking_frames()
     if frames and not reading.files.path_of(frames[0].f_code.co_filename):
         reading.package = package_of(frames[0].f_globals)
-    objects = []
+    objects: list[Any] = []
     for frame in frames:
         # A comprehension is read as a part of the statement around it.
-        is_part = frame.f_code.co_name.startswith("<") and frame.f_code.co_name != "<module>"
+        is_part = frame.f_code.co_name in ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
         if not is_part and is_followed(reading, frame.f_code.co_filename, frame.f_globals):
             variables = locals_of(frame)
             objects += variables.values()
@@ -81,6 +81,9 @@ def _read_ahead(reading: Reading, result: Callable[[Call], Any]) -> None:
 def _finish(reading: Reading, frame: FrameType, variables: dict[str, Any], result: Callable[[Call], Any]) -> Any:
     """Reads on to the end of a running function, and gives what it would return."""
     function, module = scope_of(frame), reading.module_scope(frame.f_globals)
+    if frame.f_code.co_name == "<lambda>":
+        for node in nodes_around(frame.f_code.co_filename, frame.f_lineno, "Lambda"):
+            function = ast.Interactive([ast.copy_location(ast.Return(node.body), node)])
     scope = module if type(function) is ast.Module else Scope(reading, variables, module)
     if not (awaited := _awaited_call(frame, function)):
         return UNKNOWN
