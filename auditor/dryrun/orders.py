@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion
 from auditor.dryrun.host_memory import default_cap
 from auditor.dryrun.plan import Plan
 from auditor.dryrun.scratch import Scratch
-from auditor.dryrun.tasks import tasks_of
+from auditor.dryrun.tasks import submitted_tasks, tasks_of
 from auditor.frameworks.cuda_calls import cuda_calls
 from auditor.frameworks.ranks import LIBRARY_RANK_NAMES
 from auditor.model.finding import Location
@@ -56,6 +56,9 @@ def write_orders(
         watch=spans,
         passed_on=[msgspec.structs.astuple(at) for at in places if _is_passed_on(at, plan)],
         tasks=tasks_of(plan),
+        submitted=submitted_tasks(plan),
+        ranks_per_node=plan.devices,
+        resizes_torchrun=plan.launcher == "command" and bool(plan.job.commands),
         cuda_calls=[asdict(call) for call in calls.values()],
         rank_names=sorted(LIBRARY_RANK_NAMES),
         card=asdict(plan.card) if plan.card else None,

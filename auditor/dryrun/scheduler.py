@@ -29,7 +29,7 @@ def scheduler_variables(plan: Plan, node: int = 0, task: int = 0) -> dict[str, s
     """`task` counts within its node."""
     variables, each = dict[str, object](), plan.devices if ranks_are_tasks(plan) else 1
     if _uses_slurm(plan):
-        variables |= _of_slurm(plan, node, task, each)
+        variables |= slurm_variables(plan, node, task, each)
     if _starter_of(plan) == "mpirun":
         sizes = {"RANK": node * each + task, "LOCAL_RANK": task, "SIZE": (plan.nodes or 1) * each, "LOCAL_SIZE": each}
         variables |= {f"OMPI_COMM_WORLD_{name}": value for name, value in sizes.items()}
@@ -83,7 +83,7 @@ def _uses_slurm(plan: Plan) -> bool:
     return is_batch or _starter_of(plan) == "srun" or "SLURM_JOB_ID" in plan.environ
 
 
-def _of_slurm(plan: Plan, node: int, task: int, each: int) -> dict[str, object]:
+def slurm_variables(plan: Plan, node: int, task: int, each: int) -> dict[str, object]:
     nodes, hosts = plan.nodes or 1, host_names(plan.nodes or 1)
     asked = request_of(plan.launch) if plan.launch else Request({})
     repeats, cpus = f"(x{nodes})" * (nodes > 1), os.cpu_count() or 1

@@ -5,7 +5,13 @@ One launcher starts them all, as for one node. `probe/launching/tasks.py` then c
 
 from auditor.dryrun.nodes import host_names
 from auditor.dryrun.plan import Plan
-from auditor.dryrun.scheduler import binds_one_gpu, ranks_are_tasks, scheduler_variables, srun_starts_lightning
+from auditor.dryrun.scheduler import (
+    binds_one_gpu,
+    ranks_are_tasks,
+    scheduler_variables,
+    slurm_variables,
+    srun_starts_lightning,
+)
 from auditor.model.launch import Launch
 from auditor.model.probe_events import Changes, Tasks
 from auditor.probe.shared_names import HOST_NAME, NODE
@@ -34,6 +40,17 @@ def tasks_of(plan: Plan) -> Tasks | None:
         return Tasks(nodes=[], ranks=[])
     nodes = [_of_a_first_process(plan, node) for node in range(plan.played_nodes)] if _nodes_start_ranks(plan) else []
     return Tasks(nodes=nodes, ranks=[_of_a_rank(plan, *divmod(rank, plan.devices)) for rank in range(plan.ranks)])
+
+
+def submitted_tasks(plan: Plan) -> Tasks:
+    """Those of a job that the script submits: one on each node, or one for each rank. An estimate starts the first."""
+    count = 1 if plan.backend == "estimate" else plan.ranks
+
+    def tasks(each: int) -> list[Changes]:
+        places = (divmod(number, each) for number in range(min(count, each * plan.played_nodes)))
+        return [{name: str(value) for name, value in slurm_variables(plan, *at, each).items()} for at in places]
+
+    return Tasks(nodes=tasks(1), ranks=tasks(plan.devices))
 
 
 def _nodes_start_ranks(plan: Plan) -> bool:

@@ -31,6 +31,7 @@ STUBS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("torchvision", "torchdata"), ("torch_data",)),
     **dict.fromkeys(("torch_geometric", "monai", "sglang", "stable_baselines3"), ("domain_libraries",)),
     **dict.fromkeys(("colossalai", "horovod"), ("other_trainers",)),
+    **dict.fromkeys(("submitit", "ray"), ("cluster_launchers",)),
     **dict.fromkeys(("threading", "concurrent", "multiprocessing", "_thread", "asyncio"), ("concurrency",)),
     **dict.fromkeys(("contextlib", "functools", "types"), ("standard",)),
     **dict.fromkeys(("argparse", "configargparse", "jsonargparse", "simple_parsing"), ("command_lines",)),
@@ -61,7 +62,8 @@ _BYSTANDERS = frozenset(
 
 def is_understood(package: str) -> bool:
     """Whether a call into this package that no stub describes can be taken to change nothing that rules look at."""
-    return package in STUBS or package in _BYSTANDERS or package in sys.stdlib_module_names
+    # Only Ray Train is described, and the rest of Ray runs any code anywhere.
+    return (package in STUBS and package != "ray") or package in _BYSTANDERS or package in sys.stdlib_module_names
 
 
 def is_never_vendored(package: str) -> bool:

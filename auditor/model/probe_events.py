@@ -44,6 +44,12 @@ class Orders(Struct, frozen=True, kw_only=True):
     passed_on: list[tuple[str, int, int, int, int]] = []
     # Where each rank stands for a task of `srun` or `mpirun`, or is on a node that is played.
     tasks: Tasks | None = None
+    # For a job that is handed to submitit.
+    submitted: Tasks
+    # The run's own size, for the launchers that must keep to it whether or not `devices` is forced.
+    ranks_per_node: int
+    # Whether that includes torchrun, which a command of the project may start.
+    resizes_torchrun: bool
     cuda_calls: list[dict[str, Any]]
     # The attributes, functions and variables of the environment through which libraries give the rank.
     rank_names: list[str] = []

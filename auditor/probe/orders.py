@@ -24,6 +24,9 @@ class Orders:
     watch: dict[str, list[list[int]]]
     passed_on: list[list[Any]]
     tasks: dict[str, Any] | None
+    submitted: dict[str, list[dict[str, str]]]
+    ranks_per_node: int
+    resizes_torchrun: bool
     cuda_calls: list[dict[str, Any]]
     rank_names: list[str]
     card: dict[str, Any] | None

@@ -10,14 +10,15 @@ from typing import Any
 from . import epochs, estimate, virtual, watchers
 from .collectives import issuing
 from .journal import FORMAT
-from .launching import compiling, cpu_only, device_count, edits, ranks
+from .launching import compiling, cpu_only, device_count, edits, local_ray, ranks, submissions
 from .memory import cuda_contexts, garbage_collection, sharding, snapshots
 from .orders import Orders
 from .protection import redirection, sockets, trackers, trust
 from .state import Probe
-from .tracing import crashes, lines, stack_dumps, steps
+from .tracing import crashes, lines, pickled_code, stack_dumps, steps
 
 NETWORK_PARTS = (sockets, trust, trackers)
+CLUSTER_PARTS = (submissions, local_ray, pickled_code)
 PARTS = (
     cpu_only, virtual, crashes, ranks, device_count, steps, epochs, snapshots, garbage_collection, issuing,
     sharding, compiling, watchers, lines,
@@ -46,7 +47,8 @@ def start() -> None:
         probe.imports.after(name, lambda module: _report_version(probe, module))
     if probe.orders.backend == "nvml":
         probe.imports.after("torch", lambda torch: _watch_contexts(probe, torch))
-    for part in (stack_dumps, *NETWORK_PARTS) + (ESTIMATE_PARTS if probe.orders.backend == "estimate" else PARTS):
+    of_the_backend = ESTIMATE_PARTS if probe.orders.backend == "estimate" else PARTS
+    for part in (stack_dumps, *NETWORK_PARTS, *CLUSTER_PARTS, *of_the_backend):
         with probe.journal.attempt(f"set up `{part.__name__.rpartition('.')[2]}`"):
             part.install(probe)
     if orders.stand_ins:

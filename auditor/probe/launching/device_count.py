@@ -6,7 +6,7 @@ import os
 from functools import partial
 from typing import Any
 
-from ..shared_names import NODE
+from ..shared_names import LOOPBACK, NODE
 from ..state import Probe
 from ..tracing.patching import edit_arguments
 from .ranks import CLAIMED, rank_on_this_node
@@ -26,6 +26,8 @@ _CONNECTOR_CLASSES = ("_AcceleratorConnector", "AcceleratorConnector", "_Connect
 def install(probe: Probe) -> None:
     if probe.orders.spawns_ranks:
         probe.imports.after("torch.multiprocessing.spawn", partial(_patch_spawn, probe))
+    if probe.orders.resizes_torchrun:
+        probe.imports.after("torch.distributed.launcher.api", partial(_patch_torchrun, probe))
     if probe.orders.devices is None:
         return
     for module, owner in CONNECTORS.items():
@@ -57,6 +59,18 @@ def _patch_connector(probe: Probe, owner: str, module: Any) -> None:
 
     connector = next(getattr(module, name) for name in _CONNECTOR_CLASSES if hasattr(module, name))
     edit_arguments(connector, "_check_device_config_and_set_final_flags", override)
+
+
+def _patch_torchrun(probe: Probe, api: Any) -> None:
+    def override(arguments: dict[str, Any]) -> None:
+        config, ranks = arguments["config"], probe.orders.ranks_per_node
+        if (asked := config.min_nodes * config.nproc_per_node) != ranks:
+            probe.journal.note(f"The command's count of {asked} ranks was overridden with {ranks}.")
+        config.min_nodes, config.max_nodes, config.nproc_per_node, config.max_restarts = 1, 1, ranks, 0
+        config.rdzv_backend, config.rdzv_endpoint = "static", f"{LOOPBACK}:{probe.orders.port}"
+        config.rdzv_configs["rank"] = 0
+
+    edit_arguments(api, "launch_agent", override)
 
 
 def _patch_spawn(probe: Probe, spawn: Any) -> None:

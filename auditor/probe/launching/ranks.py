@@ -24,20 +24,20 @@ def install(probe: Probe) -> None:
         rank = rank_on_this_node(probe, local_rank) if rank is None else rank
         if rank < len(tasks["ranks"]):
             become(probe, tasks["ranks"][rank])
-        _claim(probe, rank, world_size)
+        claim(probe, rank, world_size)
     if probe.orders.tasks:
         take_host_name(probe)
         fill_in_arguments()
 
     def spawned(arguments: dict[str, Any]) -> None:
         if CLAIMED not in os.environ:
-            _claim(probe, rank_on_this_node(probe, arguments["i"]), None)
+            claim(probe, rank_on_this_node(probe, arguments["i"]), None)
 
     def join_group(init: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         import torch.distributed as dist
 
         result = call_edited(init, lambda arguments: _meet_on_loopback(probe, arguments), args, kwargs)
-        _claim(probe, dist.get_rank(), dist.get_world_size())
+        claim(probe, dist.get_rank(), dist.get_world_size())
         return result
 
     probe.imports.after("torch.multiprocessing.spawn", lambda spawn: edit_arguments(spawn, "_wrap", spawned))
@@ -48,7 +48,13 @@ def rank_on_this_node(probe: Probe, local_rank: int) -> int:
     return own_node() * (probe.orders.devices or 0) + local_rank
 
 
-def _claim(probe: Probe, rank: int, world_size: int | None) -> None:
+def claim_from_variables(probe: Probe) -> None:
+    """For a process that was given them after it started."""
+    if (rank := _number("RANK")) is not None:
+        claim(probe, rank, _number("WORLD_SIZE"))
+
+
+def claim(probe: Probe, rank: int, world_size: int | None) -> None:
     local_rank = _number("LOCAL_RANK")
     os.environ[CLAIMED] = str(rank - rank_on_this_node(probe, 0) if local_rank is None else local_rank)
     probe.journal.write("rank", rank=rank, local_rank=local_rank, world_size=world_size)

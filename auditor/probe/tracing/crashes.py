@@ -26,7 +26,7 @@ def install(probe: Probe) -> None:
     previous = sys.excepthook
 
     def excepthook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        _record(probe, error)
+        record_error(probe, error)
         previous(kind, error, trace)
 
     def watch_entry_point(arguments: dict[str, Any]) -> None:
@@ -36,7 +36,7 @@ def install(probe: Probe) -> None:
             try:
                 return entry_point(*args)
             except Exception as error:
-                _record(probe, error)
+                record_error(probe, error)
                 raise
 
         arguments["fn"] = watched
@@ -53,7 +53,7 @@ def install(probe: Probe) -> None:
     probe.imports.after("torch.multiprocessing.spawn", lambda spawn: edit_arguments(spawn, "_wrap", watch_entry_point))
 
 
-def _record(probe: Probe, error: BaseException) -> None:
+def record_error(probe: Probe, error: BaseException) -> None:
     import traceback
 
     # First, since the supervisor may end the job once it has read of the error.
