@@ -130,9 +130,9 @@ runs:
           while read -r name; do
             if [ -n "$name" ]; then arguments+=("--job=$name"); fi
           done <<< "$JOBS"
-          # The jobs get no token of this workflow, under any name.
+          # The jobs get no token of GitHub's, under any name.
           for name in $(compgen -e); do
-            if [[ $name == ACTIONS_*_TOKEN || ${!name} == *ghs_* ]]; then unset "$name"; fi
+            if [[ $name == ACTIONS_*_TOKEN || ${!name} =~ (^|[^[:alnum:]])(gh[opsu]|github_pat)_ ]]; then unset "$name"; fi
           done
           # A script must find the modules beside it.
           unset PYTHONSAFEPATH

@@ -29,8 +29,7 @@ def sightings_at(
     """
     with tempfile.TemporaryDirectory(prefix="audit-base-") as scratch:
         tree = Path(scratch, root.name)
-        contents = ((root / file.relative_to(tree), file.read_bytes()) for file in export(root, commit, tree))
-        changed = {os.path.realpath(file): old for file, old in contents if read_bytes(file, len(old)) != old}
+        changed = _export_changed(root, commit, tree)
         found: dict[tuple[object, ...], Finding] = {}
         for name in names:
             try:
@@ -45,3 +44,12 @@ def sightings_at(
         with ModuleStore(default_cache_dir()) as store:
             apply_suppressions(base, tree, store)
             return Sites(tree, store).sightings(base.findings)
+
+
+def _export_changed(root: Path, commit: str, tree: Path) -> dict[str, bytes]:
+    """Writes the commit to `tree`, and gives its content of each file that has changed or gone since."""
+    try:
+        contents = ((root / file.relative_to(tree), file.read_bytes()) for file in export(root, commit, tree))
+        return {os.path.realpath(file): old for file, old in contents if read_bytes(file, len(old)) != old}
+    except OSError as error:
+        raise UsageError(f"cannot make a temporary copy of the merge base: {error.strerror or error}") from None

@@ -16,6 +16,7 @@ from auditor.pipeline.scanning import scan
 from auditor.pipeline.suppression import apply_suppressions
 from auditor.report.summary import VERDICT_ORDER
 from auditor.report.wording import capitalised
+from auditor.review.baseline import read_baseline
 from auditor.review.changes import merge_base
 from auditor.review.sightings import Sighting, pair
 from auditor.sources.python.store import ModuleStore, default_cache_dir
@@ -34,6 +35,9 @@ class SeveralRuns:
     def audit(self, paths: Sequence[Path | str], *, diff: str | None, baseline: Path | str | None) -> Audit:
         """The scan is of the jobs and of `paths`."""
         base = None if diff is None else merge_base(self._root, diff)
+        if baseline is not None:
+            # So that a damaged one does not cost the runs.
+            read_baseline(Path(baseline))
         ran, refused = self._run_all()
         paths = [*paths, *(self._root / path for each in ran if each.scope for path in each.scope.paths)]
         audit = scan(paths, root=self._root, merge=False, diff=diff, baseline=baseline)

@@ -81,9 +81,9 @@ def summary_text(
     if fixed:
         scope.append(f"{count(fixed, 'earlier finding is', 'earlier findings are')} fixed.")
     blocks = [SUMMARY_MARKER, f"### training-auditor: {headline}", " ".join(filter(None, scope))]
-    blocks.append(bullets([prose(shortened(text, LONGEST_RUN)) for text in runs_of(audit)]))
     blocks.append(bullets([prose(shortened(note, LONGEST_NOTE)) for note in notes]))
     blocks += coverage_blocks(audit, unused, longest=LONGEST_NOTE)
+    blocks.append(bullets([prose(shortened(text, LONGEST_RUN)) for text in runs_of(audit)]))
     text = _fitted("\n\n".join(filter(None, blocks)), LONGEST_SUMMARY // 3)
     room = LONGEST_SUMMARY - len(text.encode())
     return "\n\n".join((text, *_listed(entries, sources, f"{files_url}/{audit.commit}", room)))

@@ -147,6 +147,24 @@ def test_the_projects_stand_ins_apply_to_a_script_and_to_an_estimate(project):
     assert (run.job, told(run)["stand_ins"], told(run)["args"], told(run)["steps"]) == ("big", True, ["--big"], 3)
 
 
+def test_the_runs_of_a_fix_take_the_projects_stand_ins(audit, project):
+    train = """
+        import json, os
+        if path := os.environ.get("AUDIT_PROBE"):
+            raise ValueError(f"stand-ins: {json.load(open(path))['stand_ins']}")
+        import torch
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        torch.distributed.init_process_group("nccl")
+        model = torch.nn.Linear(2, 2).cuda()
+        model.load_state_dict(torch.load("old.pt"))
+        model(torch.ones(2).cuda()).sum().backward()
+    """
+    settle(project, "stand-ins = true", train=train)
+    fix = ("fix", "train.py", "--unsafe", "--verify", "--backend", "cpu", "--command", "python train.py")
+    assert "stand-ins: True" in audit(*fix).stdout
+    assert "stand-ins: False" in audit(*fix, "--no-stand-ins").stdout
+
+
 def test_an_interrupt_keeps_later_jobs_from_starting(audit, project):
     stop = """
         import os, signal, time

@@ -58,6 +58,7 @@ def saved_by(job):
     return load_audit(job.steps["scan"]["outputs"]["audit-file"])
 
 
+@pytest.mark.slow
 def test_comments_carry_verdicts_and_what_only_the_run_found_if_it_is_new(start, github, change):
     change.git("checkout", "-q", "main")
     change.commit({"train.py": TRAIN.format("old.loop", "old.loop"), "old/loop.py": LOOP})
@@ -72,8 +73,8 @@ def test_comments_carry_verdicts_and_what_only_the_run_found_if_it_is_new(start,
     uncleared, growth = sorted(github.inline(), key=lambda comment: comment.last)
     assert (uncleared.last, growth.last) == (14, 15)
     assert "gradients-not-cleared" in uncleared.body
-    for comment, finding in zip((uncleared, growth), audit.findings, strict=True):
-        assert finding.evidence
+    assert "`kept` grew by" in growth.body
+    for comment in (uncleared, growth):
         assert "**Verdict:** confirmed in the job `small`\n\n- " in comment.body
     assert "job `small` completed 5 steps" in github.summaries()[0].body
     assert change.git("status", "--porcelain") == ""
@@ -116,6 +117,7 @@ def test_a_privileged_job_does_not_run_the_change(start, event, source, inputs, 
     assert f"The named jobs are not run, since {reason}" in job.log
 
 
+@pytest.mark.slow
 def test_a_push_runs_the_chosen_jobs_unless_they_are_turned_off(start, change):
     head = change.commit({"audit.toml": SETTINGS + "[jobs.large]\nscript = 'none.py'\n"})
     for inputs, command in (({"jobs": "small\n"}, "dryrun"), ({"dry-run": False}, "scan")):
@@ -125,6 +127,7 @@ def test_a_push_runs_the_chosen_jobs_unless_they_are_turned_off(start, change):
         assert (saved_by(job).command, job.steps["scan"]["outputs"]["status"]) == (command, "0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", ["persist-credentials: false", "the job `small` was not run"])
 def test_jobs_that_should_run_and_cannot_fail_the_step(start, change, cause):
     if cause.startswith("persist"):

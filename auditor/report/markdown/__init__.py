@@ -36,7 +36,7 @@ def render(audit: Audit) -> str:
 
 
 def _run(run: Run) -> list[str]:
-    blocks = [f"### {sentence(f'the {title_of(run)} {ending_of(run)}')}"] if run.job else []
+    blocks = [f"**{sentence(f'the {title_of(run)} {ending_of(run)}')}.**"] if run.job else []
     if run.backend not in ("cpu", "estimate") and (grid := grid_of(run)):
         blocks += [_nodes(grid) if grid.nodes else "", sentence(grid.conclusion)]
     blocks += [sentence(f"{label}: {text}") for label, text in progress_of(run)]

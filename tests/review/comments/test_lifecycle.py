@@ -158,6 +158,24 @@ def test_a_dry_run_marks_fixed_only_what_its_scan_covered(job, host, repository)
         assert is_fixed(host.inline()[0]) is (script == "train.py")
 
 
+def test_what_only_a_named_job_showed_takes_that_job_to_be_marked_fixed(job, host, repository):
+    def audit_with(outcome):
+        audit = job.audit()
+        audit.runs = [Run(backend="cpu", outcome=outcome, steps=5, job="tune")]
+        audit.runs.append(Run(backend="cpu", outcome="completed", steps=5, job="other"))
+        audit.command, audit.run = "dryrun", audit.runs[0]
+        for finding in audit.findings:
+            finding.origin, finding.job = "run", "tune"
+        return audit
+
+    job.open()
+    job.review(audit_with("completed"))
+    repository.commit({"train.py": FIXED})
+    for outcome in ("crashed", "completed"):
+        job.review(audit_with(outcome))
+        assert is_fixed(host.inline()[0]) is (outcome == "completed")
+
+
 def test_a_file_that_no_longer_parses_is_not_fixed(job, host, repository):
     job.open()
     job.review()
