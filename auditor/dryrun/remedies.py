@@ -11,6 +11,10 @@ from auditor.dryrun.plan import Plan
 from auditor.dryrun.supervisor import Ending, Supervisor
 
 _OFFER_INPUTS = "If this machine lacks the data or the weights, `--stand-ins` makes them up."
+_OFFER_SAMPLE = (
+    "state one of its samples in `--sample` or the setting `sample`: `'float32[3,32,32], int64<10'` for a tuple, or "
+    "`'image=float32[3,32,32], label=int64<10'` for a dict."
+)
 _OFFER_SIZE = "`--stand-ins` makes the model small."
 _OFFER_LESS = "Give it a smaller batch, shorter sequences or fewer loader workers."
 _OFFER_ESTIMATE = "`audit estimate` finds the GPU memory of the full-size job without the RAM."
@@ -42,8 +46,10 @@ def _for_crash(crash: Crash, plan: Plan) -> Iterator[str]:
         yield from _for_packages(crash, plan)
     elif symptoms.lacks_ram(error):
         yield from _for_ram(plan)
-    elif symptoms.lacks_files(error) and not plan.request.stand_ins:
-        yield _OFFER_INPUTS
+    elif not plan.request.stand_ins:
+        yield from [_OFFER_INPUTS] if symptoms.lacks_files(error) else []
+    elif crash.failure and crash.failure.dataset and not plan.request.sample:
+        yield f"If stand-ins cannot serve `{crash.failure.dataset}`, {_OFFER_SAMPLE}"
 
 
 def _for_packages(crash: Crash, plan: Plan) -> Iterator[str]:
