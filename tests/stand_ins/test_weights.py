@@ -1,6 +1,10 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
-from tests.virtual.harness import JOBS, Checked, checks_in
+from tests.estimate.harness import LLAMA_WEIGHTS, estimated, with_config
+from tests.virtual.harness import JOBS, PYTHON, Checked, checks_in, completed, dry_run
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +33,9 @@ def test_a_missing_checkpoint(checkpoints, check):
 
 def test_each_checkpoint_is_named_and_none_reaches_the_disk(checkpoints):
     folder, run = checkpoints
-    files = ["base.pth", "model.safetensors", "sharded", "wrapped.bin"]
+    files = ["base.pth", "model.safetensors", "model.safetensors.index.json", "sharded", "wrapped.bin"]
     assert named(run, "checkpoint") == ["run/last.pt", *(f"weights/{name}" for name in files)]
+    assert named(run, "size") == ["downloaded/config.json"]
     assert {path.name for path in folder.iterdir()} == {path.name for path in JOBS.iterdir()} | {"out"}
 
 
@@ -44,3 +49,49 @@ def test_each_model_is_named_and_none_reaches_the_cache(models):
     assert named(run, "weights") == ["adapter", "ddpm/unet", "llama", "nobody/nothing"]
     assert named(run, "tokenizer") == ["assets/merges.txt", "assets/tokenizer.json", "assets/vocab.json", "llama"]
     assert list(cache.iterdir()) == []
+
+
+def test_without_the_option_a_missing_checkpoint_is_missing(tmp_path):
+    (tmp_path / "train.py").write_text("import torch\ntorch.load('base.pth')\n")
+    run = dry_run(tmp_path / "train.py", devices=1).run
+    assert (run.outcome, list(run.stand_ins)) == ("crashed", [])
+    assert "FileNotFoundError" in run.error
+
+
+@pytest.mark.slow
+def test_zero_shards_the_weights_and_only_a_new_head_diverges(tmp_path):
+    with_config(tmp_path, hidden_size=32, intermediate_size=64, dtype="float32", architectures=["LlamaForCausalLM"])
+    script = Path(shutil.copy(JOBS / "pretrained_replicas.py", tmp_path))
+    command = f"{PYTHON} -m torch.distributed.run --nproc_per_node 2 {script.name}"
+    audit = completed(dry_run(script, command=command, stand_ins=True))
+    [finding] = [one for one in audit.findings if one.rule == "replicas-diverge"]
+    said = " ".join([finding.message, *(one.text for one in finding.evidence)])
+    assert "score" in said
+    assert "layers" not in said and "embed_tokens" not in said
+
+
+ESTIMATED = """
+import torch, transformers
+
+tokens = transformers.AutoTokenizer.from_pretrained("model")(["some words"], return_tensors="pt").input_ids.cuda()
+model = transformers.AutoModelForCausalLM.from_pretrained("model", torch_dtype="auto")
+model.load_state_dict(torch.load("tuned.pt")["model"], assign=True)
+optimizer = torch.optim.SGD(model.cuda().train().parameters(), lr=0.1)
+for _ in range(10):
+    model(tokens, labels=tokens).loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+@pytest.mark.slow
+def test_an_estimate_has_the_true_size_without_the_ram(tmp_path):
+    (with_config(tmp_path, vocab_size=320_000) / "train.py").write_text(ESTIMATED)
+    audit = estimated(tmp_path / "train.py", devices=[1], stand_ins=True, max_ram=2 << 30)
+    assert {(one.kind, one.name) for one in audit.run.stand_ins} == {
+        ("tokenizer", "model"),
+        ("weights", "model"),
+        ("checkpoint", "tuned.pt"),
+    }
+    weights = LLAMA_WEIGHTS + 2 * (320_000 - 32_000) * 2048
+    assert audit.estimates[0].peak.by_kind["parameters"] == pytest.approx(2 * weights, rel=0.01)

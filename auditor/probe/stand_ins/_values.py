@@ -24,6 +24,11 @@ def made_up(name: str, like: Any, device: Any = "cpu") -> Any:
     return type(like).from_local(local, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
 
 
+def unsharded(tensor: Any) -> Any:
+    """Something `like` the whole of it, as a checkpoint has it."""
+    return sys.modules["torch"].empty(tensor.shape, dtype=tensor.dtype, device="meta")
+
+
 def _numbers(name: str, shape: Any, like: Any) -> Any:
     torch = sys.modules["torch"]
     if not like.dtype.is_floating_point and not like.dtype.is_complex:

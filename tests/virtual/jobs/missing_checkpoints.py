@@ -1,7 +1,9 @@
 """Loads checkpoints that do not exist, on two ranks with different seeds."""
 
+import json
 import os
 from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +33,12 @@ def net():
 def on_meta():
     with torch.device("meta"):
         return net()
+
+
+def fails_to_find(call):
+    # In a thread, since a read under `except FileNotFoundError` would count as optional.
+    with ThreadPoolExecutor() as pool:
+        return isinstance(pool.submit(call).exception(), FileNotFoundError)
 
 
 def is_shared(tensor):
@@ -164,6 +172,25 @@ def check_safetensors():
     assert_loaded(model)
     with safetensors.safe_open("weights/model.safetensors", framework="pt") as file:
         assert torch.equal(file.get_tensor("body.weight"), model.body.weight)
+
+
+def check_shards_named_by_an_index():
+    model, merged = net(), {}
+    for shard in json.loads(Path("weights/model.safetensors.index.json").read_text())["weight_map"].values():
+        merged |= safetensors.torch.load_file(shard)
+    model.load_state_dict(merged)
+    assert_loaded(model)
+
+
+def check_the_config_in_a_checkpoints_folder():
+    def heads(checkpoint_dir):
+        return json.loads(Path(checkpoint_dir, "config.json").read_text())["num_attention_heads"]
+
+    def settings(experiment):
+        return Path(experiment, "config.json").read_text()
+
+    assert heads("downloaded") > 0
+    assert fails_to_find(lambda: heads("out")) and fails_to_find(lambda: settings("first-try"))
 
 
 def check_a_download():

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ...state import Probe
-from . import distributed, files, loading, readers
+from . import distributed, files, folders, loading, readers
 
 
 def install(probe: Probe) -> None:
-    for part in (files, readers, loading, distributed):
+    for part in (files, folders, readers, loading, distributed):
         part.install(probe)
     if probe.orders.backend == "estimate":
         # In a dry run, the watchers have done so.

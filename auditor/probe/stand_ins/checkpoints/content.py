@@ -14,7 +14,7 @@ from typing import Any
 
 from .._missing import JOB, words_of
 from .._needs import callers
-from .._values import made_up
+from .._values import made_up, unsharded
 
 # Each is matched against a key's words.
 _PART = re.compile(
@@ -39,7 +39,8 @@ class Checkpoint(dict[Any, Any]):
 
     def __missing__(self, key: Any) -> Any:
         if (weight := weight_named(key)) is not None:
-            return made_up(key, weight, self.device)
+            is_kept = not weight.is_meta and not is_learned(key, weight)
+            return weight.to(self.device, copy=True) if is_kept else made_up(key, unsharded(weight), self.device)
         if key not in self._answers:
             self._answers[key] = self._answer(words_of(str(key)))
         return self._answers[key]

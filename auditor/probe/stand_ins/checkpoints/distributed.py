@@ -12,7 +12,7 @@ from ...state import Probe
 from ...tracing.patching import call_edited, wrap
 from .._missing import JOB, is_absent, resolve, shown
 from .._needs import has_fallback
-from .._values import made_up
+from .._values import made_up, unsharded
 from .content import Checkpoint, is_learned, weight_named
 from .files import DETAIL
 from .loading import is_made_up
@@ -47,8 +47,10 @@ def _fill_in(module: Any, call: dict[str, Any]) -> None:
     torch, state = sys.modules["torch"], module.get_model_state_dict(call["model"])
     for name, own in state.items():
         if torch.is_tensor(own):
-            like = torch.empty(own.shape, dtype=own.dtype, device="meta") if options.full_state_dict else own
-            is_kept = not own.is_meta and not hasattr(own, "device_mesh") and not is_learned(str(name), weight_named(name))
+            like = unsharded(own) if options.full_state_dict else own
+            is_kept = (
+                not own.is_meta and not hasattr(own, "device_mesh") and not is_learned(str(name), weight_named(name))
+            )
             state[name] = own if is_kept else made_up(name, like)
     call["model_state_dict"], Checkpoint.awaited_in = state, None
 

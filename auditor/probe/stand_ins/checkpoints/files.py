@@ -13,11 +13,13 @@ from .._makers import MAKERS, Maker
 from .._missing import JOB
 
 DETAIL = "random weights for the model that loads it, and no other state"
-_ENDINGS = (".pt", ".pth", ".ckpt", ".pth.tar", ".pt.tar", ".safetensors", "model.bin")
+_ENDINGS = (".pt", ".pth", ".ckpt", ".pth.tar", ".pt.tar", ".safetensors", "model.bin", ".index.json")
 
 
 def empty_checkpoint(name: str) -> tuple[bytes, str]:
     os.makedirs(_flag(), exist_ok=True)
+    if name.endswith(".index.json"):
+        return b'{"metadata": {}, "weight_map": {}}', DETAIL
     if name.endswith(".safetensors"):
         header = b"{}".ljust(8)
         return struct.pack("<Q", len(header)) + header, DETAIL

@@ -18,13 +18,26 @@ def name_weights(probe: Probe, name: object, subfolder: str | None = None) -> No
 
 def read_config(read: Callable[[], Any], name: Any, options: Mapping[str, Any]) -> Any:
     """For a folder without one, Transformers would take its class's defaults, which describe some other model."""
-    complaint = OSError(
-        f"The config of `{name}` cannot be had, and `--stand-ins` makes up weights only for a model whose config it "
-        "can read. Name a folder that holds its `config.json`, or a model on the Hub that you have access to."
-    )
-    if os.path.isdir(name) and "config.json" not in saved_files(name, options) and not options.get("gguf_file"):
-        raise complaint
+    if os.path.isdir(name) and not _has_config(name, options):
+        raise _no_config(name)
+    return explain_failure(read, name, options)
+
+
+def explain_failure(read: Callable[[], Any], name: Any, options: Mapping[str, Any]) -> Any:
     try:
         return read()
     except OSError as error:
-        raise complaint from error
+        if _has_config(name, options):
+            raise
+        raise _no_config(name) from error
+
+
+def _has_config(name: Any, options: Mapping[str, Any]) -> bool:
+    return bool(options.get("gguf_file") or options.get("config")) or "config.json" in saved_files(name, options)
+
+
+def _no_config(name: Any) -> OSError:
+    return OSError(
+        f"The config of `{name}` cannot be had, and `--stand-ins` makes up weights only for a model whose config it "
+        "can read. Name a folder that holds its `config.json`, or a model on the Hub that you have access to."
+    )

@@ -15,7 +15,7 @@ from ...tracing.patching import wrap_class_method
 from .._saved import has_weights
 from .._skeletons import skeleton
 from .._values import made_up
-from .configs import name_weights, read_config
+from .configs import explain_failure, name_weights, read_config
 
 _DTYPES = ("dtype", "torch_dtype")
 
@@ -24,9 +24,6 @@ def install(probe: Probe) -> None:
     def load_or_build(build: Callable[[Load], Any], load: Load) -> Any:
         if load.name is None or load.options.get("gguf_file"):
             return build(load)
-        if not load.options.get("config"):
-            # This also brings the cache's snapshot up to date.
-            read_config(lambda: load.config, load.name, load.options)
         if probe.orders.backend == "estimate":
             name_weights(probe, load.name, load.options.get("subfolder"))
             return build(load)
@@ -39,16 +36,29 @@ def install(probe: Probe) -> None:
     def take_over(module: Any) -> None:
         probe.pretrained.build = partial(load_or_build, probe.pretrained.build)
 
-    probe.imports.after("transformers.modeling_utils", take_over)
-    probe.imports.after(
-        "transformers.models.auto.configuration_auto",
-        lambda module: wrap_class_method(module.AutoConfig, "from_pretrained", _read_any_config),
-    )
+    def guard(name: str, check: Callable[..., Any], module: Any) -> None:
+        wrap_class_method(getattr(module, name), "from_pretrained", partial(_checked, check))
+
+    # Before any other edit asks for the config.
+    probe.pretrained.edits.insert(0, _fetch_config)
+    after = probe.imports.after
+    after("transformers.modeling_utils", take_over)
+    after("transformers.models.auto.configuration_auto", partial(guard, "AutoConfig", read_config))
+    # It looks for an adapter before it asks for the config.
+    after("transformers.models.auto.auto_factory", partial(guard, "_BaseAutoModelClass", explain_failure))
 
 
-def _read_any_config(read: Callable[..., Any], /, pretrained_model_name_or_path: Any, **options: Any) -> Any:
+def _fetch_config(load: Load) -> None:
+    """This also brings the cache's snapshot up to date."""
+    if load.name is not None and not load.options.get("gguf_file"):
+        read_config(lambda: load.config, load.name, load.options)
+
+
+def _checked(
+    check: Callable[..., Any], read: Any, /, pretrained_model_name_or_path: Any, *args: Any, **options: Any
+) -> Any:
     name = pretrained_model_name_or_path
-    return read_config(partial(read, name, **options), name, options)
+    return check(partial(read, name, *args, **options), name, options)
 
 
 def _build(load: Load) -> Any:
