@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from checks import raises, run_checks
 from torch.testing import assert_close
-from triton.language.extra import libdevice
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, LlamaConfig
+from triton.language.extra import libdevice
 
 GPU = torch.ones(1).cuda().device
 SIZES = {"vocab_size": 64, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}

@@ -1,5 +1,6 @@
 """What a script may expect of the kernels that need no package, or one that is not installed here."""
 
+import contextlib
 import copy
 import importlib.util
 import itertools
@@ -52,6 +53,8 @@ def check_a_job_that_does_without_a_package_is_left_to():
         import flash_attn
     except ImportError:
         flash_attn = None
+    with contextlib.suppress(ImportError):
+        flash_attn = (lambda: importlib.import_module("flash_attn"))()
     assert flash_attn is None and importlib.util.find_spec("flash_attn") is None
 
 

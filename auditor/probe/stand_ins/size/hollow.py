@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 
-from ...estimate.shapes import Layout, forecast, mapped
+from ...estimate.shapes import Layout, forecast
 from ...estimate.storages import blank
 from ...state import Probe
 from ...tracing.operators import Arguments, Keywords, Runner
-from ...virtual.marks import CPU, tensors_in
+from ...virtual.marks import CPU, mapped, tensors_in
 from .trials import give_up
 
 _LEAST_LARGE = 1 << 14

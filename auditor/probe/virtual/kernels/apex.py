@@ -11,7 +11,7 @@ from . import refuse_options, stand_in
 __all__ = ["FusedAdam", "FusedLayerNorm", "FusedRMSNorm", "FusedSGD", "MixedFusedLayerNorm", "MixedFusedRMSNorm"]
 
 
-class FusedAdam(torch.optim.Adam):  # type: ignore[misc]
+class FusedAdam(torch.optim.AdamW):  # type: ignore[misc]
     def __init__(
         self,
         params: Any,
@@ -28,8 +28,9 @@ class FusedAdam(torch.optim.Adam):  # type: ignore[misc]
     ) -> None:
         refuse_options("apex.optimizers.FusedAdam", bias_correction=not bias_correction, master_weights=master_weights)
         stand_in("apex.optimizers.FusedAdam", "torch's own Adam")
-        options = {"capturable": capturable, "decoupled_weight_decay": adam_w_mode}
-        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, **options)
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, capturable=capturable)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = adam_w_mode
 
 
 class FusedSGD(torch.optim.SGD):  # type: ignore[misc]

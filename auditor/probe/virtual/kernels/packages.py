@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.machinery import ModuleSpec
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any, ClassVar, NoReturn
 
 from ...tracing.frames import PROBE_FOLDER, frames_above
@@ -94,16 +94,15 @@ class _Finder:
         return None if name.partition(".")[0] in self._served else find_spec(name, package)
 
     def _falls_back(self) -> bool:
-        """A handler above the function that imports is about something else."""
         from ..handlers import handler_of
 
-        frames: list[FrameType] = []
-        for frame in frames_above(sys._getframe()):
-            if not frame.f_code.co_filename.startswith((PROBE_FOLDER, "<frozen", importlib.__file__)):
-                frames.append(frame)
-                if frame.f_code.co_name != "<module>":
-                    break
-        return handler_of(ModuleNotFoundError, frames, self._probe.files) is not None
+        files, plumbing = self._probe.files, (PROBE_FOLDER, "<frozen", importlib.__file__)
+        frames = [each for each in frames_above(sys._getframe()) if not each.f_code.co_filename.startswith(plumbing)]
+        near = next((depth + 1 for depth, each in enumerate(frames) if each.f_code.co_name != "<module>"), None)
+        if handler_of(ModuleNotFoundError, frames[:near], files):
+            return True
+        # Above the function that imports, a handler of every error is about something else.
+        return handler_of(ModuleNotFoundError, frames, files) != handler_of(Exception, frames, files)
 
     def overlay(self, module: ModuleType) -> None:
         """An installed package keeps all but its kernels. The project's own package of that name is left alone."""

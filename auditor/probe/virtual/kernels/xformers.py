@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import unbind
 
@@ -39,9 +38,9 @@ def memory_efficient_attention(
     if is_described:
         shape = (len(query), *query.shape[2:-1], query.size(1), key.size(1))
         mask = attn_bias.materialize(shape, dtype=query.dtype, device=query.device)
-    inputs = [each.movedim(1, -2) for each in (query, key, value)]
-    if query.dim() == 3:
-        # Torch fuses attention only for four dimensions.
-        inputs, mask = [each[:, None] for each in inputs], mask.unsqueeze(-3) if torch.is_tensor(mask) else None
-    output = F.scaled_dot_product_attention(*inputs, mask, p, is_causal, scale=scale)
+    # Torch fuses attention only for four dimensions.
+    has_heads = query.dim() > 3
+    q, k, v = (each.movedim(1, -2) if has_heads else each[:, None] for each in (query, key, value))
+    mask = mask if has_heads or mask is None else mask.unsqueeze(-3)
+    output = F.scaled_dot_product_attention(q, k, v, mask, p, is_causal, scale=scale)
     return output.movedim(-2, 1).reshape(*query.shape[:-1], -1).contiguous()
