@@ -14,7 +14,8 @@ from auditor.model.errors import UsageError
 from auditor.probe.file_names import native
 from auditor.probe.shared_names import LOOPBACK
 from auditor.sources.files.reading import is_file
-from auditor.sources.python.console_scripts import console_scripts, import_folder, module_file
+from auditor.sources.python.console_scripts import console_scripts
+from auditor.sources.python.packages import import_folder, module_file, top_package
 
 _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*\w+=|^\s*(cd|exec|source|\.)\s")
 
@@ -49,6 +50,14 @@ def import_folders(plan: Plan) -> list[str]:
             name for name in _modules_in(plan.request.command) if module_file(name, [plan.cwd, plan.root]) == file
         ]
     return [str(folder) for name in modules if name and (folder := import_folder(name, file)) != plan.cwd]
+
+
+def package_parent(plan: Plan) -> Path | None:
+    """The last place to look for the package that a script is in. A command that is followed gets no such help."""
+    if plan.recipe or plan.request.command is not None:
+        return None
+    package = top_package(plan.root / native(plan.job.path))
+    return package.parent if package else None
 
 
 def _module_of(plan: Plan) -> str | None:
@@ -93,14 +102,13 @@ def words_of(command: str) -> list[str]:
 
 
 def script_in(command: str, cwd: Path, root: Path) -> Path | None:
-    """The first Python file that a command names, by path or as a module, else through a command of the project."""
-    words, modules, declared = words_of(command), _modules_in(command), console_scripts(root)
-    for word in words:
+    """The first Python file that a command names, by path or as a module."""
+    modules = _modules_in(command)
+    for word in words_of(command):
         path = module_file(word, [cwd, root]) if word in modules else cwd / word.rstrip(";")
         if path and path.suffix == ".py" and is_file(path):
             return path
-    names = (word.rstrip(";)").rpartition("/")[2] for word in words)
-    return next((declared[name].file for name in names if name in declared), None)
+    return None
 
 
 def _modules_in(command: str) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from packaging.version import InvalidVersion
 
+from auditor.dryrun.commands import package_parent
 from auditor.dryrun.host_memory import default_cap
 from auditor.dryrun.plan import Plan
 from auditor.dryrun.scratch import Scratch
@@ -57,6 +58,7 @@ def write_orders(
         passed_on=[msgspec.structs.astuple(at) for at in places if _is_passed_on(at, plan)],
         tasks=tasks_of(plan),
         submitted=submitted_tasks(plan),
+        last_on_path=[portable(folder) for folder in [package_parent(plan)] if folder],
         ranks_per_node=plan.devices,
         resizes_torchrun=plan.launcher == "command" and bool(plan.job.commands),
         cuda_calls=[asdict(call) for call in calls.values()],

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import auditor.probe
 from auditor.dryrun.plan import Plan
-from auditor.sources.python.console_scripts import ConsoleScript, console_scripts, import_folder
+from auditor.sources.python.console_scripts import ConsoleScript, console_scripts
+from auditor.sources.python.packages import import_folder
 
 PROBE_BOOT = Path(auditor.probe.__file__).parent / "boot"
 _OF_PYTHON = ("python", "python3", "torchrun", "accelerate", "deepspeed", "fabric", "lightning")

@@ -50,6 +50,8 @@ class Orders(Struct, frozen=True, kw_only=True):
     ranks_per_node: int
     # Whether that includes torchrun, which a command of the project may start.
     resizes_torchrun: bool
+    # Folders to import from, after all others.
+    last_on_path: list[str]
     cuda_calls: list[dict[str, Any]]
     # The attributes, functions and variables of the environment through which libraries give the rank.
     rank_names: list[str] = []

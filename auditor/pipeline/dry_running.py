@@ -200,7 +200,7 @@ def choose_script(script: Path | str | None, *, command: str | None = None, root
 
 
 def _script_of(command: str, root: Path) -> Path | None:
-    """The one that it names, else the only one that its shell script starts."""
+    """The one that it names, else the only one that it starts through a shell script or a command of the project."""
     if script := script_in(command, Path.cwd(), root):
         return script
     started = {launch.script for launch in launches_in_command(Project(root, load_settings(root)), command)}

@@ -27,6 +27,7 @@ class Orders:
     submitted: dict[str, list[dict[str, str]]]
     ranks_per_node: int
     resizes_torchrun: bool
+    last_on_path: list[str]
     cuda_calls: list[dict[str, Any]]
     rank_names: list[str]
     card: dict[str, Any] | None
@@ -50,6 +51,7 @@ class Orders:
             vars(self).update(json.load(file))
         self.root, self.journals, self.shadow = map(native, (self.root, self.journals, self.shadow))
         self.writable, self.edited = list(map(native, self.writable)), list(map(native, self.edited))
+        self.last_on_path = list(map(native, self.last_on_path))
         self.saved = {native(path): identity for path, identity in self.saved.items()}
 
     @property

@@ -30,6 +30,7 @@ FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "deepspeed", "transform
 def start() -> None:
     orders = Orders()
     edits.install(orders)
+    sys.path += orders.last_on_path
     probe = Probe(orders)
     redirected = False
     with probe.journal.attempt("redirect writes"):

@@ -8,7 +8,10 @@ import pytest
 from auditor.model.errors import UsageError
 from auditor.pipeline import dryrun, estimate, scan
 from auditor.report.text.jobs import render
+from auditor.sources.launch.finding import launches_in
+from auditor.sources.project import Project
 from auditor.sources.python.console_scripts import console_scripts
+from auditor.sources.settings import Settings
 from tests.dryrun.harness import PATIENCE, contents_of, line_of, write
 
 PYPROJECT = '[project]\nname = "kit"\nversion = "0"\n[project.scripts]\nkit = "kit.cli:main"\n'
@@ -125,6 +128,21 @@ def test_a_script_with_a_way_round_its_relative_import_stays_a_script(tmp_path):
     assert [job.module for job in scan([project(tmp_path, files)]).jobs] == ["kit.loose.up", None]
 
 
+@pytest.mark.parametrize(
+    ("line", "script"),
+    [
+        ("uv run kit fit", "src/kit/cli.py"),
+        ("torchrun --nproc_per_node 2 --no-python kit fit", "src/kit/cli.py"),
+        ("conda run -n kit python src/kit/sizes.py", "src/kit/sizes.py"),
+        ("zip -r backup kit", None),
+    ],
+)
+def test_a_shell_script_names_a_command_or_only_its_namesake(tmp_path, line, script):
+    project(tmp_path, {"src/kit/cli.py": "", "run.sh": line})
+    launches = launches_in(Project(tmp_path, Settings()), tmp_path / "run.sh")
+    assert [launch.script for _, launch in launches] == ([script] if script else [])
+
+
 def test_a_bare_dry_run_starts_the_command_as_ranks(tmp_path):
     audit = run_in(project(tmp_path, {"src/kit/cli.py": TRAINING}), dryrun, backend="virtual")
     assert ranks_of(audit) == [0, 1]
@@ -144,6 +162,7 @@ def test_a_file_with_several_commands_needs_one_named(tmp_path):
     ("script", "command", "expected"),
     [
         ("src/kit/train.py", None, "8 [] ['jobs', 'src']"),
+        ("src/kit/absolute.py", None, "8 [] ['jobs', 'src']"),
         (None, "python -m kit a", "8 ['a'] ['jobs', 'src']"),
         (None, "PYTHONPATH=. kit 'a b'", "8 ['a b'] ['jobs', 'src']"),
         (None, "sh jobs/replacing.sh", "8 ['c'] ['jobs', 'src']"),
@@ -155,6 +174,7 @@ def test_ways_to_start(tmp_path, script, command, expected):
     files = {
         "src/kit/cli.py": TELLING,
         "src/kit/train.py": TELLING + GUARD,
+        "src/kit/absolute.py": TELLING.replace("from .", "from kit.") + GUARD,
         "src/kit/__main__.py": TELLING + GUARD,
         "jobs/replacing.sh": "export PYTHONPATH=src\npython -m kit c\n",
         "jobs/command.sh": 'OUT=out/run\nmkdir -p "$OUT"\nkit "$OUT"\n',

@@ -5,12 +5,12 @@ from msgspec.structs import replace
 from auditor.analysis.domain.choices import either
 from auditor.analysis.domain.values import Arguments, Value
 from auditor.analysis.interpreter.python import attributes, calls
-from auditor.analysis.interpreter.python.import_paths import top_package
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.model.job import Job
 from auditor.sources.python import ir
 from auditor.sources.python.console_scripts import console_scripts
 from auditor.sources.python.entry_points import has_main_guard
+from auditor.sources.python.packages import top_package
 from auditor.sources.python.walking import walk
 
 

@@ -7,8 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from auditor.sources.files.reading import is_file, read_text
+from auditor.sources.files.reading import read_text
 from auditor.sources.files.toml import parse_toml, table_at
+from auditor.sources.python.packages import module_file
 
 _NAME = re.compile(r"\w[\w.+-]*")
 _REFERENCE = re.compile(r"(\w+(?:\.\w+)*) *: *(\w+(?:\.\w+)*)")
@@ -16,8 +17,6 @@ _ENTRY = re.compile(rf"(?<![\w.+-])({_NAME.pattern}) *= *({_REFERENCE.pattern})"
 # A list in `setup.py`, or the lines of a section in a string there. It is read, and never run.
 _IN_SETUP_PY = re.compile(r"""console_scripts(?:["']\s*:|\s*=|\])((?:\s*[\[(])?(?:[^\[\])]|\[\w+\](?=["']))*)""")
 _IN_SETUP_CFG = re.compile(r"^console_scripts *=(.*(?:\n(?:[ \t].*)?$)*)", re.M)
-# Where the packages of a project that is not installed may lie.
-_LAYOUTS = (".", "src", "python", "lib")
 
 
 class ConsoleScript(NamedTuple):
@@ -34,18 +33,6 @@ def console_scripts(root: Path) -> dict[str, ConsoleScript]:
             if path := module_file(module, [root], "__init__.py"):
                 found[name] = ConsoleScript(module, function, path)
     return found
-
-
-def module_file(module: str, folders: Iterable[Path], of_package: str = "__main__.py") -> Path | None:
-    """The file of a dotted name, in the first of these folders that has it."""
-    paths = (folder.joinpath(layout, *module.split(".")) for folder in folders for layout in _LAYOUTS)
-    return next((file for path in paths for file in (path / of_package, Path(f"{path}.py")) if is_file(file)), None)
-
-
-def import_folder(module: str, file: Path) -> Path:
-    """The folder from which this name leads to this file."""
-    is_package = file.name in ("__init__.py", "__main__.py") and not module.endswith(file.stem)
-    return file.parents[min(module.count(".") + is_package, len(file.parents) - 1)]
 
 
 @lru_cache(maxsize=64)

@@ -21,10 +21,11 @@ from auditor.analysis.domain.values import (
     words_in,
 )
 from auditor.analysis.interpreter.python import attributes, completed_names, containers, lazy_packages, modules
-from auditor.analysis.interpreter.python.import_paths import modules_in, package_folder, top_package
+from auditor.analysis.interpreter.python.import_paths import modules_in, package_folder
 from auditor.analysis.interpreter.python.machine import Machine
 from auditor.frameworks.conventions import REGISTERS_ON_IMPORT
 from auditor.sources.files.reading import read_text
+from auditor.sources.python.packages import top_package
 
 MOST_SWEPT = 300
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)*")

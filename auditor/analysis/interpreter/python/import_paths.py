@@ -1,10 +1,10 @@
 """Finds the project's file for an import."""
 
-from itertools import takewhile
 from pathlib import Path
 
 from auditor.frameworks.libraries import is_never_vendored
 from auditor.sources.files.reading import names_in
+from auditor.sources.python.packages import top_package
 
 
 class Importer:
@@ -66,8 +66,3 @@ def modules_in(folder: Path) -> dict[str, Path]:
     names = sorted({name.removesuffix(".py") for name in names_in(folder)} - {"__init__", "__main__"})
     found = {name: submodule(folder, name) for name in names if name.isidentifier()}
     return {name: path for name, path in found.items() if path and path.suffix == ".py"}
-
-
-def top_package(file: Path) -> Path | None:
-    """The folder of the outermost package that holds the file."""
-    return next(reversed(list(takewhile(lambda folder: "__init__.py" in names_in(folder), file.parents))), None)

@@ -6,11 +6,12 @@ from pathlib import Path
 from auditor.analysis.domain.choices import NARROWED, narrow
 from auditor.analysis.domain.values import MISSING, Choice, Const, External, Imported, Module, Scope, Unknown, Value
 from auditor.analysis.interpreter.python import attributes, dynamic_names, lazy_packages, statements
-from auditor.analysis.interpreter.python.import_paths import package_folder, submodule, top_package
+from auditor.analysis.interpreter.python.import_paths import package_folder, submodule
 from auditor.analysis.interpreter.python.machine import Frame, Machine
 from auditor.frameworks.libraries import is_never_vendored
 from auditor.sources.files.reading import Unreadable, is_folder
 from auditor.sources.python import ir
+from auditor.sources.python.packages import top_package
 
 
 def run_module(m: Machine, module: Module) -> None:

@@ -112,19 +112,19 @@ class Reader:
         shell = shell.fork()
         wrapper = program_name(call.words[0])
         shell.wrapped |= wrapper not in programs.TRANSPARENT and not programs.CONTAINER.match(wrapper)
+        # A project's command often has the name of its folder or its environment.
+        commands = () if shell.wrapped or any(map(programs.is_program, call.words[1:])) else self.commands
         for index, word in enumerate(call.words[1:], 1):
             if word.chars in ("install", "add", "create", "activate", "pip"):
                 return
             if assigned := _ASSIGNMENT.match(word.chars):
                 shell.variables[assigned[0][:-1]] = [word[assigned.end() :]]
                 shell.exported.add(assigned[0][:-1])
-            elif self._is_program(word, shell) and not (word.chars.endswith(".py") and shell.wrapped):
+            elif (programs.is_program(word) or word.chars in commands) and not (
+                word.chars.endswith(".py") and shell.wrapped
+            ):
                 self._follow(shell, call.after(index))
                 return
-
-    def _is_program(self, word: Text, shell: Shell) -> bool:
-        """A project's command often has the name of its folder, which an unknown program may be given."""
-        return programs.is_program(word) or (word.chars in self.commands and not shell.wrapped)
 
     def _start_tasks(self, shell: Shell, call: Call) -> None:
         is_srun = program_name(call.words[0]) == "srun"
