@@ -4,7 +4,7 @@ import shutil
 import pytest
 from datasets.packaged_modules.json.json import Json
 
-from tests.dryrun.harness import run_job, write
+from tests.dryrun.harness import python_of, run_job, write
 from tests.estimate.harness import estimated
 from tests.virtual.harness import JOBS, Checked, checks_in, completed, dry_run
 
@@ -70,6 +70,15 @@ def test_data_sets_are_named_and_reach_no_cache(data_sets):
     assert not names & {"somebody/cached", "real.jsonl", "tokenized"}
     assert not [note for note in run.notes if "could not" in note]
     assert data_sets.added == set()
+
+
+def test_columns_are_found_on_the_oldest_python(tmp_path):
+    script = write(tmp_path, "import json\nrows = json.load(open('a.json'))\nprint([row['body'] for row in rows][0])")
+    run, _ = run_job(script, stand_ins=True, python=python_of("3.10"))
+    assert (run.outcome, [each.detail for each in run.stand_ins]) == (
+        "completed",
+        ["4,096 made-up records with `body`"],
+    )
 
 
 def test_nothing_is_made_up_without_the_option(tmp_path):

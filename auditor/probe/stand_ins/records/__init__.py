@@ -9,6 +9,7 @@ from typing import Any
 from ...state import Probe
 from ...tracing.patching import wrap
 from .._makers import MAKERS, Maker
+from .._missing import provide
 from . import formats, hugging_face, metrics
 
 _TEXT_ENDINGS = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt")
@@ -18,6 +19,8 @@ def install(probe: Probe) -> None:
     endings = (*_TEXT_ENDINGS, *(f"{ending}.gz" for ending in _TEXT_ENDINGS), ".parquet")
     MAKERS.update(dict.fromkeys(endings, Maker("data", partial(formats.make_file, probe))))
     probe.imports.after("datasets.load", partial(_serve_data_sets, probe))
+    for module, name in (("pandas", "read_json"), ("numpy", "loadtxt"), ("numpy", "genfromtxt")):
+        probe.imports.after(module, partial(wrap, name=name, replacement=_provide_first))
     probe.imports.after("evaluate.loading", partial(wrap, name="load", replacement=partial(metrics.load_metric, probe)))
 
 
@@ -28,7 +31,15 @@ def _serve_data_sets(probe: Probe, module: Any) -> None:
     for kind in (module.Dataset, module.DatasetDict):
         _wrap_static(kind, "load_from_disk", from_disk)
     for name in ("from_json", "from_csv", "from_parquet", "from_text"):
-        _wrap_static(module.Dataset, name, hugging_face.from_files)
+        _wrap_static(module.Dataset, name, _provide_first)
+
+
+def _provide_first(read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """For a reader that gives up on a missing file without trying to open it."""
+    for paths in (*args, *kwargs.values())[:1]:
+        for path in paths if isinstance(paths, list) else [paths]:
+            provide(path)
+    return read(*args, **kwargs)
 
 
 def _wrap_static(kind: type, name: str, replacement: Callable[..., Any]) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 from ...data.datasets import dataset_among
 from ...state import Probe
 from .._folders import is_bare
-from .._missing import is_missing, provide, resolve, shown
+from .._missing import is_missing, resolve, shown
 from .._needs import callers, has_fallback
 from .features import features_for, shape_for
 from .guessing import settings, settle, stated_fields
@@ -30,7 +30,7 @@ _SHARDS = 8
 _NOT_CACHED = (ConnectionError, FileNotFoundError, ValueError)
 _USUAL_SPLITS = ("train", "validation", "test")
 _BUILDERS_COLUMNS = {"text": ("text",), "imagefolder": ("image", "label")}
-_SPLIT_NAME = re.compile(r"(?:^|\+)\s*([\w.]+)")
+_SPLIT_NAME = re.compile(r"(?:^|\+)\s*(\w+(?:\.\w+)*)")
 
 
 def load_dataset(probe: Probe, load: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -99,13 +99,6 @@ def _exists(pattern: str) -> bool:
     if not is_missing(pattern):
         return not is_bare(resolve(pattern))
     return bool(wild) and not is_missing(os.path.dirname(fixed) or ".") and any(iglob(pattern, recursive=True))
-
-
-def from_files(read: Callable[..., Any], /, path_or_paths: Any, *args: Any, **kwargs: Any) -> Any:
-    """For `Dataset.from_json` and its like."""
-    for name in _files_by_split(path_or_paths).get("train", ()):
-        provide(name)
-    return read(path_or_paths, *args, **kwargs)
 
 
 def _files_by_split(files: Any) -> dict[str, list[str]]:
