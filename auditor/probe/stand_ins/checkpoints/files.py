@@ -13,7 +13,17 @@ from .._makers import MAKERS, Maker
 from .._missing import JOB
 
 DETAIL = "random weights for the model that loads it, and no other state"
-_ENDINGS = (".pt", ".pth", ".ckpt", ".pth.tar", ".pt.tar", ".safetensors", "model.bin", ".index.json")
+_ENDINGS = (
+    ".pt",
+    ".pth",
+    ".ckpt",
+    ".pth.tar",
+    ".pt.tar",
+    ".safetensors",
+    "model.bin",
+    ".safetensors.index.json",
+    ".bin.index.json",
+)
 
 
 def empty_checkpoint(name: str) -> tuple[bytes, str]:
