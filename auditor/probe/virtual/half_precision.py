@@ -16,9 +16,10 @@ from .marks import first_block, tensors_in
 _HALVES = (torch.float16, torch.bfloat16)
 # Under `inference_mode` an operator arrives before it is decomposed, so the composite ones are listed too.
 _SLOW_NAMES = (
-    "mm addmm bmm baddbmm addbmm mv addmv linear matmul einsum _addmm_activation convolution convolution_backward "
-    "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d scaled_dot_product_attention "
-    "_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward"
+    "mm addmm bmm baddbmm addbmm mv addmv linear matmul einsum _addmm_activation _grouped_mm convolution "
+    "convolution_backward conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d "
+    "scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu "
+    "_scaled_dot_product_flash_attention_for_cpu_backward"
 )
 _NO_KERNEL = ("not implemented for 'Half'", "not implemented for 'BFloat16'", "Unsupported dtype")
 
@@ -33,6 +34,11 @@ def install(driver: Driver) -> None:
     products = [getattr(torch.ops.aten, name) for name in ("mm", "addmm", "bmm", "baddbmm")]
     plain = {getattr(each, name): each.default for each in products for name in each.overloads() if "dtype" in name}
 
+    # Those that write into a given tensor, as chunked losses have them do.
+    aten = torch.ops.aten
+    writing = {aten.addmm_.default: aten.addmm.default, aten.baddbmm_.default: aten.baddbmm.default}
+    writing |= {each.out: each.default for each in products}
+
     # Where each one's weight is. CUDA takes it in half precision beside statistics in fp32, and the CPU does not.
     norms = {torch.ops.aten.native_batch_norm.default: 1, torch.ops.aten.native_batch_norm_backward.default: 2}
 
@@ -44,6 +50,11 @@ def install(driver: Driver) -> None:
             return proceed(operator, (args[0].double(), *args[1:]), kwargs).to(args[0].dtype)
         if (position := norms.get(operator)) and _has_half_weights(args[position : position + 4]) and first_block(args):
             args = (*args[:position], *_cast(args[position:], _HALVES, torch.float32))
+        if operator in writing and (half := _half_among(args)) and _agree(args, half):
+            options = dict(kwargs)
+            if (out := options.pop("out", args[0])).dtype == half:
+                result = _in_fp32(proceed, writing[operator], args, options)
+                return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
         if operator in slow and (half := _half_among(args)) and _agree(args, half):
             result = _in_fp32(proceed, operator, args, kwargs)
             return (result[0].to(half), result[1]) if operator is attention else _cast(result, (torch.float32,), half)

@@ -277,6 +277,18 @@ def check_half_precision_keeps_its_type_and_its_errors():
         assert raises("dtype", lambda: images[0, 0] @ halves[0][0, 0])  # noqa: B023
 
 
+def check_half_precision_products_into_a_given_tensor():
+    ones = torch.ones(8, 8, device=1, dtype=torch.bfloat16)
+    total, out = ones.clone(), ones.new_empty(0)
+    assert total.addmm_(ones, ones, beta=2) is total and total.equal(ones * 10)
+    assert torch.mm(ones, ones, out=out) is out and out.equal(ones * 8) and out.device == SECOND
+    assert raises("dtype", lambda: torch.mm(ones, ones, out=ones.float()))
+    if hasattr(F, "grouped_mm"):
+        ends = torch.tensor([4, 8], device=1, dtype=torch.int32)
+        grouped = F.grouped_mm(ones, torch.stack([ones, ones * 2]), offs=ends)
+        assert grouped.dtype == ones.dtype and grouped[:, 0].tolist() == [8] * 4 + [16] * 4
+
+
 def check_layers_that_make_tensors_natively():
     batch = torch.randn(3, 2, 4, device=1)
     packed = nn.utils.rnn.pack_padded_sequence(batch, [3, 2])
