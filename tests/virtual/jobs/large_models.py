@@ -101,8 +101,8 @@ class Noisy(Language):
     def __init__(self, config, log):
         BUILT.append((random.random(), torch.rand(()).item()))
         print("built", file=log, flush=True)
-        os.mkdir(folder := f"made-by-{dist.get_rank()}")
-        with open(f"{folder}/log", "a") as file:
+        (folder := Path(f"made-by-{dist.get_rank()}")).mkdir()
+        with (folder / "log").open("a") as file:
             file.write("built")
         super().__init__(config)
 
@@ -176,10 +176,10 @@ def check_side_effects_happen_once():
     random.seed(1), torch.manual_seed(1)
     expected = random.random(), torch.rand(()).item()
     random.seed(1), torch.manual_seed(1)
-    with open(name := f"log-{dist.get_rank()}", "w") as log:
+    with (path := Path(f"log-{dist.get_rank()}")).open("w") as log:
         model = Noisy(Config(), log)
     assert [expected] == BUILT and len(model.blocks) == 2
-    assert Path(name).read_text() == "built\n" and Path(f"made-by-{dist.get_rank()}/log").read_text() == "built"
+    assert path.read_text() == "built\n" and Path(f"made-by-{dist.get_rank()}/log").read_text() == "built"
 
 
 def check_a_policy_on_size_wraps_as_at_full_size():

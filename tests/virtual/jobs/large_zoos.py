@@ -1,5 +1,7 @@
 """Builds large models of Transformers and Diffusers, and gives one to ZeRO-3."""
 
+from pathlib import Path
+
 import deepspeed
 import diffusers
 import torch
@@ -8,7 +10,6 @@ from checks import run_checks
 from transformers.integrations import HfDeepSpeedConfig
 
 IDS = torch.tensor([[5, 31_000, 7]])
-HEAD = {"vocab_size": 32_001, "num_hidden_layers": 32}
 
 
 def size(model):
@@ -23,7 +24,8 @@ def check_experts_and_both_kinds_of_attention_stay():
 
 def check_nested_configs():
     vision = {"model_type": "clip_vision_model", "num_hidden_layers": 24, "image_size": 64, "patch_size": 32}
-    model = transformers.LlavaForConditionalGeneration(transformers.LlavaConfig(vision, HEAD))
+    text = {"vocab_size": 32_001}
+    model = transformers.LlavaForConditionalGeneration(transformers.LlavaConfig(vision_config=vision, text_config=text))
     assert model.config.vision_config.num_hidden_layers == model.config.text_config.num_hidden_layers == 2
     logits = model(input_ids=torch.tensor([[32_000] * 4]), pixel_values=torch.ones(1, 3, 64, 64)).logits
     assert size(model) < 30e6 and logits.shape == (1, 4, 32_001)
@@ -38,8 +40,7 @@ def check_saved_weights_that_no_longer_suit():
 
 def check_a_denoiser_still_takes_its_text_encoders_output():
     diffusers.FluxTransformer2DModel(num_layers=1, num_single_layers=1, num_attention_heads=1).save_pretrained("flux")
-    with open("flux/config.json", "w") as file:
-        file.write("{}")
+    Path("flux/config.json").write_text("{}")
     model = diffusers.FluxTransformer2DModel.from_pretrained("flux")
     inputs = torch.ones(1, 4, 64), torch.ones(1, 3, 4096), torch.ones(1, 768), torch.ones(1)
     assert model(*inputs, torch.zeros(4, 3), torch.zeros(3, 3)).sample.shape == (1, 4, 64)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...state import Probe
-from . import builders, constructors, loading, thresholds
+from . import builders, constructors, excess, loading, thresholds
 from .logits import Logits
 from .shrinker import Shrinker
 
@@ -16,5 +16,5 @@ def install(probe: Probe) -> None:
     probe.imports.after("torch", logits.start)
     probe.pretrained.edits.append(shrinker.edit_pretrained)
     probe.pretrained.is_made_small = shrinker.shrinks
-    for part in (constructors, builders, loading, thresholds):
+    for part in (constructors, builders, excess, loading, thresholds):
         part.install(probe, shrinker)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
+from functools import wraps
 from importlib.machinery import SourceFileLoader
 from types import FunctionType
 from typing import Any
 
 from ...state import Probe
 from ...tracing.patching import wrap
-from ...tracing.syntax import kind_of, nodes_in, parse
+from ...tracing.syntax import kind_of, nodes_in, parse, project_frames
 from .shrinker import Shrinker
 
 # They build models in constructors, and parsing their files would be slow.
@@ -19,22 +20,26 @@ _WITHOUT_BUILDERS = ("torch", "transformers", "diffusers", "deepspeed", "timm", 
 
 
 def install(probe: Probe, shrinker: Shrinker) -> None:
-    def build(builder: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return shrinker.build(builder, builder, args, kwargs) if shrinker.is_looking else builder(*args, **kwargs)
+    def intercepted(builder: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(builder)
+        def build(*args: Any, **kwargs: Any) -> Any:
+            return shrinker.build(builder, builder, args, kwargs) if shrinker.is_looking else builder(*args, **kwargs)
 
-    def intercept(module: Any) -> None:
+        return build
+
+    def intercept(namespace: dict[str, Any]) -> None:
         with probe.journal.attempt("find the functions that build models"):
-            for name in _builders_in(vars(module)):
-                wrap(module, name, build)
+            namespace.update({name: intercepted(namespace[name]) for name in _builders_in(namespace)})
 
     def execute(run: Callable[..., None], loader: Any, module: Any) -> None:
         run(loader, module)
         if hasattr(sys.modules.get("torch.nn"), "Module") and loader.name.partition(".")[0] not in _WITHOUT_BUILDERS:
-            intercept(module)
+            intercept(vars(module))
 
     def join(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        # The script's own functions are defined by now, and its import never ends.
-        intercept(sys.modules.get("__mp_main__") or sys.modules["__main__"])
+        # A script's import never ends, but its functions are defined by the time it joins the other ranks.
+        for frame in project_frames(probe.files):
+            intercept(frame.f_globals)
         return run(*args, **kwargs)
 
     wrap(SourceFileLoader, "exec_module", execute)

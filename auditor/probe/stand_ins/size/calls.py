@@ -53,7 +53,7 @@ class Call:
     @property
     def key(self) -> object:
         """The same for two calls that build models of one shape."""
-        plain = tuple((path, part) for path, part in self.parts.items() if isinstance(part, (int, str)))
+        plain = tuple((path, part) for path, part in self.parts.items() if isinstance(part, (int, float, str)))
         return self.target, plain
 
     @cached_property

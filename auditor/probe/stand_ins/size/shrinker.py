@@ -21,6 +21,8 @@ class _PerThread(threading.local):
     is_settled = False
     # The model that is being built too large, unless its parts can be made small.
     too_large: Plan | None = None
+    # The `id` of the module that was created last.
+    newest = 0
 
 
 class Shrinker:
