@@ -7,7 +7,8 @@ from ...orders import Orders
 # The interpreter, torch and the frameworks.
 _PROCESS_BYTES = 768 << 20
 # In fp32: the weight, its gradient, Adam's two moments and DDP's bucket. What will be frozen is not known yet.
-_TRAINED_BYTES = 20
+# Twice that, since a forked loader worker keeps the old copy of each page that a step rewrites.
+_TRAINED_BYTES = 2 * 20
 # On real GPUs, the host holds only the weight.
 _PASSING_BYTES = 4
 _ALWAYS_FIT = 10_000_000
