@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import random
 import re
 from posix import open as unredirected_open
 
@@ -65,9 +66,11 @@ def fill(folder: str, pattern: str) -> None:
     if maker.is_one_sample or (pattern.endswith((".npy", ".npz")) and "/" in pattern):
         count = _HELD_OUT_SAMPLES if _HELD_OUT.search(words_of(" ".join(resolved.split("/")[-2:]))) else SAMPLES
     paths = list(dict.fromkeys(os.path.join(resolved, _matching(pattern, index)) for index in range(count)))
-    if not JOB.overlay.exists(paths[-1]):
+    if not is_filled(resolved):
         JOB.overlay.plant(_record(f"{resolved}/"), b"")
-        JOB.overlay.plant_alike(paths, LFS_POINTER)
+    # Each new name waits for the guardian. Ranks that go in different orders share that work.
+    order = random.Random(os.getpid()).sample(paths, len(paths))
+    JOB.overlay.plant_alike((path for path in order if is_absent(path)), LFS_POINTER)
     classes = f" in {min(count, _CLASSES)} folders" if "/" in pattern else ""
     JOB.probe.stood_in("data", shown(os.path.join(folder, pattern)), f"{len(paths):,} made-up files{classes}")
 

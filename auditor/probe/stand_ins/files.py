@@ -15,6 +15,7 @@ from ._needs import callers, has_fallback, reaction_to_absence, split_at_asker
 
 _FILE_CHECKS = {"exists", "isfile", "is_file"}
 _FOLDER_CHECKS = {"exists", "isdir", "is_dir"}
+_MEASURES = {"getsize", "stat"}
 _SPLITS = ("train", "val", "valid", "validation", "test")
 _FOLDER_OPTION = re.compile(r".*(dir|root|folder)")
 _FILE_NAME = re.compile(r".*\.[A-Za-z]\w{0,10}")
@@ -33,12 +34,14 @@ def install(probe: Probe) -> None:
 
 def _on_stat(name: str) -> None:
     through, askers = split_at_asker(callers())
+    call = through[-1].f_code.co_name if through else "stat"
+    if call not in _FILE_CHECKS | _FOLDER_CHECKS | _MEASURES:
+        return
     # A library looks for its own files too. One that the command names is the job's.
     is_jobs = askers and (JOB.probe.files.path_of(askers[0].f_code.co_filename) or _option_with(name) is not None)
     if not is_jobs or not is_missing(name):
         return
-    call = through[-1].f_code.co_name if through else "stat"
-    if call in ("getsize", "stat") or (call in _FILE_CHECKS and reaction_to_absence(askers)):
+    if call in _MEASURES or (call in _FILE_CHECKS and reaction_to_absence(askers)):
         provide(name)
     if call in _FOLDER_CHECKS and _is_needed_folder(name, askers):
         make_folder(name)
