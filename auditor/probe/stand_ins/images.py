@@ -34,7 +34,7 @@ def _image(name: str) -> tuple[bytes, str]:
     stated = _SIZE.search(shown(name))
     width, height = (min(int(side), _LARGEST_SIDE) for side in stated.groups()) if stated else (_SIDE, _SIDE)
     image = Image.frombytes("RGB", _COARSE, chance.randbytes(3 * _COARSE[0] * _COARSE[1]))
-    image = image.resize((width, height), Image.BILINEAR)
+    image = image.resize((width, height), Image.Resampling.BILINEAR)
     # Classes 0 and 1 suit any model. JPEG would blur them.
     is_mask = ending not in (".jpg", ".jpeg") and _MASK.search(words_of(" ".join(name.split("/")[-3:])))
     if is_mask:

@@ -52,7 +52,7 @@ class _Samples:
 
     def patch(self, module: Any) -> None:
         # A decorator such as `dataclass` may add methods after a class is defined, so its first instance is awaited.
-        def new(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        def new(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
             if cls not in self._is_projects:
                 self._meet(cls)
             following = super(module.Dataset, cls).__new__

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -63,8 +64,7 @@ def _pairs(made: _Made) -> dict[str, Any]:
 
 
 def _image_folder(made: _Made) -> dict[str, Any]:
-    from torchvision import datasets
-
+    datasets = sys.modules["torchvision.datasets"]
     transforms = {name: made.arguments.get(name) for name in ("transform", "target_transform")}
     datasets.VisionDataset.__init__(made.dataset, made.dataset.root, **transforms)
     samples, classes = _pairs(made)["_samples"], _named_classes(made)
