@@ -13,7 +13,7 @@ from ..shared_names import NODE
 from ..state import Probe
 from ..tracing.crashes import record_error
 from ..tracing.frames import PROBE_FOLDER
-from ..tracing.patching import edit_arguments, wrap
+from ..tracing.patching import edit_arguments, provide_inert, wrap
 from .ranks import claim_from_variables
 
 _SETTINGS = {
@@ -26,7 +26,9 @@ _SETTINGS = {
     "RAY_prestart_worker_first_driver": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
-    # On a small machine the workers start slowly, and the run has its own timeout.
+    # On a busy machine the workers would get almost no time.
+    "RAY_worker_niceness": "0",
+    # On a small machine they start slowly, and the run has its own timeout.
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "3600",
     "RAY_worker_register_timeout_seconds": "3600",
     # It watches the whole machine, and the run has its own cap.
@@ -54,6 +56,7 @@ def install(probe: Probe) -> None:
     probe.imports.around("ray", _local_settings)
     probe.imports.after("ray", lambda ray: wrap(ray, "init", partial(_start_own_cluster, probe)))
     probe.imports.after("ray.train.torch.config", partial(_watch_training, probe))
+    probe.imports.after("ray.train.v2._internal.callbacks.placement_group_callback", _without_a_cleaner)
     for name in _TRAINERS:
         probe.imports.after(name, lambda module: edit_arguments(module.DataParallelTrainer, "__init__", resize))
     for name in _STORAGES:
@@ -119,6 +122,11 @@ def _resize(probe: Probe, scaling: Any) -> None:
     scaling.resources_per_worker = {"CPU": 1, "GPU": gpus}
     scaling.placement_strategy = "PACK"
     scaling.accelerator_type = scaling.trainer_resources = scaling.label_selector = None
+
+
+def _without_a_cleaner(callbacks: Any) -> None:
+    """That process needs the dashboard, and fills the job's output with complaints when there is none."""
+    provide_inert(callbacks.PlacementGroupCleanerCallback, "after_controller_start after_worker_group_start")
 
 
 def _watch_training(probe: Probe, config: Any) -> None:

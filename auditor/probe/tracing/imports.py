@@ -29,6 +29,8 @@ HEAVY_IMPORTS = (
     "transformers.trainer",
     "accelerate",
     "peft",
+    "ray",
+    "ray.train",
 )
 
 
