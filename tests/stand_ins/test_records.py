@@ -1,12 +1,13 @@
 import json
 import shutil
+import subprocess
 
 import pytest
 from datasets.packaged_modules.json.json import Json
 
 from tests.dryrun.harness import python_of, run_job, write
 from tests.estimate.harness import estimated
-from tests.virtual.harness import JOBS, Checked, checks_in, completed, dry_run
+from tests.virtual.harness import JOBS, PYTHON, Checked, checks_in, completed, dry_run
 
 ALONE = {"stand_ins": True, "devices": 1, "backend": "cpu"}
 SAMPLE = "x=float32[6], y=int64<5"
@@ -99,3 +100,19 @@ def test_stated_fields_are_trained_on_and_are_the_same_in_every_process(tmp_path
     [stand_in] = estimated(script, sample=SAMPLE, writable=[out]).run.stand_ins
     assert (stand_in.name, stand_in.true_shapes) == ("nobody/measurements", True)
     assert json.loads((out / "0.json").read_text()) == first
+
+
+def test_a_metric_that_cannot_be_fetched_scores_nothing(tmp_path, monkeypatch):
+    if subprocess.run([PYTHON, "-c", "import importlib.metadata as m; m.version('evaluate')"], check=False).returncode:
+        pytest.skip("`evaluate` is not installed")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_EVALUATE_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+    job = """
+        import evaluate
+        metric = evaluate.load("glue", "mrpc")
+        metric.add_batch(predictions=[1], references=[1])
+        assert metric.compute()["f1"] == 0
+    """
+    run, _ = run_job(write(tmp_path, job), stand_ins=True, python=PYTHON)
+    assert (run.outcome, [each.name for each in run.stand_ins]) == ("completed", ["the metric glue"]), run.error
