@@ -158,7 +158,7 @@ def make_plan(
         notes.append(f"The script neither starts ranks nor joins any, so it ran as one process {rest}.")
     elif launcher in _STARTED_BY_US and job.devices not in (None, devices):
         where = " on each node" * (nodes > 1)
-        notes.append(f"The project's own count of {job.devices} ranks{where} was overridden with {devices}.")
+        notes.append(f"The project's own count of {job.devices} ranks was overridden with {devices}{where}.")
     # Left alone, a script would count on more GPUs than were chosen, or spawn one rank for each of none.
     counts_gpus = backend != "cpu" or (launcher == "spawn" and job.uses_cuda and job.devices is None)
     has_tasks = launcher == "lightning" and launch is not None and launch.starter is not None

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
 
 from auditor.dryrun.nodes import host_names
@@ -129,7 +128,7 @@ def _job_name(plan: Plan, asked: Request) -> str:
     return name.text if name and UNKNOWN not in name.text else Path(plan.launch.origin).name
 
 
-def _of_the_submission(plan: Plan, asked: Request) -> Mapping[str, object]:
+def _of_the_submission(plan: Plan, asked: Request) -> dict[str, object]:
     """An allocation's own are kept."""
     partition = asked.options.get("partition") or asked.options.get("p")
     values = {

@@ -98,6 +98,8 @@ def confirm(finding: Finding, recording: Recording) -> Judgement:
     groups = on_several_ranks(changes, lambda used: used.path)
     if shared := [group for group in groups if not is_on_local_disks(recording, group)]:
         return Judgement("confirmed", _each_changed(shared))
+    if groups:
+        return Judgement.not_exercised("The writers were on different nodes, and this folder is each node's own.")
     if ran == {change.rank for change in changes} == set(recording.ranks) or (recording.completed and len(ran) == 1):
         return Judgement("not-reproduced", [Evidence("No path was changed here by more than one rank.")])
     return Judgement.not_exercised("This line ran, but no second rank was seen to change a file from it.")

@@ -18,9 +18,7 @@ pytestmark = pytest.mark.slow
 
 DUMP = 'import json, os\njson.dump(dict(os.environ), open(os.environ["SLURM_PROCID"] + ".json", "w"))'
 # They depend on the job, the site or the machine, so only their presence is compared.
-OWN_VALUES = (
-    "JOB_ID JOBID ARRAY_JOB_ID CONF CLUSTER_NAME JOB_USER JOB_PARTITION CPUS_ON_NODE JOB_CPUS_PER_NODE"
-)
+OWN_VALUES = "JOB_ID JOBID ARRAY_JOB_ID CONF CLUSTER_NAME JOB_USER JOB_PARTITION CPUS_ON_NODE JOB_CPUS_PER_NODE"
 # What SLURM's own programs tell each other. A dry run leaves it out.
 PLUMBING = (
     "DISTRIBUTION NODE_ALIASES PRIO_PROCESS SRUN_COMM_PORT STEP_LAUNCHER_PORT TASK_PID TOPOLOGY_ADDR UMASK "

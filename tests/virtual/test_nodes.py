@@ -109,6 +109,21 @@ def test_the_global_rank_as_device_is_confirmed_with_and_without_the_scan(tmp_pa
     assert (audit.run.outcome, audit.run.nodes, audit.run.devices) == ("crashed", 2, devices)
 
 
+@slow
+def test_so_it_is_under_torchrun_on_each_node(tmp_path):
+    source = """
+        import torch, torch.distributed as dist
+
+        dist.init_process_group("nccl")
+        model = torch.nn.Linear(2, 1).to(f"cuda:{dist.get_rank()}")
+        dist.all_reduce(model.weight.data)
+    """
+    write(tmp_path, source)
+    shell = "#SBATCH -N 2\nsrun torchrun --nnodes 2 --nproc_per_node 8 --rdzv_backend c10d train.py"
+    audit, alone = with_and_without_the_scan(write(tmp_path, shell, "job.sbatch"), nodes=2)
+    assert (RULE, "confirmed") in verdicts(audit) and alone == [(RULE, "train.py", 4)]
+
+
 def test_its_fixed_twin_is_clean_and_so_is_a_writer_on_each_node(tmp_path):
     start = """
 import place
@@ -124,7 +139,7 @@ model = """
         torch.save(model.state_dict(), f"{folder}/model.pt")"""
     write(project(tmp_path, "nodes", {**FIXED, "\nmodel = ": start, "zero_grad()": saves}), PLACE, "place.py")
     audit, alone = with_and_without_the_scan(tmp_path / "job.sbatch", nodes=2, devices=None)
-    assert (alone, [one for one in completed(audit).findings if one.verdict == "confirmed"]) == ([], [])
+    assert (alone, verdicts(completed(audit))) == ([], [])
     assert placed(audit) == in_order(4)
 
 

@@ -37,7 +37,7 @@ def take_host_name(probe: Probe) -> None:
     """A node's children take it too. Native code keeps the machine's, so NCCL and gloo still use shared memory."""
     if name := os.environ.get(HOST_NAME):
         system, _, *rest = os.uname()
-        provide(os, uname=lambda: os.uname_result((system, name, *rest)))  # type: ignore[arg-type]
+        provide(os, uname=lambda: os.uname_result((system, name, *rest)))
         probe.imports.after("socket", lambda socket: provide(socket, gethostname=lambda: name))
 
 
