@@ -26,8 +26,8 @@ def read_config(read: Callable[[], Any], name: Any, options: Mapping[str, Any]) 
 def explain_failure(read: Callable[[], Any], name: Any, options: Mapping[str, Any]) -> Any:
     try:
         return read()
-    except OSError as error:
-        if _has_config(name, options):
+    except (OSError, ValueError) as error:
+        if _has_config(name, options) or "adapter_config.json" in saved_files(name, options):
             raise
         raise _no_config(name) from error
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +19,7 @@ from .._values import made_up
 from .configs import explain_failure, name_weights, read_config
 
 _DTYPES = ("dtype", "torch_dtype")
+_TASK = re.compile(r"For(\w+Classification|QuestionAnswering|MultipleChoice)$")
 
 
 def install(probe: Probe) -> None:
@@ -79,24 +81,21 @@ def _build(load: Load) -> Any:
 
 
 def _weights(load: Load) -> dict[str, Any]:
-    """Those of the class that was saved. A new head is then initialised by the job, as in a real run."""
-    config, modeling = copy.deepcopy(load.config), sys.modules["transformers.modeling_utils"]
+    config = copy.deepcopy(load.config)
     config._attn_implementation = "eager"
-    saved = getattr(sys.modules["transformers"], next(iter(config.architectures or ()), ""), None)
-    is_other_head = saved and saved is not load.kind and saved.config_class is load.kind.config_class
-    is_usual = load.kind.__module__.startswith("transformers.") and not load.args and not load.model_options
     # Without this, an inner model would be sharded by ZeRO-3 as it is built.
-    with modeling.set_zero3_state():
-        model = skeleton(
-            partial(saved, config)
-            if is_other_head and is_usual
-            else partial(load.kind, config, *load.args, **load.model_options)
-        )
-    dtype = _saved_dtype(load)
-    return {
-        **{name: one for name, one in model.state_dict().items() if not one.is_meta},
-        **{name: made_up(name, _cast(one, dtype)) for name, one in model.named_parameters()},
-    }
+    with sys.modules["transformers.modeling_utils"].set_zero3_state():
+        model = skeleton(partial(load.kind, config, *load.args, **load.model_options))
+    dtype, prefix = _saved_dtype(load), f"{model.base_model_prefix}." if _has_new_head(load) else ""
+    buffers = {name: one for name, one in model.state_dict().items() if not one.is_meta}
+    saved = {name: one for name, one in model.named_parameters() if name.startswith(prefix)}
+    return buffers | {name: made_up(name, _cast(one, dtype)) for name, one in saved.items()}
+
+
+def _has_new_head(load: Load) -> bool:
+    """The real weights would lack it too, and the job's generator would initialise it."""
+    saved = load.config.architectures
+    return bool(_TASK.search(load.kind.__name__) and saved and not any(map(_TASK.search, saved)))
 
 
 def _saved_dtype(load: Load) -> Any:
