@@ -35,7 +35,7 @@ def test_a_projects_own_model(own, check):
 def test_the_report_gives_both_counts_and_what_changed(own):
     # Tied words, places, and blocks of 12 c² + 11 c.
     full, small = ((32_000 + 4096) * c + n * (12 * c * c + 11 * c) for c, n in ((4096, 32), (128, 2)))
-    assert sizes(own.audit)["Language"] == f"{small:,} parameters in place of {full:,} (`a` 32 to 2, `c` 4,096 to 128)"
+    assert sizes(own.audit)["Language"] == f"{small:,} parameters in place of {full:,} (`a` 32 to 2; `c` 4,096 to 128)"
     assert "of the 32,000 tokens" in sizes(own.audit)["logits"]
 
 

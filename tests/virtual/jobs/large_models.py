@@ -91,10 +91,23 @@ class Mixture(Decoder):
         super().__init__(nn.Embedding(100, width), blocks, nn.Linear(width, 100))
 
 
+class Spelled(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.up, self.down = nn.Linear(**config.up), nn.Linear(**config.down)
+        self.register_buffer("angles", torch.ones(config.length, config.head_size))
+        self.heads, self.split = config.heads, config.split
+
+    def forward(self, x):
+        return self.down(self.up((self.split(x, self.heads) * self.angles[: len(x), None]).flatten(1)))
+
+
 class Listed(Decoder):
     def __init__(self, config):
-        blocks = [Block(layer.dim, layer.heads) for layer in config.layers]
-        super().__init__(nn.Embedding(100, config.dim), blocks, nn.Linear(config.dim, 100))
+        super().__init__(nn.Embedding(100, config.dim), map(Spelled, config.layers), nn.Linear(config.dim, 100))
+
+    def forward(self, ids, mask):
+        return super().forward(ids) * mask
 
 
 class Noisy(Language):
@@ -153,9 +166,14 @@ def check_each_kind_of_block_and_every_expert_stays():
     model(torch.tensor([[1]]))
 
 
-def check_a_list_of_configs_is_cut():
-    model = Listed(SimpleNamespace(dim=4096, layers=[SimpleNamespace(dim=4096, heads=8) for _ in range(40)]))
+def check_a_config_for_each_layer_with_its_sizes_spelled_out():
+    up, down = {"in_features": 4096, "out_features": 14336}, {"in_features": 14336, "out_features": 4096}
+    head_size = 128
+    layer = SimpleNamespace(up=up, down=down, length=4096, heads=32, head_size=head_size)
+    layer.split = lambda x, heads: x.view(-1, heads, head_size)
+    model = Listed(SimpleNamespace(dim=4096, layers=[copy.deepcopy(layer) for _ in range(12)]))
     assert len(model.blocks) == 2 and size(model) < 1e6
+    assert model(torch.ones(4096, dtype=torch.long), 1).shape == (4096, 100)
 
 
 def check_a_builder_in_the_script():

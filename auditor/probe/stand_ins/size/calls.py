@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping, Mutable
 from dataclasses import fields, is_dataclass
 from functools import cached_property
 from itertools import chain
+from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 from ...tracing.frames import instance_dict
@@ -101,10 +102,14 @@ def _name_of(path: Path) -> str:
 
 
 def _is_config(value: Any) -> bool:
-    return not is_list(value) and bool(_children(value))
+    return not is_list(value) and not isinstance(value, FunctionType) and bool(_children(value))
 
 
 def _children(value: Any) -> dict[Any, Any]:
+    if isinstance(value, FunctionType):
+        cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
+        held = _readable(cells, lambda name: cells[name].cell_contents)
+        return {name: part for name, part in held.items() if type(part) is int}
     if isinstance(value, (type, sys.modules["torch"].nn.Module)) or inspect.isroutine(value) or inspect.ismodule(value):
         return {}
     if is_list(value) or isinstance(value, MutableMapping):
@@ -129,15 +134,17 @@ def _readable(keys: Any, read: Callable[[Any], Any]) -> dict[Any, Any]:
 def _walk(value: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, Any]]:
     for key, part in _children(value).items():
         yield (*path, key), part
-        # A shared tuple is replaced in each place, and anything else is changed once.
-        if len(path) < _DEEPEST and (id(part) not in seen or type(part) is tuple):
+        # A shared tuple or closure is replaced in each place, and anything else is changed once.
+        if len(path) < _DEEPEST and (id(part) not in seen or type(part) in (tuple, FunctionType)):
             seen.add(id(part))
             yield from _walk(part, (*path, key), seen)
 
 
 def _put(holder: Any, path: Path, new: Any) -> Any:
-    """Returns the holder, which is a new one only if it is a tuple."""
+    """Returns the holder, which is a new one only if it is a tuple or a closure."""
     key = path[0]
+    if isinstance(holder, FunctionType):
+        return _with_cell(holder, key, new)
     is_indexed = is_list(holder) or isinstance(holder, Mapping)
     old = holder[key] if is_indexed else getattr(holder, key)
     if len(path) > 1:
@@ -153,3 +160,11 @@ def _put(holder: Any, path: Path, new: Any) -> Any:
     else:
         object.__setattr__(holder, key, new)
     return holder
+
+
+def _with_cell(function: FunctionType, name: str, new: int) -> FunctionType:
+    """A config may hold a function, such as one that initialises a weight, that has captured a size."""
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)) | {name: CellType(new)}
+    other = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, tuple(cells.values()))
+    other.__kwdefaults__ = function.__kwdefaults__
+    return other

@@ -25,6 +25,10 @@ class Weight(NamedTuple):
 class Outline(NamedTuple):
     parameters: int
     weights: dict[str, Weight]
+    # The rows of each buffer that is a table, such as that of rotary positions.
+    rows: dict[str, int]
+    # The integers that the blocks keep as attributes.
+    held: list[int]
     # The lists of modules, by name, with their lengths.
     stacks: dict[str, int]
     # The classes of what is in a `ModuleList`, which must suit its neighbours.
@@ -55,6 +59,14 @@ def outline_of(model: Any) -> Outline:
     return Outline(
         sum(math.prod(parameter.shape) for parameter in model.parameters()),
         dict(_weights(model, "", (), in_block=False)),
+        {name: len(buffer) for name, buffer in model.named_buffers() if buffer.ndim > 1},
+        [
+            value
+            for block in _blocks(model)
+            for each in block.modules()
+            for value in vars(each).values()
+            if type(value) is int
+        ],
         {name: len(stack) for name, stack in stacks.items()},
         {
             type(each).__name__
@@ -68,7 +80,7 @@ def outline_of(model: Any) -> Outline:
 def pass_through(model: Any) -> Pass | None:
     """None unless the model runs on token ids alone. Other inputs cannot be guessed."""
     torch, ran = sys.modules["torch"], set()
-    for block in (block for stack in model.modules() if _repeats(stack) for block in stack.children()):
+    for block in _blocks(model):
         block.register_forward_pre_hook(lambda block, _: ran.update(map(id, block.parameters())))
     try:
         with torch.no_grad():
@@ -90,6 +102,10 @@ def _weights(module: Any, prefix: str, above: tuple[str, ...], *, in_block: bool
     in_block = in_block or _repeats(module)
     for name, child in module.named_children():
         yield from _weights(child, f"{prefix}{name}.", classes, in_block=in_block)
+
+
+def _blocks(model: Any) -> Iterator[Any]:
+    return (block for stack in model.modules() if _repeats(stack) for block in stack.children())
 
 
 def _is_list(module: Any) -> bool:

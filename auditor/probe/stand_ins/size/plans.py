@@ -12,7 +12,7 @@ from .outline import Outline, outline_of
 from .width import narrower
 
 # With more parameters than this, a step on a CPU is slow enough to risk a change that no forward pass has checked.
-_SMALL_ENOUGH = 64_000_000
+_SMALL_ENOUGH = 32_000_000
 
 
 class Plan(NamedTuple):

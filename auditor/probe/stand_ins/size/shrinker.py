@@ -91,7 +91,10 @@ class Shrinker:
     def _report(self, plan: Plan) -> None:
         self.shrunk.append(plan)
         self._logits.expect(plan.small)
-        changes = ", ".join(f"`{setting}` {old:,} to {new:,}" for setting, old, new in plan.changes)
+        names: dict[str, list[str]] = {}
+        for name, old, new in plan.changes:
+            names.setdefault(f"{old:,} to {new:,}", []).append(f"`{name}`")
+        changes = "; ".join(f"{', '.join(each)} {change}" for change, each in names.items())
         detail = f"{plan.small.parameters:,} parameters in place of {plan.full.parameters:,} ({changes})"
         # A policy and its reward model may be of one class.
         sizes = list(dict.fromkeys(each.full.parameters for each in self.shrunk if each.name == plan.name))

@@ -7,40 +7,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import tee
 
 from .calls import Setting
+from .changes import Change, changes_between, is_closed, keeps_equal_sizes
 from .drafts import Draft
-from .outline import Outline, Pass, Weight, pass_through
+from .outline import Pass, pass_through
 
 _NARROWEST = 128
 # Up to here a setting is a number of heads, their size or a ratio, of which only one may be divided.
 _LARGEST_FACTOR = 256
 _MOST_HEADS = 64
+_FEW_PLACES = 4
 # Grouped products need rows of whole 16 bytes, in half precision too.
 _ALIGNMENT = 8
-
-
-class Change(NamedTuple):
-    """Of one axis of a weight."""
-
-    name: str
-    weight: Weight
-    axis: int
-    new: int
-
-    @property
-    def old(self) -> int:
-        return self.weight.shape[self.axis]
-
-    @property
-    def is_count(self) -> bool:
-        """Of tokens, positions or experts."""
-        return self.axis == 0 and self.weight.role != "layer"
-
-    @property
-    def is_output(self) -> bool:
-        return self.axis == 0 or self.weight.role == "experts"
 
 
 def narrower(draft: Draft, *, is_needed: bool) -> Draft:
@@ -56,10 +36,14 @@ class _Search:
     def __init__(self, draft: Draft, forward: Pass | None) -> None:
         self._draft, self._forward, self._width = draft, forward, draft.outline.width
         self._settings = [each for each in draft.call.settings if each not in draft.values]
+        # Those of which no block keeps a trace.
+        self._unheld: set[Setting] = set()
         effects = {each: self._effect(each) for each in self._settings}
         self._effects = {each: effect for each, effect in effects.items() if effect is not None}
         widths = sorted(filter(self._is_width, self._effects), key=lambda each: each.value)
-        self._large = [each for each in widths if each.value > _LARGEST_FACTOR or each.value == self._width]
+        # By name, so that the stages of a U-Net keep their proportions.
+        names = {each.name for each in widths if each.value > _LARGEST_FACTOR or each.value == self._width}
+        self._large = [each for each in widths if each.name in names]
         self._factors = [each for each in widths if each not in self._large]
         divisors = range(self._width // _NARROWEST, 1, -1)
         self._divisors = [each for each in divisors if self._width % (each * _ALIGNMENT) == 0]
@@ -69,7 +53,7 @@ class _Search:
         if not self._forward or any(self._width in shape[-1:] for shape in self._forward.outputs):
             return None
         # The heads' size goes first, so that tensor parallelism finds as many heads as it expects.
-        choices = [self._factors[-1:], [], self._factors[:-1], *self._with_namesakes()]
+        choices = [self._factors[-1:], [], self._factors[:-1], *map(self._namesakes, [0, *self._head_sizes()])]
         return next((each for each in self._divided(choices) if self._runs(each)), None)
 
     def unchecked(self) -> Draft | None:
@@ -77,14 +61,20 @@ class _Search:
             return None
         # Rotary embeddings may be tied to the heads' size, which is the largest factor.
         choices = [[], self._factors[:-1], *([each] for each in self._factors[:-1] or self._factors)]
-        return next((each for each in self._divided(choices) if self._is_sound(each)), None)
+        if any(each.value == self._width and len(each.paths) > _FEW_PLACES for each in self._settings):
+            # Each layer has a config of its own, with all its sizes spelled out.
+            choices = [self._namesakes(max(self._head_sizes(), default=0))]
+        sound, again = tee(filter(self._is_sound, self._divided(choices)))
+        # A block may read its heads from the config as it runs, so every setting is heeded if that can be done.
+        safest = next((each for each in sound if self._keeps_heads(each, set())), None)
+        return safest or next((each for each in again if self._keeps_heads(each, self._unheld)), None)
 
     def inner(self) -> Draft | None:
         """Only the sizes that never leave a block, such as that of its MLP."""
-        inner = [each for each in self._large if all(change.weight.in_block for change in self._effects[each])]
-        values = {each: _NARROWEST for each in inner if each.value != self._width}
+        values = {each: _NARROWEST for each in self._large if each.value != self._width and self._is_inner(each)}
         found = self._draft.changed(values) if values else None
-        return found if found and (not self._forward or self._runs(found)) else None
+        is_safe = found and (self._runs(found) if self._forward else self._keeps_heads(found, self._unheld))
+        return found if is_safe else None
 
     def _effect(self, setting: Setting) -> list[Change] | None:
         """None if it adds weights or counts something. Empty if it does nothing, or cannot change by itself."""
@@ -92,8 +82,11 @@ class _Search:
         # Twice a stage's width may equal the next one's, which then loses the projection between them.
         for value in (setting.value * 2, setting.value * 3, setting.value // 2):
             other = self._draft.changed({setting: value})
-            if other and (effect := _changes(self._draft.outline, other.outline)) is not None:
-                return None if any(change.is_count for change in effect) else effect
+            if other and (effect := changes_between(self._draft.outline, other.outline)) is not None:
+                if other.outline.held == self._draft.outline.held:
+                    self._unheld.add(setting)
+                is_count = other.outline.rows != self._draft.outline.rows or any(each.is_count for each in effect)
+                return None if is_count else effect
         return effect
 
     def _is_width(self, setting: Setting) -> bool:
@@ -104,13 +97,19 @@ class _Search:
             return False
         return any(change.is_output for change in (changes if setting.value == self._width else in_blocks))
 
-    def _with_namesakes(self) -> Iterator[list[Setting]]:
+    def _is_inner(self, setting: Setting) -> bool:
+        """It sets both what one layer gives and what the next takes."""
+        changes = self._effects[setting]
+        return all(each.weight.in_block for each in changes) and len({each.axis for each in changes}) > 1
+
+    def _head_sizes(self) -> list[int]:
+        values = {each.value for each in self._effects}
+        return [size for size in sorted(values) if size <= _LARGEST_FACTOR and self._width / size in values]
+
+    def _namesakes(self, head_size: int) -> list[Setting]:
         """A config may repeat a width, or hold the heads' size, where no weight shows it."""
-        large = {each.value for each in self._large} | {self._width}
-        repeats = [each for each in self._effects if each.value in large]
-        sizes = {each.value for each in self._effects if 32 <= each.value <= _LARGEST_FACTOR}
-        for size in (0, *sorted(size for size in sizes if self._width % size == 0)):
-            yield repeats + [each for each in self._effects if each.value == size]
+        values = {each.value for each in self._large} | {self._width, head_size}
+        return [each for each in self._effects if each.value in values]
 
     def _divided(self, choices: list[list[Setting]]) -> Iterator[Draft]:
         """The narrowest first."""
@@ -123,7 +122,7 @@ class _Search:
                     yield found
 
     def _is_divided_once(self, draft: Draft, divisor: int) -> bool:
-        changes = _changes(self._draft.outline, draft.outline) or []
+        changes = changes_between(self._draft.outline, draft.outline) or []
         is_narrower = any(each.old == each.new * divisor == self._width for each in changes)
         return is_narrower and all(each.new * divisor * 2 > each.old for each in changes)
 
@@ -132,47 +131,22 @@ class _Search:
         return bool(forward and self._forward and forward.outputs == self._forward.outputs)
 
     def _is_sound(self, draft: Draft) -> bool:
-        changes = _changes(self._draft.outline, draft.outline) or []
-        return _is_closed(changes) and _keeps_equal_sizes(self._draft.outline, changes) and self._keeps_heads(draft)
+        changes = changes_between(self._draft.outline, draft.outline) or []
+        return is_closed(changes) and keeps_equal_sizes(self._draft.outline, changes)
 
-    def _keeps_heads(self, draft: Draft) -> bool:
+    def _keeps_heads(self, draft: Draft, spared: set[Setting]) -> bool:
         """Any small setting that divides a width may be a number of heads, whose size must stay a multiple of 4."""
-        counts = [each.value for each in self._settings if each.value <= _MOST_HEADS and each not in draft.values]
+        counts = [
+            each.value for each in set(self._settings) - spared - draft.values.keys() if each.value <= _MOST_HEADS
+        ]
         return all(
-            draft.values[width] % unit == 0
+            draft.values.get(width, width.value) % unit == 0
             for width in self._large
             for count in counts
-            for unit in (count, count * 4)
+            for unit in (count, count * (4 if width.value == self._width else 1))
             if width.value % unit == 0
         )
 
 
 def _share(value: int, divisor: int) -> int:
     return value // divisor if value <= _LARGEST_FACTOR else math.ceil(value / divisor / _ALIGNMENT) * _ALIGNMENT
-
-
-def _changes(before: Outline, after: Outline) -> list[Change] | None:
-    if before.weights.keys() != after.weights.keys():
-        return None
-    return [
-        Change(name, weight, axis, new)
-        for name, weight in before.weights.items()
-        for axis, (old, new) in enumerate(zip(weight.shape, after.weights[name].shape, strict=False))
-        if old != new
-    ]
-
-
-def _is_closed(changes: list[Change]) -> bool:
-    """Whether one layer leads into the new width and one out of it, so that inputs and outputs keep their sizes."""
-    outer = [each for each in changes if not each.weight.in_block and each.weight.shape[1:]]
-    gives = {each.name for each in outer if each.axis == 0 or each.weight.role == "table"}
-    takes = {each.name for each in outer if each.axis == 1 and each.weight.role != "table"}
-    return bool(gives - takes and takes - gives)
-
-
-def _keeps_equal_sizes(outline: Outline, changes: list[Change]) -> bool:
-    """The code may count on it, as when it reshapes the heads' output to the model's width."""
-    changed = {(each.name, each.axis) for each in changes}
-    blocks = outline.in_blocks.items()
-    kept = {size for name, each in blocks for axis, size in enumerate(each.shape) if (name, axis) not in changed}
-    return kept.isdisjoint(each.old for each in changes if each.weight.in_block)
