@@ -1,5 +1,7 @@
 """Reads files and folders that are not there, in the ways that jobs do. Each rank runs every check."""
 
+# ruff: noqa: PTH107, PTH110, PTH112, PTH113, PTH118, PTH202, PTH207, PTH208
+
 import contextlib
 import glob
 import importlib.metadata
