@@ -50,9 +50,8 @@ def test_with_packages(installed, check):
 
 
 def test_each_package_is_named(installed):
-    assert names_in(installed.audit) == {"add_double_and_sum", "in_assembly", "liger_kernel", "bitsandbytes"} | {
-        "torch.cuda.CUDAGraph"
-    }
+    triton = {"add_double_and_sum", "in_assembly"}
+    assert names_in(installed.audit) == {*triton, "liger_kernel", "bitsandbytes", "torch.cuda.CUDAGraph"}
 
 
 GRAPHED = """

@@ -11,7 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
-from ..tracing.operators import Arguments, Keywords
+from ..tracing.operators import Arguments, Keywords, is_in_backward
 from ..tracing.patching import wrap
 from .driver import Driver
 from .generators import check_generator
@@ -39,6 +39,8 @@ class _Mode(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
     ) -> Any:
+        if kwargs and kwargs.get("device") == CPU and _is_passed_on(function):
+            return function(*args, **kwargs)
         before = thread.beside, thread.in_function
         thread.in_function = True
         thread.beside = () if function in _FACTORIES else (*args, *kwargs.values()) if kwargs else args
@@ -48,6 +50,11 @@ class _Mode(TorchFunctionMode):  # type: ignore[misc]
             return function(*args, **kwargs or {})
         finally:
             thread.beside, thread.in_function = before
+
+
+def _is_passed_on(function: Any) -> bool:
+    """By a dispatch mode of the job's, from autograd, which names the CPU when it means the gradient's device."""
+    return isinstance(function, torch._ops.OpOverload) and is_in_backward(torch)
 
 
 def _call(driver: Driver, function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:

@@ -149,6 +149,15 @@ def check_any_backend_may_be_asked_for():
     assert torch.backends.cudnn.is_available() and torch.backends.cudnn.version() > 8000
 
 
+def check_gradients_stay_on_their_gpu_under_a_dispatch_mode():
+    from torch.utils.flop_counter import FlopCounterMode
+
+    layer = nn.Linear(2, 2, device=1)
+    with FlopCounterMode(display=False), torch.autocast("cuda"):
+        layer(layer(torch.ones(2, 2, device=1)).float())[0].float().sum().backward()
+    assert layer.weight.grad.device == SECOND
+
+
 def check_default_devices():
     with torch.device("cuda:1"):
         made = [torch.ones(1), torch.tensor([1]), nn.Linear(1, 1).weight]
