@@ -33,6 +33,7 @@ def install(probe: Probe) -> None:
             load.options.update(local_files_only=True, force_download=False)
             return build(load)
         name_weights(probe, load.name, load.options.get("subfolder"))
+        _quantise_on_loading(probe, load)
         return _build(load)
 
     def take_over(module: Any) -> None:
@@ -78,6 +79,16 @@ def _build(load: Load) -> Any:
 
         model.add_adapter(PeftConfig.from_pretrained(adapter), options.get("adapter_name"))
     return result
+
+
+def _quantise_on_loading(probe: Probe, load: Load) -> None:
+    """Made-up weights are plain, even where the saved ones were packed. Only bitsandbytes needs no calibration."""
+    saved = vars(load.config).pop("quantization_config", None)
+    method = saved.get("quant_method") if isinstance(saved, dict) else None
+    if method == "bitsandbytes":
+        load.options["quantization_config"] = sys.modules["transformers"].BitsAndBytesConfig.from_dict(saved)
+    elif method:
+        probe.stood_in("kernel", method, "plain layers that are not quantised")
 
 
 def _weights(load: Load) -> dict[str, Any]:
