@@ -54,7 +54,7 @@ def interpret(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         try:
             interpreter.InterpretedFunction(kernel.fn).run(*args, grid=grid, warmup=False, **kwargs)
         except interpreter.InterpreterError as error:
-            refuse(kernel.__name__, f"Triton's interpreter could not run it ({_first_cause(error)!r})")
+            refuse(kernel.__name__, f"Triton's interpreter failed on it ({_first_cause(error)!r})")
         for whole, wide in copies.values():
             whole.copy_(wide)
 
