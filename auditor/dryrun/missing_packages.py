@@ -10,6 +10,7 @@ from pathlib import Path
 from auditor.dryrun.plan import Plan
 from auditor.model.probe_events import Failed
 from auditor.probe.file_names import native
+from auditor.probe.shared_names import SERVED_PACKAGES
 
 # Looking for a top-level package runs none of its code.
 _QUESTION = """
@@ -32,6 +33,7 @@ def missing_packages(plan: Plan, failure: Failed | None) -> MissingPackages:
     folders = _own_folders(plan, starts, failure.import_path if failure else ())
     needed = _imported(starts, folders, surely=True)
     missing = _lacking(_imported(starts, folders, surely=False), plan)
+    missing -= SERVED_PACKAGES.keys() if plan.card else set()
     return MissingPackages(sorted(missing & needed), sorted(missing - needed))
 
 

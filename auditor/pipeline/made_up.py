@@ -47,7 +47,18 @@ def mark_figures(findings: Iterable[Finding], recording: Recording) -> None:
 
 def share_blame(run: Run, findings: Iterable[Finding], recording: Recording) -> None:
     """A crash on stand-ins that no finding explains must not pass for the job's own."""
-    is_explained = any(each.verdict == "confirmed" and each.harm == "fatal" for each in findings)
-    from_inputs = not recording.errors or recording.errors[0].exception not in _NOT_FROM_INPUTS
-    if run.outcome == "crashed" and not run.stopped_by and run.stand_ins and from_inputs and not is_explained:
+    error = next(iter(recording.errors), None)
+    stack = error.stack if error else ()
+    confirmed = [each for each in findings if each.verdict == "confirmed"]
+    # A device fault is fatal only on some machines, and is then found at the line that failed.
+    if any(each.harm == "fatal" or any(each.covers(at.path, at.line) for at in stack[-1:]) for each in confirmed):
+        return
+    # The simulation answers for its own kernels.
+    is_fed = any(each.kind != "kernel" for each in run.stand_ins)
+    if (
+        is_fed
+        and run.outcome == "crashed"
+        and not run.stopped_by
+        and not (error and error.exception in _NOT_FROM_INPUTS)
+    ):
         run.reason = f"{(run.reason or '').rstrip('.')}. A stand-in may be the cause."

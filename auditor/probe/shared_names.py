@@ -32,3 +32,7 @@ TOO_FEW_GPUS = (
 def refusal_of(call: str) -> str:
     """How the job's error begins. A library may raise its own in its place, and keep only these words."""
     return f"`{call}` cannot be simulated"
+
+
+# On virtual GPUs these need not be installed. The equivalents of each follow this release.
+SERVED_PACKAGES = {"flash_attn": "2.8.3", "flash_attn_interface": "3.0.0", "xformers": "0.0.32", "apex": "0.1"}

@@ -11,6 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, ClassVar, NoReturn
 
+from ...shared_names import SERVED_PACKAGES
 from ...tracing.frames import PROBE_FOLDER, frames_above
 from ...tracing.patching import wrap
 from ..driver import Driver
@@ -35,8 +36,6 @@ _EQUIVALENTS = {
     "apex.optimizers": "apex",
     "apex.optimizers.fused_adam": "apex",
 }
-# The releases whose interfaces those follow.
-_VERSIONS = {"flash_attn": "2.8.3", "flash_attn_interface": "3.0.0", "xformers": "0.0.32", "apex": "0.1"}
 
 
 class _Absent(type):
@@ -61,7 +60,7 @@ class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         package = name.partition(".")[0]
         # Only an import gets it. Whoever asks whether it is installed is told that it is not.
-        if package not in _VERSIONS or not _is_importing():
+        if package not in SERVED_PACKAGES or not _is_importing():
             return None
         if name == package:
             self._probe.journal.write("cuda-absent", package=package)
@@ -79,8 +78,8 @@ class _Finder:
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module).update(equivalents_of(module.__name__), __getattr__=partial(self._missing, module.__name__))
-        if module.__name__ in _VERSIONS:
-            vars(module)["__version__"] = _VERSIONS[module.__name__]
+        if module.__name__ in SERVED_PACKAGES:
+            vars(module)["__version__"] = SERVED_PACKAGES[module.__name__]
 
     def _missing(self, module: str, attribute: str) -> Any:
         name = f"{module}.{attribute}"
