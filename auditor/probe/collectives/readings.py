@@ -118,7 +118,9 @@ class Reader:
             return self._locals.get(node.id, self._frame.f_globals.get(node.id))
         if isinstance(node, ast.Attribute):
             attributes = instance_dict(self._value_of(node.value))
-            return attributes.get(node.attr, attributes.get("_modules", {}).get(node.attr))
+            # A lazy package, such as Transformers, has a set by this name.
+            modules = attributes.get("_modules")
+            return attributes.get(node.attr, modules.get(node.attr) if isinstance(modules, dict) else None)
         return None
 
 
