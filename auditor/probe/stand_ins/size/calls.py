@@ -7,7 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence
 from dataclasses import fields, is_dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
@@ -116,7 +116,7 @@ def _children(value: Any) -> dict[Any, Any]:
         keys = value.keys() if isinstance(value, Mapping) else range(len(value))
         return _readable(keys, value.__getitem__) if len(value) <= _LONGEST else {}
     if is_dataclass(value):
-        return {**_readable((each.name for each in fields(value)), value.__getattribute__), **instance_dict(value)}
+        return {**_readable((each.name for each in fields(value)), partial(getattr, value)), **instance_dict(value)}
     return {} if callable(value) else {name: part for name, part in instance_dict(value).items() if name[:1] != "_"}
 
 

@@ -79,7 +79,8 @@ def outline_of(model: Any) -> Outline:
 
 def pass_through(model: Any) -> Pass | None:
     """None unless the model runs on token ids alone. Other inputs cannot be guessed."""
-    torch, ran = sys.modules["torch"], set()
+    torch = sys.modules["torch"]
+    ran: set[int] = set()
     for block in _blocks(model):
         block.register_forward_pre_hook(lambda block, _: ran.update(map(id, block.parameters())))
     try:

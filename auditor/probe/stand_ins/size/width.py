@@ -25,7 +25,7 @@ _ALIGNMENT = 8
 
 def narrower(draft: Draft, *, is_needed: bool) -> Draft:
     whole = draft.changed({})
-    forward = whole and pass_through(whole.model)
+    forward = pass_through(whole.model) if whole else None
     if not forward and not is_needed:
         return draft
     search = _Search(draft, forward)
