@@ -4,9 +4,9 @@ import socket
 
 import pytest
 
-from auditor.pipeline import scan
-from tests.dryrun.harness import contents_of, line_of, processes_in, write
-from tests.virtual.harness import dry_run, grid
+from auditor.pipeline import estimate, scan
+from tests.dryrun.harness import PATIENCE, contents_of, line_of, processes_in, write
+from tests.virtual.harness import PYTHON, dry_run, grid
 
 SUBMITTING = """
     import submitit
@@ -109,6 +109,14 @@ def test_the_tasks_of_a_script_that_submits_and_leaves_are_the_ranks(tmp_path):
     assert (contents_of(tmp_path), processes_in(tmp_path)) == (before, [])
 
 
+@pytest.mark.slow
+def test_one_task_stands_for_all_in_an_estimate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = write(tmp_path, SUBMITTING.replace("outputs.append(output)", "pass"))
+    audit = estimate(script, devices=[16], fixes=False, python=PYTHON, timeout=PATIENCE)
+    assert [(one.devices, one.answer) for one in audit.estimates] == [(16, "fits")], audit.run.error
+
+
 def test_tasks_see_their_job_and_fail_with_their_own_error(tmp_path):
     script = write(tmp_path, ASKING)
     run = dry_run(script, backend="cpu").run
@@ -117,8 +125,15 @@ def test_tasks_see_their_job_and_fail_with_their_own_error(tmp_path):
 
 
 def test_a_task_that_sees_one_gpu_need_not_select_it(tmp_path):
-    write(tmp_path, SUBMITTING.replace("gpus_per_node=8", "slurm_gpus_per_task=1"))
+    write(tmp_path, SUBMITTING.replace("gpus_per_node=8", "slurm_gpus_per_task=1").replace(".cuda()", ".cuda(0)"))
     assert [finding.rule for finding in scan([tmp_path]).findings] == ["unbounded-tensor-list"]
+
+
+@pytest.mark.parametrize(("variable", "rules"), [("SLURM_LOCALID", []), ("PMI_RANK", ["hardcoded-device"])])
+def test_the_scan_knows_that_a_task_has_slurms_variables(tmp_path, variable, rules):
+    source = SUBMITTING.replace("(job.local_rank)", f"(job.local_rank if '{variable}' in os.environ else 0)")
+    write(tmp_path, "\n    import os" + source.replace("torch.ones(10).cuda()", "0").replace("outputs.append", "len"))
+    assert [finding.rule for finding in scan([tmp_path]).findings] == rules
 
 
 @pytest.mark.slow

@@ -152,6 +152,11 @@ def test_a_bare_dry_run_starts_the_command_as_ranks(tmp_path):
     ]
 
 
+def test_an_estimate_of_a_command_knows_that_its_model_ran(tmp_path):
+    audit = run_in(project(tmp_path, {"src/kit/cli.py": TRAINING}), estimate, command="kit", fixes=False)
+    assert [(one.devices, one.answer) for one in audit.estimates] == [(2, "fits")], audit.run.error
+
+
 def test_a_file_with_several_commands_needs_one_named(tmp_path):
     project(tmp_path, {"pyproject.toml": PYPROJECT + 'two = "kit.cli:other"', "src/kit/cli.py": TELLING})
     with pytest.raises(UsageError, match="name one with `--command`: kit, two"):
@@ -198,12 +203,10 @@ def test_devices_overrides_the_launcher_that_a_command_starts(front_end):
     assert "The command's count of 8 ranks was overridden with 2." in audit.run.notes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "devices"),
-    [
-        ("kit tuning --nproc_per_node 4", 4),
-        pytest.param("torchrun --nnodes 2 --nproc_per_node 8 -m kit.tuning", 16, marks=pytest.mark.slow),
-    ],
+    [("kit tuning --nproc_per_node 4", 4), ("torchrun --nnodes 2 --nproc_per_node 8 -m kit.tuning", 16)],
 )
 def test_an_estimate_takes_its_size_from_the_command(front_end, command, devices):
     audit = run_in(front_end, estimate, command=command, fixes=False)

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from auditor.analysis.domain.choices import either
+from auditor.analysis.domain.sites import Site
 from auditor.analysis.domain.values import Arguments, Value
 from auditor.analysis.interpreter.python import attributes, calls
 from auditor.analysis.interpreter.python.machine import Machine
@@ -17,6 +18,7 @@ from auditor.sources.python.walking import walk
 def call_commands(m: Machine) -> None:
     """As the main guard of an installed command does. A script has started its own work."""
     if not _is_script(m):
+        m.site = Site(m.main.shown, ir.Opaque((1, 1, 1, 1)))
         with m.inside("main"):
             calls.call(m, either(_function(m, name) for name in _commands(m).values()), Arguments())
 

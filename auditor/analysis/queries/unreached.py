@@ -9,9 +9,11 @@ from auditor.analysis.timeline.events.base import Context, Event
 from auditor.analysis.timeline.events.launch import Launched
 from auditor.analysis.timeline.events.memory import ModelRun
 from auditor.analysis.timeline.events.models import LibraryPass, OptimizerStep, StateTaken
+from auditor.analysis.timeline.events.ranks import TASK
 from auditor.analysis.timeline.timeline import Timeline
 from auditor.model.estimate import Coverage, Pass
 from auditor.model.finding import Location
+from auditor.sources.python import ir
 
 # The run knows better than the scan whether a trainer calls these while it trains.
 _VALIDATION_HOOKS = ("validation_step", "prediction_step")
@@ -65,7 +67,11 @@ def _narrowed(known: Condition, more: Condition) -> Condition:
 
 
 def _chain_of(event: Event) -> _Chain:
-    calls = [context.site.location for context in reversed(event.context.enclosing("call"))]
+    """As a stack would show it. That holds neither the line which submitted a task, nor the call of a command."""
+    task = next((each for each in event.context.enclosing("process") if each.name == TASK), None)
+    elsewhere = {each.site.location for each in task.outwards()} if task else set()
+    sites = (context.site for context in reversed(event.context.enclosing("call")))
+    calls = [site.location for site in sites if site.location not in elsewhere and not isinstance(site.node, ir.Opaque)]
     return tuple(dict.fromkeys(at for at in (*calls, event.at) if at.path))
 
 

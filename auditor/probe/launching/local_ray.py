@@ -138,7 +138,9 @@ def _watch_training(probe: Probe, config: Any) -> None:
 
     def leave(real: Callable[..., Any], context: object, kind: object, error: object, trace: object) -> Any:
         if isinstance(error, Exception):
-            record_error(probe, error)
+            # Ray Train v1 has wrapped it by now.
+            is_wrapped = type(error).__name__ == "StartTraceback"
+            record_error(probe, (error.__cause__ if is_wrapped else None) or error)
         return real(context, kind, error, trace)
 
     wrap(config.TorchConfigContextManager, "__enter__", enter)

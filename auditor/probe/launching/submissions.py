@@ -46,9 +46,7 @@ def install(probe: Probe) -> None:
 
 
 def _keep_here(probe: Probe, submitit: Any) -> None:
-    from submitit.core.core import PicklingExecutor
-    from submitit.local.local import LocalJob
-
+    pickling = submitit.core.core.PicklingExecutor
     started: list[_Tasks] = []
     submitter = os.getpid()
 
@@ -66,14 +64,14 @@ def _keep_here(probe: Probe, submitit: Any) -> None:
         inherited = {name: value for name, value in os.environ.items() if name not in _OF_THE_SUBMITTER}
         here = [variables for node, variables in every if node == own_node()]
         started.append(_Tasks([subprocess.Popen(words, env=inherited | variables) for variables in here]))
-        return LocalJob(executor.folder, job_id, range(len(every)), started[-1])
+        return submitit.LocalJob(executor.folder, job_id, range(len(every)), started[-1])
 
     atexit.register(wait)
-    for kind in (PicklingExecutor, submitit.LocalExecutor):
+    for kind in (pickling, submitit.LocalExecutor):
         provide(kind, _submit_command=submit)
     # `AutoExecutor` then takes the script's SLURM options, and an array is one submission for each item.
     submitit.SlurmExecutor.affinity = classmethod(lambda kind: 2)
-    provide(submitit.SlurmExecutor, _internal_process_submissions=PicklingExecutor._internal_process_submissions)
+    provide(submitit.SlurmExecutor, _internal_process_submissions=pickling._internal_process_submissions)
 
 
 def _variables_of_tasks(probe: Probe, executor: Any, job_id: str) -> list[tuple[int, dict[str, str]]]:
@@ -106,8 +104,6 @@ def _variables_of_tasks(probe: Probe, executor: Any, job_id: str) -> list[tuple[
 
 
 def _as_local(of_slurm: dict[str, str]) -> dict[str, str]:
-    from submitit.local.local import LocalJobEnvironment
-    from submitit.slurm.slurm import SlurmJobEnvironment
-
-    named = {name: of_slurm[SlurmJobEnvironment._env[fact]] for fact, name in LocalJobEnvironment._env.items()}
+    kinds = sys.modules["submitit.core.plugins"].get_job_environments()
+    named = {name: of_slurm[kinds["slurm"]._env[fact]] for fact, name in kinds["local"]._env.items()}
     return {**named, "SUBMITIT_EXECUTOR": "local"}

@@ -297,6 +297,14 @@ def _select_device(m: Machine, arguments: Arguments) -> Value:
     return NONE
 
 
+@native("fx.show_one_gpu")
+def _show_one_gpu(m: Machine, arguments: Arguments) -> Value:
+    """(by). The process sees only its rank's GPU."""
+    m.emit(DeviceSelected(m.now(), string_of(arguments.get(0)) or "", isolates=True))
+    m.state(ProcessState).isolated |= m.path
+    return NONE
+
+
 @native("fx.swap_selected")
 def _swap_selected(m: Machine, arguments: Arguments) -> Value:
     """(selected, by=None): sets whether the current device is the rank's, and returns whether it was."""

@@ -30,7 +30,7 @@ from auditor.analysis.interpreter.python.predicates import compare, passes, trut
 from auditor.analysis.interpreter.tracking import unknowns
 from auditor.analysis.interpreter.tracking.state import JobState, ProcessState, ThreadState
 from auditor.analysis.timeline.events.data import WORKER, StartMethod
-from auditor.analysis.timeline.events.ranks import CollectiveCalled, GroupStarted, MultiProcess, Strength
+from auditor.analysis.timeline.events.ranks import TASK, CollectiveCalled, GroupStarted, MultiProcess, Strength
 from auditor.model.job import Launcher
 
 
@@ -150,6 +150,12 @@ def _in_thread(m: Machine, arguments: Arguments) -> Value:
 def _in_process(m: Machine, arguments: Arguments) -> Value:
     """(function, *arguments)"""
     return elsewhere(m, "process", arguments)
+
+
+@native("fx.in_task")
+def _in_task(m: Machine, arguments: Arguments) -> Value:
+    """(function)"""
+    return elsewhere(m, "process", arguments, TASK)
 
 
 def elsewhere(m: Machine, kind: Literal["thread", "process"], arguments: Arguments, name: str = "") -> Value:

@@ -29,6 +29,8 @@ Cause = Literal[
 
 # Hidden attributes: of a batch that no other rank reads, and of a DDP wrapper that broadcasts no buffers.
 SPLIT, KEEPS_BUFFERS = "<split>", "<keeps buffers>"
+# The name of a process that a scheduler starts, and that has none of the submitting script's frames.
+TASK = "task"
 
 
 class Jump(NamedTuple):
