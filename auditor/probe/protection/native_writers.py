@@ -16,6 +16,8 @@ Use = Literal["read", "write", "save", "open", "database"]
 # By module: the function, the position and name of its path argument, and what it does with the file.
 CALLS: dict[str, tuple[tuple[str, int, str, Use], ...]] = {
     "torch.serialization": (("save", 1, "f", "save"), ("load", 0, "f", "read")),
+    # Code that saves or loads one tensor at a time, such as Lightning's lazy loading, uses these itself.
+    "torch": (("PyTorchFileWriter.__init__", 1, "name", "save"), ("PyTorchFileReader.__init__", 1, "name", "read")),
     "torch.jit._serialization": (("load", 0, "f", "read"),),
     "torch.jit._script": (("RecursiveScriptModule.save", 1, "f", "save"), ("ScriptModule.save", 1, "f", "save")),
     "tokenizers": (("Tokenizer.save", 1, "path", "write"), ("Tokenizer.from_file", 0, "path", "read")),
@@ -45,6 +47,9 @@ def install(probe: Probe, to_read: Callable[..., Any], to_write: Callable[..., A
     def redirect(position: int, keyword: str, use: Use, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         def redirected(path: Any) -> Any:
             if not isinstance(path, (str, os.PathLike)):
+                return path
+            if use == "save" and "torch.serialization" in probe.files.libraries_calling():
+                # `torch.save` has been redirected already, and is one save.
                 return path
             if use == "database":
                 return _database(str(path), to_read, to_write)

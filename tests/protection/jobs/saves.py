@@ -18,6 +18,11 @@ assert load_file(Path("model.safetensors"))["weight"].sum() == 6
 np.save("array.npy", np.arange(4))
 assert np.load("array.npy", mmap_mode="r").sum() == 6
 
+archive = torch.PyTorchFileWriter("model.pt")
+archive.write_record("part", b"four", 4)
+archive.write_end_of_file()
+assert torch.PyTorchFileReader("model.pt").get_record("part") == b"four"
+
 traced = torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1))
 traced.save("scripted.pt")
 torch.jit.save(traced, "scripted.pt")
