@@ -68,6 +68,11 @@ class Request:
                 parse_sample(self.sample)
             except ValueError as error:
                 raise UsageError(f"`--sample {self.sample!r}`: {error}") from None
+        if self.stand_ins and (self.writable or self.allow_network):
+            raise UsageError(
+                "stand-ins cannot be combined with `--writable` or `--allow-network`: the job could save or publish "
+                "made-up data and weights in the place of real ones. Drop that option, or pass `--no-stand-ins`"
+            )
         counts = {"devices": self.devices, "nodes": self.nodes, "steps": self.steps}
         for flag, value in (counts | {"timeout": self.timeout, "max-ram": self.max_ram}).items():
             if value is not None and not value > 0:

@@ -20,6 +20,9 @@ OF_AN_ALLOCATION = re.compile(
 _NO_JOB = "0"
 # Under this name Lightning leaves SLURM aside and starts its ranks itself.
 _INTERACTIVE = "interactive"
+# `ray stop` would end the user's own Ray, and `ray.init` starts one for the run.
+_RAY = """case "$1" in start | stop) exit 0 ;; esac
+echo "A dry run has a Ray of its own, which only ray.init reaches: ray $1 was refused." >&2; exit 1"""
 _REFUSAL = 'echo "${0##*/}: a dry run neither starts nor changes SLURM jobs and steps" >&2; exit 1'
 _SCONTROL = """case "$1 $2" in "show hostname"*) echo "${3:-$SLURM_JOB_NODELIST}" | tr , '\\n'; exit ;; esac"""
 
@@ -57,8 +60,10 @@ def stand_in_programs(plan: Plan, scratch: Path) -> list[Path]:
     """The folders to add to `PATH`. No program is added that would make a machine pass for a cluster."""
     installed = (name for name in ("srun", "sbatch", "salloc", "scancel", "scontrol") if _is_installed(name, plan))
     programs = dict.fromkeys(installed, _REFUSAL)
-    if _uses_slurm(plan):
+    if _uses_slurm(plan) or "scontrol" in programs:
         programs["scontrol"] = f"{_SCONTROL}\n{_REFUSAL}"
+    if _is_installed("ray", plan):
+        programs["ray"] = _RAY
     if plan.plays_nodes:
         programs["hostname"] = f'echo "${HOST_NAME}"'
     folder = scratch / "cluster"
@@ -70,7 +75,8 @@ def stand_in_programs(plan: Plan, scratch: Path) -> list[Path]:
 
 
 def _is_installed(program: str, plan: Plan) -> bool:
-    return shutil.which(program, path=plan.environ.get("PATH")) is not None
+    folders = [str(Path(plan.interpreter.executable).parent), plan.environ.get("PATH", os.defpath)]
+    return shutil.which(program, path=os.pathsep.join(folders)) is not None
 
 
 def _starter_of(plan: Plan) -> str | None:

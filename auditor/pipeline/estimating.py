@@ -145,7 +145,12 @@ def _estimate(
     audit.run.job = name
     audit.run.notes += dict.fromkeys(notes)
     recording = Recording(
-        root=root, backend="estimate", outcome=audit.run.outcome, estimates=audit.estimates, seen=seen
+        root=root,
+        backend="estimate",
+        outcome=audit.run.outcome,
+        estimates=audit.estimates,
+        seen=seen,
+        stand_ins=audit.run.stand_ins,
     )
     audit.findings += observe(audit, recording, list(choose_rules(found.settings.select, found.settings.ignore)), [])
     apply_suppressions(audit, root)

@@ -39,7 +39,7 @@ def qualified(judgement: Judgement, rule: Rule, recording: Recording) -> Judgeme
 
 def mark_figures(findings: Iterable[Finding], recording: Recording) -> None:
     """A fault may be the job's own while its amounts are not."""
-    if why := what_was_made_up(recording, ("size", "data", "tokenizer")):
+    if why := what_was_made_up(recording, ("size", "data", "tokenizer", "kernel")):
         for finding in findings:
             if any(each.bytes or each.bytes_per_step for each in finding.evidence):
                 finding.evidence = [*finding.evidence, Evidence(f"The real amounts may differ, since {why}.")]

@@ -49,7 +49,9 @@ def judge(
     if recording.backend == "virtual":
         for finding in (each for each in audit.findings if each.verdict != "not-exercised"):
             finding.evidence = _labelled(finding.evidence, "simulated")
-    mark_figures(audit.findings, recording)
+    mark_figures(
+        audit.findings, replace(recording, stand_ins=[one for each in passes.values() for one in each.stand_ins])
+    )
     if audit.run:
         share_blame(audit.run, audit.findings, recording)
         audit.run.invariants = list(invariants_tested(audit, rules, list(passes.values())))

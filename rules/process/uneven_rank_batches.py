@@ -210,5 +210,5 @@ RULE = Rule(
     ),
     observe=observe,
     invariant=Invariant(statement="Ranks have equally many batches in an epoch", test=test),
-    rests_on=("data",),
+    rests_on=("data", "tokenizer"),
 )

@@ -95,5 +95,5 @@ RULE = Rule(
     ),
     observe=observe,
     invariant=Invariant(statement="The learning rate's schedule spans the job", test=_test),
-    hidden_by=("data",),
+    hidden_by=("data", "tokenizer"),
 )

@@ -11,7 +11,7 @@ import termios
 import pytest
 
 from tests.dryrun.faults import AUDIT
-from tests.dryrun.harness import INCIDENTS, PATIENCE, processes_in, wait_until, write
+from tests.dryrun.harness import INCIDENTS, PATIENCE, processes_in, run_job, wait_until, write
 
 # To the scan it is a training script. When it runs, it is over before it has loaded torch.
 QUICK = """
@@ -172,3 +172,12 @@ def test_a_terminal_shows_progress_and_ctrl_c_still_gives_a_report(project):
     os.close(screen)
     assert (command.returncode, run["stopped_by"], run["reason"]) == (3, "interrupt", "The run was interrupted.")
     assert not processes_in(project)
+
+
+def test_a_wrapper_cannot_stop_the_users_ray(tmp_path):
+    ray = write(tmp_path, "#!/bin/sh\nexit 7\n", "tools/ray")
+    ray.chmod(0o755)
+    script = write(tmp_path, "import sys")
+    command = "ray stop --force && ! ray job submit && python train.py"
+    run, _ = run_job(script, command=command, environ={"PATH": f"{ray.parent}:{os.environ['PATH']}"})
+    assert run.outcome == "completed", run.error

@@ -1,9 +1,11 @@
 """No finding, verdict or "fits" rests on what a run made up."""
 
 from contextlib import chdir
+from pathlib import Path
 
 import pytest
 
+from auditor.model.errors import UsageError
 from auditor.pipeline.estimating import estimate
 from tests.dryrun.harness import PATIENCE, write
 from tests.virtual.harness import PYTHON, dry_run
@@ -117,3 +119,10 @@ def test_an_estimate_answers_only_for_a_sample_of_the_true_size(tmp_path, option
     assert result.peak
     assert result.answer == answer
     assert ("exceeds-gpu-memory" in {each.rule for each in audit.findings}) is (answer == "does-not-fit")
+
+
+@pytest.mark.parametrize("opening", [{"writable": [Path()]}, {"allow_network": ["127.0.0.1"]}])
+def test_nothing_made_up_can_be_saved_or_sent_for_real(tmp_path, opening):
+    write(tmp_path, "stand-ins = true", "audit.toml")
+    with pytest.raises(UsageError, match="--no-stand-ins"):
+        dry_run(write(tmp_path, "import torch"), **opening)

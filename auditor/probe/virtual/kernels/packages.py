@@ -71,6 +71,7 @@ class _Finder:
         if not self._served:
             wrap(importlib.util, "find_spec", self._find_installed)
         self._served.add(package)
+        self._probe.stood_in("kernel", package, "plain equivalents, since this package is not installed")
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
