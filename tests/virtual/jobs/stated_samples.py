@@ -1,6 +1,6 @@
 """Data sets without data, for `--sample 'image=float32[3,4], label=int64<10'`."""
 
-# ruff: noqa: PTH107, PTH110, PTH112, PTH113, PTH118, PTH202, PTH207, PTH208
+# ruff: noqa: PTH110, PTH207
 
 import copy
 import glob
