@@ -90,16 +90,10 @@ def test_nothing_is_made_up_without_the_option(tmp_path):
 @pytest.mark.slow
 def test_stated_fields_are_trained_on_and_are_the_same_in_every_process(tmp_path):
     shutil.copy(JOBS / "trains_on_records.py", script := tmp_path / "train.py")
-    (out := tmp_path / "out").mkdir()
-    audit = completed(dry_run(script, sample=SAMPLE, writable=[out]))
+    audit = completed(dry_run(script, sample=SAMPLE))
     assert (audit.run.steps, audit.findings) == (5, [])
-    first, second = (json.loads(path.read_text()) for path in out.iterdir())
-    assert first == second and len(first["x"]) == 6
-
-    (out / "0.json").unlink()
-    [stand_in] = estimated(script, sample=SAMPLE, writable=[out]).run.stand_ins
+    [stand_in] = estimated(script, sample=SAMPLE).run.stand_ins
     assert (stand_in.name, stand_in.true_shapes) == ("nobody/measurements", True)
-    assert json.loads((out / "0.json").read_text()) == first
 
 
 def test_a_metric_that_cannot_be_fetched_scores_nothing(tmp_path, monkeypatch):

@@ -14,11 +14,15 @@ from ._missing import JOB, LFS_POINTER, is_absent, may_plant, resolve, shown, wo
 # Five steps of 256 samples on four ranks.
 SAMPLES = 5120
 _HELD_OUT_SAMPLES = 1280
-_SHARDS = 8
+SHARDS = 8
 _CLASSES = 10
-_HELD_OUT = re.compile(r"\b(val\w*|test|eval\w*|dev)\b")
+_HELD_OUT = re.compile(r"\b(val|valid|validation|test|eval|evaluation|dev)\d*\b")
 _WILDCARD = re.compile(r"\*+|\?|\[([^\]])[^\]]*\]")
 _NO_DATA = re.compile(r"\..*|(?i:readme|license).*|__pycache__|.*\.(py|sh|md|ipynb)")
+
+
+def is_held_out(name: str) -> bool:
+    return bool(_HELD_OUT.search(words_of(name)))
 
 
 def make_folder(name: str) -> None:
@@ -62,9 +66,9 @@ def fill(folder: str, pattern: str) -> None:
     with open(JOB.overlay.copy_of(record) or record, "rb", opener=unredirected_open) as file:
         if os.fsdecode(file.read()) != pattern:
             return
-    count = _SHARDS
+    count = SHARDS
     if maker.is_one_sample or (pattern.endswith((".npy", ".npz")) and "/" in pattern):
-        count = _HELD_OUT_SAMPLES if _HELD_OUT.search(words_of(" ".join(resolved.split("/")[-2:]))) else SAMPLES
+        count = _HELD_OUT_SAMPLES if is_held_out(" ".join(resolved.split("/")[-2:])) else SAMPLES
     paths = list(dict.fromkeys(os.path.join(resolved, _matching(pattern, index)) for index in range(count)))
     if not is_filled(resolved):
         JOB.overlay.plant(_record(f"{resolved}/"), b"")

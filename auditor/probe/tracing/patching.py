@@ -23,6 +23,11 @@ def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     setattr(owner, name, wrapper)
 
 
+def wrap_static_method(owner: type, name: str, replacement: Callable[..., Any]) -> None:
+    wrap(owner, name, replacement)
+    setattr(owner, name, staticmethod(getattr(owner, name)))
+
+
 def wrap_class_method(owner: type, name: str, replacement: Callable[..., Any]) -> None:
     """As `wrap`. `original` is bound to the class on which the call was made."""
     # It may be native, as `Function.apply` is from torch 2.14 on.

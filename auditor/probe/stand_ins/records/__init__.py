@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ...state import Probe
-from ...tracing.patching import wrap
+from ...tracing.patching import wrap, wrap_static_method
 from .._makers import MAKERS, Maker
 from .._missing import provide
 from . import formats, hugging_face, metrics
@@ -29,9 +29,9 @@ def _serve_data_sets(probe: Probe, module: Any) -> None:
     from_disk = partial(hugging_face.load_from_disk, probe)
     wrap(module, "load_from_disk", from_disk)
     for kind in (module.Dataset, module.DatasetDict):
-        _wrap_static(kind, "load_from_disk", from_disk)
+        wrap_static_method(kind, "load_from_disk", from_disk)
     for name in ("from_json", "from_csv", "from_parquet", "from_text"):
-        _wrap_static(module.Dataset, name, _provide_first)
+        wrap_static_method(module.Dataset, name, _provide_first)
 
 
 def _provide_first(read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -40,8 +40,3 @@ def _provide_first(read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         for path in paths if isinstance(paths, list) else [paths]:
             provide(path)
     return read(*args, **kwargs)
-
-
-def _wrap_static(kind: type, name: str, replacement: Callable[..., Any]) -> None:
-    wrap(kind, name, replacement)
-    setattr(kind, name, staticmethod(getattr(kind, name)))

@@ -12,14 +12,14 @@ from typing import Any
 
 from ...state import Probe
 from ...tracing.frames import locals_of
+from .._contents import is_for_data
 from .._missing import words_of
 from .guessing import settle
 from .reading import asking_frames, is_asked_for_by_a_library, read_ahead_of_file
 from .rows import described, in_order, make_rows, row_count
 from .shapes import Demand, Shape
 
-_DATA = re.compile(r"\b(train|val|valid|validation|dev|eval|test|data|dataset|corpus|annotations?)\d*\b")
-_NO_DATA = re.compile(
+_NOT_RECORDS = re.compile(
     r"\b(vocab|merges|tokenizer|requirements|version|readme|license|key|token|hosts?|latest|log|state)\b"
 )
 _CLASS_LIST = re.compile(r"\b(class|classes|classnames|categories|synsets?)\b")
@@ -66,7 +66,7 @@ def _make(probe: Probe, path: str, name: str) -> Made | None:
 
 def _is_data(probe: Probe, demand: Demand, name: str) -> bool:
     """Settings are looked up by key. Data is looped over, or is named or held as data is."""
-    if _NO_DATA.search(words_of(os.path.basename(name))):
+    if _NOT_RECORDS.search(words_of(os.path.basename(name))):
         return False
     content, frames = demand.content, asking_frames()
     if content.fields:
@@ -79,7 +79,7 @@ def _is_data(probe: Probe, demand: Demand, name: str) -> bool:
     if any(holder.endswith(("Dataset", "DataModule")) for holder in holders):
         return True
     is_own = bool(frames and probe.files.path_of(frames[0].f_code.co_filename))
-    return is_own and (name.endswith(".txt") or bool(_DATA.search(words_of(os.path.basename(name)))))
+    return is_own and (name.endswith(".txt") or bool(is_for_data(os.path.basename(name))))
 
 
 def _has_sections(demand: Demand) -> bool:

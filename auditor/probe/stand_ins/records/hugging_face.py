@@ -17,16 +17,15 @@ from typing import Any
 
 from ...data.datasets import dataset_among
 from ...state import Probe
-from .._folders import is_bare
+from .._folders import SHARDS, is_bare, is_held_out
 from .._missing import is_missing, resolve, shown
 from .._needs import callers, has_fallback
 from .features import features_for, shape_for
 from .guessing import settings, settle, stated_fields
 from .reading import read_ahead_of_data_set
-from .rows import described, is_held_out, make_rows, row_count
+from .rows import described, make_rows, row_count
 from .shapes import Demand
 
-_SHARDS = 8
 _NOT_CACHED = (ConnectionError, FileNotFoundError, ValueError)
 _USUAL_SPLITS = ("train", "validation", "test")
 _BUILDERS_COLUMNS = {"text": ("text",), "imagefolder": ("image", "label")}
@@ -42,17 +41,25 @@ def load_dataset(probe: Probe, load: Callable[..., Any], /, *args: Any, **kwargs
     if _exists(path):
         return load(**options)
     with _offline():
-        with suppress(*_NOT_CACHED):
-            return load(**options)
-        with suppress(*_NOT_CACHED):
-            return load(**{**options, "path": _snapshot(path)})
+        if cached := _cached_path(load, options):
+            return load(**{**options, "path": cached})
     name = " ".join(str(part) for part in (path, options.get("name")) if part)
-    return _made_up(probe, load, name, options, list(files))
+    return _made_up(probe, load, name, options, list(files), "; the Hub was not asked whether it has them")
 
 
-def _snapshot(name: str) -> str:
-    """The folder in the Hub's cache, for a data set that was downloaded and never loaded."""
-    return str(sys.modules["huggingface_hub"].snapshot_download(name, repo_type="dataset", local_files_only=True))
+def _cached_path(load: Callable[..., Any], options: dict[str, Any]) -> str | None:
+    """It is tried without the split, so that a wrong one stays the job's own error."""
+    whole = {**options, "split": None}
+    with suppress(*_NOT_CACHED):
+        load(**whole)
+        return str(options["path"])
+    # It may have been downloaded and never loaded.
+    with suppress(*_NOT_CACHED):
+        hub = sys.modules["huggingface_hub"]
+        folder = str(hub.snapshot_download(options["path"], repo_type="dataset", local_files_only=True))
+        load(**{**whole, "path": folder})
+        return folder
+    return None
 
 
 def _load_files(probe: Probe, load: Callable[..., Any], options: dict[str, Any], files: dict[str, list[str]]) -> Any:
@@ -83,7 +90,7 @@ def load_from_disk(probe: Probe, load: Callable[..., Any], /, dataset_path: Any,
     if kind == "load_from_disk":
         # Only its use tells whether it has splits.
         demand = _demand(probe, has_splits=True)
-        has_splits = any(name.startswith(("train", "val", "test", "dev", "eval")) for name in demand.splits)
+        has_splits = any(name.startswith("train") or is_held_out(name) for name in demand.splits)
     options = {} if has_splits else {"split": "test" if is_held_out(split) else "train"}
     return _made_up(
         probe, inspect.unwrap(sys.modules["datasets.load"].load_dataset), shown(str(dataset_path)), options, []
@@ -132,7 +139,9 @@ def _demand(probe: Probe, *, has_splits: bool) -> Demand:
     return demand
 
 
-def _made_up(probe: Probe, load: Callable[..., Any], name: str, options: dict[str, Any], splits: list[str]) -> Any:
+def _made_up(
+    probe: Probe, load: Callable[..., Any], name: str, options: dict[str, Any], splits: list[str], caveat: str = ""
+) -> Any:
     # `--sample` then stands in for the whole of that data set.
     if probe.orders.sample and dataset_among(callers(), probe.files):
         raise FileNotFoundError(f"The data set {name} is missing")
@@ -155,7 +164,7 @@ def _made_up(probe: Probe, load: Callable[..., Any], name: str, options: dict[st
         files[each] = _write(rows, features or features_for(demand.record, rows, holds_images=holds_images), home)
     # The length of a text is never the real one.
     is_stated = not features and {field.dtype != "str" for field in stated_fields(probe)} == {True}
-    probe.stood_in("data", name, described(demand.record, row_count(demand, splits[0])), true_shapes=is_stated)
+    probe.stood_in("data", name, described(demand.record, row_count(demand, splits[0])) + caveat, true_shapes=is_stated)
     kept = {key: options[key] for key in ("split", "streaming", "keep_in_memory") if key in options}
     with _offline():
         return load("parquet", data_files=files, cache_dir=home, **kept)
@@ -164,14 +173,14 @@ def _made_up(probe: Probe, load: Callable[..., Any], name: str, options: dict[st
 def _write(rows: list[Any], features: Any, home: str) -> list[str]:
     """The files are named after their content, and appear whole, so ranks may race for them."""
     folder = os.path.join(home, hashlib.sha256(repr((rows[:2], len(rows), features)).encode()).hexdigest()[:16])
-    paths = [os.path.join(folder, f"{shard}.parquet") for shard in range(_SHARDS)]
+    paths = [os.path.join(folder, f"{shard}.parquet") for shard in range(SHARDS)]
     if not os.path.isdir(folder):
         import pyarrow.parquet
 
         table = sys.modules["datasets"].Dataset.from_list(rows, features=features).data.table
         os.makedirs(staged := f"{folder}.{os.getpid()}")
-        size = -(-len(rows) // _SHARDS)
-        for shard in range(_SHARDS):
+        size = -(-len(rows) // SHARDS)
+        for shard in range(SHARDS):
             pyarrow.parquet.write_table(table.slice(shard * size, size), os.path.join(staged, f"{shard}.parquet"))
         with suppress(OSError):
             os.rename(staged, folder)

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from random import Random
 from typing import Any
 
+from .._folders import is_held_out
 from .._makers import MAKERS
 from .._missing import words_of
 from .conventions import kind_of, named_kind
@@ -20,7 +21,6 @@ _TOKENS = 128
 _TRAINING_ROWS, _HELD_OUT_ROWS = 4096, 128
 # Thousands are made at once. Models that take no other size take this one.
 _HELD_IMAGE = "32x32"
-_HELD_OUT = re.compile(r"\b(val|valid|validation|dev|eval|test)\d*\b")
 # Any tokenizer for English has each of them whole.
 _WORDS = re.findall(
     r"\w+",
@@ -81,12 +81,11 @@ SCALARS: dict[str, Callable[[Row], Any]] = {
 _LISTS = ("words", "tags", "tokens", "mask", "box")
 
 
-def is_held_out(name: str) -> bool:
-    return bool(_HELD_OUT.search(words_of(os.path.basename(name))))
-
-
 def row_count(demand: Demand, name: str) -> int:
-    return min((_HELD_OUT_ROWS if is_held_out(name) else _TRAINING_ROWS) + demand.fewest_rows, demand.most_rows)
+    return min(
+        (_HELD_OUT_ROWS if is_held_out(os.path.basename(name)) else _TRAINING_ROWS) + demand.fewest_rows,
+        demand.most_rows,
+    )
 
 
 def make_rows(record: Shape, source: str, count: int, *, holds_images: bool = False) -> list[Any]:

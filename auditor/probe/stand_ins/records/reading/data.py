@@ -185,3 +185,8 @@ def add_columns(owner: Any, columns: dict[Any, Any]) -> None:
 def name_columns(record: Shape, names: Any) -> None:
     for name in strings_in(names):
         record.at(name)
+
+
+def keywords_in(value: Any) -> dict[str, Any]:
+    """What `**value` hands over. Anything but a dictionary is kept whole, under `**`."""
+    return {key: part for key, part in value.items() if is_a(key, str)} if type(value) is dict else {"**": value}

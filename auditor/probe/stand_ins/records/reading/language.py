@@ -171,7 +171,7 @@ def _call(scope: Scope, node: ast.Call, insists: bool) -> Any:
     call = Call(callee, [evaluate(scope, part, insists=insists) for part in node.args], {}, name=name, owner=owner)
     for keyword in node.keywords:
         value = evaluate(scope, keyword.value)
-        call.kwargs.update({keyword.arg: value} if keyword.arg else value if type(value) is dict else {"**": value})
+        call.kwargs.update({keyword.arg: value} if keyword.arg else data.keywords_in(value))
     if scope.waiting and scope.waiting[0] is node:
         return scope.waiting[1](call)
     if name == "super" and (instance := scope.look_up("self")) is not UNKNOWN:

@@ -58,8 +58,7 @@ def _map(reading: Reading, call: Call, table: Table, function: Any) -> Any:
     is_batched = options.get("batched", "transform" in call.name or table.is_frame) is not False
     given = table if is_batched else record
     args = [data.item_of(reading, given, name) for name in strings_in(options.get("input_columns"))] or [given]
-    extra = options.get("fn_kwargs")
-    result = invoke(reading, function, *args, **(extra if type(extra) is dict else {}))
+    result = invoke(reading, function, *args, **data.keywords_in(options.get("fn_kwargs") or {}))
     removed = options.get("remove_columns")
     data.name_columns(record, removed)
     if call.name == "apply":
