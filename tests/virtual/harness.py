@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from auditor.dryrun.scratch import Scratch
 from auditor.pipeline import verdicts
 from auditor.pipeline.dry_running import dryrun
 from tests.dryrun.harness import PATIENCE
@@ -84,8 +85,18 @@ class Checked:
     def __init__(self, folder, job, *arguments, **options):
         shutil.copytree(JOBS, folder, dirs_exist_ok=True)
         (folder / "out").mkdir()
-        options = {"steps": 1000, "whole_epochs": True, "writable": [Path("out")], **options}
-        self.audit = dry_run(folder / job, *arguments, **options)
+        remove = Scratch.remove
+
+        def keep_outcomes(scratch):
+            """A job with stand-ins may write to no real folder."""
+            if (written := Path(f"{scratch.shadow}/files{folder.resolve()}/out")).is_dir():
+                shutil.copytree(written, folder / "out", dirs_exist_ok=True)
+            remove(scratch)
+
+        has_stand_ins = options.get("stand_ins") or options.get("sample")
+        options = {"steps": 1000, "whole_epochs": True, "writable": [] if has_stand_ins else [Path("out")], **options}
+        with patch.object(Scratch, "remove", keep_outcomes):
+            self.audit = dry_run(folder / job, *arguments, **options)
         self._ranks = [json.loads(path.read_text()) for path in (folder / "out").iterdir()]
 
     def assert_passed(self, check):
