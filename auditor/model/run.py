@@ -122,6 +122,8 @@ class StandIn(Struct, frozen=True, kw_only=True):
     detail: str
     # For data: whether a sample has the shapes that a real one has.
     true_shapes: bool = False
+    # Whether we gave each rank other samples, which the real data set may or may not do.
+    by_rank: bool = False
     # The project's line that asked, where that is known.
     path: str | None = None
     line: int | None = None

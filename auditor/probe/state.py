@@ -58,10 +58,10 @@ class Probe:
         at = self.files.project_stack() if stack is None else stack
         self.journal.write("seen", topic=topic, fields={"stack": at, "step": self.step, **fields})
 
-    def stood_in(self, kind: str, name: str, detail: str, *, true_shapes: bool = False) -> None:
+    def stood_in(self, kind: str, name: str, detail: str, *, true_shapes: bool = False, by_rank: bool = False) -> None:
         """Names a stand-in in the report. The parameters are the fields of `StandIn`."""
         if (kind, name) not in self._stood_in:
             self._stood_in.add((kind, name))
             place: dict[str, Any] = next(reversed(self.files.project_stack()), {})
-            fields = {"kind": kind, "name": name, "detail": detail, "true_shapes": true_shapes}
+            fields = {"kind": kind, "name": name, "detail": detail, "true_shapes": true_shapes, "by_rank": by_rank}
             self.journal.write("stand-in", stand_in=fields | place)

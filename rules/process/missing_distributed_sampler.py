@@ -175,6 +175,8 @@ def _inputs_seen(recording: Recording, seen: InputComparison) -> Fault:
 def test(recording: Recording) -> Tested:
     if len(recording.ranks) < 2:
         return Tested.not_exercised("the job has one rank")
+    if shared_out := next((each for each in recording.stand_ins if each.by_rank), None):
+        return Tested.not_exercised(f"the samples of `{shared_out.name}` were made up for each rank")
     loaders = [each for each in loaders_compared(recording) if each.differ]
     if loaders:
         return Tested.held(f"{counted(len(loaders), 'training loader')} gave the ranks different batches")

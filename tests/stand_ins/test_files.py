@@ -43,9 +43,6 @@ def test_a_folder_of_files_is_one_stand_in_and_no_write_of_the_jobs(checked):
     assert checked.audit.findings == []
 
 
-@pytest.mark.parametrize(("path", "stand_ins"), [("data/x.npy", False), ("out/x.npy", True)])
-def test_nothing_is_made_up_without_the_option_or_in_a_writable_folder(tmp_path, path, stand_ins):
-    (tmp_path / "out").mkdir()
-    run, _ = run_job(write(tmp_path, f"open('{path}')"), stand_ins=stand_ins, writable=[tmp_path / "out"])
-    assert (run.outcome, run.stand_ins, list((tmp_path / "out").iterdir())) == ("crashed", [], [])
-    assert any("`--writable` folder" in note for note in run.notes) == stand_ins
+def test_nothing_is_made_up_without_the_option(tmp_path):
+    run, _ = run_job(write(tmp_path, "open('data/x.npy')"))
+    assert (run.outcome, run.stand_ins) == ("crashed", [])

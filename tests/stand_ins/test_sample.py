@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from auditor.dryrun.plan import Request
@@ -54,7 +56,35 @@ def test_check(checked, check):
 
 def test_only_those_without_data_are_named(checked):
     names = {each.name for each in checked.audit.run.stand_ins}
-    assert names == {"Cropped", "Scans", "Globbed", "Stream", "data/x.npy", "data/y.npy"}
+    assert names == {"Volumes", "Cropped", "Scans", "Globbed", "Stream", "data/x.npy", "data/y.npy"}
+
+
+def test_the_swallowed_error_is_named(checked):
+    [cropped] = [each for each in checked.audit.run.stand_ins if each.name == "Cropped"]
+    assert re.search(r"raised AssertionError at stated_samples.py:\d+", cropped.detail)
+
+
+@pytest.mark.slow
+def test_a_made_up_stream_of_text_neither_clears_the_sampler_nor_has_true_shapes(tmp_path):
+    source = """
+        import torch
+
+        class Texts(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                yield from open("data/texts.rec")
+
+        torch.distributed.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for _, numbers in torch.utils.data.DataLoader(Texts(), batch_size=2):
+            model(numbers).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    """
+    run = dry_run(write(tmp_path, source), sample="str, float32[1]", backend="cpu").run
+    [result] = [each for each in run.invariants if each.rule == "missing-distributed-sampler"]
+    assert (run.outcome, [each.true_shapes for each in run.stand_ins]) == ("completed", [False])
+    assert "made up for each rank" in repr(result)
 
 
 OWN_DATA = """

@@ -13,7 +13,7 @@ from ..tracing.syntax import called_name, called_names, nodes_in, parse, scope_o
 from ._makers import maker_for
 from ._missing import shown, words_of
 
-_DATA = re.compile(r"data\w*|train(ing)?|val\w*|test|im(age|g)\w*|corpus|shards?|audio|wavs?|readers?")
+_DATA = re.compile(r"data\w*|train(ing)?|val|valid(ation)?|test|im(age|g)\w*|corpus|shards?|audio|wavs?|readers?")
 _NO_DATA = re.compile(
     r"out(puts?)?|results?|logs?|runs?|checkpoints?|ckpts?|cached?|saved?|wandb|exp(eriment)?s?|snapshots?|models?"
     r"|weights|pretrained|resume|configs?"

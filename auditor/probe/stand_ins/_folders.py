@@ -18,7 +18,7 @@ SHARDS = 8
 _CLASSES = 10
 _HELD_OUT = re.compile(r"\b(val|valid|validation|test|eval|evaluation|dev)\d*\b")
 _WILDCARD = re.compile(r"\*+|\?|\[([^\]])[^\]]*\]")
-_NO_DATA = re.compile(r"\..*|(?i:readme|license).*|__pycache__|.*\.(py|sh|md|ipynb)")
+_BESIDE_DATA = re.compile(r"\..*|(?i:readme|license).*|__pycache__|.*\.(py|sh|md|ipynb)")
 
 
 def is_held_out(name: str) -> bool:
@@ -38,17 +38,17 @@ def is_made_up(resolved: str) -> bool:
 
 
 def is_bare(resolved: str) -> bool:
-    """Whether the folder is missing, or has no data in it but what is made up."""
+    """Whether the folder is missing, or has no data in it but what is made up. One that the job made is its own."""
     if not JOB.overlay.exists(resolved):
         return is_absent(resolved)
     try:
-        paths = [
-            os.path.join(resolved, each) for each in JOB.overlay.names_in(resolved) if not _NO_DATA.fullmatch(each)
-        ]
+        names = JOB.overlay.names_in(resolved)
     except OSError:
         return False
-    # The folders of another stand-in, or of the job's own making, are only in the shadow.
-    return all(JOB.overlay.is_planted(path) or _is_only_in_shadow(path) for path in paths)
+    if not names and _is_only_in_shadow(resolved):
+        return is_made_up(resolved)
+    paths = (os.path.join(resolved, name) for name in names if not _BESIDE_DATA.fullmatch(name))
+    return all(JOB.overlay.is_planted(path) or (_is_only_in_shadow(path) and is_bare(path)) for path in paths)
 
 
 def is_filled(resolved: str) -> bool:

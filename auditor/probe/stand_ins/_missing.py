@@ -48,8 +48,7 @@ def provide(path: Any, maker: Maker | None = None) -> bool:
     is_pointer = _is_pointer(resolved)
     if not is_pointer and not is_absent(resolved):
         return JOB.overlay.is_planted(resolved)
-    # A loader that skips a bad sample would skip them all.
-    if _is_config(name, maker) or not (is_pointer or maker.is_one_sample or not has_fallback(JOB.probe.files)):
+    if _is_config(name, maker) or not (is_pointer or _is_needed(maker)):
         return False
     if not may_plant(resolved, maker.kind):
         return False
@@ -91,9 +90,7 @@ def may_plant(resolved: str, kind: str = "data") -> bool:
     # What the user has stated goes before a guess.
     if kind == "data" and JOB.probe.orders.sample and dataset_among(callers(), JOB.probe.files):
         return False
-    if not (is_guarded := JOB.overlay.is_guarded(resolved)) and not resolved.startswith(JOB.probe.orders.scratch):
-        JOB.probe.journal.note("Nothing is made up inside a `--writable` folder, since it would stay on your disk.")
-    return is_guarded
+    return JOB.overlay.is_guarded(resolved)
 
 
 def shown(name: str) -> str:
@@ -103,6 +100,12 @@ def shown(name: str) -> str:
 
 def words_of(text: str) -> str:
     return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", text).lower()
+
+
+def _is_needed(maker: Maker) -> bool:
+    # A data set that skips a bad sample would skip them all.
+    files = JOB.probe.files
+    return bool(maker.is_one_sample and dataset_among(callers(), files)) or not has_fallback(files)
 
 
 def _is_pointer(resolved: str) -> bool:

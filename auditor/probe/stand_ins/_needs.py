@@ -10,7 +10,8 @@ from types import FrameType
 from typing import Any
 
 from ..tracing.frames import PROBE_FOLDER, ProjectFiles, frames_above
-from ..tracing.syntax import called_name, called_names, kind_of, nodes_around, nodes_in
+from ..tracing.syntax import called_name, kind_of, nodes_around, nodes_in
+from ..virtual.handlers import handler_of
 
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__), "<frozen ")
 # They catch an absence only to answer a question, as `Path.exists` and `os.walk` do.
@@ -18,8 +19,6 @@ _ANSWERERS = {"os", "genericpath", "pathlib", "glob", "fsspec"}
 _CHECK = re.compile(r"exists|is_?file|is_?dir")
 _EXITS = {"exit", "_exit", "quit", "abort"}
 _DOWNLOAD = re.compile(r"download|urlretrieve|urlopen|wget|curl ", re.IGNORECASE)
-_ABSENCE = {"FileNotFoundError", "OSError", "IOError", "EnvironmentError"}
-_ANYTHING = {"Exception", "BaseException"}
 # A `try` that catches anything around more lines than this is there to report a failure, and offers no other way.
 _LONGEST_ATTEMPT = 8
 _DEEPEST_READER = 10
@@ -51,27 +50,14 @@ def has_fallback(files: ProjectFiles) -> bool:
     frames = [frame for frame in callers() if package_of(frame) not in _ANSWERERS]
     own = [frame for frame in frames if files.path_of(frame.f_code.co_filename)]
     near = frames[: frames.index(own[0]) + 1 if own else _DEEPEST_READER]
-    return any(_catches(frame, broadly=True) for frame in near) or any(_catches(frame, broadly=False) for frame in own)
-
-
-def _catches(frame: FrameType, *, broadly: bool) -> bool:
-    for block in nodes_around(frame.f_code.co_filename, frame.f_lineno, "Try", "With"):
-        first, last = block.body[0].lineno, block.body[-1].end_lineno
-        caught = _ABSENCE | _ANYTHING if broadly and last - first < _LONGEST_ATTEMPT else _ABSENCE
-        if first <= frame.f_lineno <= last:
-            for names, handling in _handlers_of(block):
-                if names & caught:
-                    return _reaction(handling) is None
-    return False
-
-
-def _handlers_of(block: Any) -> list[tuple[set[str], list[Any]]]:
-    def names(node: Any) -> set[str]:
-        return {name.id for name in nodes_in(node, "Name")} if node else _ANYTHING
-
-    if kind_of(block) == "Try":
-        return [(names(handler.type), handler.body) for handler in block.handlers]
-    return [(names(item), []) for item in block.items if "suppress" in called_names(item)]
+    frames = near + own[1:]
+    if not (handler := handler_of(FileNotFoundError, frames, files)):
+        return False
+    is_an_attempt = len(handler.abandons) <= _LONGEST_ATTEMPT and handler.code in (frame.f_code for frame in near)
+    if not is_an_attempt and handler == handler_of(Exception, frames, files):
+        return False
+    clauses = nodes_around(handler.code.co_filename, handler.line, "ExceptHandler")
+    return not any(_reaction(clause.body) for clause in clauses if clause.lineno == handler.line)
 
 
 def reaction_to_absence(frames: list[FrameType]) -> str | None:

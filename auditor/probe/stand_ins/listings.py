@@ -79,11 +79,11 @@ def _is_jobs(askers: list[FrameType]) -> bool:
 
 
 def _wants_files(folder: str, asker: FrameType) -> bool:
-    if not (resolved := resolve(folder)) or not is_bare(resolved):
-        return False
-    if is_filled(os.path.dirname(resolved)) and JOB.overlay.exists(resolved):
+    if not (resolved := resolve(folder)) or (is_filled(os.path.dirname(resolved)) and JOB.overlay.exists(resolved)):
         return False
     # Another process may be half way through filling it.
+    if not is_bare(resolved):
+        return is_filled(resolved)
     if is_made_up(resolved) or is_filled(resolved):
         return True
     is_data = holds_data(folder, asker)

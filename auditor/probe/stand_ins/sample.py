@@ -12,19 +12,18 @@ from functools import partial
 from typing import Any
 
 from ..data.datasets import dataset_among, fingerprint_of, is_stream
+from ..data.digests import digest
 from ..sample_text import Field, parse_sample
 from ..state import Probe
 from ..tracing.frames import instance_dict
 from ..tracing.patching import wrap
 from ._folders import SAMPLES
 from ._missing import is_missing
-from ._needs import callers
+from ._needs import callers, has_fallback, reaction_to_absence, split_at_asker
 
 # The attribute that marks such a data set, in its copies and pickles too. It holds the seed and the length.
 _MARK = "_stated_samples"
-_WANT = re.compile(
-    r"no such|not (be )?f[io]u?nd|not exist|n't (exist|find)|missing|empty|\b(no|0) .*found", re.IGNORECASE
-)
+_WANT = re.compile(r"no such|not (be )?f[io]u?nd|not exist|n't (exist|find)|\b(no|0) .*found", re.IGNORECASE)
 
 
 def value_of(field: Field, seed: str) -> Any:
@@ -63,8 +62,10 @@ class _Samples:
         module.Dataset.__new__ = staticmethod(new)
 
     def count_miss(self, use: str, name: str) -> None:
-        if is_missing(name) and dataset_among(callers(), self._probe.files):
-            self._misses += 1
+        """Of a path that a data set needs, and not of an optional one such as a cache."""
+        if is_missing(name) and dataset_among(frames := callers(), self._probe.files):
+            is_required = use != "stat" or reaction_to_absence(split_at_asker(frames)[1])
+            self._misses += bool(is_required) and not has_fallback(self._probe.files)
 
     def _meet(self, cls: type) -> None:
         files = (getattr(sys.modules.get(each.__module__), "__file__", None) for each in cls.__mro__)
@@ -87,7 +88,9 @@ class _Samples:
         return method(dataset, *args, **kwargs)
 
     def _build(self, build: Any, dataset: Any, /, *args: Any, **kwargs: Any) -> None:
-        stated = [value for value in (*args, *kwargs.values()) if isinstance(value, (str, int, os.PathLike))]
+        values = (*args, *kwargs.values())
+        items = [item for value in values for item in (value if isinstance(value, (list, tuple)) else [value])]
+        stated = digest([str(item) for item in items if isinstance(item, (str, int, os.PathLike))])
         seed = f"{stated} {self._probe.files.project_stack()[-1:]}"
         self._attempt(dataset, lambda: build(dataset, *args, **kwargs), seed=seed)
 
@@ -147,17 +150,27 @@ class _Samples:
             is_wanting = _MARK in instance_dict(dataset) or _wants_data(error, has_missed=self._misses > misses)
             if id(dataset) in self._working or not is_wanting:
                 raise
-            self._stand_in(dataset, seed, length)
+            self._stand_in(dataset, seed, length, self._described(error))
             return None
         if is_read:
             self._working.add(id(dataset))
         return result
 
-    def _stand_in(self, dataset: Any, seed: str = "", length: int = SAMPLES) -> Any:
-        name = type(dataset).__name__
-        self._probe.stood_in("data", name, f"random samples of `{self._text}`", true_shapes=True)
-        seed = f"{name} {seed or fingerprint_of(dataset)} {_rank() if _shards_itself(dataset) else ''}"
+    def _stand_in(self, dataset: Any, seed: str = "", length: int = SAMPLES, why: str = "it was empty") -> Any:
+        name, by_rank = type(dataset).__name__, _shards_itself(dataset)
+        # The length of a text is ours.
+        true_shapes = all(field.dtype != "str" for field in self._fields)
+        detail = f"random samples of `{self._text}`, since {why}"
+        self._probe.stood_in("data", name, detail, true_shapes=true_shapes, by_rank=by_rank)
+        seed = f"{name} {seed or fingerprint_of(dataset)} {_rank() if by_rank else ''}"
         return vars(dataset).setdefault(_MARK, (seed, length))
+
+    def _described(self, error: Exception) -> str:
+        import traceback
+
+        frames = [self._probe.files.described(*each) for each in traceback.walk_tb(error.__traceback__)]
+        places = [f" at {frame['path']}:{frame['line']}" for frame in frames if frame["user"]]
+        return f"it raised {type(error).__name__}{''.join(places[-1:])}"
 
     def _sample(self, seed: str) -> Any:
         values = [value_of(field, f"{seed} {place}") for place, field in enumerate(self._fields)]
@@ -169,11 +182,8 @@ class _Samples:
 def _wants_data(error: Exception, *, has_missed: bool) -> bool:
     if isinstance(error, (ImportError, NameError)):
         return False
-    return (
-        has_missed
-        or isinstance(error, FileNotFoundError)
-        or bool(not isinstance(error, TypeError) and _WANT.search(str(error)))
-    )
+    says_so = isinstance(error, (OSError, RuntimeError, ValueError, AssertionError)) and _WANT.search(str(error))
+    return has_missed or isinstance(error, FileNotFoundError) or bool(says_so)
 
 
 def _shards_itself(dataset: Any) -> bool:

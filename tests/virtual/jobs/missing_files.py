@@ -58,12 +58,21 @@ def check_an_optional_file_stays_missing():
         print("no mean")
     with contextlib.suppress(OSError):
         found.append(np.load("optional/std.npy"))
+    with contextlib.suppress(FileNotFoundError):
+        found.append(Image.open("optional/watermark.png"))
     assert not found
     assert not os.path.exists("optional")
 
 
 def check_what_a_library_looks_for_stays_missing():
     assert importlib.metadata.PathDistribution(Path("optional")).read_text("entry_points.txt") is None
+
+
+def check_a_handler_that_downloads_is_no_fallback():
+    try:
+        np.load("data/fetched.npy")
+    except FileNotFoundError:
+        urllib.request.urlretrieve("http://127.0.0.1:9/data.npy", "data/fetched.npy")
 
 
 def check_a_handler_that_gives_up_is_no_fallback():
@@ -110,6 +119,15 @@ def check_a_glob_for_checkpoints_or_outputs_stays_empty():
     assert glob.glob("data/shards/checkpoint_*.npy") == []
 
 
+def check_the_jobs_own_folders_are_not_filled():
+    root = Path(f"data/rank{dist.get_rank()}")
+    (root / "train/a").mkdir(parents=True)
+    (root / "val_images").mkdir()
+    np.save(root / "train/a/x.npy", [1])
+    assert len(glob.glob(f"{root}/train/*/*.npy")) == 1
+    assert glob.glob(f"{root}/val_images/*.png") == []
+
+
 def check_a_walked_folder_has_classes_of_different_images():
     root = "/no/such/data/train"
     assert os.path.isdir(root)
@@ -147,11 +165,16 @@ def check_globbed_shards_differ():
     assert (first != second).any()
 
 
-def check_a_named_image_is_made_even_for_a_loader_that_skips_errors():
-    try:
-        image = Image.open("data/named/1.jpg")
-    except Exception:
-        image = None
+class Forgiving(torch.utils.data.Dataset):
+    def __getitem__(self, index):
+        try:
+            return Image.open(f"data/named/{index}.jpg")
+        except Exception:
+            return None
+
+
+def check_a_named_image_is_made_even_for_a_data_set_that_skips_errors():
+    image = Forgiving()[1]
     assert (image.format, image.size) == ("JPEG", (256, 256))
     assert Image.open("data/64x48/1.png").size == (64, 48)
     assert set(np.unique(Image.open("data/masks/1.png"))) == {0, 1}

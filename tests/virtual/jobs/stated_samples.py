@@ -76,6 +76,13 @@ class Broken(Dataset):
         raise RuntimeError("the stride must be odd")
 
 
+class Mistyped(Dataset):
+    def __init__(self):
+        if os.path.exists("data/cache.pkl"):
+            self.cached = True
+        raise RuntimeError("the column `lable` is missing")
+
+
 def is_stated(batch, *leading):
     image, label = batch["image"], batch["label"]
     shapes = (image.shape, image.dtype, label.shape, label.dtype)
@@ -109,6 +116,12 @@ def check_one_that_works_is_left_alone():
 
 def check_another_fault_is_still_raised():
     assert raises("must be odd", Broken)
+    assert raises("`lable`", Mistyped)
+
+
+def check_lists_of_other_files_give_other_samples():
+    first, second = (Volumes([name]) for name in ("s0", "s1"))
+    assert not first[0]["image"].equal(second[0]["image"])
 
 
 def check_an_array_outside_a_data_set_has_the_stated_shape():
