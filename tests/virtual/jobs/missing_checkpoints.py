@@ -138,6 +138,16 @@ def check_assigning_to_a_model_on_meta():
     assert not model.body.weight.is_cuda
 
 
+def check_only_a_strict_assignment_replaces_real_parameters():
+    model = fully_shard(net().cuda())
+    before = model.body.weight
+    model.load_state_dict(torch.load("weights/base.pth"), strict=False, assign=True)
+    assert model.body.weight is before
+    assert_loaded(model)
+    model.load_state_dict(torch.load("weights/base.pth"), assign=True)
+    assert model.body.weight is not before
+
+
 def check_assigning_to_shards_on_meta():
     model = fully_shard(on_meta())
     model.load_state_dict(dict(safetensors.torch.load_file("weights/model.safetensors").items()), assign=True)

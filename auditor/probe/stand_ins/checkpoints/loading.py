@@ -18,6 +18,7 @@ from .files import any_was_made_up
 
 class _Filling(NamedTuple):
     source: Checkpoint
+    is_strict: bool
     # By `id`, each weight and the first name under which it was met, so that tied ones get the same values.
     names: dict[int, tuple[Any, str]]
 
@@ -56,7 +57,7 @@ def _load_weights(
         return load(model, state_dict, strict, *args, **options)
     source = state_dict if isinstance(state_dict, Checkpoint) else Checkpoint()
     given = {name: value for name, value in state_dict.items() if not isinstance(value, Checkpoint)}
-    token = _filling.set(_Filling(source, {}))
+    token = _filling.set(_Filling(source, strict, {}))
     try:
         result = load(model, given, False, *args, **options)
     finally:
@@ -87,8 +88,12 @@ def _own_weights(filling: _Filling, module: Any, given: Any, prefix: str, metada
         if _is_own(given[key], tensor) if key in given else key not in filling.source.removed:
             _, first_name = filling.names.setdefault(id(tensor), (tensor, key))
             is_assigned = metadata.get("assign_to_params_buffers")
-            device = filling.source.device if tensor.is_meta else tensor.device
-            weights[key] = made_up(first_name, tensor, device if is_assigned else "cpu")
+            if is_assigned and not tensor.is_meta and not filling.is_strict:
+                # The real checkpoint may lack it, as it does an adapter's, and an optimizer may hold it already.
+                tensor.detach().copy_(made_up(first_name, tensor))
+            else:
+                device = filling.source.device if tensor.is_meta else tensor.device
+                weights[key] = made_up(first_name, tensor, device if is_assigned else "cpu")
     return weights
 
 
