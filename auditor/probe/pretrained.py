@@ -20,6 +20,13 @@ _FOR_THE_WEIGHTS = """
     output_loading_info quantization_config resume_download state_dict torch_dtype tp_plan tp_size tqdm_class
     trust_remote_code use_auth_token use_flash_attention_2 use_kernels use_safetensors variant weights_only
 """
+STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
+
+
+def as_returned(model: Any, options: dict[str, Any]) -> Any:
+    """With a report that nothing was amiss, if the call asks for one."""
+    kinds = ("missing_keys", "unexpected_keys", "mismatched_keys", "error_msgs")
+    return (model, {kind: [] for kind in kinds}) if options.get("output_loading_info") else model
 
 
 class Load:

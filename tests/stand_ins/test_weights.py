@@ -34,7 +34,12 @@ def test_a_missing_checkpoint(checkpoints, check):
 def test_each_checkpoint_is_named_and_none_reaches_the_disk(checkpoints):
     folder, run = checkpoints
     files = ["base.pth", "model.safetensors", "model.safetensors.index.json", "sharded", "wrapped.bin"]
-    assert named(run, "checkpoint") == ["run/last.pt", *(f"weights/{name}" for name in files)]
+    assert named(run, "checkpoint") == [
+        "FSDPSequential",
+        "Sequential",
+        "run/last.pt",
+        *(f"weights/{name}" for name in files),
+    ]
     assert named(run, "size") == ["downloaded/config.json"]
     assert {path.name for path in folder.iterdir()} == {path.name for path in JOBS.iterdir()} | {"out"}
 

@@ -14,26 +14,29 @@ from ..virtual.driver import refuse
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx")
 
 
-def is_weights(filename: str, repo_type: str | None) -> bool:
-    return repo_type in (None, "model") and filename.endswith(_WEIGHTS)
-
-
 def install(probe: Probe) -> None:
-    if probe.orders.stand_ins:
-        return
-    for module, function, replacement in (
-        ("file_download", "hf_hub_download", partial(_fetch_file, probe)),
-        ("_snapshot_download", "snapshot_download", _fetch_folder),
-    ):
-        probe.imports.after(f"huggingface_hub.{module}", partial(wrap, name=function, replacement=replacement))
+    def decline(repo_id: str, filename: str, options: dict[str, Any]) -> Any:
+        return refuse(probe.journal, f"hf_hub_download({filename!r})", "an estimate downloads no weights")
+
+    if not probe.orders.stand_ins:
+        intercept(probe, decline)
+        probe.imports.after(
+            "huggingface_hub._snapshot_download", partial(wrap, name="snapshot_download", replacement=_fetch_folder)
+        )
 
 
-def _fetch_file(probe: Probe, fetch: Callable[..., Any], /, repo_id: str, filename: str, **options: Any) -> Any:
-    if not is_weights(filename, options.get("repo_type")):
-        return fetch(repo_id, filename, **options)
-    with suppress(FileNotFoundError):
-        return fetch(repo_id, filename, **{**options, "local_files_only": True, "force_download": False})
-    return refuse(probe.journal, f"hf_hub_download({filename!r})", "an estimate downloads no weights")
+def intercept(probe: Probe, on_miss: Callable[[str, str, dict[str, Any]], Any]) -> None:
+    """`on_miss` answers for `hf_hub_download` where weights would be fetched."""
+
+    def fetch_file(fetch: Callable[..., Any], /, repo_id: str, filename: str, **options: Any) -> Any:
+        is_weights = options.get("repo_type") in (None, "model") and filename.endswith(_WEIGHTS)
+        if not is_weights or options.get("local_files_only") or options.get("dry_run"):
+            return fetch(repo_id, filename, **options)
+        with suppress(FileNotFoundError):
+            return fetch(repo_id, filename, **{**options, "local_files_only": True, "force_download": False})
+        return on_miss(repo_id, filename, options)
+
+    probe.imports.after("huggingface_hub.file_download", partial(wrap, name="hf_hub_download", replacement=fetch_file))
 
 
 def _fetch_folder(fetch: Callable[..., Any], /, repo_id: str, **options: Any) -> Any:

@@ -10,14 +10,13 @@ from typing import Any
 
 import torch
 
-from ..pretrained import Load
+from ..pretrained import STRATEGIES, Load, as_returned
 from ..tracing.patching import wrap
 from ..virtual.driver import Driver
 
 _QUANTISED = ("quantization_config", "load_in_4bit", "load_in_8bit", "gguf_file")
 _SPLIT = ("tp_plan", "tp_size", "device_mesh", "distributed_config")
 _IMPLEMENTATIONS = ("attn_implementation", "experts_implementation")
-_STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
 
 
 def install(driver: Driver) -> None:
@@ -48,8 +47,7 @@ def _build(driver: Driver, load: Load) -> Any:
     if (device := _only_device(asked("device_map"), refuse)) is not None:
         model.to(device).hf_device_map = {"": device}
     driver.probe.journal.note("Pretrained models were built from their configs, and no weights were read.")
-    report: dict[str, list[str]] = {"missing_keys": [], "unexpected_keys": [], "mismatched_keys": []}
-    return (model, report) if asked("output_loading_info") else model
+    return as_returned(model, load.options)
 
 
 def _dtype_option(dtype: Any, config: Any) -> dict[str, Any]:
@@ -65,7 +63,7 @@ def _dtype_option(dtype: Any, config: Any) -> dict[str, Any]:
 def _only_device(device_map: Any, refuse: Callable[[str], Any]) -> Any:
     if isinstance(device_map, dict):
         places = set(device_map.values())
-    elif device_map in _STRATEGIES:
+    elif device_map in STRATEGIES:
         places = set(range(torch.cuda.device_count()))
     else:
         places = {torch.cuda.current_device() if device_map == "cuda" else device_map}

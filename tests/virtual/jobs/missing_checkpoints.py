@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from checks import run_checks
+from checks import raises, run_checks
 from torch import nn
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
@@ -76,7 +76,7 @@ def check_parts_counters_and_other_state():
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1)
     with Path("run/last.pt").open("rb") as file:
         saved = torch.load(file, map_location="cpu")
-    assert "model" in saved and "args" not in saved
+    assert "model" in saved and "args" not in saved and saved.get("num_layers", 12) == 12
     model.load_state_dict(saved.get("model", saved))
     optimizer.load_state_dict(saved["optimizer"])
     scheduler.load_state_dict(saved["lr_scheduler"])
@@ -129,6 +129,11 @@ def check_a_real_checkpoint_is_still_strict():
         model.load_state_dict(torch.load(f"own{RANK}.pt"))
         raise AssertionError("The missing keys went unnoticed.")
     assert model.body.bias.tolist() == [1] * 300
+
+
+def check_a_wrong_key_of_the_jobs_own_still_fails():
+    torch.load("weights/base.pth")
+    assert raises("wieght", lambda: nn.Linear(1, 1).load_state_dict({"wieght": torch.ones(1, 1)}))
 
 
 def check_assigning_to_a_model_on_meta():
@@ -216,6 +221,14 @@ def check_an_optional_checkpoint_stays_missing():
     except FileNotFoundError:
         return
     raise AssertionError("It was made up.")
+
+
+def check_after_a_step_no_checkpoint_is_new():
+    model = nn.parallel.DistributedDataParallel(nn.Linear(1, 1).cuda())
+    model(torch.ones(1, device="cuda")).backward()
+    torch.optim.SGD(model.parameters()).step()
+    assert fails_to_find(lambda: torch.load("bset.pt"))
+    assert "model" in torch.load("weights/base.pth")
 
 
 run_checks(globals())

@@ -20,7 +20,7 @@ from .._values import made_up, unsharded
 _PART = re.compile(
     r"\b(model|module|net|network|weights|params|ema|dict|states?|opt|optim|optimizer|schedulers?|scaler)$"
 )
-_COUNTER = re.compile(r"\b(epochs?|steps?|it|iters?|iterations?|updates|num|count|seen|best|loss|acc\d*|score)\b")
+_COUNTER = re.compile(r"\b(epochs?|steps?|it|iters?|iterations?|updates|seen|best|loss|acc\d*|score)\b")
 _GENERATOR = re.compile(r"\b(rng|random state)\b")
 _FIRST_KEY = re.compile(r"\bnext\(iter\(|\blist\([\w.]+(\(\))?\)\[-?\d\]")
 _ABSENT = object()

@@ -14,7 +14,7 @@ from .._missing import JOB, is_absent, resolve, shown
 from .._needs import has_fallback
 from .._values import made_up, unsharded
 from .content import Checkpoint, is_learned, weight_named
-from .files import DETAIL
+from .files import DETAIL, claim_folder
 from .loading import is_made_up
 
 _PACKAGE = "torch.distributed.checkpoint"
@@ -66,7 +66,8 @@ def _shard_optimizer_state(shard: Callable[..., Any], /, optim_state_dict: Any, 
 
 def _read(read: Callable[..., Any], /, state_dict: Any, storage_reader: Any, *args: Any, **options: Any) -> None:
     folder = str(getattr(storage_reader, "path", "://"))
-    if "://" in folder or not is_absent(resolve(folder)) or has_fallback(JOB.probe.files):
+    is_needed = "://" not in folder and is_absent(resolve(folder)) and not has_fallback(JOB.probe.files)
+    if not is_needed or not claim_folder(resolve(folder)):
         read(state_dict, storage_reader, *args, **options)
     else:
         JOB.probe.stood_in("checkpoint", shown(os.path.normpath(folder)), DETAIL)

@@ -39,12 +39,25 @@ def empty_checkpoint(name: str) -> tuple[bytes, str]:
     return content.getvalue(), DETAIL
 
 
-MAKER = Maker("checkpoint", empty_checkpoint)
+def is_too_late() -> bool:
+    """Once it has trained, a job that misses a checkpoint should have saved that itself."""
+    return bool(JOB.probe.step or JOB.probe.orders.saved)
+
+
+MAKER = Maker("checkpoint", lambda name: None if is_too_late() else empty_checkpoint(name))
 
 
 def any_was_made_up() -> bool:
     """In any process of the run. One may convert a checkpoint, and save the empty result for the others."""
     return os.path.isdir(_flag())
+
+
+def claim_folder(resolved: str) -> bool:
+    """Whether a sharded checkpoint is made up, as it is again in a second pass if it was in the first."""
+    record = _flag() + resolved
+    if not is_too_late():
+        os.makedirs(record, exist_ok=True)
+    return os.path.isdir(record)
 
 
 def _flag() -> str:

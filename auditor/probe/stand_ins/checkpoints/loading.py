@@ -57,13 +57,20 @@ def _load_weights(
         return load(model, state_dict, strict, *args, **options)
     source = state_dict if isinstance(state_dict, Checkpoint) else Checkpoint()
     given = {name: value for name, value in state_dict.items() if not isinstance(value, Checkpoint)}
-    token = _filling.set(_Filling(source, strict, {}))
+    token = _filling.set(filling := _Filling(source, strict, {}))
     try:
         result = load(model, given, False, *args, **options)
     finally:
         _filling.reset(token)
         Checkpoint.awaited_in = None
-    return type(result)([name for name in result.missing_keys if name in source.removed], [])
+    if source is state_dict:
+        return type(result)([name for name in result.missing_keys if name in source.removed], [])
+    # The keys of a plain dict are the job's own, and so is a mistake in them.
+    if strict and result.unexpected_keys:
+        raise RuntimeError(f"Unexpected key(s) in the state_dict for {type(model).__name__}: {result.unexpected_keys}")
+    if filling.names:
+        JOB.probe.stood_in("checkpoint", type(model).__name__, "random weights for the keys that its state dict lacked")
+    return type(result)([], result.unexpected_keys)
 
 
 def _load_own_weights(

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ...pretrained import FOR_THE_HUB
+from ...pretrained import FOR_THE_HUB, STRATEGIES, as_returned
 from ...state import Probe
 from ...tracing.patching import wrap_class_method
 from .._saved import has_weights
@@ -37,8 +37,7 @@ def _from_pretrained(probe: Probe, load: Any, /, pretrained_model_name_or_path: 
     model.register_to_config(_name_or_path=name)
     if options.get("device_map") is not None:
         _place(model, options["device_map"])
-    report: dict[str, list[str]] = {"missing_keys": [], "unexpected_keys": [], "mismatched_keys": [], "error_msgs": []}
-    return (model, report) if options.get("output_loading_info") else model
+    return as_returned(model, options)
 
 
 def _built(build: Callable[[], Any], dtype: Any) -> Any:
@@ -57,6 +56,6 @@ def _built(build: Callable[[], Any], dtype: Any) -> Any:
 def _place(model: Any, device_map: Any) -> None:
     from accelerate import dispatch_model, infer_auto_device_map
 
-    if device_map in ("auto", "balanced", "balanced_low_0", "sequential"):
+    if device_map in STRATEGIES:
         device_map = infer_auto_device_map(model, no_split_module_classes=model._no_split_modules)
     dispatch_model(model, device_map if isinstance(device_map, dict) else {"": device_map})

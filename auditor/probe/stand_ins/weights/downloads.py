@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from ...estimate.downloads import is_weights
+from ...estimate.downloads import intercept
 from ...state import Probe
 from ...tracing.patching import wrap
 from .._makers import maker_for
-from .._missing import JOB, may_plant, resolve
+from .._missing import JOB, resolve
 from .._saved import cache_folder
 from ..checkpoints.content import Checkpoint
 from ..checkpoints.files import empty_checkpoint
@@ -27,16 +26,10 @@ def install(probe: Probe) -> None:
 
     probe.imports.after("torch.hub", patch_torch)
     # `snapshot_download` fetches each file through this too.
-    probe.imports.after(
-        "huggingface_hub.file_download", partial(wrap, name="hf_hub_download", replacement=partial(_fetch_file, probe))
-    )
+    intercept(probe, partial(_make_up_file, probe))
 
 
-def _fetch_file(probe: Probe, fetch: Callable[..., Any], /, repo_id: str, filename: str, **options: Any) -> Any:
-    if not is_weights(filename, options.get("repo_type")) or options.get("local_files_only") or options.get("dry_run"):
-        return fetch(repo_id, filename, **options)
-    with suppress(FileNotFoundError):
-        return fetch(repo_id, filename, **{**options, "local_files_only": True, "force_download": False})
+def _make_up_file(probe: Probe, repo_id: str, filename: str, options: dict[str, Any]) -> str:
     snapshot = os.path.join(cache_folder(repo_id, options), "snapshots", options.get("revision") or "main")
     path = os.path.join(options.get("local_dir") or snapshot, options.get("subfolder") or "", filename)
     _plant(path)
@@ -53,9 +46,7 @@ def _fetch_url(probe: Probe, fetch: Callable[..., Any], /, url: str, dst: Any, *
 
 
 def _plant(path: str) -> None:
-    if not may_plant(resolved := resolve(path)):
-        raise FileNotFoundError(f"`--stand-ins` downloads no weights, and makes none up in a writable folder: {path}")
-    JOB.overlay.plant(resolved, empty_checkpoint(path)[0])
+    JOB.overlay.plant(resolve(path), empty_checkpoint(path)[0])
 
 
 def _load_url(
