@@ -63,3 +63,9 @@ def test_stand_ins_are_offered_at_the_cap_on_ram(tmp_path):
     run, _ = run_job(write(tmp_path, "import time\nheld = b'x' * 300_000_000\ntime.sleep(200)"), max_ram=100 << 20)
     assert run.stopped_by == "ram-cap"
     assert "`--stand-ins` makes the model small" in run.reason
+
+
+def test_an_error_is_named_though_the_job_has_its_own_hook(tmp_path):
+    run, _ = run_job(write(tmp_path, "import sys\nsys.excepthook = lambda *error: None\nopen('train.csv')"))
+    assert "raised FileNotFoundError at train.py:3" in run.reason
+    assert "`--stand-ins`" in run.reason

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import atexit
 import sys
 from collections.abc import Callable
 from types import FrameType, TracebackType
@@ -26,8 +27,14 @@ def install(probe: Probe) -> None:
     previous = sys.excepthook
 
     def excepthook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        atexit.unregister(record_uncaught)
         record_error(probe, error)
         previous(kind, error, trace)
+
+    def record_uncaught() -> None:
+        """The job may have put a hook of its own in the place of ours, as `rich` does."""
+        if error := getattr(sys, "last_value", None):
+            record_error(probe, error)
 
     def watch_entry_point(arguments: dict[str, Any]) -> None:
         entry_point: Callable[..., Any] = arguments["fn"]
@@ -48,6 +55,7 @@ def install(probe: Probe) -> None:
         return leave(*status)
 
     sys.excepthook = excepthook
+    atexit.register(record_uncaught)
     wrap(sys, "exit", give_up)
     # A spawned rank hands its exception to the parent, and never reaches the hook.
     probe.imports.after("torch.multiprocessing.spawn", lambda spawn: edit_arguments(spawn, "_wrap", watch_entry_point))
