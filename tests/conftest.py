@@ -22,5 +22,5 @@ def private_cache(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     """The files that start real jobs go first, so that the workers end together on short ones."""
-    slow = ("witness", "virtual", "estimate", "dryrun", "hooks", "probe", "nvml")
+    slow = ("witness", "virtual", "stand_ins", "estimate", "dryrun", "hooks", "probe", "nvml")
     items.sort(key=lambda item: slow.index(item.path.parent.name) if item.path.parent.name in slow else len(slow))

@@ -42,7 +42,8 @@ def test_a_crash_shows_the_jobs_own_error(tmp_path):
     assert run.outcome == "crashed"
     assert run.reason == (
         f"The job raised FileNotFoundError at train.py:{line_of(script, 'missing.csv')}: "
-        "[Errno 2] No such file or directory: 'missing.csv'"
+        "[Errno 2] No such file or directory: 'missing.csv'. "
+        "If this machine lacks the data or the weights, `--stand-ins` makes them up."
     )
     assert run.error.startswith("Traceback") and "probe" not in run.error
     assert not processes_in(tmp_path)

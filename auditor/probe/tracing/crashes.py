@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 import atexit
+import re
 import sys
 from collections.abc import Callable
 from types import FrameType, TracebackType
