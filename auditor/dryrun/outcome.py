@@ -64,8 +64,12 @@ def _conclude(ending: Ending, plan: Plan, supervisor: Supervisor) -> Conclusion:
 
 def _beyond_the_dry_run(crash: Crash, plan: Plan, supervisor: Supervisor) -> Conclusion | None:
     """For a job that would not have failed on its own."""
+    where = f" at {crash.failure.at}" if crash.failure and crash.failure.at else ""
+    if crash.failure and crash.failure.origin == "stand-in":
+        error = f"{crash.failure.exception}: {crash.failure.message}"
+        reason = f"A stand-in failed{where}, which is a limit of the auditor: {error}"
+        return Conclusion("unsupported", reason, crash.error)
     if plan.backend == "cpu" and symptoms.lacks_cuda(crash.clue):
-        where = f" at {crash.failure.at}" if crash.failure and crash.failure.at else ""
         reason = f"The job needs CUDA{where}, and this run had only the CPU."
         return Conclusion("unsupported", reason, crash.error, lacked_cuda=True)
     if plan.card and lacks_gpus(crash.clue, supervisor.journals, plan.devices):

@@ -198,7 +198,8 @@ class Failed(JournalEvent, tag="error"):
     # After an `ImportError`: `sys.path`, which the job may have added to.
     import_path: tuple[str, ...] = ()
     # Whose `raise` or `assert` made it. Otherwise it is `native`, or that of an operator with no tensor on a GPU.
-    origin: Literal["project", "library", "native", "cpu-operator"] = "native"
+    # It is `stand-in` if the code that makes up weights or data broke.
+    origin: Literal["project", "library", "native", "cpu-operator", "stand-in"] = "native"
     # In an estimate: whether its statement looks at a value that may have been made up.
     from_made_up_values: bool = False
     # The class of the project's own `Dataset` in which it was raised, for which `--sample` can stand in.

@@ -10,7 +10,9 @@ from typing import Any
 from .tracing.imports import ImportHooks
 from .tracing.patching import wrap_class_method
 
-FOR_THE_HUB = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+FOR_THE_HUB = (
+    "cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token", "use_auth_token",
+)  # fmt: skip
 # They say how to read and place the weights. Neither a config nor a model's constructor takes them.
 _FOR_THE_WEIGHTS = """
     _commit_hash _fast_init _from_auto _from_pipeline adapter_kwargs adapter_name allow_all_kernels attn_implementation
@@ -18,7 +20,7 @@ _FOR_THE_WEIGHTS = """
     fusion_config generation_config gguf_file ignore_mismatched_sizes kernel_config kernels_mode key_mapping
     load_in_4bit load_in_8bit low_cpu_mem_usage max_memory mirror offload_buffers offload_folder offload_state_dict
     output_loading_info quantization_config resume_download state_dict torch_dtype tp_plan tp_size tqdm_class
-    trust_remote_code use_auth_token use_flash_attention_2 use_kernels use_safetensors variant weights_only
+    trust_remote_code use_flash_attention_2 use_kernels use_safetensors variant weights_only _adapter_model_path
 """
 STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
 

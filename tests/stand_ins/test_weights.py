@@ -63,6 +63,28 @@ def test_without_the_option_a_missing_checkpoint_is_missing(tmp_path):
     assert "FileNotFoundError" in run.error
 
 
+@pytest.mark.parametrize(
+    ("code", "outcome", "reason"),
+    [
+        (
+            "del torch.hub.get_dir; torch.hub.load_state_dict_from_url('http://localhost/base.pth')",
+            "unsupported",
+            "A stand-in failed at train.py:2, which is a limit of the auditor: AttributeError",
+        ),
+        (
+            "torch.nn.Linear(1, 1).load_state_dict(torch.load('base.pth'), strictly=True)",
+            "crashed",
+            "raised TypeError at train.py:2",
+        ),
+    ],
+    ids=["a name that the release lacks", "the job's own argument"],
+)
+def test_an_error_in_a_stand_in_is_told_from_the_jobs(tmp_path, code, outcome, reason):
+    (tmp_path / "train.py").write_text(f"import torch\n{code}\n")
+    run = dry_run(tmp_path / "train.py", devices=1, backend="cpu", stand_ins=True).run
+    assert (run.outcome, reason in run.reason) == (outcome, True), run.reason
+
+
 @pytest.mark.slow
 def test_zero_shards_the_weights_and_only_a_new_head_diverges(tmp_path):
     with_config(tmp_path, hidden_size=32, intermediate_size=64, dtype="float32", architectures=["LlamaForCausalLM"])

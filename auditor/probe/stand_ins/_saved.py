@@ -34,7 +34,8 @@ def has_weights(name: Any, options: Mapping[str, Any]) -> bool:
 def cache_folder(repo_id: str, options: Mapping[str, Any]) -> str:
     from huggingface_hub import constants
 
-    return os.path.join(options.get("cache_dir") or constants.HF_HUB_CACHE, f"models--{repo_id.replace('/', '--')}")
+    default = getattr(constants, "HF_HUB_CACHE", None) or constants.HUGGINGFACE_HUB_CACHE
+    return os.path.join(options.get("cache_dir") or default, f"models--{repo_id.replace('/', '--')}")
 
 
 def _snapshot(repo_id: str, options: Mapping[str, Any]) -> str:

@@ -21,6 +21,8 @@ LONGEST_TRACEBACK = 20_000
 # These only pass the job's own calls on to torch.
 _RELAYS = ("__torch_function__", "_call", "_run", "run")
 _SIMULATION = (PROBE_FOLDER + "virtual", PROBE_FOLDER + "estimate")
+_STAND_INS = (PROBE_FOLDER + "stand_ins", PROBE_FOLDER + "pretrained.py")
+_WRONG_SIGNATURE = r"\(\) (got an unexpected|got multiple|missing \d|takes )"
 
 
 def install(probe: Probe) -> None:
@@ -136,10 +138,33 @@ def _origin_of(error: BaseException, files: ProjectFiles) -> str:
     if trace is None:
         return "native"
     code = trace.tb_frame.f_code
+    instruction = dis.opname[code.co_code[trace.tb_lasti]]
+    if _is_fault_of_stand_in(error, instruction):
+        return "stand-in"
     # `torch._check` is how a kernel that is written in Python states its demands.
-    if dis.opname[code.co_code[trace.tb_lasti]] != "RAISE_VARARGS" or code.co_name == "_check_with":
+    if instruction != "RAISE_VARARGS" or code.co_name == "_check_with":
         return "native"
     return "project" if files.path_of(code.co_filename) else "library"
+
+
+def _is_fault_of_stand_in(error: BaseException, instruction: str) -> bool:
+    """Its code used a name or a signature that this release of a library does not have."""
+    import traceback
+
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    # Lazy packages and torch's modules report a missing name from a `__getattr__`.
+    while frames and frames[-1].f_code.co_name == "__getattr__" and not _is_stand_in(frames[-1]):
+        frames.pop()
+    if not frames or not _is_stand_in(frames[-1]):
+        return False
+    if isinstance(error, TypeError):
+        # A call with `*args` passes on the job's own.
+        return instruction != "CALL_FUNCTION_EX" and bool(re.search(_WRONG_SIGNATURE, str(error)))
+    return isinstance(error, (AttributeError, LookupError, NameError))
+
+
+def _is_stand_in(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_STAND_INS)
 
 
 def _is_fault_of_simulation(error: BaseException) -> bool:

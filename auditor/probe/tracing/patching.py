@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import reduce, wraps
 from types import ModuleType
 from typing import Any
@@ -46,6 +47,17 @@ def wrap_if_present(module: Any, path: str, replacement: Callable[..., Any]) -> 
     owner = reduce(lambda found, part: getattr(found, part, None), parents, module)
     if hasattr(owner, name):
         wrap(owner, name, replacement)
+
+
+@contextmanager
+def overridden(module: ModuleType, **values: Any) -> Iterator[None]:
+    """For the block, each of these names that this release of the module has."""
+    before = {name: vars(module)[name] for name in values if name in vars(module)}
+    vars(module).update({name: values[name] for name in before})
+    try:
+        yield
+    finally:
+        vars(module).update(before)
 
 
 def provide(owner: Any, **functions: Callable[..., Any]) -> None:

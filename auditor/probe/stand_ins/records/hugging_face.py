@@ -11,12 +11,13 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from ...data.datasets import dataset_among
 from ...state import Probe
+from ...tracing.patching import overridden
 from .._folders import SHARDS, is_bare, is_held_out
 from .._missing import is_missing, resolve, shown
 from .._needs import callers, has_fallback
@@ -121,15 +122,9 @@ def _splits_in(split: Any) -> list[str]:
     return [name for part in parts for name in _SPLIT_NAME.findall(str(part)) if name != "all"]
 
 
-@contextmanager
-def _offline() -> Iterator[None]:
+def _offline() -> AbstractContextManager[None]:
     """The library then looks only in its cache, and waits for no server."""
-    config: Any = sys.modules["datasets.config"]
-    before, config.HF_HUB_OFFLINE = config.HF_HUB_OFFLINE, True
-    try:
-        yield
-    finally:
-        config.HF_HUB_OFFLINE = before
+    return overridden(sys.modules["datasets.config"], HF_HUB_OFFLINE=True, HF_DATASETS_OFFLINE=True)
 
 
 def _demand(probe: Probe, *, has_splits: bool) -> Demand:

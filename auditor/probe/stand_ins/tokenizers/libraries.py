@@ -55,7 +55,7 @@ def _from_pretrained(
         if not is_missing():
             raise
     else:
-        if len(tokenizer) - len(tokenizer.added_tokens_decoder) >= _FEWEST_TOKENS or not is_missing():
+        if not is_missing() or len(tokenizer) - len(tokenizer.get_added_vocab()) >= _FEWEST_TOKENS:
             return tokenizer
     JOB.probe.stood_in("tokenizer", str(name), DETAIL)
     return _small_tokenizer(name, options)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from ...state import Probe
-from ...tracing.patching import wrap
+from ...tracing.patching import wrap, wrap_if_present
+from .._missing import provide
 from .._saved import has_weights
 from .._values import made_up
 from ..checkpoints.content import Checkpoint
@@ -22,10 +24,22 @@ def install(probe: Probe) -> None:
         return Checkpoint()
 
     def patch(peft: Any) -> None:
-        wrap(peft, "load_peft_weights", read)
+        wrap_if_present(peft, "load_peft_weights", read)
         wrap(peft, "set_peft_model_state_dict", _set_adapter)
 
+    def patch_model(module: Any) -> None:
+        if not hasattr(module, "load_peft_weights"):
+            wrap_if_present(module, "PeftModel.load_adapter", _provide_file)
+
     probe.imports.after("peft.utils.save_and_load", patch)
+    probe.imports.after("peft.peft_model", patch_model)
+
+
+def _provide_file(load: Callable[..., Any], model: Any, /, model_id: Any, *args: Any, **options: Any) -> Any:
+    """PEFT 0.4 looks for the file itself, and takes a folder without it for a name on the Hub."""
+    if os.path.isdir(model_id) and not has_weights(model_id, options):
+        provide(os.path.join(model_id, "adapter_model.bin"))
+    return load(model, model_id, *args, **options)
 
 
 def _set_adapter(

@@ -57,5 +57,5 @@ def _place(model: Any, device_map: Any) -> None:
     from accelerate import dispatch_model, infer_auto_device_map
 
     if device_map in STRATEGIES:
-        device_map = infer_auto_device_map(model, no_split_module_classes=model._no_split_modules)
+        device_map = infer_auto_device_map(model, no_split_module_classes=getattr(model, "_no_split_modules", None))
     dispatch_model(model, device_map if isinstance(device_map, dict) else {"": device_map})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,7 +22,7 @@ from .configs import name_weights
 
 def install(probe: Probe) -> None:
     def patch_torch(hub: Any) -> None:
-        wrap(hub, "load_state_dict_from_url", partial(_load_url, probe, hub))
+        wrap(hub, "load_state_dict_from_url", partial(_load_url, probe))
         wrap(hub, "download_url_to_file", partial(_fetch_url, probe))
 
     probe.imports.after("torch.hub", patch_torch)
@@ -49,11 +50,15 @@ def _plant(path: str) -> None:
     JOB.overlay.plant(resolve(path), empty_checkpoint(path)[0])
 
 
+def is_cached(url: str, folder: Any = None, name: str | None = None) -> bool:
+    folder = folder or os.path.join(sys.modules["torch.hub"].get_dir(), "checkpoints")
+    return os.path.exists(os.path.join(folder, name or os.path.basename(urlsplit(url).path)))
+
+
 def _load_url(
-    probe: Probe, hub: Any, load: Callable[..., Any], /, url: str, model_dir: Any = None, *args: Any, **options: Any
+    probe: Probe, load: Callable[..., Any], /, url: str, model_dir: Any = None, *args: Any, **options: Any
 ) -> Any:
-    name = options.get("file_name") or os.path.basename(urlsplit(url).path)
-    if os.path.exists(os.path.join(model_dir or os.path.join(hub.get_dir(), "checkpoints"), name)):
+    if is_cached(url, model_dir, options.get("file_name")):
         return load(url, model_dir, *args, **options)
     name_weights(probe, url)
     return Checkpoint(args[0] if args else options.get("map_location"))

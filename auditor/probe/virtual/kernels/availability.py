@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ...tracing.patching import wrap, wrap_if_present
+from ...tracing.patching import wrap_if_present
 from ..driver import Driver
 
 _NOTE = "Transformers was told that Triton is absent. Code that asks ran without its kernels, and may use more memory."
@@ -24,7 +24,8 @@ def install(driver: Driver) -> None:
     release = sys.modules["transformers"].__version__.split(".")
     # Until then its modules import flash-attn as they are loaded, if at all.
     if (int(release[0]), int(release[1])) < (4, 56):
-        wrap(checks, "is_flash_attn_2_available", _affirm_to_itself)
+        for name in ("is_flash_attn_2_available", "is_flash_attn_available"):
+            wrap_if_present(checks, name, _affirm_to_itself)
 
 
 def _affirm_to_itself(is_available: Callable[[], bool]) -> bool:

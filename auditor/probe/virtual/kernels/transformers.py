@@ -60,6 +60,9 @@ def _flash_functions(load: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     utilities, flash = sys.modules[_FLASH_UTILITIES], equivalents_of("flash_attn")
     with_cache = [_with_cache] * hasattr(utilities, "_flash_with_kvcache_fn")
     attention = flash["flash_attn_func"], flash["flash_attn_varlen_func"], *with_cache
+    # Transformers 4.54 also wants to know whether it is FlashAttention 3.
+    if hasattr(utilities, "_fa3_pad_input"):
+        return *attention, utilities._fa3_pad_input, utilities._fa3_unpad_input, False
     return *attention, utilities._pad_input, utilities._unpad_input
 
 
