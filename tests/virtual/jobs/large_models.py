@@ -6,6 +6,7 @@ import os
 import random
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -126,6 +127,23 @@ class Fixed(nn.Module):
         self.table, self.head = nn.Embedding(1_000_000, 4096), nn.Linear(4096, classes)
 
 
+def chain(widths):
+    pairs = [(nn.Linear(a, b), nn.BatchNorm1d(b)) for a, b in pairwise(widths)]
+    return nn.Sequential(*(layer for pair in pairs for layer in pair))
+
+
+class Projected(nn.Module):
+    def __init__(self, options):
+        super().__init__()
+        self.head = chain([options.features, *map(int, options.widths.split("-"))])
+
+
+class Classifier(nn.Module):
+    def __init__(self, features, hidden, classes):
+        super().__init__()
+        self.layers = chain([features, hidden, hidden, classes])
+
+
 def own_builder(width, depth):
     blocks = [Block(width, 8) for _ in range(depth)]
     return Decoder(nn.Embedding(100, width), blocks, nn.Linear(width, 100))
@@ -174,6 +192,17 @@ def check_a_config_for_each_layer_with_its_sizes_spelled_out():
     model = Listed(SimpleNamespace(dim=4096, layers=[copy.deepcopy(layer) for _ in range(12)]))
     assert len(model.blocks) == 2 and size(model) < 1e6
     assert model(torch.ones(4096, dtype=torch.long), 1).shape == (4096, 100)
+
+
+def check_widths_in_a_string_are_lowered():
+    options = SimpleNamespace(features=2048, widths="16384-16384-16384", day="2024-01-31")
+    assert Projected(options).head(torch.ones(2, 2048)).shape == (2, 128)
+    assert options == SimpleNamespace(features=2048, widths="128-128-128", day="2024-01-31")
+
+
+def check_a_plain_chain_keeps_its_inputs_and_classes():
+    model = Classifier(4096, 16384, 1000)
+    assert size(model) < 1e6 and model.layers(torch.ones(2, 4096)).shape == (2, 1000)
 
 
 def check_a_builder_in_the_script():

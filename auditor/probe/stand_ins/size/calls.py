@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence
 from dataclasses import fields, is_dataclass
@@ -19,6 +20,9 @@ _DEEPEST = 8
 # A longer collection is data, such as a vocabulary.
 _LONGEST = 512
 _LARGEST = 1 << 20
+# A list of widths on a command line, such as "4096-4096-256".
+_SPELLED_LIST = re.compile(r"\d{1,7}(?:(?:[-_x ]|, ?)\d{1,7}){1,15}")
+_WIDTH = re.compile(r"(\d{3,})")
 
 
 class Setting(NamedTuple):
@@ -102,10 +106,13 @@ def _name_of(path: Path) -> str:
 
 
 def _is_config(value: Any) -> bool:
-    return not is_list(value) and not isinstance(value, FunctionType) and bool(_children(value))
+    return not is_list(value) and not isinstance(value, (str, FunctionType)) and bool(_children(value))
 
 
 def _children(value: Any) -> dict[Any, Any]:
+    if type(value) is str:
+        pieces = _WIDTH.split(value) if _SPELLED_LIST.fullmatch(value) else []
+        return {place: int(pieces[place]) for place in range(1, len(pieces), 2)}
     if isinstance(value, FunctionType):
         cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
         held = _readable(cells, lambda name: cells[name].cell_contents)
@@ -134,15 +141,17 @@ def _readable(keys: Any, read: Callable[[Any], Any]) -> dict[Any, Any]:
 def _walk(value: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, Any]]:
     for key, part in _children(value).items():
         yield (*path, key), part
-        # A shared tuple or closure is replaced in each place, and anything else is changed once.
-        if len(path) < _DEEPEST and (id(part) not in seen or type(part) in (tuple, FunctionType)):
+        # A shared tuple, string or closure is replaced in each place, and anything else is changed once.
+        if len(path) < _DEEPEST and (id(part) not in seen or type(part) in (tuple, str, FunctionType)):
             seen.add(id(part))
             yield from _walk(part, (*path, key), seen)
 
 
 def _put(holder: Any, path: Path, new: Any) -> Any:
-    """Returns the holder, which is a new one only if it is a tuple or a closure."""
+    """Returns the holder, which is a new one only if it is a tuple, a string or a closure."""
     key = path[0]
+    if type(holder) is str:
+        return "".join(str(new) if place == key else piece for place, piece in enumerate(_WIDTH.split(holder)))
     if isinstance(holder, FunctionType):
         return _with_cell(holder, key, new)
     is_indexed = is_list(holder) or isinstance(holder, Mapping)

@@ -6,6 +6,7 @@ import sys
 from typing import NamedTuple
 
 from .calls import Call, Edits
+from .chains import with_narrow_chains
 from .depth import shallower
 from .drafts import Draft
 from .outline import Outline, outline_of
@@ -32,5 +33,8 @@ def plan_for(call: Call, most_parameters: int) -> Plan | None:
     if full.parameters > most_parameters and full.in_blocks:
         draft = shallower(draft)
         draft = narrower(draft, is_needed=draft.outline.parameters > min(most_parameters, _SMALL_ENOUGH))
+    if draft.outline.parameters > most_parameters:
+        narrow = with_narrow_chains(draft)
+        draft = narrow if narrow.outline.parameters <= most_parameters else draft
     changes = [(setting.name, setting.value, value) for setting, value in draft.values.items()]
     return Plan(type(model).__name__, full, draft.outline, draft.edits, changes)

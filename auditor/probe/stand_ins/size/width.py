@@ -14,7 +14,7 @@ from .changes import Change, changes_between, is_closed, keeps_equal_sizes
 from .drafts import Draft
 from .outline import Pass, pass_through
 
-_NARROWEST = 128
+NARROWEST = 128
 # Up to here a setting is a number of heads, their size or a ratio, of which only one may be divided.
 _LARGEST_FACTOR = 256
 _MOST_HEADS = 64
@@ -45,7 +45,7 @@ class _Search:
         names = {each.name for each in widths if each.value > _LARGEST_FACTOR or each.value == self._width}
         self._large = [each for each in widths if each.name in names]
         self._factors = [each for each in widths if each not in self._large]
-        divisors = range(self._width // _NARROWEST, 1, -1)
+        divisors = range(self._width // NARROWEST, 1, -1)
         self._divisors = [each for each in divisors if self._width % (each * _ALIGNMENT) == 0]
 
     def checked(self) -> Draft | None:
@@ -71,7 +71,7 @@ class _Search:
 
     def inner(self) -> Draft | None:
         """Only the sizes that never leave a block, such as that of its MLP."""
-        values = {each: _NARROWEST for each in self._large if each.value != self._width and self._is_inner(each)}
+        values = {each: NARROWEST for each in self._large if each.value != self._width and self._is_inner(each)}
         found = self._draft.changed(values) if values else None
         is_safe = found and (self._runs(found) if self._forward else self._keeps_heads(found, self._unheld))
         return found if is_safe else None
