@@ -37,7 +37,10 @@ def _spread(per_channel: Any, batch: Any) -> Any:
 
 
 def _statistics(batch: Any, eps: float) -> tuple[Any, Any]:
-    variance, mean = torch.var_mean(batch.float(), _other_dimensions(batch), correction=0)
+    # The CPU's `var_mean` is several times slower than two passes.
+    batch, others = batch.float(), _other_dimensions(batch)
+    mean = batch.mean(others)
+    variance = (batch - _spread(mean, batch)).square_().mean(others)
     return mean, (variance + eps).rsqrt()
 
 
