@@ -56,7 +56,7 @@ def test_check(checked, check):
 
 def test_only_those_without_data_are_named(checked):
     names = {each.name for each in checked.audit.run.stand_ins}
-    assert names == {"Volumes", "Cropped", "Scans", "Globbed", "Stream", "data/x.npy", "data/y.npy"}
+    assert names == {"Volumes", "Cropped", "Scans", "Globbed", "Stream", "Remote", "data/x.npy", "data/y.npy"}
 
 
 def test_the_swallowed_error_is_named(checked):

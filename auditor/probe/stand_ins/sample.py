@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import os
 import random
 import re
+import socket
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -37,6 +39,15 @@ def value_of(field: Field, seed: str) -> Any:
     bound = 2 if field.dtype == "bool" else field.bound
     numbers = bits % bound if bound else bits % 2**24 / 2**24
     return numbers.to(getattr(torch, field.dtype)).reshape(field.shape)
+
+
+class _Named(dict[Any, Any]):
+    """Also stands for a named tuple or a data class, whose fields are read as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"the sample that `--sample` states has no field `{name}`")
+        return self[name]
 
 
 class _Samples:
@@ -95,11 +106,9 @@ class _Samples:
         self._attempt(dataset, lambda: build(dataset, *args, **kwargs), seed=seed)
 
     def _length(self, measure: Any, dataset: Any) -> Any:
-        # While it is being built, it may well be empty.
-        if dataset_among(callers(), self._probe.files) and _MARK not in instance_dict(dataset):
-            return measure(dataset)
         length = self._attempt(dataset, lambda: measure(dataset))
-        if length == 0:
+        # While it is being built, it may well be empty.
+        if length == 0 and not dataset_among(callers(), self._probe.files):
             self._stand_in(dataset)
         return instance_dict(dataset)[_MARK][1] if _MARK in instance_dict(dataset) else length
 
@@ -175,7 +184,7 @@ class _Samples:
     def _sample(self, seed: str) -> Any:
         values = [value_of(field, f"{seed} {place}") for place, field in enumerate(self._fields)]
         if self._fields[0].name:
-            return {field.name: value for field, value in zip(self._fields, values, strict=True)}
+            return _Named((field.name, value) for field, value in zip(self._fields, values, strict=True))
         return tuple(values) if values[1:] else values[0]
 
 
@@ -183,7 +192,16 @@ def _wants_data(error: Exception, *, has_missed: bool) -> bool:
     if isinstance(error, (ImportError, NameError)):
         return False
     says_so = isinstance(error, (OSError, RuntimeError, ValueError, AssertionError)) and _WANT.search(str(error))
-    return has_missed or isinstance(error, FileNotFoundError) or bool(says_so)
+    return has_missed or isinstance(error, FileNotFoundError) or bool(says_so) or _is_out_of_reach(error)
+
+
+def _is_out_of_reach(error: BaseException | None) -> bool:
+    """Each HTTP client has errors of its own, which it raises while it handles the socket's."""
+    while error and not isinstance(error, (ConnectionError, TimeoutError, socket.gaierror)):
+        if isinstance(error, OSError) and error.errno in (errno.ENETUNREACH, errno.EHOSTUNREACH):
+            break
+        error = error.__context__
+    return error is not None
 
 
 def _shards_itself(dataset: Any) -> bool:

@@ -116,7 +116,7 @@ def _frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
 
 def _dataset_of(error: BaseException, files: ProjectFiles) -> str | None:
     """An error from a loader's worker comes with the text of its traceback, and without the frames."""
-    if found := dataset_among((frame for frame, _ in _frames_of(error)), files):
+    if found := dataset_among((frame for frame, _ in reversed(_frames_of(error))), files):
         return found
     if "in DataLoader worker process" not in str(error):
         return None

@@ -6,6 +6,10 @@ import copy
 import glob
 import os
 import pickle
+import socket
+import sys
+import urllib.request
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -83,6 +87,40 @@ class Mistyped(Dataset):
         raise RuntimeError("the column `lable` is missing")
 
 
+class Remote(Dataset):
+    def __init__(self, url):
+        self.url = url
+
+    def __len__(self):
+        return len(urllib.request.urlopen(self.url).read())
+
+    def __getitem__(self, index):
+        return urllib.request.urlopen(f"{self.url}/{index}").read()
+
+
+class Shards(Dataset):
+    def __init__(self):
+        for _ in range(50):
+            look_up()
+
+
+def look_up():
+    # With this flag, no resolver is asked.
+    with suppress(socket.gaierror):
+        socket.getaddrinfo("shards.invalid", 443, flags=socket.AI_NUMERICHOST)
+
+
+class Evens(Dataset):
+    def __init__(self, whole):
+        self.whole, self.indices = whole, range(0, len(whole), 2)
+
+    def __len__(self):
+        return len(self.indices)
+
+    def __getitem__(self, index):
+        return self.whole[self.indices[index]]
+
+
 def is_stated(batch, *leading):
     image, label = batch["image"], batch["label"]
     shapes = (image.shape, image.dtype, label.shape, label.dtype)
@@ -106,6 +144,28 @@ def check_an_empty_one_gives_samples():
     assert len(Globbed()) == 5120
     assert is_stated(Globbed()[0])
     assert is_stated(next(iter(DataLoader(Stream(), batch_size=2))), 2)
+
+
+def check_one_whose_server_is_out_of_reach_gives_samples_to_its_wrapper():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        evens = Evens(Remote(f"http://127.0.0.1:{deaf.getsockname()[1]}/tokens"))
+    assert len(evens) == 2560 and evens[3]["image"].equal(evens.whole[6]["image"])
+
+
+def check_only_a_data_set_stops_looking_up_an_unknown_host():
+    asked = []
+    sys.addaudithook(lambda event, args: event == "socket.getaddrinfo" and asked.append(args[0]))
+    Shards()
+    assert asked.count("shards.invalid") == 3
+    look_up()
+    assert asked.count("shards.invalid") == 4
+
+
+def check_named_fields_are_attributes_too():
+    batch = next(iter(DataLoader(Scans(6), batch_size=3, num_workers=1, pin_memory=True)))
+    assert batch.image is batch["image"] and batch.label.shape == (3,)
+    assert not hasattr(batch, "mask")
 
 
 def check_one_that_works_is_left_alone():
