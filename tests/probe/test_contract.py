@@ -12,12 +12,24 @@ import pytest
 import auditor.probe
 from auditor.dryrun.journals import Journals
 from auditor.model import probe_events
+from auditor.model.errors import UsageError
 from auditor.probe import journal, orders
 from tests.dryrun.harness import finding_at, python_of, run_job, write
 from tests.estimate.harness import estimated
 
 PROBE = Path(auditor.probe.__file__).parent
 SOURCES = sorted(PROBE.rglob("*.py"))
+# The stand-ins for these libraries use them, once the job has.
+SERVED = {"accelerate", "huggingface_hub", "numpy", "peft", "PIL", "pyarrow", "tokenizers", "triton"}
+ONE_NODE = """
+    import torch
+
+    def train(rank):
+        torch.distributed.init_process_group("gloo", rank=rank, world_size=2)
+
+    if __name__ == "__main__":
+        torch.multiprocessing.spawn(train, nprocs=1)
+"""
 EVERYTHING = """
     import time
     import torch
@@ -64,6 +76,9 @@ def test_every_kind_of_line_is_written_exactly_as_the_model_has_it(tmp_path, mon
     run, _ = run_job(script, "spawn", devices=1, findings=[finding_at(script, "kept =")])
     assert run.reason.startswith("Rank 0 raised ValueError"), run.error
     run_job(write(tmp_path, EPOCHS, "epochs.py"), resume=True)
+    run_job(write(tmp_path, "open('corpus.txt').read()", "made_up.py"), stand_ins=True)
+    with pytest.raises(UsageError, match="cannot be played"):
+        run_job(write(tmp_path, ONE_NODE, "one_node.py"), "spawn", devices=2, nodes=2)
     on_the_cpu = len(lines)
     estimated(write(tmp_path, "import torch\ntorch.ones(4, device='cuda')", "hollow.py"))
     # What virtual GPUs record has a model of its own.
@@ -100,7 +115,8 @@ def test_it_is_python_3_10_and_imports_only_the_standard_library_and_torch(path)
         elif isinstance(node, ast.ImportFrom):
             assert node.level <= len(path.relative_to(PROBE).parts)
             imported.update([] if node.level else [node.module])
-    assert {name.partition(".")[0] for name in imported} <= {*sys.stdlib_module_names, "torch"}
+    served = SERVED if {"stand_ins", "kernels"} & set(path.relative_to(PROBE).parts) else ()
+    assert {name.partition(".")[0] for name in imported} <= {*sys.stdlib_module_names, "torch", *served}
 
 
 def test_it_runs_on_python_3_10_beside_the_jobs_own_auditor_and_sitecustomize(tmp_path):

@@ -44,8 +44,8 @@ def test_only_the_model_that_stays_large_is_said_to(own):
     assert note.startswith("`Fixed` may not fit in RAM, and could not be made small")
 
 
-def test_trials_leave_no_process_in_the_report_and_no_file(own, folder):
-    assert [process.role for process in own.audit.run.processes if process.role != "launcher"] == ["rank", "rank"]
+def test_trials_are_no_ranks_and_leave_no_file(own, folder):
+    assert [process.rank for process in own.audit.run.processes if process.role == "rank"] == [0, 1]
     assert {path.name for path in folder.iterdir()} - {path.name for path in JOBS.iterdir()} == {"out"}
 
 

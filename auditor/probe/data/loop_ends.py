@@ -80,10 +80,11 @@ def _lightning_loop_of(frame: FrameType) -> Any:
 
 
 def _lightning_takes_all(loop: Any) -> bool:
-    trainer, loaders = loop.trainer, loop._combined_loader
+    # Lightning 1.x keeps its loaders elsewhere, so nothing is claimed of its loops.
+    trainer, loaders = loop.trainer, getattr(loop, "_combined_loader", None)
     is_training = hasattr(loop, "epoch_loop")
     limit = trainer.limit_train_batches if is_training else trainer.limit_val_batches
-    if type(limit) is not float or limit != 1 or (is_training and trainer.max_steps != -1):
+    if loaders is None or type(limit) is not float or limit != 1 or (is_training and trainer.max_steps != -1):
         return False
     # It stops at the length that a stream claims, and cycles the shorter of several loaders.
     datasets = [getattr(each, "dataset", None) for each in loaders.flattened]
