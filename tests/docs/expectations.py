@@ -33,10 +33,10 @@ NOT_RUN = {
 }
 
 # These pages start further real jobs, for which CI has no time. `make test-all` runs them.
-SLOW_PAGES = tuple(
-    f"docs/{name}.md"
-    for name in ("dry-run", "epochs", "estimate", "hangs", "launch-scripts", "stand-ins", "virtual-gpus")
-)
+SLOW_PAGES = (
+    "docs/dry-run.md", "docs/epochs.md", "docs/estimate.md", "docs/hangs.md", "docs/launch-scripts.md",
+    "docs/stand-ins.md", "docs/virtual-gpus.md",
+)  # fmt: skip
 
 # The sample has faults, so a command that reports on it exits with 1. The first pattern that fits overrides that.
 STATUSES = {
