@@ -26,8 +26,8 @@ class Project(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     environment: str
     dryrun: str
     folder: str = "."
-    # Whether it was chosen after the stand-ins were built.
-    held_out: bool = False
+    # The blind round in which it was first run. Those of round 0 were chosen before the stand-ins were built.
+    round: int = 0
 
     @property
     def short_name(self) -> str:
@@ -80,9 +80,9 @@ def main() -> None:
     options.results.mkdir(parents=True, exist_ok=True)
     folders = [folder.absolute() for folder in (options.trees, options.environments, options.results)]
     passed = {each for each in chosen if try_out(each, *folders)}
-    for title, held_out in (("Chosen beforehand", False), ("Held out", True)):
-        if group := {each for each in chosen if each.held_out == held_out}:
-            print(f"{title}: {len(group & passed)} of {len(group)}")
+    for number in sorted({each.round for each in chosen}):
+        group = {each for each in chosen if each.round == number}
+        print(f"Round {number}: {len(group & passed)} of {len(group)}")
 
 
 if __name__ == "__main__":
