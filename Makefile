@@ -57,7 +57,7 @@ test-matrix: .venv/installed-dev $(MATRIX:%=.venv/matrix/%/installed)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --disable-pip-version-check --quiet \
 		$(if $(filter newest,$*),torch,torch==$*) numpy accelerate deepspeed lightning peft pytorch-lightning transformers \
-		$(if $(filter newest,$*),bitsandbytes liger-kernel timm torchvision)
+		$(if $(filter newest,$*),bitsandbytes liger-kernel pycocotools timm torchvision)
 	@touch $@
 
 # atheris has a folder of its own, since nothing else needs it and not every platform has a wheel.

@@ -136,7 +136,6 @@ def test_the_scan_knows_that_a_task_has_slurms_variables(tmp_path, variable, rul
     assert [finding.rule for finding in scan([tmp_path]).findings] == rules
 
 
-@pytest.mark.slow
 def test_ray_train_gets_a_cluster_of_its_own(tmp_path, monkeypatch):
     script = write(tmp_path, WITH_RAY)
     before = contents_of(tmp_path)

@@ -20,7 +20,7 @@ _SOON_SECONDS = 5.0
 _NEARBY_LINES = 30
 _LAST_LINES = 3
 _SIGNS = {
-    "file": re.compile(r"^PermissionError"),
+    "file": re.compile(r"^PermissionError|Permission denied"),
     "connection": re.compile(
         r"Connect|\bconnection\b|(not|to) connect\b|[Dd]isconnect|Broken ?[Pp]ipe|EOF|UNAVAILABLE|OperationalError"
     ),

@@ -74,6 +74,17 @@ def install(probe: Probe, to_read: Callable[..., Any], to_write: Callable[..., A
 
     for name in CALLS:
         probe.imports.after(name, partial(patch, name))
+    probe.imports.after("tokenizers", partial(wrap_if_present, path="models.Model.save", replacement=_save_vocabulary))
+
+
+def _save_vocabulary(save: Callable[..., Any], model: Any, /, folder: Any, *args: Any, **kwargs: Any) -> list[str]:
+    """It takes a folder and names its files itself, so Python copies them there."""
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as staged:
+        files = save(model, staged, *args, **kwargs)
+        return [shutil.copy(file, os.path.join(folder, os.path.basename(file))) for file in files]
 
 
 def _database(name: str, to_read: Callable[..., Any], to_write: Callable[..., Any]) -> str:

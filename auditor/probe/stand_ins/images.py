@@ -11,7 +11,7 @@ from ..state import Probe
 from ._makers import MAKERS, Maker
 from ._missing import shown, words_of
 
-_SIDE = 256
+SIDE = 256
 _LARGEST_SIDE = 2048
 # Smooth images are small and quick to decode.
 _COARSE = (8, 8)
@@ -32,7 +32,7 @@ def _image(name: str) -> tuple[bytes, str]:
 
     chance, ending = random.Random(shown(name)), os.path.splitext(name)[1].lower()
     stated = _SIZE.search(shown(name))
-    width, height = (min(int(side), _LARGEST_SIDE) for side in stated.groups()) if stated else (_SIDE, _SIDE)
+    width, height = (min(int(side), _LARGEST_SIDE) for side in stated.groups()) if stated else (SIDE, SIDE)
     image = Image.frombytes("RGB", _COARSE, chance.randbytes(3 * _COARSE[0] * _COARSE[1]))
     image = image.resize((width, height), Image.Resampling.BILINEAR)
     # Classes 0 and 1 suit any model. JPEG would blur them.

@@ -32,6 +32,8 @@ shutil.rmtree("old")
 Path("old/run").mkdir(parents=True)
 Tokenizer(models.BPE()).save("old/run/tokenizer.json")
 assert Tokenizer.from_file("old/run/tokenizer.json").get_vocab_size() == 0
+vocabulary, merges = models.BPE().save("old/run", "small")
+assert (vocabulary, Path(vocabulary).read_text()) == ("old/run/small-vocab.json", "{}")
 os.chdir("old/run")
 assert Path.cwd() == Path(__file__).parent / "old" / "run"
 torch.save(weights, "last.tmp")
