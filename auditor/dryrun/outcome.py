@@ -11,6 +11,7 @@ from auditor.dryrun.supervisor import Ending, Supervisor
 from auditor.dryrun.virtual.limits import beyond_simulation, lacks_gpus
 from auditor.model.run import Outcome, Position
 from auditor.model.units import format_bytes
+from auditor.probe.shared_names import NO_GPUS
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ def _beyond_the_dry_run(crash: Crash, plan: Plan, supervisor: Supervisor) -> Con
         return _crashed(crash, f"The run presented {had}{' on each node' * plan.plays_nodes}; `--devices` sets that.")
     if plan.card and (why := beyond_simulation(crash.failure, crash.clue, supervisor.journals)):
         return Conclusion("unsupported", why, crash.error)
+    if plan.card and crash.failure and (crash.failure.origin, crash.failure.message) == ("library", NO_GPUS):
+        return _crashed(crash, "The job hid its own GPUs, through `CUDA_VISIBLE_DEVICES`.")
     if supervisor.job.landlocked and symptoms.native_code_was_denied(crash.clue):
         reason = (
             "The job was denied a file, probably because native code tried to write where the dry run protects your "

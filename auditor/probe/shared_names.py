@@ -36,3 +36,5 @@ def refusal_of(call: str) -> str:
 
 # On virtual GPUs these need not be installed. The equivalents of each follow this release.
 SERVED_PACKAGES = {"flash_attn": "2.8.3", "flash_attn_interface": "3.0.0", "xformers": "0.0.32", "apex": "0.1"}
+# Torch's words where the mask leaves none.
+NO_GPUS = "No CUDA GPUs are available"

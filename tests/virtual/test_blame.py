@@ -63,3 +63,9 @@ def test_in_an_estimate(tmp_path, source, blamed):
     run = run_estimate(write(tmp_path, source)).run
     assert (run.outcome, "estimate may be the cause" in run.reason) == ("crashed", blamed), run.reason
     assert not [note for note in run.notes if "could not" in note]
+
+
+def test_a_job_that_hides_its_gpus_is_told_so(tmp_path):
+    run = dry_run(write(tmp_path, HIDDEN + "import torch; torch.ones(1).cuda()"), devices=1).run
+    assert run.outcome == "crashed"
+    assert "The job hid its own GPUs" in run.reason

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ..shared_names import NO_GPUS
 from ..tracing.patching import provide, provide_inert, wrap
 from .driver import Driver
 from .mask import uuid_of
@@ -30,7 +31,7 @@ def install(driver: Driver) -> None:
 
     def initialise() -> None:
         if not count():
-            raise RuntimeError("No CUDA GPUs are available")
+            raise RuntimeError(NO_GPUS)
 
     def exchange(index: int) -> int:
         if index < 0:
