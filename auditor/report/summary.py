@@ -158,6 +158,8 @@ def _scope(audit: Audit) -> list[str]:
             sentences.append(f"Verdicts: {', '.join(judged)}.")
         if run.invariants and not audit.runs:
             sentences.append(f"Invariants: {tally_of(run)}.")
+    if kinds := dict.fromkeys(one.kind for each in audit.runs or filter(None, [run]) for one in each.stand_ins):
+        sentences.append(f"Stand-ins: {', '.join(kinds)}.")
     if audit.suppressed:
         sentences.append(f"{count(audit.suppressed, 'finding was', 'findings were')} suppressed.")
     if audit.compared_with:

@@ -7,6 +7,7 @@ import pytest
 
 from auditor.model.errors import UsageError
 from auditor.pipeline.estimating import estimate
+from auditor.report.summary import summarise
 from tests.dryrun.harness import PATIENCE, write
 from tests.virtual.harness import PYTHON, dry_run
 from tests.witness.harness import invariants
@@ -54,6 +55,10 @@ def test_faults_of_the_code_are_still_confirmed(audit):
         {"missing-distributed-sampler", "unbounded-tensor-list"},
     )
     assert "since the data was made up" in confirmed["unbounded-tensor-list"].evidence[-1].text
+
+
+def test_the_summary_says_that_there_were_stand_ins(audit):
+    assert "Stand-ins: checkpoint, data." in summarise(audit).scope
 
 
 def test_a_checkpoint_that_was_made_up_refutes_nothing(audit):
