@@ -5,16 +5,11 @@ Each module or package here is a part with an `install(probe)`, unless its name 
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
-
+from ..parts import install_parts
 from ..state import Probe
 from ._missing import JOB
 
 
 def install(probe: Probe) -> None:
     JOB.start(probe)
-    for found in pkgutil.iter_modules(__path__):
-        if not found.name.startswith("_"):
-            with probe.journal.attempt(f"set up the stand-ins for `{found.name}`"):
-                importlib.import_module(f"{__name__}.{found.name}").install(probe)
+    install_parts(probe, __name__, "the stand-ins for ")

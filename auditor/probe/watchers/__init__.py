@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import pkgutil
-from importlib import import_module
-
+from ..parts import install_parts
 from ..state import Probe
 
 
@@ -13,7 +11,4 @@ def install(probe: Probe) -> None:
     probe.imports.after("torch", probe.model_calls.start)
     if probe.orders.measures:
         probe.imports.after("torch", probe.training_calls.start)
-    for found in pkgutil.iter_modules(__path__):
-        if not found.name.startswith("_"):
-            with probe.journal.attempt(f"set up `{found.name}`"):
-                import_module(f"{__name__}.{found.name}").install(probe)
+    install_parts(probe, __name__)
